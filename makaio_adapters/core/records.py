@@ -39,12 +39,11 @@ class _Record(
     rename="camel",
     omit_defaults=True,
     forbid_unknown_fields=True,
-    tag=str.lower,
 ):
-    pass
+    """A record's `tag` is its stored type. It must never change, even if the class is renamed."""
 
 
-class Opened(_Record, frozen=True):
+class Opened(_Record, frozen=True, tag="opened"):
     """The first record."""
 
     version: int
@@ -56,36 +55,36 @@ class Opened(_Record, frozen=True):
     active_agent: str | None = None
 
 
-class Loaded(_Record, frozen=True):
+class Loaded(_Record, frozen=True, tag="loaded"):
     """A replica took the session. The previous owner's next append fails."""
 
     owner: str
 
 
-class Released(_Record, frozen=True):
+class Released(_Record, frozen=True, tag="released"):
     """The owner let the session go."""
 
 
-class Closed(_Record, frozen=True):
+class Closed(_Record, frozen=True, tag="closed"):
     """The agent was stopped."""
 
     at: int
 
 
-class Reopened(_Record, frozen=True):
+class Reopened(_Record, frozen=True, tag="reopened"):
     """A stopped session has an agent again."""
 
     agent_id: str
 
 
-class Configured(_Record, frozen=True):
+class Configured(_Record, frozen=True, tag="configured"):
     """The options were replaced, and these keys of the context set."""
 
     options: AgentOptions
     context: Json = {}
 
 
-class Accepted(_Record, frozen=True):
+class Accepted(_Record, frozen=True, tag="accepted"):
     """A message joined the queue. `history` goes into the conversation before it."""
 
     message_id: str
@@ -102,14 +101,14 @@ class Accepted(_Record, frozen=True):
     toolsets: list[str] = []
 
 
-class Dropped(_Record, frozen=True):
+class Dropped(_Record, frozen=True, tag="dropped"):
     """A waiting message will never run."""
 
     message_id: str
     ending: Ending
 
 
-class Began(_Record, frozen=True):
+class Began(_Record, frozen=True, tag="began"):
     """A message's turn started, carrying the `merged` ones too."""
 
     turn_id: str
@@ -117,45 +116,45 @@ class Began(_Record, frozen=True):
     merged: list[str] = []
 
 
-class Steered(_Record, frozen=True):
+class Steered(_Record, frozen=True, tag="steered"):
     """A waiting message joined the running turn."""
 
     message_id: str
 
 
-class Heard(_Record, frozen=True):
+class Heard(_Record, frozen=True, tag="heard"):
     """The turn's next input entered the history, or a hook's rewrite of it did."""
 
     rewritten: Message | None = None
 
 
-class Responded(_Record, frozen=True):
+class Responded(_Record, frozen=True, tag="responded"):
     """A whole model response. `names` has, by call id, tools' names that were mapped."""
 
     response: Response
     names: dict[str, str] = {}
 
 
-class Corrected(_Record, frozen=True):
+class Corrected(_Record, frozen=True, tag="corrected"):
     """The model was told why its structured answer is invalid."""
 
     text: str
 
 
-class Trimmed(_Record, frozen=True):
+class Trimmed(_Record, frozen=True, tag="trimmed"):
     """The history overflowed this model's window, and this many tokens of it fitted."""
 
     model: str
     tokens: int
 
 
-class Judged(_Record, frozen=True):
+class Judged(_Record, frozen=True, tag="judged"):
     """The audit record of a decision. The records after it carry the decision out."""
 
     audit: Audit
 
 
-class Allowed(_Record, frozen=True):
+class Allowed(_Record, frozen=True, tag="allowed"):
     """The call may run, with these arguments."""
 
     call_id: str
@@ -163,26 +162,26 @@ class Allowed(_Record, frozen=True):
     hash: str
 
 
-class Parked(_Record, frozen=True):
+class Parked(_Record, frozen=True, tag="parked"):
     """The call waits."""
 
     approval: Approval
 
 
-class Nudged(_Record, frozen=True):
+class Nudged(_Record, frozen=True, tag="nudged"):
     """A parked call's signal came, so it must be looked at again."""
 
     call_id: str
 
 
-class Rechecked(_Record, frozen=True):
+class Rechecked(_Record, frozen=True, tag="rechecked"):
     """After its first `seen` signals, the call still waits."""
 
     approval: Approval
     seen: int
 
 
-class Dispatched(_Record, frozen=True):
+class Dispatched(_Record, frozen=True, tag="dispatched"):
     """The call is about to be sent, so from here on it may have run."""
 
     call_id: str
@@ -193,14 +192,14 @@ class Dispatched(_Record, frozen=True):
     delegates_to: str | None = None
 
 
-class Stored(_Record, frozen=True):
+class Stored(_Record, frozen=True, tag="stored"):
     """A big result, which the fold leaves in the store."""
 
     sha256: str
     text: str
 
 
-class Finished(_Record, frozen=True):
+class Finished(_Record, frozen=True, tag="finished"):
     """A call's one result, and what the call changed."""
 
     call_id: str
@@ -212,20 +211,20 @@ class Finished(_Record, frozen=True):
     usage: TokenUsage | None = None
 
 
-class HandedOff(_Record, frozen=True):
+class HandedOff(_Record, frozen=True, tag="handedoff"):
     """Another named agent holds the conversation."""
 
     previous: str
     to: str
 
 
-class Stopping(_Record, frozen=True):
+class Stopping(_Record, frozen=True, tag="stopping"):
     """The turn must end like this, and starts nothing more."""
 
     ending: Ending
 
 
-class Ended(_Record, frozen=True):
+class Ended(_Record, frozen=True, tag="ended"):
     """The turn's outcome. With `forget`, what it added leaves the history."""
 
     ending: Ending
@@ -233,7 +232,7 @@ class Ended(_Record, frozen=True):
     forget: bool = False
 
 
-class Unsaved(_Record, frozen=True):
+class Unsaved(_Record, frozen=True, tag="unsaved"):
     """The store refused a turn's end at the time, so a storage error was announced instead."""
 
     message_id: str
