@@ -6,7 +6,7 @@ from statistics import median, quantiles
 from time import perf_counter
 
 from makaio_adapters import Bus
-from makaio_adapters.core.ids import new_id
+from makaio_adapters.ids import new_id
 from makaio_contracts import Event, MessageDelta
 
 from .far import Echo, Tally, Tick, answering, far_end

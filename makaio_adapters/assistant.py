@@ -13,8 +13,8 @@ from makaio_contracts.base import Json
 from .approvals import Policy
 from .bus import Bus, Gap
 from .client import AgentClient, Reply
-from .core.definition import find_adapter
-from .core.ids import new_id
+from .core.adapter.discovery import find_adapter
+from .ids import new_id
 from .stores import MemoryStore
 from .tools import Tool, Toolset
 

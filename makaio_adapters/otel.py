@@ -23,11 +23,11 @@ from makaio_contracts import (
 )
 
 from .bus.tracing import Note, Tracer
-from .core.connector import ModelRequest
-from .core.draft import Response
+from .core.connector.base import ModelRequest
 from .core.errors import ProviderError
-from .core.records import Ending
-from .core.turn import TurnWork
+from .core.history import Response
+from .core.state.records import Ending
+from .core.state.turn import TurnWork
 
 __all__ = ["OpenTelemetry"]
 

@@ -15,3 +15,12 @@ def no_ambient_endpoint(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["one process", "NATS and SQLite"])
+def where(request, tmp_path):
+    """Options for `rig`. In the second, agents are unloaded and read back all the time."""
+    if request.param == "one process":
+        return {}
+    url = request.getfixturevalue("nats_url")
+    return {"url": url, "store": f"sqlite:///{tmp_path}/s.db", "unload_after": 0.001}

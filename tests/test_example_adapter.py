@@ -16,7 +16,7 @@ def test_it_is_found_and_passes_the_suite(wheel_env):
     wheel_env.install("--reinstall-package=makaio-ollama", EXAMPLE)
     find = (
         "import inspect, makaio_adapters\n"
-        "from makaio_adapters.core.definition import find_adapter\n"
+        "from makaio_adapters.core.adapter.discovery import find_adapter\n"
         "print(inspect.getfile(find_adapter('ollama-native')[0].factory))\n"
         "print(makaio_adapters.__file__)"
     )

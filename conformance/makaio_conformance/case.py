@@ -1,11 +1,9 @@
-"""What a case is, and how it states what it expects."""
+"""What a case is, and how one is declared."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from makaio_adapters.bus import BusError
 
 if TYPE_CHECKING:
     from .world import World
@@ -55,32 +53,3 @@ class Group:
 
 def _bind(body: Body, values: tuple[str, ...]) -> Callable[["World"], Awaitable[None]]:
     return lambda world: body(world, *values)
-
-
-class Broken(AssertionError):
-    """The adapter did not do what the rule says."""
-
-
-def check(condition: object, otherwise: str) -> None:
-    """Fail with `otherwise` unless `condition` holds."""
-    if not condition:
-        raise Broken(otherwise)
-
-
-def same(what: str, actual: object, expected: object) -> None:
-    """Fail unless `actual` is as expected."""
-    check(actual == expected, f"{what}: expected {expected!r}, got {actual!r}")
-
-
-def holds(what: str, text: str | None, part: str) -> None:
-    """Fail unless `part` is in `text`."""
-    check(part in (text or ""), f"{what}: expected {part!r} in {text!r}")
-
-
-async def refusal(what: str, request: Awaitable[object]) -> BusError:
-    """The error with which a request must be refused."""
-    try:
-        reply = await request
-    except BusError as error:
-        return error
-    raise Broken(f"{what}: expected a refusal, got {reply!r}")

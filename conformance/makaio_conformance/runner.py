@@ -13,8 +13,9 @@ import msgspec
 from makaio_adapters.testing import AdapterTestConfig
 from makaio_contracts import AgentEvent, Complete, Event, ToolCompleted, ToolUse, UserMessageSent
 
-from .case import Case, check, same
+from .case import Case
 from .cases import CASES
+from .checks import check, same
 from .world import Endpoint, World
 
 PATIENCE = 10

@@ -33,7 +33,7 @@ from makaio_contracts import (
     ToolApprove,
 )
 
-from .case import Broken, same
+from .checks import Broken, same
 from .tools import Tools
 
 E = TypeVar("E", bound=Event)

@@ -6,12 +6,16 @@ import httpx2
 import msgspec
 from anthropic import APIStatusError, BadRequestError
 
-from makaio_adapters.core.connector import Connector, ModelRequest
-from makaio_adapters.core.draft import Draft
+from makaio_adapters.core.connector.base import Connector, ModelRequest
+from makaio_adapters.core.connector.draft import Draft
+from makaio_adapters.core.connector.failures import (
+    MAX_ERROR_BYTES,
+    stream_failure,
+    transport_failure,
+)
+from makaio_adapters.core.connector.http import read_list, read_stream, status_failure
+from makaio_adapters.core.connector.reader import number
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.failures import MAX_ERROR_BYTES, stream_failure, transport_failure
-from makaio_adapters.core.http import read_list, read_stream, status_failure
-from makaio_adapters.core.reader import number
 from makaio_adapters.log import logger
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from makaio_adapters.core.connector import ModelRequest, ToolSpec
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.history import Entry
 from makaio_contracts import ReasoningBlock, ToolCallBlock
 from makaio_contracts.base import Json

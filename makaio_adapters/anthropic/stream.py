@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.core.draft import Draft, Step
+from makaio_adapters.core.connector.draft import Draft, Step
+from makaio_adapters.core.connector.failures import stream_failure
+from makaio_adapters.core.connector.reader import Reader, number
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.failures import stream_failure
-from makaio_adapters.core.reader import Reader, number
 from makaio_contracts import TokenUsage
 from makaio_contracts.base import Json
 

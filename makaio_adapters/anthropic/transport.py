@@ -8,8 +8,8 @@ from urllib.parse import SplitResult, parse_qsl
 import httpx2
 from anthropic import AsyncAnthropic, omit
 
-from makaio_adapters.core.http import HttpClient, address_of, parse_url, send
-from makaio_adapters.core.secrets import resolve_secret, secrets_in
+from makaio_adapters.core.connector.http import HttpClient, address_of, parse_url, send
+from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 
 HOME = "https://api.anthropic.com"
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")

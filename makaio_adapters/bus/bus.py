@@ -221,7 +221,7 @@ class Bus(Scope):
         if url is None and options:
             raise TypeError(f"Bus() takes {', '.join(options)} only with a NATS URL.")
         if isinstance(url, str | Sequence):
-            from .nats import NatsTransport
+            from .nats.transport import NatsTransport
 
             url = NatsTransport(url, prefix, options)
         self.tracer = tracer or Tracer()

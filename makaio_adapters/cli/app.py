@@ -160,8 +160,8 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Host adapters, toolsets and approvers on a NATS bus."""
-    from .hosting import read_hosting
     from .serve import serve
+    from .serve_config import read_hosting
 
     hosting = read_hosting(config)
     hosting.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
@@ -198,7 +198,7 @@ def list_sessions(
     as_json: AsJson = False,
 ) -> None:
     """List a store's sessions, or with --bus a running adapter's."""
-    from .records import Target, list_sessions
+    from .inspect import Target, list_sessions
 
     _run(list_sessions(Target(store, adapter_id, bus), as_json))
 
@@ -212,7 +212,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a session's conversation."""
-    from .records import Target, show_session
+    from .inspect import Target, show_session
 
     _run(show_session(Target(store, adapter_id, bus), session, as_json))
 
@@ -220,7 +220,7 @@ def show(
 @sessions.command()
 def export(session: SessionId, store: StoreUrl = None, adapter_id: AdapterId = None) -> None:
     """Print a session's whole journal as JSON."""
-    from .records import Target, export_session
+    from .inspect import Target, export_session
 
     _run(export_session(Target(store, adapter_id), session))
 
@@ -228,7 +228,7 @@ def export(session: SessionId, store: StoreUrl = None, adapter_id: AdapterId = N
 @sessions.command()
 def delete(session: SessionId, store: StoreUrl = None, adapter_id: AdapterId = None) -> None:
     """Delete a session, with its audit records."""
-    from .records import Target, delete_session
+    from .inspect import Target, delete_session
 
     _run(delete_session(Target(store, adapter_id), session))
 
@@ -242,7 +242,7 @@ def list_approvals(
     as_json: AsJson = False,
 ) -> None:
     """List a store's parked calls, or with --bus a running adapter's."""
-    from .records import Target, list_approvals
+    from .inspect import Target, list_approvals
 
     _run(list_approvals(Target(store, adapter_id, bus), session, as_json))
 
@@ -258,7 +258,7 @@ def approve(
     store: StoreUrl = None,
 ) -> None:
     """Let a parked call run, or give the result of one that did."""
-    from .records import Target, approving, resolve
+    from .inspect import Target, approving, resolve
 
     _run(resolve(Target(store, adapter_id, bus), approval, approving(edit, result), by))
 
@@ -276,7 +276,7 @@ def deny(
     """Refuse a parked call."""
     from makaio_contracts import Deny
 
-    from .records import Target, resolve
+    from .inspect import Target, resolve
 
     decision = Deny(message or Deny().message, should_abort=abort)
     _run(resolve(Target(store, adapter_id, bus), approval, decision, by))
@@ -290,7 +290,7 @@ def audit(
     as_json: Annotated[bool, _option("Print each as a line of JSON.", None, "--json")] = False,
 ) -> None:
     """Print every decision about a tool call."""
-    from .records import Target, audit
+    from .inspect import Target, audit
 
     _run(audit(Target(store, adapter_id), session, as_json))
 

@@ -18,7 +18,7 @@ from makaio_adapters.client import Reply
 from .connect import data_directory
 from .conversation import Conversation
 from .errors import CommandError
-from .records import approving
+from .inspect import approving
 from .text import line, literal, tokens
 from .view import TerminalView
 

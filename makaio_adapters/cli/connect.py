@@ -10,7 +10,7 @@ from typing import Any
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.core import Adapter
-from makaio_adapters.core.definition import find_adapter
+from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.stores import Store, make_store
 
 from .errors import BAD_INPUT, CommandError

@@ -9,9 +9,9 @@ from typing import Any
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client import AgentClient, AgentError, Reply
-from makaio_adapters.core.ids import now
+from makaio_adapters.ids import now
 
-from .records import user
+from .inspect import user
 from .text import line
 from .toolbox import Toolbox
 from .view import View

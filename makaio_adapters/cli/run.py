@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.core.definition import find_adapter
-from makaio_adapters.core.ids import now
-from makaio_adapters.core.state import State, fold
+from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core.state.fold import State, fold
+from makaio_adapters.ids import now
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_adapters.manifest.load import DEFAULT_MODEL
 from makaio_adapters.stores import Store
@@ -26,8 +26,8 @@ from makaio_contracts import Limits, ToolApprove
 
 from .connect import make_bus, open_store, provider_adapter, run_adapter_id
 from .conversation import Approver, Conversation
-from .divert import diverted, duplicate
 from .errors import BAD_INPUT, FAILED, INTERRUPTED, PAUSED, CommandError
+from .redirect import diverted, duplicate
 from .text import line, say, say_json
 from .toolbox import Toolbox
 from .view import TerminalView, View

@@ -17,7 +17,7 @@ from makaio_contracts import AgentEvent, Event, ToolApprove
 
 from .connect import make_bus, open_store
 from .errors import BAD_INPUT, CommandError
-from .hosting import Hosting, adapter_factory
+from .serve_config import Hosting, adapter_factory
 from .sources import load_object, tools_in
 from .text import line, literal, say, say_json, warn
 

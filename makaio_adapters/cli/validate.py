@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.definition import find_adapter
+from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_contracts import ListModels
 

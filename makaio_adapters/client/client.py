@@ -8,12 +8,12 @@ from typing import Any, Self, TypeVar, overload
 
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, Gap
-from makaio_adapters.core.ids import agent_of, new_id
+from makaio_adapters.ids import agent_of, new_id
 from makaio_contracts.base import Json
 
-from .asking import persist
 from .feeds import after_snapshots, until_settled
 from .reply import Reply, answerable, reply_of
+from .retry import persist
 from .typed import Mistyped, continuing, joined, parse_output, schema_of
 
 T = TypeVar("T")

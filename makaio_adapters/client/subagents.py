@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.ids import new_id
+from makaio_adapters.ids import new_id
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
 from makaio_contracts import AgentOptions, Parent, ToolFailure, ToolResult

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from makaio_adapters.core.answers import correction
+from makaio_adapters.core.session.structured import correction
 from makaio_contracts import SessionContext
 from makaio_contracts.base import Json
 

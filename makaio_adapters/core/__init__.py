@@ -1,15 +1,15 @@
 """The provider-neutral layers. What is exported here is what an adapter's author needs."""
 
-from .adapter import Adapter
+from .adapter.adapter import Adapter
+from .adapter.discovery import AdapterDefinition
 from .config import AdapterOptions
-from .connector import Connector, ModelRequest, ToolSpec
-from .definition import AdapterDefinition
-from .draft import Draft, Step
+from .connector.base import Connector, ModelRequest, ToolSpec
+from .connector.draft import Draft, Step
+from .connector.failures import http_failure, read_start, stream_failure, transport_failure
+from .connector.secrets import resolve_secret
+from .connector.sse import SseParser
 from .errors import ProviderError
-from .failures import http_failure, read_start, stream_failure, transport_failure
 from .history import Entry, Part
-from .secrets import resolve_secret
-from .sse import SseParser
 
 __all__ = [
     "Adapter",

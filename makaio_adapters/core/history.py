@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from makaio_contracts import Block, Message, ReasoningBlock, TextBlock
+from makaio_contracts import Block, Message, ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
 
 T = TypeVar("T")
 
@@ -59,6 +59,21 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
         if key not in memo:
             memo[key] = make(self)
         return memo[key]
+
+
+class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """A whole response. `faults` says, by call id, why a call must not run."""
+
+    entry: Entry
+    model: str
+    finish_reason: str
+    usage: TokenUsage | None = None
+    faults: dict[str, str] = {}
+
+    @property
+    def calls(self) -> list[ToolCallBlock]:
+        """The calls, in order."""
+        return [p.block for p in self.entry.parts if isinstance(p.block, ToolCallBlock)]
 
 
 def remembered(history: Sequence[Entry], key: str) -> list[Any]:

@@ -7,11 +7,11 @@ alias of the core's class.
 
 from typing import TYPE_CHECKING
 
-from makaio_adapters.core.agent import Agent as OpenAIAgent
+from makaio_adapters.core.agent.agent import Agent as OpenAIAgent
 from makaio_adapters.core.config import Config as OpenAISessionConfig
-from makaio_adapters.core.queue import MessageQueue as UserMessageQueue
-from makaio_adapters.core.session import Session as OpenAIConnectorSession
-from makaio_adapters.core.turn import Turn as OpenAIConnectorTurn
+from makaio_adapters.core.session.session import Session as OpenAIConnectorSession
+from makaio_adapters.core.state.queue import MessageQueue as UserMessageQueue
+from makaio_adapters.core.state.turn import Turn as OpenAIConnectorTurn
 from makaio_contracts import semantic
 from makaio_contracts.semantic import SdkEvent
 

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 from openai import AsyncOpenAI
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.adapter import Adapter
+from makaio_adapters.core.adapter.adapter import Adapter
+from makaio_adapters.core.adapter.discovery import AdapterDefinition
 from makaio_adapters.core.config import AdapterOptions
-from makaio_adapters.core.definition import AdapterDefinition
 from makaio_contracts.base import Json
 
 from .connector import Api, OpenAIConnector

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.core.connector import ToolSpec
-from makaio_adapters.core.draft import Draft
-from makaio_adapters.core.failures import stream_failure
-from makaio_adapters.core.reader import Reader
+from makaio_adapters.core.connector.base import ToolSpec
+from makaio_adapters.core.connector.draft import Draft
+from makaio_adapters.core.connector.failures import stream_failure
+from makaio_adapters.core.connector.reader import Reader
 from makaio_contracts.base import Json
 
-from .calls import Calls, Fragment
+from .call_fragments import Calls, Fragment
 from .tags import TextCalls, ThinkSplitter
 from .usage import token_usage
 

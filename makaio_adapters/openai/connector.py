@@ -8,26 +8,26 @@ from typing import Any, Literal
 import httpx2
 import openai
 
-from makaio_adapters.core.connector import Connector, ModelRequest
-from makaio_adapters.core.draft import Draft
+from makaio_adapters.core.connector.base import Connector, ModelRequest
+from makaio_adapters.core.connector.draft import Draft
+from makaio_adapters.core.connector.failures import MAX_ERROR_BYTES, transport_failure
+from makaio_adapters.core.connector.http import address_of, read_list, read_stream, status_failure
+from makaio_adapters.core.connector.reader import Reader
+from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.failures import MAX_ERROR_BYTES, transport_failure
-from makaio_adapters.core.http import address_of, read_list, read_stream, status_failure
-from makaio_adapters.core.reader import Reader
-from makaio_adapters.core.secrets import resolve_secret, secrets_in
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json
 
-from .adapt import adapt
 from .chat_request import ChatWriter
 from .chat_stream import ChatReader
 from .endpoint import Endpoint, find_preset, preset_at
 from .models import read_models
 from .presets import PRESETS, Preset
+from .refusals import adapt
 from .responses_request import ResponsesWriter
 from .responses_stream import ResponsesReader
 from .transport import OwnTransport, Transport
-from .wire import Writer, encode
+from .writer import Writer, encode
 
 Api = Literal["chat", "responses"]
 

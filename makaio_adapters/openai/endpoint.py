@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
-from makaio_adapters.core.http import is_local, parse_url
-from makaio_adapters.core.secrets import resolve_secret
+from makaio_adapters.core.connector.http import is_local, parse_url
+from makaio_adapters.core.connector.secrets import resolve_secret
 
 from .presets import COMPATIBLE, PRESETS, Preset
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.core.failures import stream_failure
-from makaio_adapters.core.reader import number
+from makaio_adapters.core.connector.failures import stream_failure
+from makaio_adapters.core.connector.reader import number
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from makaio_adapters.core.connector import ModelRequest
+from makaio_adapters.core.connector.base import ModelRequest
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.core.history import Entry
 from makaio_contracts import (
@@ -16,7 +16,7 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
-from .wire import Writer, content, encode, inline_file, outputs, url_of
+from .writer import Writer, content, encode, inline_file, outputs, url_of
 
 _CHAT_ONLY = ("frequency_penalty", "presence_penalty", "seed", "stop")
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.core.draft import Draft, Step
-from makaio_adapters.core.failures import stream_failure
-from makaio_adapters.core.reader import Reader
+from makaio_adapters.core.connector.draft import Draft, Step
+from makaio_adapters.core.connector.failures import stream_failure
+from makaio_adapters.core.connector.reader import Reader
 from makaio_contracts.base import Json
 
-from .calls import repair
+from .call_fragments import repair
 from .usage import token_usage
 
 _KINDS = {"message": "text", "reasoning": "reasoning", "function_call": "tool_use"}

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.core.connector import ToolSpec
-from makaio_adapters.core.draft import Draft
+from makaio_adapters.core.connector.base import ToolSpec
+from makaio_adapters.core.connector.draft import Draft
 from makaio_contracts.base import Json
 
 Write = Callable[[str], None]

@@ -8,7 +8,7 @@ import httpx2
 import msgspec
 import openai
 
-from makaio_adapters.core.http import HttpClient, send
+from makaio_adapters.core.connector.http import HttpClient, send
 
 from .endpoint import Endpoint
 

@@ -1,6 +1,6 @@
 """Reading the usage of either API."""
 
-from makaio_adapters.core.reader import number
+from makaio_adapters.core.connector.reader import number
 from makaio_contracts import TokenUsage
 from makaio_contracts.base import Json
 

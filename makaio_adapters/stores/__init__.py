@@ -7,13 +7,13 @@ from .base import ConflictError, Head, Store, StoreError
 from .memory import MemoryStore
 
 if TYPE_CHECKING:
-    from .jetstream import JetStreamStore
-    from .sqlite import SqliteStore
+    from .jetstream.store import JetStreamStore
+    from .sqlite.store import SqliteStore
 else:
 
     def __getattr__(name):
         # sqlite3 and nats are imported only by the programs that use them.
-        module = {"SqliteStore": ".sqlite", "JetStreamStore": ".jetstream"}.get(name)
+        module = {"SqliteStore": ".sqlite.store", "JetStreamStore": ".jetstream.store"}.get(name)
         if module is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(module, __name__), name)
@@ -39,11 +39,11 @@ def make_store(store: Store | str | None) -> Store:
             raise TypeError(f"A store is a URL or a Store, not a {type(store).__name__}.")
         return store
     if path := store.startswith("sqlite:///") and store.removeprefix("sqlite:///"):
-        from .sqlite import SqliteStore
+        from .sqlite.store import SqliteStore
 
         return SqliteStore(path)
     if store.startswith(("nats://", "tls://")):
-        from .jetstream import JetStreamStore
+        from .jetstream.store import JetStreamStore
 
         return JetStreamStore(store)
     # The URL is not repeated, because it may hold a password.

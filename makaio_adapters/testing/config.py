@@ -10,7 +10,7 @@ from .dialect import Dialect
 from .responses import Responses
 
 if TYPE_CHECKING:
-    from makaio_adapters.core.adapter import Adapter
+    from makaio_adapters.core.adapter.adapter import Adapter
 
 # A connector's capabilities, and `signatures`: signed reasoning is sent back to the provider.
 CAPABILITIES = (

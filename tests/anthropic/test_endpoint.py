@@ -7,7 +7,7 @@ import pytest
 
 from makaio_adapters import AgentError
 from makaio_adapters.anthropic import DEFINITION
-from makaio_adapters.core.definition import find_adapter
+from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.testing import Answer, Fail, Hold, Raw, ScriptedModel
 from makaio_contracts import ListModels, ModelInfo
 

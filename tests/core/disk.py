@@ -2,8 +2,8 @@
 
 import asyncio
 
-from makaio_adapters.core import records
-from makaio_adapters.core.state import fold
+from makaio_adapters.core.state import records
+from makaio_adapters.core.state.fold import fold
 from makaio_adapters.stores import MemoryStore, StoreError
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import AgentError, BusError, ToolContext, tool
-from makaio_adapters.core import records
-from makaio_adapters.core.state import fold
+from makaio_adapters.core.state import records
+from makaio_adapters.core.state.fold import fold
 from makaio_adapters.stores import StoreError, make_store
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from makaio_adapters import AgentClient, Bus, ToolContext, Toolset, tool
-from makaio_adapters.core import records
+from makaio_adapters.core.state import records
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import JetStreamStore, SqliteStore, StoreError
 from makaio_adapters.testing import Call, Fail

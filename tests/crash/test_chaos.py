@@ -8,7 +8,7 @@ import pytest
 
 from makaio_adapters import AgentError, Bus
 from makaio_adapters.bus import BusError
-from makaio_adapters.core.ids import now
+from makaio_adapters.ids import now
 from makaio_adapters.stores import StoreError
 from makaio_adapters.testing.dialect import check_history
 from makaio_contracts import Deny, ToolApprove

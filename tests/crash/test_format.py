@@ -15,7 +15,7 @@ from pathlib import Path
 import nats
 import pytest
 
-from makaio_adapters.core.records import VERSION
+from makaio_adapters.core.state.records import VERSION
 from makaio_adapters.testing import ScriptedModel
 from makaio_contracts import Allow
 from tests.crash.rig import Site, respond
@@ -27,7 +27,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*")), ids=lambda path: path.name)
 async def test_a_stored_session_is_carried_on(fixture, tmp_path, model, request, monkeypatch):
     # The fixture's approval must not expire as the years pass.
-    monkeypatch.setattr("makaio_adapters.core.judge.now", lambda: 0)
+    monkeypatch.setattr("makaio_adapters.core.session.approvals.now", lambda: 0)
     site = Site(tmp_path, model.url)
     if fixture.suffix == ".sql":
         with closing(sqlite3.connect(tmp_path / "sessions.db")) as db:

@@ -9,8 +9,8 @@ import pytest
 
 from makaio_adapters import AgentError
 from makaio_adapters.bus import BusError
-from makaio_adapters.core import records
-from makaio_adapters.core.ids import now
+from makaio_adapters.core.state import records
+from makaio_adapters.ids import now
 from makaio_adapters.testing import Hold
 from makaio_adapters.testing.dialect import check_history
 from makaio_contracts import Allow, ChangeModel, Result, SignalApprovals, ToolApprove

@@ -6,9 +6,9 @@ import pytest
 
 from makaio_adapters import Bus, Hooks, Toolset, agent_tool
 from makaio_adapters.bus import BusError
-from makaio_adapters.core import records
 from makaio_adapters.core.hooks import Respond
-from makaio_adapters.core.ids import now
+from makaio_adapters.core.state import records
+from makaio_adapters.ids import now
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from makaio_contracts import Allow, Confirm, Deny, Result, Retry, ToolApprove
 from tests.crash.rig import ADAPTER, App, Trap, until

@@ -10,8 +10,8 @@ import pytest
 
 from makaio_adapters import AgentClient, Bus
 from makaio_adapters.bus import BusError
-from makaio_adapters.core import records
-from makaio_adapters.core.ids import now
+from makaio_adapters.core.state import records
+from makaio_adapters.ids import now
 from makaio_contracts import Allow, Deny, ResolveApproval, SignalApprovals
 from tests.crash.rig import ADAPTER, PATIENCE, SESSION, Trap, exit_code, until
 

@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from makaio_adapters.core.failures import http_failure
+from makaio_adapters.core.connector.failures import http_failure
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Raw
 from tests.openai.helpers import event, running, scripted
 

@@ -6,7 +6,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from makaio_adapters.core.secrets import resolve_secret
+from makaio_adapters.core.connector.secrets import resolve_secret
 from makaio_adapters.openai import OpenAIConnector, Preset
 from makaio_adapters.openai.presets import PRESETS
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Raw, ScriptedModel

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from makaio_adapters.core.draft import Draft
+from makaio_adapters.core.connector.draft import Draft
+from makaio_adapters.core.connector.sse import SseParser
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.sse import SseParser
 from makaio_adapters.openai.chat_stream import ChatReader
 from makaio_adapters.openai.responses_stream import ResponsesReader
 from makaio_adapters.testing import Answer, Call, Responses, Thought

@@ -7,8 +7,8 @@ from makaio_adapters.bus import Bus
 from makaio_adapters.tools import Toolset
 from makaio_contracts import CallContext, ExecuteTool, ListTools
 
-MCP_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
-OLD_MCP_SERVER = [sys.executable, str(Path(__file__).with_name("old_mcp_server.py"))]
+MCP_SERVER = [sys.executable, str(Path(__file__).parents[1] / "mcp/server.py")]
+OLD_MCP_SERVER = [sys.executable, str(Path(__file__).parents[1] / "mcp/old_server.py")]
 
 
 async def execute(bus, name, args=None, *, toolset="default", start_by=None, **call):

@@ -20,7 +20,8 @@ from makaio_contracts import (
     ToolApprove,
 )
 
-from ..case import Group, check, holds, refusal, same
+from ..case import Group
+from ..checks import check, holds, refusal, same
 from ..world import World
 from .tools import LIMA, OSLO, never_ran, weather
 

@@ -14,7 +14,8 @@ from makaio_contracts import (
     TurnStarted,
 )
 
-from ..case import Group, check, holds, same
+from ..case import Group
+from ..checks import check, holds, same
 from ..world import Agent, World
 from .tools import OSLO
 

@@ -13,7 +13,8 @@ from makaio_contracts import (
     ToolUse,
 )
 
-from ..case import Group, check, holds, same
+from ..case import Group
+from ..checks import check, holds, same
 from ..world import World
 from .tools import LIMA, OSLO
 

@@ -13,7 +13,8 @@ from makaio_contracts import (
     ToolOutputBlock,
 )
 
-from ..case import Group, check, holds, same
+from ..case import Group
+from ..checks import check, holds, same
 from ..world import World
 
 history = Group("history")

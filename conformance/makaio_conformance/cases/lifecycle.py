@@ -25,7 +25,8 @@ from makaio_contracts import (
     Started,
 )
 
-from ..case import Group, check, holds, refusal, same
+from ..case import Group
+from ..checks import check, holds, refusal, same
 from ..world import World
 
 lifecycle = Group("lifecycle")

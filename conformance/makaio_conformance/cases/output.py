@@ -6,7 +6,8 @@ from makaio_adapters.testing import Answer, Call, Request, Step
 from makaio_contracts import Infer, Limits
 from makaio_contracts.base import Json
 
-from ..case import Group, check, holds, same
+from ..case import Group
+from ..checks import check, holds, same
 from ..world import World
 from .tools import OSLO
 

@@ -22,7 +22,8 @@ from makaio_contracts import (
 )
 from makaio_contracts.semantic import Chunk, SdkEvent, SdkRaw, ToolApproval
 
-from ..case import Group, check, holds, same
+from ..case import Group
+from ..checks import check, holds, same
 from ..world import World
 
 streaming = Group("streaming")

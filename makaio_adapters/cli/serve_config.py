@@ -1,0 +1,133 @@
+"""What `makaio serve` is to host, from a file and the flags, checked before anything starts."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import msgspec
+
+from makaio_adapters.core import Adapter, AdapterOptions
+from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.manifest.document import Document
+from makaio_adapters.tools.schema import Schema
+from makaio_contracts.base import Json, Key
+
+from .connect import NATS_SETTINGS
+from .errors import BAD_INPUT, CommandError
+
+# The others are objects, or are set elsewhere.
+_OPTIONS = {
+    name: kind
+    for name, kind in get_type_hints(AdapterOptions).items()
+    if name not in ("adapter_id", "store", "hooks")
+}
+
+
+class Hosting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """The settings file. Adapters are by id, toolsets by name and approvers by key."""
+
+    bus: str | None = None
+    nats: dict[str, str] = {}
+    store: str | None = None
+    adapters: dict[Key, Json | None] = {}
+    tools: dict[Key, str] = {}
+    approvers: dict[Key, str] = {}
+    files: str | None = None
+    mcp: str | None = None
+    drain_timeout: float = 10
+
+    def override(self, **flags: object) -> None:
+        """Replace the settings for which a flag was given."""
+        for name, value in flags.items():
+            if value is not None:
+                setattr(self, name, value)
+
+    def add(self, adapters: Sequence[str], tools: Sequence[str], approvers: Sequence[str]) -> None:
+        """Host these too."""
+        for adapter_id, name in _named(adapters, str).items():
+            given = self.adapters.get(adapter_id) or {}
+            self.adapters[adapter_id] = {**given, "adapter": name}
+        self.tools |= _named(tools, _source_name)
+        self.approvers |= _named(approvers, _unnamed)
+
+    def set(self, flags: Sequence[str], **more: str | None) -> None:
+        """Give every adapter these settings."""
+        settings = _named(flags, _unnamed) | {key: value for key, value in more.items() if value}
+        if settings and not self.adapters:
+            raise CommandError(
+                f"{min(settings)} is an adapter's setting. Add --adapter.", BAD_INPUT
+            )
+        self.adapters = {key: {**(given or {}), **settings} for key, given in self.adapters.items()}
+
+
+def read_hosting(path: Path | None) -> Hosting:
+    """The settings in this file, or none."""
+    if path is None:
+        return Hosting()
+    try:
+        hosting = msgspec.convert(Document(path).value, Hosting, strict=False)
+    except msgspec.ValidationError as error:
+        raise CommandError(f"{path}: {error}", BAD_INPUT) from None
+    if unknown := hosting.nats.keys() - NATS_SETTINGS:
+        known = ", ".join(NATS_SETTINGS)
+        raise CommandError(f"{path}: nats has no {min(unknown)!r}. It has {known}.", BAD_INPUT)
+    return hosting
+
+
+def _named(flags: Sequence[str], default: Callable[[str], str]) -> dict[str, str]:
+    """Flags of the form `[NAME=]VALUE`."""
+    found: dict[str, str] = {}
+    for flag in flags:
+        name, value = flag.split("=", 1) if "=" in flag else (default(flag), flag)
+        if name in found:
+            raise CommandError(f"{name!r} is given twice. Write each as NAME=VALUE.", BAD_INPUT)
+        found[name] = value
+    return found
+
+
+def _unnamed(flag: str) -> str:
+    raise CommandError(f"{flag!r} must have the form KEY=VALUE.", BAD_INPUT)
+
+
+def _source_name(source: str) -> str:
+    """`orders` for `shop/orders.py`, `shop.orders` and `shop:orders`."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", re.split(r"[:./]", source.removesuffix(".py"))[-1])
+
+
+def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
+    """What makes this adapter, given a bus and a store."""
+    given = dict(given)
+    definition, settings = find_adapter(str(given.pop("adapter", adapter_id)))
+    schema, options = definition.settings_schema, {}
+    for name, value in given.items():
+        if name in _OPTIONS:
+            options[name] = _option(adapter_id, name, value)
+        elif (described := schema.get("properties", {}).get(name)) is not None:
+            settings[name] = value if Schema(described).fault(value) is None else _parsed(value)
+        else:
+            known = ", ".join([*schema.get("properties", {}), *_OPTIONS])
+            message = f"The adapter {adapter_id} has no setting {name!r}. It has {known}."
+            raise CommandError(message, BAD_INPUT)
+    if fault := Schema(schema).fault(settings):
+        raise CommandError(f"The settings of the adapter {adapter_id}: {fault}", BAD_INPUT)
+    return partial(definition.factory, adapter_id=adapter_id, **settings, **options)
+
+
+def _option(adapter_id: str, name: str, value: Any) -> Any:
+    try:
+        value = value if name in ("model", "system_prompt") else _parsed(value)
+        return msgspec.convert(value, _OPTIONS[name])
+    except msgspec.ValidationError as error:
+        message = f"The settings of the adapter {adapter_id}: {name}: {error}"
+        raise CommandError(message, BAD_INPUT) from None
+
+
+def _parsed(value: Any) -> Any:
+    """A flag's value is text, even where it means a number, a list or a mapping."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

@@ -1,0 +1,43 @@
+"""`adapter.infer`: one answer, with no session. It is a reader of the same stream."""
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_contracts import AgentOptions, Infer, Inference, Settings, TextBlock
+
+from ..connector.base import ModelRequest
+from ..errors import TurnError
+from ..history import Entry, Part
+from ..session import prompt
+from ..session.inputs import check_options, invalid
+from ..session.runtime import Runtime
+from ..session.structured import answer_format, correction
+from ..state.turn import DEFAULT_LIMITS
+
+
+async def infer(runtime: Runtime, request: Infer) -> Inference:
+    """Ask the model. With a schema, `text` is JSON that fits it."""
+    model, schema = request.model or runtime.default_model, request.response_schema
+    check_options(AgentOptions(model=model, response_schema=schema))
+    if not request.prompt.strip():
+        raise invalid("The prompt is blank.")
+    asked = ModelRequest(
+        model=model or "",
+        system=prompt.system_prompt(runtime.config.system_prompt, request.system_prompt),
+        history=[Entry.user(request.prompt)],
+        settings=request.settings or Settings(),
+    )
+    if schema is None:
+        response = await runtime.models.respond(asked)
+        return Inference(response.entry.text, response.usage)
+    form, usage = answer_format(schema), None
+    asked = prompt.with_format(runtime, asked, form)
+    for _ in range(1 + (DEFAULT_LIMITS.max_output_retries or 0)):
+        response = await runtime.models.respond(asked)
+        usage = response.usage + usage if response.usage else usage
+        output, fault = form.read(response.entry)
+        if not fault:
+            return Inference(msgspec.json.encode(output).decode(), usage)
+        said = Entry("assistant", [Part(TextBlock(response.entry.text or "(no answer)"))])
+        asked = replace(asked, history=[*asked.history, said, Entry.user(correction(fault))])
+    raise TurnError("invalid_output", f"The answer does not fit responseSchema: {fault}")

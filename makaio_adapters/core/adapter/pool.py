@@ -1,0 +1,200 @@
+"""An adapter's agents: finding, loading and waking them, here or on another replica."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import now
+from makaio_adapters.log import logger
+from makaio_adapters.stores import Head, StoreError
+from makaio_contracts import Request
+
+from ..agent.agent import Agent
+from ..errors import FencedError, StorageError
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.fold import State, fold
+from .replica import Replica
+
+Q = TypeVar("Q", bound=Request[Any])
+
+_TRIES = 8
+# How long a stopped turn has to unwind and store its end before its task is cancelled outright.
+_UNWIND_SECONDS = 10
+
+
+class Host:
+    """No lock guards loading: of two who claim a session, the second's append fails."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._adapter_id = runtime.stage.adapter_id
+        self._sessions: dict[str, Agent] = {}
+        self._agents: dict[str, Agent] = {}
+        # For each session that could not be woken: when to try again, and the pause until then.
+        self._troubled: dict[str, tuple[int, int]] = {}
+        self._closing = False
+        self.replica = Replica(runtime)
+
+    def loaded(self, agent_id: str) -> Agent | None:
+        """The agent, if it is in this process's memory."""
+        return self._agents.get(agent_id)
+
+    async def serve(
+        self,
+        request: Q,
+        act: Callable[[Agent, Q], Awaitable[Any]],
+        *,
+        agent_id: str = "",
+        session_id: str = "",
+        forwarded: bool = False,
+    ) -> Any:
+        """Act on an agent, loading it first or passing the request to its owner if need be."""
+        for _ in range(_TRIES):
+            with suppress(FencedError):
+                found = await self._locate(agent_id, session_id)
+                if isinstance(found, Agent):
+                    try:
+                        return await act(found, request)
+                    except BusError:
+                        # Until its claim is stored, the state that refused may be out of date.
+                        if not found.journal.claimed:
+                            await found.journal.sync()
+                        raise
+                if forwarded:
+                    raise BusError("not_owner", "The session has moved to another replica.")
+                return await self.replica.forward(found, request)
+        raise BusError("session_busy", "The session keeps changing hands. Try again.")
+
+    async def _locate(self, agent_id: str, session_id: str) -> Agent | str:
+        agent = self.loaded(agent_id) or self._sessions.get(session_id)
+        if agent and agent.leaving and agent.task:
+            await asyncio.wait([agent.task])
+        elif agent:
+            if self._store.durable and self.replica.lapsed:
+                await self._check_still_ours(agent)
+            return agent
+        if agent_id:
+            head = await self._store.find(self._adapter_id, agent_id)
+        else:
+            head = await self._store.head(self._adapter_id, session_id)
+        if head is None:
+            raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
+        if head.owner and head.owner in await self.replica.others():
+            return head.owner
+        return await self._load(head)
+
+    async def _check_still_ours(self, agent: Agent) -> None:
+        head = await self._store.head(self._adapter_id, agent.session_id)
+        if head and head.owner != self.replica.id and agent.journal.claimed and not agent.leaving:
+            agent.disown()
+        if agent.leaving:
+            raise FencedError
+
+    async def read(self, head: Head) -> State:
+        """A session's state, as stored."""
+        state = fold(await self._store.read(self._adapter_id, head.session_id))
+        if 0 < state.length < head.length:
+            raise StorageError(f"The journal has {state.length} of its {head.length} records.")
+        return state
+
+    async def _load(self, head: Head) -> Agent:
+        state = await self.read(head)
+        if head.session_id in self._sessions or not state.length or state.owner != head.owner:
+            raise FencedError
+        agent = Agent(self._runtime, head.session_id, state)
+        # A stopped session is only read, unless it is reopened.
+        if state.status != "closed":
+            self.claim(agent, r.Loaded(self.replica.id))
+        return agent
+
+    def claim(self, agent: Agent, *records: r.Record) -> None:
+        """Make the agent this replica's by writing these records, and start its task."""
+        if self._closing:
+            raise BusError("adapter_closing", "The adapter is shutting down. Try again.")
+        if agent.session_id in self._sessions:
+            raise FencedError
+        agent.journal.write(*records)
+        agent.start(self._forget)
+        self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
+
+    def _forget(self, agent: Agent) -> None:
+        del self._sessions[agent.session_id]
+        if self._agents.get(agent.state.agent_id) is agent:
+            del self._agents[agent.state.agent_id]
+
+    async def keep_lease(self) -> None:
+        """Renew the lease for ever. After a lapse, let go of the sessions that others took."""
+        while True:
+            await asyncio.sleep(self.replica.interval)
+            try:
+                if self._store.durable and self.replica.lapsed:
+                    for agent in list(self._sessions.values()):
+                        with suppress(FencedError):
+                            await self._check_still_ours(agent)
+                await self.replica.renew()
+            except StoreError as error:
+                logger(adapter_id=self._adapter_id).warning("Lease not renewed", error=str(error))
+
+    async def keep_waking(self) -> None:
+        """For ever, wake the sessions that have work, or an expiry, and no live owner."""
+        while True:
+            try:
+                heads = await self._store.heads(self._adapter_id, due=now())
+                heads = [head for head in heads if head.session_id not in self._sessions]
+                others = await self.replica.others() if heads else {}
+                for head in heads:
+                    if head.owner not in others:
+                        await self._wake(head)
+            except StoreError as error:
+                logger(adapter_id=self._adapter_id).warning("Store not read", error=str(error))
+            await asyncio.sleep(self.replica.interval)
+
+    async def _wake(self, head: Head) -> None:
+        retry_at, pause = self._troubled.get(head.session_id, (0, 1000))
+        if now() < retry_at:
+            return
+        self._troubled.pop(head.session_id, None)
+        try:
+            if head.status != "closed":
+                await self._load(head)
+            elif head == await self._store.head(self._adapter_id, head.session_id):
+                await self._store.delete(self._adapter_id, head.session_id)
+        except FencedError:
+            pass
+        except Exception as error:
+            # Whatever is wrong with one session, the others must still be woken.
+            self._troubled[head.session_id] = (now() + pause, min(2 * pause, 3_600_000))
+            logger(session_id=head.session_id).error("A session cannot be woken", error=str(error))
+
+    async def close(self, drain: float) -> None:
+        """Let running turns finish for `drain` seconds, then suspend or cancel the rest."""
+        if not self._store.durable:
+            # Their messages are owed an outcome, and this is the last chance.
+            for head in await self._store.heads(self._adapter_id, parked=True):
+                if head.owner is None:
+                    await self._wake(head)
+        self._closing = True
+        try:
+            for step, seconds in ((Agent.drain, drain), (Agent.suspend, _UNWIND_SECONDS)):
+                for agent in list(self._sessions.values()):
+                    step(agent)
+                if tasks := self._tasks():
+                    await asyncio.wait(tasks, timeout=seconds)
+        finally:
+            for task in (tasks := self._tasks()):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [agent.task for agent in self._sessions.values() if agent.task]
+
+
+def unknown(kind: str, name: str) -> BusError:
+    """The refusal of an id that names no agent, or no session."""
+    return BusError(
+        f"unknown_{kind}", f"This adapter has no {kind} {name!r}. Check the id, or start an agent."
+    )

@@ -1,0 +1,156 @@
+"""`adapter.startAgent`: creating, forking, resuming and opening sessions."""
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import new_id
+
+from ..agent import requests
+from ..agent.agent import Agent
+from ..errors import FencedError, TurnError
+from ..session.inputs import accepted, check_options, entries_of, invalid
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.fold import State, overlay
+from .pool import Host, unknown
+
+
+class Start:
+    """One start request, checked in full before anything is written."""
+
+    def __init__(self, runtime: Runtime, host: Host, request: c.StartAgent) -> None:
+        self._runtime = runtime
+        self._host = host
+        self._request = request
+        self._store = runtime.store
+        self._message = None
+        if request.mode in ("resume", "open") and not request.session_id:
+            raise invalid(f"The mode {request.mode} needs a `sessionId`.")
+        if (request.mode == "fork") != (request.source_session_id is not None):
+            raise invalid("The mode fork and `sourceSessionId` go together.")
+        extra = request.session_context or c.SessionContext()
+        self._history = entries_of(extra.message_history or ())
+        if request.initial_message is not None:
+            first = c.SendMessage(
+                adapter_id=request.adapter_id,
+                agent_id="_",
+                message=request.initial_message,
+                message_id=request.message_id,
+                session_context=c.SessionContext(turn_context=extra.turn_context),
+            )
+            capabilities = runtime.models.connector.capabilities
+            self._message = accepted(first, capabilities, runtime.bus.tracer.inject())
+        elif extra.turn_context is not None:
+            raise invalid("A `turnContext` belongs to a message: give it with one.")
+
+    async def run(self, forwarded: bool) -> c.AgentStarted:
+        """Start the agent, or attach to it."""
+        request = self._request
+        session_id = request.session_id or new_id("session")
+        exists = request.session_id and await self._store.head(request.adapter_id, session_id)
+        if request.mode != "resume" and not exists:
+            try:
+                return await self._create(session_id)
+            except FencedError:
+                pass  # Someone else created it first.
+        if request.mode in ("create", "fork"):
+            message = f"The session {session_id!r} exists. Use the mode `resume` or `open`."
+            raise BusError("session_exists", message)
+        started: c.AgentStarted = await self._host.serve(
+            request, self._attach, session_id=session_id, forwarded=forwarded
+        )
+        return started
+
+    async def _create(self, session_id: str) -> c.AgentStarted:
+        request, runtime = self._request, self._runtime
+        source, stored = await self._source()
+        options = overlay(source.options, request)
+        check_options(options)
+        await self._check_id_is_free(session_id)
+        try:
+            runtime.catalogs.of(State(options=options))
+        except TurnError as error:
+            raise invalid(str(error)) from None
+        settled = source.history[: source.turn.start] if source.turn else source.history
+        opened = r.Opened(
+            r.VERSION,
+            request.agent_id or new_id("agent"),
+            self._host.replica.id,
+            options,
+            [*settled, *self._history],
+            source.settled_context | (request.context or {}),
+            source.active_agent,
+        )
+        agent = Agent(runtime, session_id, State())
+        self._host.claim(agent, opened, *stored)
+        return await self._begin(agent)
+
+    async def _source(self) -> tuple[State, list[r.Record]]:
+        """What a new session starts from, and the big results that its history refers to."""
+        request, runtime = self._request, self._runtime
+        if (source_id := request.source_session_id) is None:
+            return State(options=c.AgentOptions(model=runtime.default_model)), []
+        if (head := await self._store.head(request.adapter_id, source_id)) is None:
+            raise unknown("session", source_id)
+        source = await self._host.read(head)
+        _check_principal(source, request)
+        source.options = replace(source.options, ephemeral=None, parent=None)
+        key = (request.adapter_id, source_id)
+        found = [await self._store.read(*key, position, 1) for position in source.stored.values()]
+        return source, [r.decode(data) for records in found for data in records]
+
+    async def _check_id_is_free(self, session_id: str) -> None:
+        if agent_id := self._request.agent_id:
+            head = await self._store.find(self._request.adapter_id, agent_id)
+            holder = self._host.loaded(agent_id) or head
+            if holder and holder.session_id != session_id:
+                raise BusError("agent_exists", f"The agent id {agent_id} is taken. Choose another.")
+
+    async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
+        state = agent.state
+        _check_principal(state, request)
+        options = overlay(state.options, request)
+        check_options(options)
+        if request.mode == "resume" and self._history:
+            raise invalid(
+                "On `resume`, give `messageHistory` with a message, in agent.sendMessage."
+            )
+        if state.closed_at:
+            await self._reopen(agent)
+        elif request.mode == "resume" and request.agent_id not in (None, state.agent_id):
+            message = f"This session already has the agent {state.agent_id}. Use it, or stop it."
+            raise BusError("session_active", message)
+        # On `open`, a context and a history only seed a new session: each web request repeats them.
+        context = (request.mode == "resume" and request.context) or {}
+        if context or options != state.options:
+            agent.journal.write(r.Configured(options, context))
+        return await self._begin(agent)
+
+    async def _reopen(self, agent: Agent) -> None:
+        if agent.task:
+            await requests.stop(agent, None)
+            raise FencedError
+        await self._check_id_is_free(agent.session_id)
+        reopened = r.Reopened(self._request.agent_id or agent.state.agent_id)
+        self._host.claim(agent, r.Loaded(self._host.replica.id), reopened)
+
+    async def _begin(self, agent: Agent) -> c.AgentStarted:
+        if self._message:
+            await requests.submit(agent, self._message)
+        else:
+            await requests.stored(agent)
+        return c.AgentStarted(
+            success=True,
+            agent_id=agent.state.agent_id,
+            adapter_id=self._request.adapter_id,
+            session_id=agent.session_id,
+            adapter_session_id=agent.session_id,
+            message_id=self._message.message_id if self._message else None,
+        )
+
+
+def _check_principal(state: State, request: c.StartAgent) -> None:
+    if request.principal != state.options.principal:
+        message = "This session belongs to another principal. Give the one that it started with."
+        raise BusError("principal_mismatch", message)

@@ -1,0 +1,80 @@
+"""What a provider implements: translation, and nothing else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from makaio_contracts import ModelInfo, Settings
+from makaio_contracts.base import Json
+
+from ..errors import ProviderError
+from ..history import Entry
+from .draft import Draft
+
+
+class ToolSpec(Struct, frozen=True):
+    """A tool as the model is told of it. Every provider accepts its name."""
+
+    name: str
+    description: str
+    schema: Json
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    """One request to a model.
+
+    In `history`, every call is answered by the next entry; roles need not alternate.
+    `response_schema` is an object schema, and is set only when there are no tools and the
+    connector declares `native_schema`.
+    """
+
+    model: str
+    system: str | None = None
+    history: Sequence[Entry]
+    tools: Sequence[ToolSpec] = ()
+    settings: Settings = Settings()
+    reasoning_effort: str | None = None
+    response_schema: Json | None = None
+    # For the core: the tool, among `tools`, whose call is the structured answer.
+    answer_tool: str | None = None
+
+
+class Connector(ABC):
+    """One provider endpoint, shared by all the agents of an adapter.
+
+    Retries, timeouts, rate limits, ids and the judging of arguments belong to the core.
+    """
+
+    # The adapter's name, as in the namespace `adapter:openai`.
+    name: str
+    # Who is billed, as `agent.usage` reports it.
+    provider: str
+    # Names the API and endpoint, with no secret. Opaque data goes back only to its origin.
+    origin: str
+    default_model: str | None = None
+    # Any of "tools", "reasoning", "usage", "images", "documents", "native_schema", "models".
+    capabilities: frozenset[str] = frozenset({"tools", "usage"})
+    # Blanked out of every error message, since providers echo keys.
+    secrets: Sequence[str] = ()
+
+    async def open(self) -> None:  # noqa: B027
+        """Build the client. A missing credential is raised here."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Close the client."""
+
+    @abstractmethod
+    async def stream(self, request: ModelRequest, draft: Draft) -> None:
+        """Send the request and write the response into `draft` as it arrives.
+
+        Returning without `draft.finish` means that the response was cut.
+        """
+
+    def classify(self, error: Exception) -> ProviderError | None:
+        """Translate what `stream` or `list_models` raised. `None` reports it as `internal`."""
+        return None
+
+    async def list_models(self) -> list[ModelInfo]:
+        """The endpoint's models."""
+        return []

@@ -1,0 +1,189 @@
+"""The one delta assembler: a connector writes a response in, and events and blocks come out."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from makaio_adapters.ids import new_id
+from makaio_contracts import ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
+from makaio_contracts.base import Json
+
+from ..errors import ProviderError
+from ..history import Entry, Part, Response
+
+MAX_RESPONSE_CHARS = 4 * 2**20
+MAX_BLOCKS = 1024
+MAX_DEPTH = 64
+_decode = msgspec.json.Decoder().decode
+
+
+class Step:
+    """One block of a response. A connector may set `opaque`, and a call's `name`, at any time."""
+
+    __slots__ = ("id", "index", "kind", "name", "opaque", "pieces")
+
+    def __init__(self, kind: str, index: int, name: str = "") -> None:
+        self.kind = kind
+        self.index = index
+        self.name = name
+        self.id = new_id("call") if kind == "tool_use" else ""
+        self.pieces: list[str] = []
+        self.opaque: Any = None
+
+    @property
+    def content(self) -> str:
+        """The text, or a call's arguments, so far."""
+        return "".join(self.pieces)
+
+
+class Listener:
+    """Hears a response as it is written. This one hears nothing."""
+
+    __slots__ = ()
+
+    def text(self, text: str) -> None:
+        """A piece of the answer."""
+
+    def reasoning(self, text: str) -> None:
+        """A piece of reasoning."""
+
+    def arguments(self, call: Step, text: str) -> None:
+        """A piece of a call's arguments."""
+
+    def step_started(self, step: Step) -> None:
+        """A block began."""
+
+    def step_finished(self, step: Step) -> None:
+        """A block is whole."""
+
+    def tap(self) -> Callable[[bytes], None] | None:
+        """Where the provider's raw events go, if anyone wants them."""
+        return None
+
+
+class Draft:
+    """A response being written. Text must be valid Unicode: no half of a surrogate pair."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener = listener or Listener()
+        self._open: Step | None = None
+        self._room = MAX_RESPONSE_CHARS
+        self.steps: list[Step] = []
+        self.finish_reason: str | None = None
+        self.heard_at: float | None = None
+        # Set these when the provider says. The last value wins.
+        self.model: str | None = None
+        self.usage: TokenUsage | None = None
+        # When this is set, call it with each of the provider's events, untouched.
+        self.raw = listener.tap()
+
+    def alive(self) -> None:
+        """Restart the stall clock. Call it once for a read that held data, not for a keep-alive."""
+        self.heard_at = monotonic()
+
+    def text(self, text: str) -> None:
+        """Add to the answer."""
+        if text:
+            step = self._open
+            if step is None or step.kind != "text":
+                step = self.begin("text")
+            self._add(step, text)
+            self._listener.text(text)
+
+    def reasoning(self, text: str) -> None:
+        """Add to the reasoning."""
+        if text:
+            step = self._open
+            if step is None or step.kind != "reasoning":
+                step = self.begin("reasoning")
+            self._add(step, text)
+            self._listener.reasoning(text)
+
+    def call(self, name: str) -> Step:
+        """Open a tool call. Calls stay open until the end, so their pieces may interleave."""
+        return self.begin("tool_use", name)
+
+    def arguments(self, call: Step, text: str) -> None:
+        """Add to a call's arguments. To repair them, replace `call.pieces` before returning."""
+        if text:
+            self._add(call, text)
+            self._listener.arguments(call, text)
+
+    def begin(self, kind: str, name: str = "") -> Step:
+        """Start a `text` or `reasoning` block. Only needed to set its `opaque`, or to part two."""
+        if len(self.steps) == MAX_BLOCKS:
+            raise ProviderError(
+                "provider", f"The response has over {MAX_BLOCKS} blocks.", retry=False
+            )
+        if self._open:
+            self._listener.step_finished(self._open)
+        step = Step(kind, len(self.steps), name)
+        self.steps.append(step)
+        self._open = None if kind == "tool_use" else step
+        self._listener.step_started(step)
+        return step
+
+    def finish(self, reason: str = "stop") -> None:
+        """The response is whole: `stop`, `length`, `content_filter` or `refusal`."""
+        self.finish_reason = reason
+
+    def _add(self, step: Step, text: str) -> None:
+        self._room -= len(text)
+        if self._room < 0:
+            message = f"The response is over {MAX_RESPONSE_CHARS} characters. Set maxTokens."
+            raise ProviderError("provider", message, retry=False)
+        step.pieces.append(text)
+
+    def close(self, origin: str, model: str, answer_tool: str | None = None) -> Response:
+        """For the core: judge the calls, now that the whole response is known.
+
+        A lone call of `answer_tool` is the answer, and becomes text.
+        """
+        if (reason := self.finish_reason) is None:
+            raise ProviderError("network", "The response was cut off before its end.")
+        if self._open:
+            self._listener.step_finished(self._open)
+        calls = [step for step in self.steps if step.kind == "tool_use"]
+        for call in calls:
+            self._listener.step_finished(call)
+        if len(calls) == 1 and calls[0].name == answer_tool:
+            calls[0].kind, calls[0].opaque = "text", None
+        parts, faults = [], {}
+        for step in self.steps:
+            if step.kind == "tool_use":
+                args, fault = _judge(step.content, reason)
+                parts.append(Part(ToolCallBlock(step.id, step.name, args), step.opaque))
+                if fault:
+                    faults[step.id] = fault
+                reason = "tool_calls" if reason == "stop" else reason
+            elif step.pieces or step.opaque is not None:
+                block = TextBlock if step.kind == "text" else ReasoningBlock
+                parts.append(Part(block(step.content), step.opaque))
+        entry = Entry("assistant", parts, origin)
+        return Response(entry, self.model or model, reason, self.usage, faults)
+
+
+def _judge(arguments: str, finish_reason: str) -> tuple[Json, str | None]:
+    """The arguments, or `{}` in place of broken ones, and why the call must not run."""
+    fault = None
+    try:
+        args = _decode(arguments) if arguments.strip() else None
+    except (msgspec.DecodeError, RecursionError) as error:
+        args, fault = None, f"its arguments are not valid JSON ({error}): {arguments[:200]}"
+    if args is not None and not isinstance(args, dict):
+        args, fault = None, f"its arguments are not a JSON object: {arguments[:200]}"
+    elif too_deep(args):
+        args, fault = None, f"its arguments are nested over {MAX_DEPTH} levels deep"
+    if finish_reason not in ("stop", "tool_calls"):
+        fault = f"the response was stopped early ({finish_reason})"
+    return args or {}, fault
+
+
+def too_deep(value: object, room: int = MAX_DEPTH) -> bool:
+    """Whether JSON is nested so deep that encoding or validating it could overflow the stack."""
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(too_deep(item, room - 1) for item in items)

@@ -1,0 +1,206 @@
+"""Sorting a failed request into a category, by what came back and never by who sent it."""
+
+import math
+import re
+import ssl
+import time
+from collections.abc import AsyncIterable, Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import msgspec
+
+from ..errors import ProviderError
+
+MAX_ERROR_BYTES = 16 * 1024
+_SHOWN_CHARS = 600
+
+_ADVICE = {
+    "auth": "Check the API key, and that it may use this endpoint and model.",
+    "model_unavailable": "Check the model's name; adapter.listModels lists them.",
+    "quota_exceeded": "Add credit, or raise the account's limit.",
+    "rate_limit": "Send less at once: see max_concurrency and requests_per_minute.",
+    "context_overflow": "Shorten the conversation, or set limits.maxInputTokens or maxMessages.",
+    "content_filter": "The provider's content filter refused it; reword the message.",
+    "invalid_request": "Check the adapter's base_url and the agent's settings.",
+    "timeout": "Try again later.",
+    "provider": "Try again later, or set fallback_models.",
+}
+_STATUSES = {
+    401: "auth",
+    402: "quota_exceeded",
+    403: "auth",
+    408: "timeout",
+    409: "provider",
+    429: "rate_limit",
+}
+# These codes say more than the status that they come with.
+_EXACT_CODES = {
+    "invalid_api_key": "auth",
+    "model_not_found": "model_unavailable",
+    "model_decommissioned": "model_unavailable",
+    "deploymentnotfound": "model_unavailable",
+    "insufficient_quota": "quota_exceeded",
+    "billing_error": "quota_exceeded",
+    "context_length_exceeded": "context_overflow",
+    "exceed_context_size_error": "context_overflow",
+    "content_filter": "content_filter",
+    "content_policy_violation": "content_filter",
+    # The model wrote a bad call, and may well write a good one next time.
+    "tool_use_failed": "provider",
+}
+# These stand in for a status, where an error comes inside a stream.
+_CODE_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "timeout_error": 408,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "resource_exhausted": 429,
+    "too_many_requests": 429,
+    "server_error": 500,
+}
+_WORDINGS = {
+    "context_overflow": (
+        r"maximum (context|prompt) length|context[ _](length|window|size|limit).{0,40}exceed"
+        r"|(exceed|longer than|greater than).{0,60}context[ _](length|window|size|limit)"
+        r"|(prompt|input) (is )?too long|reduce the length of the messages"
+        r"|input token count.{0,40}exceeds|range of input length|exceeded model token limit"
+        r"|maximum model length|prompt exceeds max length|tokens \+ .max_new_tokens. must be"
+    ),
+    "quota_exceeded": r"credit balance is too low|insufficient (balance|credits)",
+    "auth": r"api key not valid|(incorrect|invalid) api key",
+    "model_unavailable": r"(invalid|unknown) model\b|not a valid model|model not exist",
+}
+# A URL's user and password, and its query.
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
+_HTTP_LIBRARIES = frozenset({"aiohttp", "httpx", "httpx2", "httpcore", "httpcore2", "h11"})
+
+
+def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    """A response whose status is not a success. `headers` are looked up in lower case."""
+    if 300 <= status < 400:
+        target = excerpt(headers.get("location", "another address"))
+        return ProviderError(
+            "invalid_request",
+            f"The endpoint redirects to {target} (HTTP {status}). Redirects are not followed, "
+            "so that a key goes nowhere else: set base_url to the final address.",
+        )
+    codes, text = _describe(body)
+    category = _category(status, codes, text)
+    message = f"The provider answered HTTP {status}: {excerpt(text)} ({_ADVICE[category]})"
+    return ProviderError(category, message, retry_after=_retry_after(headers))
+
+
+def stream_failure(body: bytes) -> ProviderError:
+    """An error under HTTP 200: an event's data, or a body that is not a stream at all."""
+    codes, text = _describe(body)
+    statuses = (int(c) if re.fullmatch(r"[45]\d\d", c) else _CODE_STATUSES.get(c) for c in codes)
+    category = _category(next(filter(None, statuses), 500), codes, text)
+    message = f"The provider sent this in place of an answer: {excerpt(text)} ({_ADVICE[category]})"
+    return ProviderError(category, message)
+
+
+def transport_failure(error: BaseException) -> ProviderError | None:
+    """A connection that failed, or `None` if `error` is something else.
+
+    The root cause decides, since the SDKs call a refused connection a timeout.
+    """
+    causes = [cause for cause in _chain(error) if _is_transport(cause)]
+    if not causes:
+        return None
+    root = causes[-1]
+    text = next((str(cause) for cause in causes if str(cause)), type(root).__name__)
+    text = excerpt(_URL_SECRETS.sub("", text[:MAX_ERROR_BYTES]))
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        advice = "Check base_url, or name your authority's certificate in SSL_CERT_FILE."
+        return ProviderError("network", f"TLS failed: {text} ({advice})", retry=False)
+    if isinstance(root, TimeoutError) or "Timeout" in type(root).__name__:
+        return ProviderError("timeout", f"The connection timed out: {text} (Try again later.)")
+    advice = "Check base_url, and that the server is running and can be reached."
+    return ProviderError("network", f"The connection failed: {text} ({advice})")
+
+
+async def read_start(chunks: AsyncIterable[bytes], limit: int = MAX_ERROR_BYTES) -> bytes:
+    """A body's first `limit` bytes. The rest is left unread."""
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) >= limit:
+            break
+    return bytes(body[:limit])
+
+
+def excerpt(text: str) -> str:
+    """The start of a provider's text, on one line and with no control characters."""
+    if len(text) > _SHOWN_CHARS:
+        # Cut between words: half of an echoed key would escape redaction.
+        text = re.sub(r"(?<![\w.-])[\w.-]{1,256}\Z", "", text[:_SHOWN_CHARS]) + "..."
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split()) or "an empty body"
+
+
+def _category(status: int, codes: list[str], text: str) -> str:
+    for code in codes:
+        if code in _EXACT_CODES:
+            return _EXACT_CODES[code]
+    if status in _STATUSES:
+        return _STATUSES[status]
+    for category, wording in _WORDINGS.items():
+        if re.search(wording, text, re.IGNORECASE):
+            return category
+    if status == 404 and re.search(
+        r"\bmodel\b|\bmodels/\w|no endpoints found", text, re.IGNORECASE
+    ):
+        return "model_unavailable"
+    return "provider" if status >= 500 else "invalid_request"
+
+
+def _describe(body: bytes) -> tuple[list[str], str]:
+    """An error's codes, the most telling first, and its message or else the body's start."""
+    text = body[:MAX_ERROR_BYTES].decode(errors="replace")
+    error: Any = None
+    with suppress(ValueError, RecursionError):
+        error = msgspec.json.decode(body)
+    if isinstance(error, list) and error:
+        error = error[0]
+    if isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    if not isinstance(error, dict):
+        return [], text
+    found = (error.get(name) for name in ("code", "status_code", "status", "type"))
+    codes = [str(code).lower() for code in found if isinstance(code, str | int)]
+    message = error.get("message") or error.get("error")
+    # A gateway's own message says little, and the upstream's is in the metadata.
+    if not isinstance(message, str) or error.get("metadata"):
+        return codes, text
+    param = error.get("param")
+    named = f" [{param}]" if isinstance(param, str) and param not in message else ""
+    return codes, (message + named)[:MAX_ERROR_BYTES]
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(ValueError):
+            if math.isfinite(seconds := float(headers.get(name, "")) * unit):
+                return max(seconds, 0)
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(date.timestamp() - time.time(), 0)
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(16):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_transport(error: BaseException) -> bool:
+    library = type(error).__module__.partition(".")[0]
+    return isinstance(error, OSError) or library in _HTTP_LIBRARIES

@@ -1,0 +1,172 @@
+"""The HTTP client that goes under a provider's SDK."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from functools import partial
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+import yarl
+
+from makaio_contracts.base import Json
+
+from ..errors import ProviderError
+from .failures import http_failure, read_start
+from .reader import Read, Reader
+
+# How long a server has to end its body after its last event, before we hang up.
+DRAIN_SECONDS = 0.5
+MAX_LIST_BYTES = 16 * 2**20
+
+
+def parse_url(address: str, default_path: str = "") -> SplitResult:
+    """A base URL, checked, with no trailing slash."""
+    url = urlsplit(address.strip())
+    if "@" in url.netloc:
+        raise ValueError("The base URL holds a user or password. Pass it in api_key or headers.")
+    with suppress(ValueError):
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url._replace(path=url.path.rstrip("/") or default_path, fragment="")
+    shown = address.partition("?")[0].rpartition("@")[2]
+    raise ValueError(f"The base URL {shown!r} is not like http://127.0.0.1:8080/v1.")
+
+
+def is_local(url: SplitResult) -> bool:
+    """Whether the URL is on this machine."""
+    with suppress(ValueError):
+        return ip_address(url.hostname or "").is_loopback
+    return url.hostname == "localhost"
+
+
+def address_of(base_url: httpx2.URL) -> str:
+    """An SDK client's address, without the parts that may hold a secret."""
+    return str(base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
+
+
+async def send(method: Any, path: str, options: Json, **body: object) -> httpx2.Response:
+    """Call an SDK client's `get` or `post`, its thinnest public path, and leave the body unread.
+
+    A failure raises the SDK's error.
+    """
+    # The core owns retries and timeouts, and a redirect could carry a key elsewhere.
+    # Without `params`, the SDK would deep-copy its default.
+    options = {"max_retries": 0, "timeout": None, "follow_redirects": False, "params": {}} | options
+    response: httpx2.Response = await method(
+        path, cast_to=httpx2.Response, options=options, stream=True, stream_cls=None, **body
+    )
+    return response
+
+
+async def read_list(response: httpx2.Response) -> bytes:
+    """A list of models, as far as the limit. The response is closed."""
+    async with aclosing(response):
+        return await read_start(response.aiter_bytes(), MAX_LIST_BYTES)
+
+
+def status_failure(response: httpx2.Response, *, keyless: bool) -> ProviderError:
+    """The failure in the response of an SDK's error."""
+    failure = http_failure(response.status_code, response.headers, response.content)
+    if failure.category == "auth" and keyless:
+        failure.args = (f"{failure} No API key was sent to this address: pass api_key.",)
+    return failure
+
+
+async def read_stream(response: httpx2.Response, reader: Reader[Any]) -> None:
+    """Give the reader the body. The response is closed."""
+    own = response.stream.content if isinstance(response.stream, _Body) else None
+    read = own.readany if own else partial(anext, response.aiter_bytes(), b"")
+    try:
+        await reader.read(read)
+        if not (own and own.is_eof()):
+            await _drain(read)
+    finally:
+        await response.aclose()
+
+
+async def _drain(read: Read) -> None:
+    """Read to the body's end, without which the connection cannot be used again."""
+    # The answer is whole, so nothing that goes wrong here matters.
+    with suppress(Exception):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            while await read():
+                pass
+
+
+def _proxy_for(url: SplitResult) -> str | None:
+    proxies = {} if is_local(url) or proxy_bypass(url.netloc) else getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and proxy.lower().startswith("socks"):
+        raise ValueError(
+            "The environment names a SOCKS proxy, which the built-in client cannot use. Name an "
+            f"HTTP proxy in {url.scheme.upper()}_PROXY, add the host to NO_PROXY, or pass client."
+        )
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self.content = response.content
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self.content.iter_any()
+
+    async def aclose(self) -> None:
+        # This keeps the connection if the body has ended, and closes it otherwise.
+        self._response.release()
+
+
+class HttpClient(httpx2.AsyncClient):
+    """An SDK's `http_client` for one endpoint, straight onto aiohttp.
+
+    An SDK's own aiohttp client puts three generators under every read, caps the pool, keeps
+    cookies and reads an error's body whole.
+    """
+
+    def __init__(self, url: SplitResult) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)
+        proxy = _proxy_for(url)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, ssl=ssl.create_default_context() if url.scheme == "https" else True
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            proxy=proxy,
+        )
+
+    def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
+        """A request with no defaults merged in: aiohttp adds the headers that HTTP needs."""
+        if (content := parts.get("content")) is None:
+            return super().build_request(method, url, **parts)
+        headers, params = parts.get("headers"), parts.get("params")
+        body = httpx2.ByteStream(content)
+        return httpx2.Request(method, url, params=params, headers=headers, stream=body)
+
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        """A success with its body unread, or a failure with the start of its body."""
+        content = request.read()
+        reply = await self._session.request(
+            request.method,
+            yarl.URL(str(request.url), encoded=True),
+            headers=request.headers.multi_items(),
+            data=aiohttp.BytesPayload(content) if content else None,
+            allow_redirects=False,
+        )
+        if reply.status < 300:
+            return httpx2.Response(reply.status, stream=_Body(reply), request=request)
+        async with reply:
+            body = await read_start(reply.content.iter_any())
+        headers = [pair for pair in reply.raw_headers if pair[0].lower() != b"content-encoding"]
+        return httpx2.Response(reply.status, headers=headers, content=body, request=request)
+
+    async def aclose(self) -> None:
+        """Close every connection."""
+        await self._session.close()
+        await super().aclose()

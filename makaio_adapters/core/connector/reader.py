@@ -1,0 +1,168 @@
+"""What reading any provider's stream takes: framing, decoding and endings."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from makaio_adapters.tools.results import valid_text
+
+from ..errors import ProviderError
+from .draft import Draft, too_deep
+from .failures import MAX_ERROR_BYTES, excerpt, stream_failure
+from .sse import SseParser
+
+E = TypeVar("E")
+# Gives a body's next bytes, and `b""` at its end.
+Read = Callable[[], Awaitable[bytes]]
+
+MAX_KEPT_BYTES = 16 * 2**20
+_DONE = b"[DONE]"
+_HAS_ERROR = re.compile(rb'"error":\s*(\{\s*"|"[^"])')
+_SSE_STARTS = (b"data:", b"event:", b"id:", b":")
+
+
+class _Budget:
+    """Apart from the reader, so that lending `keep` to a helper makes no reference cycle."""
+
+    _room = MAX_KEPT_BYTES
+
+    def keep(self, value: Any) -> Any:
+        if too_deep(value):
+            raise ProviderError("provider", "The response is nested too deep.", retry=False)
+        self._room -= len(msgspec.json.encode(value))
+        if self._room < 0:
+            message = f"The response has over {MAX_KEPT_BYTES} bytes of signatures and held text."
+            raise ProviderError("provider", message, retry=False)
+        return value
+
+
+class Reader(ABC, Generic[E]):
+    """Writes one response into a draft. Only `read` waits; `feed` and `end` do the work."""
+
+    decoder: ClassVar[msgspec.json.Decoder[Any]]
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        # Nothing that follows matters.
+        self.done = False
+        # Why the response ended, once the provider has said.
+        self.reason: str | None = None
+        self._parser = SseParser()
+        self._start: bytes | None = b""  # The body's start, until an event proves it a stream.
+        self._halves: dict[str, str] = {}
+        # Call it on what is held outside the draft, which bounds only its own text.
+        self.keep = _Budget().keep
+
+    @abstractmethod
+    def event(self, event: E, data: bytes) -> None:
+        """Take one decoded event."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """The stream has ended: write what was held back, and finish the draft if it is whole."""
+
+    async def read(self, read: Read) -> None:
+        """Take the body, as far as the response goes."""
+        while not self.done:
+            try:
+                data = await read()
+            except Exception:
+                # What came before the connection broke may be the whole response.
+                with suppress(ProviderError):
+                    self.end()
+                if self.draft.finish_reason is None:
+                    raise
+                return
+            if not data:
+                break
+            self.feed(data)
+        self.end()
+
+    def feed(self, chunk: bytes) -> None:
+        """Take the next bytes of the body."""
+        if self._start is not None:
+            self._start += chunk[: MAX_ERROR_BYTES - len(self._start)]
+        decode, raw, heard = self.decoder.decode, self.draft.raw, False
+        for name, data in self._parser.feed(chunk):
+            if raw:
+                raw(data)
+            try:
+                event = self._unusual(name, data) if name or self._halves else decode(data)
+            except (ValueError, RecursionError):
+                event = self._lenient(data)
+            if event is not None:
+                heard = True
+                self.event(event, data)
+            if self.done:
+                break
+        if heard:
+            self._start = None
+            self.draft.alive()
+
+    def end(self) -> None:
+        """The body has ended. The draft is left unfinished if the response was cut."""
+        for name, data in [] if self.done else self._parser.close():
+            if name == "error" or _HAS_ERROR.search(data):
+                raise stream_failure(data)
+            self.done = data.strip() == _DONE
+        start = self._start
+        if start is not None and (self.done or not start.lstrip().startswith(_SSE_STARTS)):
+            raise stream_failure(start)
+        self.finish()
+
+    def _unusual(self, name: str, data: bytes) -> Any:
+        if name == "error":
+            raise stream_failure(data)
+        if name in ("ping", "keepalive", "keep-alive", "heartbeat"):
+            return None
+        return self._lenient(data) if self._halves else self.decoder.decode(data)
+
+    def _lenient(self, data: bytes) -> Any:
+        """Decode what msgspec refuses: `[DONE]`, half a surrogate pair, broken UTF-8."""
+        if (data := data.strip()) in (_DONE, b""):
+            self.done = data == _DONE
+            return None
+        try:
+            value = json.loads(data.decode(errors="replace"))
+            if too_deep(value):
+                raise ValueError("nested too deep")
+            return msgspec.convert(self._mend(value, ""), self.decoder.type, strict=False)
+        except (ValueError, RecursionError) as error:
+            shown = excerpt(data[:MAX_ERROR_BYTES].decode(errors="replace"))
+            message = f"The provider sent an event that cannot be read ({error}): {shown}"
+            raise ProviderError("provider", message) from None
+
+    def _mend(self, value: Any, path: str) -> Any:
+        """Hold a string's trailing half of a pair for the next string at the same place."""
+        if isinstance(value, list):
+            return [self._mend(item, path) for item in value]
+        if isinstance(value, dict):
+            index = value.get("index")
+            path += str(index) if isinstance(index, int) and index else ""
+            return {valid_text(k): self._mend(v, f"{path}/{k[:32]}") for k, v in value.items()}
+        if not isinstance(value, str) or not value:
+            return value
+        value = self._halves.pop(path, "") + value
+        if "\ud800" <= value[-1] <= "\udbff":
+            value, self._halves[self.keep(valid_text(path))] = value[:-1], value[-1]
+        return valid_text(value)
+
+
+def number(source: Any, *paths: str) -> float | None:
+    """The first number, not below zero, at one of these dotted paths in some JSON."""
+    for path in paths:
+        value = source
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            try:
+                if 0 <= (found := float(value)) < 2**53:
+                    return found
+            except (TypeError, ValueError, OverflowError):
+                continue
+    return None

@@ -1,0 +1,210 @@
+"""Putting calls to the approver, and taking people's answers to the parked ones."""
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import now
+from makaio_contracts import (
+    Allow,
+    Approval,
+    Confirm,
+    Confirmation,
+    Decision,
+    Defer,
+    Deny,
+    ResolveApproval,
+    Result,
+)
+from makaio_contracts.base import Json
+from makaio_contracts.semantic import ToolApproval
+
+from ..errors import plain
+from ..events.publisher import Voice
+from ..state import records as r
+from ..state.turn import Call, Turn
+from .builtin_tools import as_text, shorten
+from .catalog import Offer, wire_name
+from .decisions import Case, misfit, tampered
+from .journal import Journal
+from .runtime import Runtime
+
+MOST_PARKINGS = 20
+# The approver may be there and have missed the question, so a person is asked instead.
+_SILENCES = ("timeout", "connection_lost", "disconnected", "busy")
+_SPENT = {
+    "resolved": "it was already answered",
+    "expired": "it expired, and the call was denied",
+    "cancelled": "its turn was cancelled",
+}
+
+
+class Judge:
+    """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
+
+    __slots__ = ("_inherited", "_journal", "_runtime", "_state", "_voice")
+
+    def __init__(self, runtime: Runtime, journal: Journal, voice: Voice) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._state = journal.state
+        self._voice = voice
+        turn = journal.state.turn
+        self._inherited = (*journal.state.queue, turn and turn.message.message_id)
+
+    def recovered(self, turn: Turn) -> bool:
+        """Whether its message is from before this loading: its approver may not be up yet."""
+        return turn.message.message_id in self._inherited
+
+    def case(self, call: Call, args: Json | None = None) -> Case:
+        """The call, by default with the arguments that it is parked with or would run with."""
+        if args is None:
+            args = call.approval.args if call.approval else call.args
+        return Case(*self._journal.key, self._state, call, args)
+
+    def offer(self, call: Call) -> Offer | None:
+        """The call's tool, if it exists and this agent may use it."""
+        return self._runtime.catalogs.of(self._state).offers.get(wire_name(call.name))
+
+    async def judge(self, turn: Turn, call: Call, offer: Offer) -> None:
+        """Ask about a new call, or again about a deferred one."""
+        case, before, seen = self.case(call), (call.stage, call.approval), call.signals
+        parked, stop = call.approval, []
+        await self._journal.sync()
+        try:
+            decision, by = await self._ask(turn, case, offer), self._approver
+        except BusError as error:
+            why, by = plain(error), None
+            if error.code in _SILENCES or self.recovered(turn):
+                decision = Confirm(f"Run {call.name}? Its approver did not say: {why}")
+            else:
+                message = f"{call.name} was not run, because nobody approved it. {why}"
+                decision, stop = Deny(message), [r.Stopping(r.Ending("error", message, "approval"))]
+        if (call.stage, call.approval) != before:
+            return  # A person answered, or it expired, while the approver thought.
+        if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
+            self._journal.write(case.audit(decision, by), r.Rechecked(parked, seen))
+            return
+        if isinstance(decision, Defer) and call.parkings >= MOST_PARKINGS:
+            # Each new signal earns another look at once, so this could go on for ever.
+            why = f"{call.name} was not run, as it was deferred {MOST_PARKINGS} times."
+            decision, by = Deny(why), None
+        audit = case.audit(decision, by, parked)
+        self._journal.write(audit, *case.carry_out(decision, offer), *stop)
+
+    async def resolve(self, request: ResolveApproval) -> None:
+        """Take a person's answer. If this raises, the approval is not spent."""
+        turn, call, approval = self._find(request.approval_id)
+        case, decision = self.case(call), request.decision
+        if call.delegated:
+            waiting_on = [each.approval_id for each in approval.waiting_on]
+            raise BusError(
+                "invalid_request", f"This call waits on a sub-agent: answer {waiting_on}."
+            )
+        if approval.not_before and (early := approval.not_before - now()) > 0:
+            message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
+            raise BusError("too_early", message)
+        if isinstance(decision, Deny):
+            self._journal.write(case.audit(decision, request.by, approval), *case.deny(decision))
+        elif isinstance(decision, Result):
+            if approval.kind != "outcome_unknown":
+                raise BusError("invalid_request", "Only an unknown outcome takes a `result`.")
+            most = self._runtime.config.big_result_bytes
+            output = shorten(self._journal, as_text(decision.output), most)
+            done = r.Finished(call.id, call.name, output)
+            self._journal.write(case.audit(decision, request.by, approval), done)
+        else:
+            await self._confirm(turn, case, approval, decision, request.by)
+
+    async def _confirm(
+        self, turn: Turn, case: Case, approval: Approval, yes: Allow, by: str | None
+    ) -> None:
+        call = case.call
+        if case.digest(approval.args) != approval.hash:
+            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
+        if (offer := self.offer(call)) is None:
+            message = (
+                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
+            )
+            raise BusError("tool_unavailable", message)
+        asked = self.case(call, yes.updated_input)
+        if fault := misfit(offer, asked.args):
+            raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
+        try:
+            # The world may have changed since the call was parked.
+            decision = await self._ask(turn, asked, offer, Confirmation(approval.approval_id, by))
+        except BusError as error:
+            message = f"The approver must see a yes first, so the approval is still open. {error}"
+            raise BusError("approver_unavailable", message) from None
+        self._find(approval.approval_id)
+        self._journal.write(
+            case.audit(yes, by, approval),
+            asked.audit(decision, self._approver),
+            *asked.carry_out(decision, offer, approval),
+        )
+
+    def signal(self, name: str) -> int:
+        """Have the calls that wait for this signal looked at again."""
+        self.expire()
+        waiting = [each.tool_call_id for each in self._state.approvals if each.signal == name]
+        self._journal.write(*map(r.Nudged, waiting))
+        return len(waiting)
+
+    def expire(self) -> float | None:
+        """Deny the parked calls whose time is up. Returns the seconds until the next one's is."""
+        turn, left = self._state.turn, []
+        for call in list(turn.calls.values()) if turn else ():
+            if not (approval := call.approval) or (call.delegated and call.runnable):
+                continue
+            if (ms := approval.expires_at - now()) > 0:
+                left.append(ms / 1000)
+            elif call.delegated:
+                # Not an expiry: a look at the sub-agent, in case its signal was lost.
+                self._journal.write(r.Nudged(call.id))
+            else:
+                case, denial = self.case(call), Deny("No answer came in time.", basis="expired")
+                self._journal.write(case.audit(denial, None, approval), *case.deny(denial))
+        return min(left, default=None)
+
+    def _find(self, approval_id: str) -> tuple[Turn, Call, Approval]:
+        self.expire()
+        state, turn = self._state, self._state.turn
+        for approval in state.approvals:
+            if turn and approval.approval_id == approval_id:
+                if not turn.ending:
+                    return turn, turn.calls[approval.tool_call_id], approval
+                raise _spent("cancelled")
+        if why := state.spent.get(approval_id):
+            raise _spent(why)
+        raise unknown_approval(approval_id)
+
+    @property
+    def _approver(self) -> str:
+        return self._state.options.approver or self._runtime.stage.adapter_id
+
+    async def _ask(
+        self, turn: Turn, case: Case, offer: Offer, confirmed: Confirmation | None = None
+    ) -> Decision:
+        question = ToolApproval(
+            **self._voice.ids(),
+            approver=self._approver,
+            message_id=turn.message.message_id,
+            turn_id=turn.id,
+            tool_call_id=case.call.id,
+            tool_name=case.call.name,
+            args=case.args,
+            reasoning=(turn.response and turn.response.entry.reasoning) or None,
+            annotations=offer.info.annotations,
+            principal=self._state.options.principal,
+            context=self._state.context,
+            confirmed=confirmed,
+        )
+        return await self._runtime.stage.namespace.request(question, timeout=None)
+
+
+def _spent(why: str) -> BusError:
+    return BusError(f"approval_{why}", f"This approval cannot be answered: {_SPENT[why]}.")
+
+
+def unknown_approval(approval_id: str) -> BusError:
+    """The refusal of an id that names no approval."""
+    return BusError(
+        "unknown_approval", f"No approval has the id {approval_id!r}: see approval.list."
+    )

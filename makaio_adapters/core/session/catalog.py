@@ -1,0 +1,102 @@
+"""The tools that an agent may use, under names that every provider accepts."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from makaio_adapters.tools.registry import ToolRegistry
+from makaio_adapters.tools.schema import Schema, for_providers
+from makaio_contracts import ToolInfo
+from makaio_contracts.base import Json
+
+from ..connector.base import ToolSpec
+from ..errors import TurnError
+from ..state.fold import State
+
+_ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_MOST_CACHED = 256
+_Names = frozenset[str] | None
+
+
+def wire_name(name: str) -> str:
+    """The name itself, or a stable stand-in for one that a provider would refuse."""
+    if _ACCEPTED.fullmatch(name):
+        return name
+    stem = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:55]
+    return f"{stem}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+class Offer:
+    """A tool on offer."""
+
+    def __init__(self, info: ToolInfo) -> None:
+        self.info = info
+        self.rerunnable = info.annotations.read_only or info.annotations.idempotent
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema(self.info.input_schema)
+
+    def fault(self, args: Json) -> str | None:
+        """Why these arguments do not fit."""
+        try:
+            return self._schema.fault(args)
+        except ValueError as error:
+            return f"the tool's own schema is unusable: {error}"
+
+
+class Catalog:
+    """One selection of tools."""
+
+    def __init__(self, tools: Iterable[ToolInfo]) -> None:
+        self.offers: dict[str, Offer] = {}
+        self.specs: list[ToolSpec] = []
+        for tool in tools:
+            name = wire_name(tool.name)
+            if other := self.offers.get(name):
+                raise TurnError(
+                    "invalid_request",
+                    f"The toolsets {other.info.toolset_name!r} and {tool.toolset_name!r} both "
+                    f"offer {tool.name!r}. Rename one, or choose between them with `toolsets`.",
+                )
+            self.offers[name] = Offer(tool)
+            self.specs.append(ToolSpec(name, tool.description, for_providers(tool.input_schema)))
+
+
+class Catalogs:
+    """Shares one catalog among the agents that chose alike, until the registry changes."""
+
+    def __init__(self, registry: ToolRegistry) -> None:
+        self._registry = registry
+        self._version = registry.version
+        self._cache: dict[tuple[_Names, ...], Catalog] = {}
+
+    def toolsets(self, state: State) -> list[str]:
+        """The live toolsets that this session has chosen."""
+        live, chosen = self._registry.toolsets(), state.options.toolsets
+        return sorted(live if chosen is None else live.intersection(chosen))
+
+    def of(self, state: State) -> Catalog:
+        """What this session may use now. Execution looks here too, so the lists bind there."""
+        if self._version != self._registry.version or len(self._cache) > _MOST_CACHED:
+            self._version, self._cache = self._registry.version, {}
+        options, definition = state.options, state.definition
+        own = definition.tools if definition else None
+        lists = (options.toolsets, options.allowed_tools, own, options.disallowed_tools or ())
+        key = tuple([None if names is None else frozenset(names) for names in lists])
+        if key not in self._cache:
+            toolsets, allowed, own_tools, denied = key
+            self._cache[key] = Catalog(
+                tool
+                for tool in self._registry.tools()
+                if _within(tool.toolset_name, toolsets)
+                and _within(tool.name, allowed)
+                and _within(tool.name, own_tools)
+                and not _within(tool.name, denied)
+            )
+        return self._cache[key]
+
+
+def _within(name: str, names: _Names) -> bool:
+    return names is None or name in names

@@ -1,0 +1,142 @@
+"""What an answer does to a call, as records. No I/O."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from makaio_adapters.bus.codec import canonical
+from makaio_adapters.ids import new_id, now
+from makaio_contracts import (
+    Allow,
+    Approval,
+    Audit,
+    Confirm,
+    Decision,
+    Defer,
+    Deny,
+    Escalate,
+    Resolution,
+)
+from makaio_contracts.base import Json
+
+from ..connector.draft import too_deep
+from ..state import records as r
+from ..state.fold import State
+from ..state.turn import Call
+from .catalog import Offer
+
+PARKED_MS = 7 * 86_400_000
+
+
+@dataclass(slots=True)
+class Case:
+    """A call under judgement, with the arguments in question."""
+
+    adapter_id: str
+    session_id: str
+    state: State
+    call: Call
+    args: Json
+
+    def digest(self, args: Json) -> str:
+        """Binds a yes to this session, call, tool and arguments."""
+        bound = canonical((self.session_id, self.call.id, self.call.name, args))
+        return hashlib.sha256(bound).hexdigest()
+
+    def audit(
+        self, decision: Decision | Resolution, by: str | None, spends: Approval | None = None
+    ) -> r.Judged:
+        """The audit record. An approval that it `spends` can never be answered again."""
+        said = getattr(decision, "message", None) or getattr(decision, "reason", None)
+        return r.Judged(
+            Audit(
+                tool_call_id=self.call.id,
+                tool_name=self.call.name,
+                args=self.args,
+                hash=self.digest(self.args),
+                action=decision.action,
+                basis=decision.basis or said or getattr(decision, "prompt", None),
+                by=by,
+                at=now(),
+                approval_id=spends.approval_id if spends else None,
+                updated_input=getattr(decision, "updated_input", None),
+            )
+        )
+
+    def approval(self, kind: str, args: Json, ms: int | None = None, **details: Any) -> Approval:
+        """A new, single-use approval."""
+        return Approval(
+            approval_id=new_id(self.state.agent_id),
+            adapter_id=self.adapter_id,
+            agent_id=self.state.agent_id,
+            session_id=self.session_id,
+            principal=self.state.options.principal,
+            tool_call_id=self.call.id,
+            tool_name=self.call.name,
+            args=args,
+            hash=self.digest(args),
+            kind=kind,
+            expires_at=now() + (ms or PARKED_MS),
+            **details,
+        )
+
+    def deny(self, decision: Deny) -> list[r.Record]:
+        """The message is the call's result."""
+        result = self.call.failed(decision.message)
+        if decision.should_abort:
+            return [result, r.Stopping(r.Ending("cancelled", decision.message))]
+        return [result]
+
+    def unknown(self, why: str) -> r.Parked:
+        """Nobody can know whether the call took effect, so a person is asked."""
+        prompt = f"{why} Run it again, give its result, or leave it."
+        not_before = self.call.dispatched.start_by if self.call.dispatched else None
+        return r.Parked(
+            self.approval("outcome_unknown", self.args, prompt=prompt, not_before=not_before)
+        )
+
+    def carry_out(
+        self, decision: Decision, offer: Offer, confirmed: Approval | None = None
+    ) -> list[r.Record]:
+        """An approver's answer. `confirmed` is the approval that a person just said yes to."""
+        if isinstance(decision, Deny):
+            return self.deny(decision)
+        if isinstance(decision, Defer):
+            signal, ms = decision.signal, decision.timeout_ms
+            return [r.Parked(self.approval("defer", self.args, ms, signal=signal))]
+        args, rewritten = self.args, False
+        if decision.updated_input is not None:
+            args = decision.updated_input
+            if fault := misfit(offer, args):
+                why = (
+                    f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
+                )
+                return [self.call.failed(why)]
+            rewritten = canonical(args) != canonical(self.args)
+        if confirmed:
+            runs = not (
+                rewritten or (isinstance(decision, Escalate) and decision.to != confirmed.to)
+            )
+        else:
+            runs = isinstance(decision, Allow) and not offer.info.annotations.requires_approval
+        if runs:
+            return [r.Allowed(self.call.id, args, self.digest(args))]
+        if isinstance(decision, Escalate):
+            return [
+                r.Parked(self.approval("escalate", args, prompt=decision.reason, to=decision.to))
+            ]
+        ask = decision if isinstance(decision, Confirm) else Confirm(f"Run {self.call.name}?")
+        return [r.Parked(self.approval("confirm", args, ask.timeout_ms, prompt=ask.prompt))]
+
+
+def misfit(offer: Offer, args: Json) -> str | None:
+    """Why arguments that a person or an approver wrote cannot run."""
+    return "they are nested too deeply" if too_deep(args) else offer.fault(args)
+
+
+def tampered(call: Call) -> str:
+    """What is said when stored arguments do not match their hash."""
+    return (
+        f"The stored arguments of {call.name} no longer match their hash, so the call will not "
+        "run. The journal was altered or damaged."
+    )

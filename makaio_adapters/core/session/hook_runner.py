@@ -1,0 +1,126 @@
+"""Calling a turn's hooks. They get copies, and what they give back is checked."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_contracts import Message, TextBlock, ToolCallBlock
+from makaio_contracts.base import Json
+
+from ..connector.base import ModelRequest
+from ..errors import TurnError, plain
+from ..history import Entry
+from ..hooks import HookContext, Reject, Respond
+from ..state.turn import Turn
+from .inputs import check_message, entries_of
+from .journal import Journal
+from .runtime import Runtime
+
+
+class Screen:
+    """The adapter's hooks, for one turn."""
+
+    __slots__ = ("_journal", "_runtime", "_turn")
+
+    def __init__(self, runtime: Runtime, journal: Journal, turn: Turn) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._turn = turn
+
+    async def before_turn(self, message: Message) -> Message | Respond | Reject | None:
+        """What to do with an input, if not to take it as it is."""
+        if (hook := self._runtime.hooks.before_turn) is None:
+            return None
+        await self._journal.sync()
+        with _blaming("before_turn"):
+            match await self._call(hook, _copied(message, Message)):
+                case None:
+                    return None
+                case Reject(reason):
+                    return Reject(plain(reason))
+                case Respond(text):
+                    return Respond(_copied(text, str))
+                case said:
+                    said = Message(blocks=[TextBlock(said)]) if isinstance(said, str) else said
+                    rewritten: Message = _copied(said, Message)
+                    check_message(rewritten, self._runtime.models.connector.capabilities)
+                    return rewritten
+
+    async def before_model(self, request: ModelRequest) -> ModelRequest:
+        """The request, with the history that the model may see."""
+        if (hook := self._runtime.hooks.before_model) is None:
+            return request
+        messages = _copied([entry.message() for entry in request.history], list[Message])
+        with _blaming("before_model"):
+            if (seen := await self._call(hook, messages)) is None:
+                return request
+            history = _filtered(request.history, _copied(seen, list[Message]))
+        return replace(request, history=history)
+
+    async def after_turn(self, text: str) -> str | Reject:
+        """The answer that may be shown."""
+        if (hook := self._runtime.hooks.after_turn) is None:
+            return text
+        with _blaming("after_turn"):
+            said = await self._call(hook, text)
+            if isinstance(said, Reject):
+                return Reject(plain(said.reason))
+            return text if said is None else str(_copied(said, str))
+
+    async def _call(self, hook: Callable[..., Any], value: object) -> Any:
+        state, (_, session_id) = self._journal.state, self._journal.key
+        principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
+        ids = (state.agent_id, session_id, self._turn.message.message_id)
+        result = hook(HookContext(*ids, principal, context), value)
+        return await result if inspect.isawaitable(result) else result
+
+
+@contextmanager
+def _blaming(hook: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        message = f"The hook {hook} failed: {type(error).__name__}: {plain(error)}"
+        raise TurnError("internal", message) from error
+
+
+def _copied(value: object, kind: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+
+
+def _filtered(history: Sequence[Entry], messages: list[Message]) -> list[Entry]:
+    """A hook's view of the history as entries, with the opaque data of what it left alone."""
+    encode = msgspec.json.encode
+    # Equal messages may have different signatures, so each is used once, latest first.
+    unused: dict[bytes, list[Entry]] = {}
+    for entry in history:
+        unused.setdefault(encode(entry.message()), []).append(entry)
+    calls = {call: entry for entry in history if entry.origin for call in _call_ids(entry)}
+    entries = []
+    for entry in reversed(entries_of(messages)):
+        if same := unused.get(encode(entry.message())):
+            entries.append(same.pop())
+        else:
+            entries.append(_resigned(entry, next(map(calls.get, _call_ids(entry)), None)))
+    return entries[::-1]
+
+
+def _call_ids(entry: Entry) -> list[str]:
+    return [
+        part.block.tool_call_id for part in entry.parts if isinstance(part.block, ToolCallBlock)
+    ]
+
+
+def _resigned(edited: Entry, original: Entry | None) -> Entry:
+    """An edited response keeps its untouched blocks' data, which providers want with its calls."""
+    if original is None:
+        return edited
+    spare, parts = list(original.parts), []
+    for part in edited.parts:
+        at = next((at for at, old in enumerate(spare) if old.block == part.block), None)
+        parts.append(part if at is None else spare.pop(at))
+    return Entry(edited.role, parts, original.origin)

@@ -1,0 +1,144 @@
+"""Checking what callers send, before any of it is journalled. No I/O."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import new_id
+from makaio_contracts import (
+    AgentOptions,
+    Block,
+    DocumentBlock,
+    ImageBlock,
+    Message,
+    SendMessage,
+    TextBlock,
+    ToolCallBlock,
+    ToolOutputBlock,
+)
+from makaio_contracts.base import Json
+
+from ..history import Entry, Part
+from ..state.records import Accepted
+from .catalog import wire_name
+from .structured import answer_format
+
+_MEDIA = {ImageBlock: "images", DocumentBlock: "documents"}
+
+
+def invalid(message: str) -> BusError:
+    """A refusal of a request that fits its type and still makes no sense."""
+    return BusError("invalid_request", message)
+
+
+def accepted(request: SendMessage, capabilities: frozenset[str], trace: dict[str, str]) -> Accepted:
+    """The record of a message."""
+    message, extra = request.message, request.session_context
+    if isinstance(message, str):
+        message = Message(blocks=[TextBlock(message)])
+    check_message(message, capabilities)
+    check_schema(request.response_schema)
+    return Accepted(
+        request.message_id or new_id("msg"),
+        message,
+        request.delivery_mode,
+        entries_of(extra.message_history or ()) if extra else [],
+        extra.turn_context if extra else None,
+        request.response_schema,
+        request.settings,
+        request.limits,
+        request.active_agent,
+        trace,
+    )
+
+
+def check_message(message: Message, capabilities: frozenset[str]) -> None:
+    """Refuse what cannot be a user's message to this adapter."""
+    if message.role != "user":
+        raise invalid("A message's role must be user. Give others in `messageHistory`.")
+    for kind in {type(block) for block in message.blocks} - {TextBlock}:
+        if kind not in _MEDIA:
+            raise invalid("A message may hold only text, image and document blocks.")
+        if _MEDIA[kind] not in capabilities:
+            raise invalid(f"This adapter does not take {_MEDIA[kind]}.")
+    if all(isinstance(b, TextBlock) and not b.content.strip() for b in message.blocks):
+        raise invalid("The message is blank. Give it some text, an image or a document.")
+
+
+def check_schema(schema: Json | None) -> None:
+    """Refuse a response schema that could not be used."""
+    try:
+        if schema is not None:
+            answer_format(schema)
+    except ValueError as error:
+        raise invalid(f"The responseSchema is unusable: {error}") from None
+
+
+def check_options(options: AgentOptions) -> None:
+    """Refuse options that could not be run."""
+    check_schema(options.response_schema)
+    agents = options.agents or ()
+    if not (options.model or (agents and all(agent.model for agent in agents))):
+        raise invalid("No model is named. Give `model` to the agent, or to the adapter.")
+    names = [agent.name for agent in agents]
+    if len(set(names)) < len(names):
+        raise invalid(f"Two of the `agents` have one name: {names}.")
+    for agent in agents:
+        if unknown := set(agent.handoffs or ()) - set(names):
+            raise invalid(f"{agent.name!r} hands off to {sorted(unknown)}, not among {names}.")
+
+
+def entries_of(messages: Sequence[Message]) -> list[Entry]:
+    """A foreign history in our shape: each response's results in one entry, in the calls' order."""
+    entries: list[Entry] = []
+    calls: list[str] = []
+    for are_results, run in groupby(messages, _has_results):
+        if are_results:
+            entries += _results(calls, list(run))
+            calls = []
+            continue
+        for message in run:
+            _check_answered(calls)
+            calls = [b.tool_call_id for b in message.blocks if isinstance(b, ToolCallBlock)]
+            if message.role == "tool" or (calls and message.role != "assistant"):
+                raise invalid("In a history, calls are an assistant's and a tool gives outputs.")
+            if message.blocks:
+                entries.append(Entry(message.role, [Part(sendable(b)) for b in message.blocks]))
+    _check_answered(calls)
+    return entries
+
+
+def sendable(block: Block) -> Block:
+    """The block, or for a call of a name that providers refuse, one that they accept."""
+    return replace(block, name=wire_name(block.name)) if isinstance(block, ToolCallBlock) else block
+
+
+def _check_answered(calls: list[str]) -> None:
+    if calls:
+        raise invalid(f"In the history, the calls {calls} are not followed by their results.")
+
+
+def _has_results(message: Message) -> bool:
+    return any(isinstance(block, ToolOutputBlock) for block in message.blocks)
+
+
+def _results(calls: list[str], messages: list[Message]) -> list[Entry]:
+    outputs: list[tuple[str, list[Part]]] = []
+    rest = []
+    for block in (block for message in messages for block in message.blocks):
+        if isinstance(block, ToolOutputBlock):
+            outputs.append((block.tool_call_id, [Part(block)]))
+        elif isinstance(block, ImageBlock) and outputs:
+            outputs[-1][1].append(Part(block))
+        elif isinstance(block, TextBlock | ImageBlock | DocumentBlock):
+            rest.append(Part(block))
+        else:
+            raise invalid("In a history, results cannot share a message with calls or reasoning.")
+    answered = [call_id for call_id, _ in outputs]
+    if sorted(answered) != sorted(set(calls)) or len(answered) != len(calls):
+        raise invalid(f"In the history, the calls {calls} are followed by results for {answered}.")
+    by_call = dict(outputs)
+    results = Entry("tool", [part for call_id in calls for part in by_call[call_id]])
+    return [results, Entry("user", rest)] if rest else [results]

@@ -1,0 +1,134 @@
+"""Building a model request from a session's state. No I/O."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, TextBlock
+
+from ..connector.base import ModelRequest, ToolSpec
+from ..errors import TurnError
+from ..history import Entry, Part
+from ..state.fold import State, overlay
+from ..state.turn import Turn
+from .builtin_tools import builtin_tools
+from .catalog import wire_name
+from .runtime import Runtime
+from .structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
+
+BYTES_A_TOKEN = 4
+MEDIA_TOKENS = 1000
+_NO_SETTINGS = Settings()
+
+
+def format_of(state: State, turn: Turn) -> AnswerFormat | None:
+    """The format that this turn's answer must have."""
+    schema = turn.message.response_schema
+    schema = state.options.response_schema if schema is None else schema
+    return None if schema is None else answer_format(schema)
+
+
+def system_prompt(
+    own: str | None, given: str | AppendPrompt | None, *more: str | None
+) -> str | None:
+    """The adapter's prompt, replaced by or followed by the agent's, and then the rest."""
+    first = (
+        [own, given.content]
+        if isinstance(given, AppendPrompt)
+        else [own if given is None else given]
+    )
+    return "\n\n".join(filter(None, [*first, *more])) or None
+
+
+def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> ModelRequest:
+    """Ask for structured output. On many servers a native schema silences tools."""
+    if request.settings.tool_choice == "none":
+        # That choice would forbid the call that gives the answer, too.
+        request = replace(request, tools=(), settings=replace(request.settings, tool_choice=None))
+    if not request.tools and "native_schema" in runtime.models.connector.capabilities:
+        return replace(request, response_schema=form.wire)
+    system = system_prompt(request.system, None, INSTRUCTION)
+    tools = _with_builtins(request.tools, [form.tool])
+    return replace(request, system=system, tools=tools, answer_tool=ANSWER_TOOL)
+
+
+def build(runtime: Runtime, state: State, turn: Turn, budget: int | None) -> ModelRequest:
+    """The turn's next request, with at most `budget` tokens of history if that is set."""
+    options, definition, limits = state.options, state.definition, state.limits
+    tools = _with_builtins(runtime.catalogs.of(state).specs, builtin_tools(state))
+    instructions = definition.instructions if definition else None
+    system = system_prompt(runtime.config.system_prompt, options.system_prompt, instructions)
+    history, anchor = state.history[:], turn.message_at or 0
+    if turn.facts:
+        note = f"<turn_context>\n{msgspec.json.encode(turn.facts).decode()}\n</turn_context>\n\n"
+        history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
+    if limits.max_input_tokens:
+        fixed = len(msgspec.json.encode((system, tools))) // BYTES_A_TOKEN
+        budget = max(1, min(limits.max_input_tokens - fixed, budget or limits.max_input_tokens))
+    if budget or limits.max_messages:
+        history = trim(history, anchor, limits.max_messages, budget)
+    request = ModelRequest(
+        model=state.model,
+        system=system,
+        history=history,
+        tools=tools,
+        settings=_settings(state, turn),
+        reasoning_effort=options.reasoning_effort,
+    )
+    form = format_of(state, turn)
+    return with_format(runtime, request, form) if form else request
+
+
+def _with_builtins(tools: Sequence[ToolSpec], builtins: list[ToolSpec]) -> Sequence[ToolSpec]:
+    if not builtins:
+        return tools
+    if taken := {tool.name for tool in tools} & {tool.name for tool in builtins}:
+        message = f"A toolset offers {taken.pop()!r}, which is a built-in tool's name. Rename it."
+        raise TurnError("invalid_request", message)
+    return [*tools, *builtins]
+
+
+def _settings(state: State, turn: Turn) -> Settings:
+    settings = overlay(state.options.settings or _NO_SETTINGS, turn.message.settings)
+    if (choice := settings.tool_choice) in (None, "auto", "none"):
+        return settings
+    # A call is forced on the first step only, or the turn could never end.
+    return replace(settings, tool_choice=None if turn.steps else wire_name(choice))
+
+
+def tokens(entry: Entry) -> int:
+    """An estimate, since each provider has its own tokenizer."""
+    return entry.once("tokens", _estimate)
+
+
+def _estimate(entry: Entry) -> int:
+    return sum(
+        MEDIA_TOKENS
+        if isinstance(part.block, ImageBlock | DocumentBlock)
+        else len(msgspec.json.encode(part.block)) // BYTES_A_TOKEN
+        for part in entry.parts
+    )
+
+
+def trim(
+    history: Sequence[Entry], anchor: int, max_messages: int | None, max_tokens: int | None
+) -> list[Entry]:
+    """The latest entries that fit, starting with a user's and never parting a call from its result.
+
+    `anchor` is where the turn's own message is. A count of messages never cuts into the turn, or
+    the model would repeat its calls. A budget of tokens may, sparing that message and the last
+    step.
+    """
+    floor = min(anchor, len(history) - max_messages) if max_messages else 0
+    room = (max_tokens or float("inf")) - tokens(history[anchor])
+    start = len(history)
+    for at in range(len(history) - 1, max(floor, 0) - 1, -1):
+        entry = history[at]
+        if at != anchor and max_tokens:
+            room -= tokens(entry)
+        if room < 0 and start < len(history):
+            break
+        if at == 0 or entry.role == "user" or (at > anchor and entry.role != "tool"):
+            start = at
+    return list(history[start:]) if start <= anchor else [history[anchor], *history[start:]]

@@ -1,0 +1,240 @@
+"""The one loop: ask the model, run its calls, and again, until the turn ends or parks."""
+
+import asyncio
+from time import monotonic
+
+from msgspec.structs import replace
+
+from makaio_adapters.log import logger
+from makaio_contracts import ContextWindowUpdated, Message, Retry, TextBlock
+
+from ..connector.base import ModelRequest
+from ..errors import FencedError, ProviderError, StorageError, TurnError, plain
+from ..events.publisher import Voice, Withholding
+from ..history import Entry, Part, Response
+from ..hooks import Reject, Respond
+from ..state import records as r
+from ..state.turn import Turn, TurnWork
+from ..waiting import Bell, Clock
+from . import prompt
+from .approvals import Judge
+from .calls import Calls
+from .hook_runner import Screen
+from .inputs import sendable
+from .journal import Journal
+from .prompt import tokens
+from .runtime import Runtime
+from .structured import correction
+
+# A message that the provider refuses would fail every later turn if it stayed in the history.
+_POISONS = ("invalid_request", "context_overflow", "content_filter")
+_COMPLETED = r.Ending("completed")
+
+
+class Session:
+    """Works on a session's turn, from wherever its journal has got to."""
+
+    __slots__ = ("_journal", "_runtime", "_since", "_spent", "_voice", "clock", "judge", "state")
+
+    def __init__(self, runtime: Runtime, journal: Journal, voice: Voice) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._voice = voice
+        self.state = journal.state
+        self.judge = Judge(runtime, journal, voice)
+        # Set while the turn is being worked on. Stopping it leaves the turn as it is.
+        self.clock: Clock | None = None
+        # A session with work was cut short just now; one at rest only missed the adapter's start.
+        self._since = monotonic() if self.state.status == "running" else runtime.started_at
+        # The seconds that the turn used before it parked.
+        self._spent = 0.0
+
+    async def run(self, turn: Turn, changed: Bell) -> None:
+        """Return once the turn's end is written, or it is parked, or its clock is stopped."""
+        tracer, limit = self._runtime.bus.tracer, self.state.limits.timeout_seconds
+        self._voice.about = (turn.message.message_id, turn.id)
+        with tracer.attach(turn.message.trace), tracer.span(self._work(turn)) as note:
+            clock = self.clock = Clock(limit and limit - self._spent)
+            try:
+                async with clock.scope:
+                    if self.judge.recovered(turn):
+                        with clock.paused():
+                            await self._await_toolsets(turn)
+                    ending = await self._loop(turn, changed)
+                self._spent = limit - (clock.left or 0) if limit else 0
+            except FencedError:
+                raise
+            except Exception as error:
+                ending = self._failure(error, clock, limit)
+            finally:
+                self.clock = None
+            if ending := turn.ending or ending:
+                self.end(turn, ending)
+                note(ending)
+
+    async def _loop(self, turn: Turn, changed: Bell) -> r.Ending | None:
+        write = self._journal.write
+        while not turn.ending:
+            if turn.calls:
+                await Calls(self._runtime, self._journal, self.judge, turn).settle(changed)
+                if turn.paused:
+                    return None
+                continue
+            if limit := turn.exceeded(self.state.limits):
+                raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
+            if self.state.queue:
+                write(*self.state.queue.steer())
+            if ending := await self._hear(turn):
+                return ending
+            response = await self._respond(turn)
+            if response.calls:
+                self._record(response)
+            elif ending := await self._conclude(turn, response):
+                return ending
+        return turn.ending
+
+    async def _await_toolsets(self, turn: Turn) -> None:
+        """After a restart the workers may be up later than the adapter, so give them a while."""
+        deadline = self._since + self._runtime.config.recovery_wait
+        chosen = self.state.options.toolsets
+        needed = {name for name in turn.message.toolsets if chosen is None or name in chosen}
+        while not turn.ending and monotonic() < deadline:
+            if needed.issubset(self._runtime.catalogs.toolsets(self.state)):
+                return
+            await asyncio.sleep(0.05)
+
+    async def _hear(self, turn: Turn) -> r.Ending | None:
+        """Move the turn's inputs into the history, each past `before_turn`."""
+        while turn.inputs:
+            heard = turn.inputs[0]
+            said = await self._screen(turn).before_turn(heard.message)
+            if isinstance(said, Reject):
+                return r.Ending("rejected", said.reason, "content_filter")
+            self._journal.write(r.Heard(said if isinstance(said, Message) else None))
+            active = self.state.definition
+            if active and heard.active_agent not in (None, active.name):
+                self._journal.write(r.HandedOff(active.name, heard.active_agent or ""))
+            if isinstance(said, Respond):
+                self._voice.text(said.text)
+                entry = Entry("assistant", [Part(TextBlock(said.text))])
+                self._record(Response(entry, self.state.model, "stop"))
+            # An answer ends the turn only if no input is left. There must be no await until that
+            # end is written, or recovery would ask the model.
+            if isinstance(said, Respond) and not turn.inputs:
+                form = prompt.format_of(self.state, turn)
+                output, fault = form.read(entry) if form else (None, None)
+                return _invalid(fault) if fault else r.Ending("completed", output=output)
+        return None
+
+    async def _respond(self, turn: Turn) -> Response:
+        """One whole response. If the history is too long, half of it is tried once."""
+        await self._journal.sync()
+        request = await self._request(turn, self.state.budgets.get(self.state.model))
+        try:
+            return await self._stream(request)
+        except ProviderError as error:
+            if error.category != "context_overflow":
+                raise
+            budget = sum(map(tokens, request.history)) // 2 or 1
+            shorter = await self._request(turn, budget)
+            if len(shorter.history) == len(request.history):
+                raise
+            self._retrying(1, error, 0, shorter.model)
+        response = await self._stream(shorter)
+        # The history goes on growing, so after a reload half of it might no longer fit.
+        self._journal.write(r.Trimmed(request.model, budget))
+        return response
+
+    async def _request(self, turn: Turn, budget: int | None) -> ModelRequest:
+        request = prompt.build(self._runtime, self.state, turn, budget)
+        return await self._screen(turn).before_model(request)
+
+    async def _stream(self, request: ModelRequest) -> Response:
+        runtime, voice = self._runtime, self._voice
+        if runtime.bus.outlet(ContextWindowUpdated).heard:
+            runtime.models.learn_windows()
+        voice.answer_tool = request.answer_tool
+        listener = Withholding(voice) if runtime.hooks.after_turn else voice
+        return await runtime.models.respond(request, listener, self._retrying, self.clock)
+
+    def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
+        voice = self._voice
+        voice.partial.clear()
+        told = {"attempt": attempt, "error_category": error.category, "delay_ms": int(delay * 1000)}
+        voice.say(Retry, discard=error.began, model=model, **told)
+
+    def _record(self, response: Response) -> None:
+        """Journal a response, under names that can be sent back."""
+        names = {}
+        if calls := response.calls:
+            offers = self._runtime.catalogs.of(self.state).offers
+            for call in calls:
+                name = offers[call.name].info.name if call.name in offers else call.name[:200]
+                if name != call.name or sendable(call) != call:
+                    names[call.tool_call_id] = name
+            # Only the last response passes `after_turn`, so the others' text is never shown.
+            if names or self._runtime.hooks.after_turn:
+                hidden = TextBlock if self._runtime.hooks.after_turn else ()
+                parts = [p for p in response.entry.parts if not isinstance(p.block, hidden)]
+                response = _with(response, [Part(sendable(p.block), p.opaque) for p in parts])
+        self._voice.partial.clear()
+        self._journal.write(r.Responded(response, names))
+
+    async def _conclude(self, turn: Turn, response: Response) -> r.Ending | None:
+        """A response without calls ends the turn, unless it must be corrected."""
+        if self._runtime.hooks.after_turn:
+            said = await self._screen(turn).after_turn(response.entry.text)
+            if isinstance(said, Reject):
+                self._record(_with(response, []))
+                return r.Ending("rejected", said.reason, "content_filter")
+            if said != response.entry.text:
+                response = _with(response, [Part(TextBlock(said))] if said else [])
+            if said:
+                self._voice.text(said)
+        self._record(response)
+        if (form := prompt.format_of(self.state, turn)) is None:
+            return _COMPLETED
+        output, fault = form.read(response.entry)
+        if not fault:
+            return r.Ending("completed", output=output)
+        if turn.corrections >= (self.state.limits.max_output_retries or 0):
+            return _invalid(fault)
+        self._journal.write(r.Corrected(correction(fault)))
+        return None
+
+    def _failure(self, error: Exception, clock: Clock, limit: float | None) -> r.Ending | None:
+        if isinstance(error, TimeoutError) and clock.scope.expired():
+            message = f"The turn reached timeoutSeconds ({limit}). Raise it in `limits`."
+            return None if clock.stopped else r.Ending("error", message, "limit")
+        if isinstance(error, TurnError):
+            return r.Ending("error", plain(error), error.category)
+        if isinstance(error, StorageError):
+            return r.Ending("error", plain(error), "storage")
+        logger(**self._voice.ids()).error("A turn failed unexpectedly", exc_info=error)
+        return r.Ending("error", f"Unexpected {type(error).__name__}: {plain(error)}", "internal")
+
+    def end(self, turn: Turn, ending: r.Ending) -> None:
+        """Write a result for every call that has none, and then the turn's outcome."""
+        why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
+        unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
+        forget = ending.outcome == "error" and ending.category in _POISONS and not turn.steps
+        self._journal.write(*unanswered, r.Ended(ending, "".join(self._voice.partial), forget))
+        self._voice.partial.clear()
+        self._voice.about, self._spent = (None, None), 0
+
+    def _screen(self, turn: Turn) -> Screen:
+        return Screen(self._runtime, self._journal, turn)
+
+    def _work(self, turn: Turn) -> TurnWork:
+        state, stage = self.state, self._runtime.stage
+        name = state.definition.name if state.definition else None
+        ids = (stage.adapter_id, state.agent_id, self._voice.session_id, turn.id)
+        return TurnWork(*ids, name, stage.provider, state.model, turn.message.message)
+
+
+def _with(response: Response, parts: list[Part]) -> Response:
+    return replace(response, entry=Entry("assistant", parts, response.entry.origin))
+
+
+def _invalid(fault: str) -> r.Ending:
+    return r.Ending("error", f"The answer does not fit responseSchema: {fault}", "invalid_output")

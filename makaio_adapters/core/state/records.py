@@ -1,0 +1,271 @@
+"""The journal's records. They are a stored format: docs/journal.md describes it."""
+
+from typing import Any
+
+import msgspec
+
+from makaio_contracts import (
+    AgentOptions,
+    Approval,
+    Audit,
+    ContextChange,
+    ImageBlock,
+    Limits,
+    Message,
+    Settings,
+    TokenUsage,
+)
+from makaio_contracts.base import Json
+
+from ..history import Entry, Response
+
+VERSION = 1
+
+
+class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How a message ends. `other` is the message that superseded or absorbed it."""
+
+    outcome: str
+    error: str | None = None
+    category: str | None = None
+    output: Any = None
+    other: str | None = None
+
+
+class _Record(
+    msgspec.Struct,
+    frozen=True,
+    rename="camel",
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+):
+    """A record's `tag` is its stored type. It must never change, even if the class is renamed."""
+
+
+class Opened(_Record, frozen=True, tag="opened"):
+    """The first record."""
+
+    version: int
+    agent_id: str
+    owner: str
+    options: AgentOptions
+    history: list[Entry] = []
+    context: Json = {}
+    active_agent: str | None = None
+
+
+class Loaded(_Record, frozen=True, tag="loaded"):
+    """A replica took the session. The previous owner's next append fails."""
+
+    owner: str
+
+
+class Released(_Record, frozen=True, tag="released"):
+    """The owner let the session go."""
+
+
+class Closed(_Record, frozen=True, tag="closed"):
+    """The agent was stopped."""
+
+    at: int
+
+
+class Reopened(_Record, frozen=True, tag="reopened"):
+    """A stopped session has an agent again."""
+
+    agent_id: str
+
+
+class Configured(_Record, frozen=True, tag="configured"):
+    """The options were replaced, and these keys of the context set."""
+
+    options: AgentOptions
+    context: Json = {}
+
+
+class Accepted(_Record, frozen=True, tag="accepted"):
+    """A message joined the queue. `history` goes into the conversation before it."""
+
+    message_id: str
+    message: Message
+    mode: str = "enqueue"
+    history: list[Entry] = []
+    turn_context: Json | None = None
+    response_schema: Json | None = None
+    settings: Settings | None = None
+    limits: Limits | None = None
+    active_agent: str | None = None
+    trace: dict[str, str] = {}
+    # Those that were there at the time, which a recovery waits for.
+    toolsets: list[str] = []
+
+
+class Dropped(_Record, frozen=True, tag="dropped"):
+    """A waiting message will never run."""
+
+    message_id: str
+    ending: Ending
+
+
+class Began(_Record, frozen=True, tag="began"):
+    """A message's turn started, carrying the `merged` ones too."""
+
+    turn_id: str
+    message_id: str
+    merged: list[str] = []
+
+
+class Steered(_Record, frozen=True, tag="steered"):
+    """A waiting message joined the running turn."""
+
+    message_id: str
+
+
+class Heard(_Record, frozen=True, tag="heard"):
+    """The turn's next input entered the history, or a hook's rewrite of it did."""
+
+    rewritten: Message | None = None
+
+
+class Responded(_Record, frozen=True, tag="responded"):
+    """A whole model response. `names` has, by call id, tools' names that were mapped."""
+
+    response: Response
+    names: dict[str, str] = {}
+
+
+class Corrected(_Record, frozen=True, tag="corrected"):
+    """The model was told why its structured answer is invalid."""
+
+    text: str
+
+
+class Trimmed(_Record, frozen=True, tag="trimmed"):
+    """The history overflowed this model's window, and this many tokens of it fitted."""
+
+    model: str
+    tokens: int
+
+
+class Judged(_Record, frozen=True, tag="judged"):
+    """The audit record of a decision. The records after it carry the decision out."""
+
+    audit: Audit
+
+
+class Allowed(_Record, frozen=True, tag="allowed"):
+    """The call may run, with these arguments."""
+
+    call_id: str
+    args: Json
+    hash: str
+
+
+class Parked(_Record, frozen=True, tag="parked"):
+    """The call waits."""
+
+    approval: Approval
+
+
+class Nudged(_Record, frozen=True, tag="nudged"):
+    """A parked call's signal came, so it must be looked at again."""
+
+    call_id: str
+
+
+class Rechecked(_Record, frozen=True, tag="rechecked"):
+    """After its first `seen` signals, the call still waits."""
+
+    approval: Approval
+    seen: int
+
+
+class Dispatched(_Record, frozen=True, tag="dispatched"):
+    """The call is about to be sent, so from here on it may have run."""
+
+    call_id: str
+    tool_name: str
+    args: Json
+    rerunnable: bool = False
+    start_by: int | None = None
+    delegates_to: str | None = None
+
+
+class Stored(_Record, frozen=True, tag="stored"):
+    """A big result, which the fold leaves in the store."""
+
+    sha256: str
+    text: str
+
+
+class Finished(_Record, frozen=True, tag="finished"):
+    """A call's one result, and what the call changed."""
+
+    call_id: str
+    tool_name: str
+    output: str
+    is_error: bool = False
+    images: list[ImageBlock] = []
+    context: ContextChange | None = None
+    usage: TokenUsage | None = None
+
+
+class HandedOff(_Record, frozen=True, tag="handedoff"):
+    """Another named agent holds the conversation."""
+
+    previous: str
+    to: str
+
+
+class Stopping(_Record, frozen=True, tag="stopping"):
+    """The turn must end like this, and starts nothing more."""
+
+    ending: Ending
+
+
+class Ended(_Record, frozen=True, tag="ended"):
+    """The turn's outcome. With `forget`, what it added leaves the history."""
+
+    ending: Ending
+    partial: str = ""
+    forget: bool = False
+
+
+class Unsaved(_Record, frozen=True, tag="unsaved"):
+    """The store refused a turn's end at the time, so a storage error was announced instead."""
+
+    message_id: str
+    ending: Ending
+
+
+Record = (
+    Opened
+    | Loaded
+    | Released
+    | Closed
+    | Reopened
+    | Configured
+    | Accepted
+    | Dropped
+    | Began
+    | Steered
+    | Heard
+    | Responded
+    | Corrected
+    | Trimmed
+    | Judged
+    | Allowed
+    | Parked
+    | Nudged
+    | Rechecked
+    | Dispatched
+    | Stored
+    | Finished
+    | HandedOff
+    | Stopping
+    | Ended
+    | Unsaved
+)
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder[Record](Record).decode

@@ -1,0 +1,155 @@
+"""What writing a request takes on either API: a history encoded once, and its call ids."""
+
+import mimetypes
+import re
+from abc import ABC, abstractmethod
+from base64 import b32encode, b64decode
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any, ClassVar
+
+import msgspec
+
+from makaio_adapters.core.connector.base import ModelRequest
+from makaio_adapters.core.errors import ProviderError
+from makaio_adapters.core.history import Entry, Part, remembered
+from makaio_contracts import (
+    Base64Source,
+    Block,
+    DocumentBlock,
+    ImageBlock,
+    TextBlock,
+    ToolCallBlock,
+    ToolOutputBlock,
+    UrlSource,
+)
+from makaio_contracts.base import Json
+
+from .presets import Preset
+
+encode = msgspec.json.Encoder().encode
+
+_ACCEPTED = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT = re.compile(r"[A-Za-z0-9]{9}")
+
+
+class Encoded(msgspec.Struct, frozen=True, gc=False):
+    """An entry's messages, joined by commas, and the ids that its calls have on the wire."""
+
+    json: bytes
+    call_ids: tuple[str, ...]
+
+
+class Writer(ABC):
+    """Writes the requests for one endpoint, with one set of habits."""
+
+    path: ClassVar[str]
+    history_field: ClassVar[str]
+
+    def __init__(self, preset: Preset, origin: str, extra_body: Json) -> None:
+        self.preset = preset
+        self.origin = origin
+        self.extra_body = extra_body
+        self._key = f"{origin} {preset.reasoning_content} {preset.short_call_ids}"
+
+    @abstractmethod
+    def fields(self, request: ModelRequest) -> Json:
+        """Everything but the history. `None` is left out."""
+
+    @abstractmethod
+    def messages(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
+        """An entry's messages. `call_ids` are those of its calls, or of the calls it answers."""
+
+    def opening(self, request: ModelRequest) -> list[Json]:
+        """Messages that go before the history."""
+        return []
+
+    def body(self, request: ModelRequest) -> bytes:
+        """The request's JSON."""
+        fields = {"model": request.model, "stream": True, **self.fields(request), **self.extra_body}
+        messages = [*map(encode, self.opening(request)), *self._history(request.history)]
+        head = encode({name: value for name, value in fields.items() if value is not None})
+        return b'%b,"%b":[%b]}' % (head[:-1], self.history_field.encode(), b",".join(messages))
+
+    def opaque(self, entry: Entry, part: Part) -> Json:
+        """A part's opaque data, if it came from this endpoint."""
+        return part.opaque if entry.origin == self.origin and isinstance(part.opaque, dict) else {}
+
+    def _history(self, history: Sequence[Entry]) -> list[bytes]:
+        done: list[Encoded] = remembered(history, self._key)
+        taken = {id_ for encoded in done if encoded.call_ids for id_ in encoded.call_ids}
+
+        def make(entry: Entry) -> Encoded:
+            ids = tuple(
+                self._call_id(part.block.tool_call_id, self.opaque(entry, part).get("id"), taken)
+                for part in entry.parts
+                if isinstance(part.block, ToolCallBlock)
+            )
+            answered = done[-1].call_ids if done and entry.role == "tool" else ids
+            return Encoded(encode(self.messages(entry, answered))[1:-1], ids)
+
+        for entry in history[len(done) :]:
+            done.append(encoded := entry.once(self._key, make))
+            taken.update(encoded.call_ids)
+        return [encoded.json for encoded in done if encoded.json]
+
+    def _call_id(self, ours: str, signed: str | None, taken: set[str]) -> str:
+        """A call's own id if it is free and the provider accepts it, or else one made from it."""
+        accepted, length = (_SHORT, 9) if self.preset.short_call_ids else (_ACCEPTED, 24)
+        id_ = signed or ours
+        while id_ in taken or not (id_ == signed or accepted.fullmatch(id_)):
+            id_ = b32encode(sha256(f"{id_} {len(taken)}".encode()).digest()).decode()[:length]
+        taken.add(id_)
+        return id_
+
+
+def outputs(entry: Entry, call_ids: Sequence[str]) -> list[tuple[str, ToolOutputBlock, list[Any]]]:
+    """A tool entry's outputs, each with its id on the wire and the blocks that follow it."""
+    found: list[tuple[str, ToolOutputBlock, list[Any]]] = []
+    for part in entry.parts:
+        if isinstance(part.block, ToolOutputBlock):
+            found.append((call_ids[len(found)], part.block, []))
+        elif found:
+            found[-1][2].append(part.block)
+    return found
+
+
+def content(
+    blocks: Sequence[Block], text_type: str, media: Callable[[ImageBlock | DocumentBlock], Json]
+) -> str | list[Json]:
+    """A plain string if it is all text, which is the form that every server takes."""
+    parts: list[Json] = []
+    for block in blocks:
+        if (text := _text(block)) is not None:
+            parts.append({"type": text_type, "text": text})
+        elif isinstance(block, ImageBlock | DocumentBlock):
+            parts.append(media(block))
+    if all(part["type"] == text_type for part in parts):
+        return "\n\n".join([part["text"] for part in parts])
+    return parts
+
+
+def url_of(source: Base64Source | UrlSource) -> str:
+    """The source as a URL, which the provider fetches or decodes."""
+    if isinstance(source, UrlSource):
+        return source.url
+    return f"data:{source.mime_type};base64,{source.data}"
+
+
+def inline_file(source: Base64Source) -> Json:
+    """A document's fields. Providers tell its type from the name's ending."""
+    ending = mimetypes.guess_extension(source.mime_type) or ""
+    return {"filename": f"document{ending}", "file_data": url_of(source)}
+
+
+def _text(block: Block) -> str | None:
+    """A text document counts as text, which every server takes though few take files."""
+    if isinstance(block, TextBlock):
+        return block.content
+    source = block.source if isinstance(block, DocumentBlock) else None
+    if not isinstance(source, Base64Source) or not source.mime_type.startswith("text/"):
+        return None
+    try:
+        return b64decode(source.data).decode(errors="replace")
+    except ValueError:
+        raise ProviderError("invalid_request", "A document's data is not base64.") from None

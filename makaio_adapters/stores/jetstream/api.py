@@ -1,0 +1,246 @@
+"""The few JetStream calls that the store makes, each retried until a deadline.
+
+nats-py's JetStream layer is not used: its fetch costs a task a message, and while it reconnects
+it holds writes back to send them at some later time.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from secrets import token_hex
+from typing import Any, TypeVar
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from makaio_adapters.bus.nats.connection import Servers
+
+from ..base import StoreError
+
+T = TypeVar("T")
+
+NO_MESSAGE, NO_STREAM, WRONG_SEQUENCE = 10037, 10059, 10071
+# JetStream is starting, or is choosing a leader.
+_UNAVAILABLE = {10004, 10008, 10009, 10118}
+# A newer cluster is still replicating a rival write, or our own first try, which may yet fail.
+_UNDECIDED = {10158, 10164}
+_TRY_AGAIN = _UNAVAILABLE | _UNDECIDED
+_BATCH = 200
+
+
+class RefusedError(StoreError):
+    """The server answered with an error."""
+
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(f"JetStream refused the request: {description} (error {code}).")
+        self.code = code
+
+
+class Stored(msgspec.Struct):
+    """A message in a stream."""
+
+    seq: int
+    data: bytes = b""
+
+
+class JetStream:
+    """A connection, made when it is first needed and again whenever it is lost."""
+
+    def __init__(self, servers: Servers, timeout: float) -> None:
+        self._servers = servers
+        self._timeout = timeout
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        # With `_BATCH`, this keeps what the server has to buffer for us under its limit.
+        self._pulling = asyncio.Semaphore(4)
+        self._fault: Exception | None = None
+        self._closed = False
+
+    @property
+    def max_payload(self) -> int:
+        return self._client.max_payload if self._client else 0
+
+    async def connect(self) -> None:
+        """Try once, so that a wrong address or password is reported at once."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._connected()
+        except OSError as error:
+            silent = f"NATS at {self._servers.names} did not answer within {self._timeout:g} s."
+            raise StoreError(str(error) or silent) from None
+
+    async def close(self) -> None:
+        self._closed = True
+        async with self._connecting:
+            if self._client:
+                await self._client.close()
+
+    async def request(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        """Send something that is safe to send twice, and return the server's answer."""
+
+        async def attempt(client: Client) -> dict[str, Any]:
+            reply = await client.request(subject, data, self._timeout, headers=headers)
+            answer: dict[str, Any] = msgspec.json.decode(reply.data)
+            if error := answer.get("error"):
+                raise RefusedError(error.get("err_code", 0), error.get("description", ""))
+            return answer
+
+        return await self._retrying(attempt)
+
+    async def call(self, api: str, /, **body: Any) -> dict[str, Any]:
+        return await self.request(f"$JS.API.{api}", msgspec.json.encode(body) if body else b"")
+
+    async def get(self, stream: str, **which: Any) -> Stored | None:
+        """One message. The stream's leader answers, so unlike a direct get it is never stale."""
+        try:
+            answer = await self.call(f"STREAM.MSG.GET.{stream}", **which)
+        except RefusedError as error:
+            if error.code == NO_MESSAGE:
+                return None
+            raise
+        return msgspec.convert(answer["message"], Stored)
+
+    async def swap(
+        self, subject: str, seq: int, data: bytes, headers: dict[str, str] | None = None
+    ) -> int | None:
+        """Publish if the subject's last message is `seq` (0 for none); return the new one's."""
+        # A 2.9 cluster checks the sequence before it replicates, so rivals that arrive together all
+        # pass. Duplicates are judged after, so rivals share an id and only the first is stored.
+        conditions = {
+            "Nats-Expected-Last-Subject-Sequence": str(seq),
+            "Nats-Msg-Id": str(seq or subject),
+        }
+        try:
+            answer = await self.request(subject, data, conditions | (headers or {}))
+            return None if answer.get("duplicate") else int(answer["seq"])
+        except RefusedError as error:
+            if error.code == WRONG_SEQUENCE:
+                return None
+            raise
+
+    async def scan(
+        self, stream: str, subject: str, after: int, until: int, *, summary: bool = False
+    ) -> AsyncGenerator[list[tuple[int, Msg]]]:
+        """A subject's messages in batches, in order, at least as far as sequence `until`.
+
+        A summary has headers only, and may leave out all but each subject's last message.
+        """
+        consumer = None
+
+        async def attempt(client: Client) -> list[tuple[int, Msg]]:
+            nonlocal consumer
+            # After a failure we cannot know what the consumer sent, so another takes over.
+            current, consumer = consumer, None
+            current = current or await self._consumer(stream, subject, after, summary)
+            batch = await self._pull(client, current)
+            consumer = current
+            if not batch:
+                raise ConnectionError("the consumer's server is behind the leader")
+            return batch
+
+        try:
+            while after < until:
+                async with self._pulling:
+                    batch = await self._retrying(attempt)
+                after = batch[-1][0]
+                yield batch
+        finally:
+            if consumer and self._client and self._client.is_connected:
+                # Its inactive threshold removes it if this is lost.
+                subject = f"$JS.API.CONSUMER.DELETE.{consumer}"
+                await self._client.publish(subject, reply=self._client.new_inbox())
+
+    async def _consumer(self, stream: str, subject: str, after: int, summary: bool) -> str:
+        name = token_hex(8)
+        config = {
+            "name": name,
+            "filter_subject": subject,
+            "headers_only": summary,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": int(self._timeout * 1e9),
+        }
+        if summary and not after:
+            config |= {"deliver_policy": "last_per_subject"}
+        else:
+            config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
+        api = f"CONSUMER.CREATE.{stream}.{name}.{subject}"
+        await self.call(api, stream_name=stream, config=config)
+        return f"{stream}.{name}"
+
+    async def _pull(self, client: Client, consumer: str) -> list[tuple[int, Msg]]:
+        batch: list[tuple[int, Msg]] = []
+        done = asyncio.Event()
+
+        async def receive(message: Msg) -> None:
+            # Only a status, which ends a short batch, has no subject to reply to.
+            if message.reply:
+                batch.append((_sequence(message), message))
+            if not message.reply or len(batch) == _BATCH:
+                done.set()
+
+        inbox = client.new_inbox()
+        subscription = await client.subscribe(inbox, cb=receive)
+        try:
+            body = msgspec.json.encode({"batch": _BATCH, "no_wait": True})
+            await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", body, reply=inbox)
+            await done.wait()
+        finally:
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+        return batch
+
+    async def _retrying(self, attempt: Callable[[Client], Awaitable[T]]) -> T:
+        task = asyncio.current_task()
+        assert task
+        cancels = task.cancelling()
+        cause: Exception | None = None
+        # A request that is lost, or a consumer put on a dead server, gets no error: so each try
+        # is given up early.
+        patience, delay = min(self._timeout / 10, 1), 0.005
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                while True:
+                    try:
+                        client = await self._connected()
+                        async with asyncio.timeout(patience):
+                            return await attempt(client)
+                    except (OSError, ValueError, nats.errors.Error, RefusedError) as error:
+                        if isinstance(error, RefusedError) and error.code not in _TRY_AGAIN:
+                            raise
+                        cause = error
+                        if isinstance(error, TimeoutError):
+                            patience = min(2 * patience, self._timeout / 5)
+                    finally:
+                        # nats-py swallows a cancellation that meets a flush or a reply.
+                        if task.cancelling() > cancels:
+                            raise asyncio.CancelledError
+                    await asyncio.sleep(delay := min(2 * delay, 0.25))
+        raise StoreError(
+            f"JetStream at {self._servers.names} did not answer within {self._timeout:g} s "
+            f"({str(self._fault or cause or '') or 'timeout'}). Check that the server is running "
+            "with JetStream on, and that this user may use the store's subjects."
+        ) from cause
+
+    async def _connected(self) -> Client:
+        async with self._connecting:
+            if self._closed:
+                raise StoreError("The store is not open. Call its open() first.")
+            if not (self._client and self._client.is_connected):
+                self._client = await self._servers.connect(self._note)
+                self._fault = None
+            return self._client
+
+    def _note(self, error: Exception) -> None:
+        self._fault = error
+
+
+def _sequence(message: Msg) -> int:
+    # `message.metadata` parses every field, which adds much to a long read.
+    tokens = message.reply.split(".")
+    return int(tokens[5 if len(tokens) == 9 else 7])

@@ -1,0 +1,188 @@
+"""Journals in a SQLite file, which the processes of one machine can share."""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from zlib import crc32
+
+from ..base import ConflictError, Head, StoreError
+from ..codec import DamagedError, decode_head, encode_head, warn_skipped
+from .database import Connection
+
+# The casts keep damaged text from failing a whole query.
+_HEADS = "SELECT CAST(session AS BLOB), crc, CAST(data AS BLOB) FROM heads"
+_SESSION = "WHERE adapter = ? AND session = ?"
+
+
+class SqliteStore:
+    """A store in one file. `timeout` is how many seconds to wait for another process's lock."""
+
+    durable = True
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5.0) -> None:
+        if os.fspath(path) in ("", ":memory:"):
+            raise ValueError('SqliteStore needs a file. For no file, use the store "memory".')
+        self.path = Path(path).expanduser().absolute()
+        self._timeout = timeout
+        # Two, so that a read never waits behind a commit or for a lock.
+        self._connections: tuple[Connection, ...] = ()
+
+    async def open(self) -> None:
+        if not self._connections:
+            self._connections = tuple(Connection(self.path, self._timeout) for _ in range(2))
+            try:
+                await self._reader.read(lambda db: None)
+            except BaseException:
+                await self.close()
+                raise
+
+    async def close(self) -> None:
+        connections, self._connections = self._connections, ()
+        # Not at once: the last to close folds the write-ahead log into the file.
+        await asyncio.shield(_close(connections))
+
+    async def append(self, head: Head, records: Sequence[bytes]) -> None:
+        key = head.adapter_id, head.session_id
+        data = encode_head(head)
+        start = head.length - len(records)
+        rows = list(enumerate(records, start))
+
+        def append(db: sqlite3.Connection) -> None:
+            if (length := _length(db, key)) != start:
+                raise ConflictError.at(head, len(rows), length)
+            db.executemany(
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?)",
+                [(*key, position, crc32(record), record) for position, record in rows],
+            )
+            # A replaced row gets the highest rowid, which is how `find` knows the latest.
+            columns = head.agent_id, head.length, head.wake_at, bool(head.approvals)
+            db.execute(
+                "REPLACE INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*key, *columns, crc32(data), data),
+            )
+
+        await self._writer.write(append)
+
+    async def read(
+        self, adapter_id: str, session_id: str, start: int = 0, limit: int | None = None
+    ) -> list[bytes]:
+        def read(db: sqlite3.Connection) -> list[bytes]:
+            length = _length(db, (adapter_id, session_id))
+            end = length if limit is None else min(length, start + limit)
+            rows = db.execute(
+                f"SELECT position, crc, CAST(data AS BLOB) FROM records {_SESSION}"
+                " AND position >= ? AND position < ? ORDER BY position",
+                (adapter_id, session_id, start, end),
+            ).fetchall()
+            if len(rows) < end - start:
+                raise DamagedError(session_id, "records are missing")
+            for position, crc, data in rows:
+                if crc32(data) != crc:
+                    raise DamagedError(session_id, f"record {position} fails its checksum")
+            return [data for _, _, data in rows]
+
+        return await self._reader.read(read)
+
+    async def head(self, adapter_id: str, session_id: str) -> Head | None:
+        return await self._one(f"{_HEADS} {_SESSION}", adapter_id, session_id)
+
+    async def find(self, adapter_id: str, agent_id: str) -> Head | None:
+        query = f"{_HEADS} WHERE adapter = ? AND agent = ? ORDER BY rowid DESC LIMIT 1"
+        return await self._one(query, adapter_id, agent_id)
+
+    async def heads(
+        self,
+        adapter_id: str,
+        *,
+        after: str | None = None,
+        limit: int | None = None,
+        parked: bool = False,
+        due: int | None = None,
+    ) -> list[Head]:
+        # Left alone, the planner walks every session to save itself a sort.
+        index = "by_wake_at" if due is not None else "by_parked" if parked else "by_session"
+        query = (
+            f"{_HEADS} INDEXED BY {index} WHERE adapter = :adapter"
+            + ("" if after is None else " AND session > :after")
+            + ("" if due is None else " AND wake_at <= :due")
+            + (" AND parked" if parked else "")
+            + " ORDER BY session"
+        )
+        values = {"adapter": adapter_id, "after": after, "due": due}
+
+        def heads(db: sqlite3.Connection) -> list[Head]:
+            with closing(db.execute(query, values)) as rows:
+                return list(islice(_sound_heads(rows), limit))
+
+        return await self._reader.read(heads)
+
+    async def adapters(self) -> list[str]:
+        query = "SELECT DISTINCT adapter FROM heads ORDER BY adapter"
+        return await self._reader.read(lambda db: [name for (name,) in db.execute(query)])
+
+    async def delete(self, adapter_id: str, session_id: str) -> bool:
+        def delete(db: sqlite3.Connection) -> bool:
+            key = adapter_id, session_id
+            db.execute(f"DELETE FROM records {_SESSION}", key)
+            return db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0
+
+        return await self._writer.write(delete)
+
+    async def lease(self, owner: str, until: int | None) -> None:
+        def lease(db: sqlite3.Connection) -> None:
+            now = time.time() * 1000
+            db.execute("DELETE FROM leases WHERE owner = ? OR until < ?", (owner, now))
+            if until is not None:
+                db.execute("INSERT INTO leases VALUES (?, ?)", (owner, until))
+
+        await self._writer.write(lease)
+
+    async def leases(self) -> dict[str, int]:
+        return await self._reader.read(lambda db: dict(db.execute("SELECT * FROM leases")))
+
+    async def _one(self, query: str, *values: str) -> Head | None:
+        row = await self._reader.read(lambda db: db.execute(query, values).fetchone())
+        return _head(*row) if row else None
+
+    @property
+    def _reader(self) -> Connection:
+        return self._opened()[0]
+
+    @property
+    def _writer(self) -> Connection:
+        return self._opened()[1]
+
+    def _opened(self) -> tuple[Connection, ...]:
+        if not self._connections:
+            raise StoreError("The store is not open. Call its open() first.")
+        return self._connections
+
+
+async def _close(connections: Iterable[Connection]) -> None:
+    for connection in connections:
+        await connection.close()
+
+
+def _length(db: sqlite3.Connection, key: tuple[str, str]) -> int:
+    row = db.execute(f"SELECT length FROM heads {_SESSION}", key).fetchone()
+    return row[0] if row else 0
+
+
+def _head(session: bytes, crc: int, data: bytes) -> Head:
+    session_id = session.decode(errors="replace")
+    if crc32(data) != crc:
+        raise DamagedError(session_id, "its head fails its checksum")
+    return decode_head(session_id, data)
+
+
+def _sound_heads(rows: Iterable[tuple[bytes, int, bytes]]) -> Iterator[Head]:
+    for row in rows:
+        try:
+            yield _head(*row)
+        except DamagedError as error:
+            warn_skipped(str(error))

@@ -1,0 +1,33 @@
+"""`Assistant`."""
+
+import asyncio
+
+import makaio_contracts as c
+from makaio_adapters import Assistant
+from makaio_adapters.testing import ScriptedModel
+from tests.core.rig import recorder
+
+PAY = Call("pay", {"amount": 1})
+
+
+async def test_an_assistant_keeps_its_conversation_and_leaves_nothing_running():
+    ran = []
+    async with ScriptedModel(PAY, "1", "2", "3") as model:
+        before = asyncio.all_tasks()
+        assistant = Assistant("scripted", tools=[recorder(ran)], base_url=model.url)
+        assert (await asyncio.to_thread(assistant.ask_sync, "a")).text == "1"
+        assert (await assistant.ask("b")).text == "2"
+        async with assistant.stream("c") as events:
+            assert [e.text async for e in events if isinstance(e, c.MessageDelta)] == ["3"]
+        await model.until(lambda: not model.open_connections)
+        assert (ran, len(model.requests[-1].messages)) == ([1], 7)
+    assert asyncio.all_tasks() == before
+
+
+async def test_an_assistants_pause_can_be_answered_by_a_later_call():
+    ran = []
+    async with ScriptedModel(PAY, "ok") as model:
+        assistant = Assistant("m", [recorder(ran, requires_approval=True)], base_url=model.url)
+        paused = await assistant.ask("go")
+        reply = await assistant.resolve(paused, paused.approvals[0].approval_id, c.Allow())
+        assert (reply.text, ran) == ("ok", [1])

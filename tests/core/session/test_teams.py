@@ -1,0 +1,112 @@
+"""Handoffs and sub-agents."""
+
+import pytest
+
+import makaio_contracts as c
+from makaio_adapters import Toolset, agent_tool
+from makaio_adapters.openai import OpenAIAdapter
+from makaio_adapters.testing import Answer, Call, Hold
+from tests.core.rig import recorder, refusal, rig
+
+TEAM = [
+    c.AgentDefinition(name="desk", instructions="Route.", tools=[]),
+    c.AgentDefinition(name="billing", instructions="Bill.", model="big", handoffs=[]),
+]
+ASK, PAY = Call("helper", {"task": "pay it"}), Call("pay", {"amount": 3})
+
+
+async def test_a_handoff_changes_prompt_model_and_tools_and_lasts(where):
+    steps = [Call("transfer_to_billing"), "1", "2", "3"]
+    async with rig(*steps, tools=[recorder([])], **where) as r, r.agent(agents=TEAM) as agent:
+        await agent.ask("a")
+        await agent.ask("b")
+        await agent.ask("c", active_agent="desk")
+        assert (await refusal(agent.ask("d", active_agent="x"))).code == "invalid_request"
+    desk, billing = ("Route.", "scripted", ["transfer_to_billing"]), ("Bill.", "big", ["pay"])
+    seen = [(each.system, each.model, list(each.tools)) for each in r.model.requests]
+    assert seen == [desk, billing, billing, desk]
+    assert [(e.from_, e.to) for e in r.of(c.Handoff)] == [("desk", "billing"), ("billing", "desk")]
+    assert r.asked == []
+
+
+async def test_a_handoff_takes_no_tool_from_the_calls_beside_it(where):
+    ran, away = [], Call("transfer_to_desk")
+    team = [c.AgentDefinition(name="billing", instructions="Bill."), TEAM[0]]
+    tools = [recorder(ran, requires_approval=True)]
+    async with rig(Answer(away, PAY), away, "ok", tools=tools, **where) as r:
+        async with r.agent(agents=team) as agent:
+            paused = await agent.ask("go")
+            await agent.resolve(paused.approvals[0].approval_id, c.Allow())
+            calls = (await agent.wait(paused.message_id)).tool_calls
+        assert ([call.success for call in calls], ran) == ([False, True, True], [3])
+        assert "alone" in calls[0].result and r.model.requests[-1].system == "Route."
+
+
+def helpers(r, adapter_id=None, **options):
+    helper = agent_tool(r.bus, adapter_id or r.id, name="helper", description="Helps.", **options)
+    return Toolset(r.bus, [helper], name="team")
+
+
+async def test_a_sub_agent_inherits_and_its_usage_counts():
+    usage = c.TokenUsage(input_tokens=1, output_tokens=1, total_tokens=2)
+    steps = [Answer(part, usage=usage) for part in (ASK, PAY, "paid", "done")]
+    async with rig(*steps, tools=[recorder([])]) as r, helpers(r):
+        async with r.agent(approver="desk", principal="ann") as agent:
+            reply = await agent.ask("go")
+            assert len((await r.request("adapter.listAgents")).agents) == 1
+    assert (reply.tool_calls[0].result, reply.usage.total_tokens) == ("paid", 8)
+    assert [(call.approver, call.principal) for call in r.asked] == [("desk", "ann")] * 2
+
+
+async def test_a_sub_agents_unknown_option_is_refused_at_once():
+    async with rig() as r:
+        with pytest.raises(TypeError, match=r"no option 'instructions'.*system_prompt"):
+            helpers(r, instructions="Help.")
+
+
+async def test_the_caller_is_told_of_an_answer_that_was_cut_short():
+    async with rig(ASK, Answer("First,", finish="length"), "ok") as r, helpers(r):
+        async with r.agent() as agent:
+            assert "cut short" in (await agent.ask("go")).tool_calls[0].result
+
+
+async def test_depth_is_bounded():
+    async with rig(lambda request: request.results[0] if request.results else ASK) as r:
+        async with helpers(r, max_depth=2), r.agent() as agent:
+            assert "only 2 deep" in (await agent.ask("go")).text
+        assert len(r.model.requests) == 6
+
+
+async def test_a_paused_sub_agent_on_another_adapter_parks_its_parent(where):
+    ran = []
+    async with (
+        rig(ASK, PAY, "paid", "done", tools=[recorder(ran, requires_approval=True)], **where) as r,
+        OpenAIAdapter(r.bus, base_url=r.model.url, model="small") as other,
+        helpers(r, other.adapter_id),
+        r.open("s") as agent,
+    ):
+        paused = await agent.ask("go")
+        (approval,) = paused.approvals
+        assert (approval.tool_name, approval.adapter_id) == ("pay", other.adapter_id)
+        async with r.open("s") as reloaded:
+            await reloaded.resolve(approval.approval_id, c.Allow())
+        assert ((await agent.wait(paused.message_id)).text, ran) == ("done", [3])
+
+
+async def test_an_interrupt_reaches_a_running_sub_agent():
+    hold = Hold()
+    async with rig(ASK, hold) as r, helpers(r), r.agent() as agent:
+        await agent.send("go")
+        await hold.reached()
+        await agent.interrupt()
+        await r.until(c.Complete, 2)
+        assert [event.outcome for event in r.of(c.Complete)] == ["cancelled"] * 2
+
+
+async def test_an_interrupt_reaches_a_paused_sub_agent():
+    async with rig(ASK, PAY, tools=[recorder([], requires_approval=True)]) as r, helpers(r):
+        async with r.agent() as agent:
+            await agent.ask("go")
+            await agent.interrupt()
+            await r.until(c.Complete, 2)
+        assert (await r.request("approval.list")).approvals == []
