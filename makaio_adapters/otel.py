@@ -27,13 +27,13 @@ from .core.connector.base import ModelRequest
 from .core.errors import ProviderError
 from .core.history import Response
 from .core.state.records import Ending
-from .core.state.turn import TurnWork
+from .core.state.turn import TurnSpan
 
 __all__ = ["OpenTelemetry"]
 
 _Attributes = dict[str, Any]
 # A model request names neither its provider nor its session, so its span takes them from the turn.
-_turn: ContextVar[TurnWork | None] = ContextVar("turn", default=None)
+_turn: ContextVar[TurnSpan | None] = ContextVar("turn", default=None)
 
 
 class OpenTelemetry(Tracer):
@@ -63,7 +63,7 @@ class OpenTelemetry(Tracer):
             context.detach(token)
 
     def span(self, work: object) -> AbstractContextManager[Note]:
-        if isinstance(work, TurnWork):
+        if isinstance(work, TurnSpan):
             return self._invoke_agent(work)
         if isinstance(work, ModelRequest):
             return self._chat(work)
@@ -72,7 +72,7 @@ class OpenTelemetry(Tracer):
         return super().span(work)
 
     @contextmanager
-    def _invoke_agent(self, turn: TurnWork) -> Iterator[Note]:
+    def _invoke_agent(self, turn: TurnSpan) -> Iterator[Note]:
         def note(ending: Ending) -> None:
             span.set_attribute("makaio.outcome", ending.outcome)
             if ending.outcome == "error":
@@ -162,7 +162,7 @@ class OpenTelemetry(Tracer):
         span.set_status(trace.StatusCode.ERROR, message if self._content else None)
 
 
-def _of_request(request: ModelRequest, turn: TurnWork | None) -> _Attributes:
+def _of_request(request: ModelRequest, turn: TurnSpan | None) -> _Attributes:
     return {
         "gen_ai.provider.name": turn and turn.provider,
         "gen_ai.conversation.id": turn and turn.session_id,

@@ -23,7 +23,7 @@ class Tracer:
     def span(self, work: object) -> AbstractContextManager[Note]:
         """Trace a piece of work. The value entered is called with its result, if it has one.
 
-        The pairs are `TurnWork` and `Ending`, `ModelRequest` and `Response`, and
+        The pairs are `TurnSpan` and `Ending`, `ModelRequest` and `Response`, and
         `ExecuteTool` and `ToolResult`.
         """
         return _NO_SPAN

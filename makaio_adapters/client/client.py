@@ -13,7 +13,7 @@ from makaio_contracts.base import Json
 
 from .feeds import after_snapshots, until_settled
 from .reply import Reply, answerable, reply_of
-from .retry import persist
+from .retry import request_with_retry
 from .typed import Mistyped, continuing, joined, parse_output, schema_of
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class AgentClient:
 
     async def __aenter__(self) -> Self:
         fields = _wire(self._start) | {"adapterId": self.adapter_id}
-        started = await persist(self.bus, c.StartAgent, fields, repeatable=False)
+        started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
         self.agent_id, self.session_id = started.agent_id, started.session_id
         self.message_id = started.message_id
         return self
@@ -93,7 +93,7 @@ class AgentClient:
         if output_type is not None:
             send["response_schema"] = schema_of(output_type)
         fields = _wire(send) | self._ids | own
-        return (await persist(self.bus, c.SendMessage, fields)).message_id
+        return (await request_with_retry(self.bus, c.SendMessage, fields)).message_id
 
     @overload
     async def wait(self, message_id: str, *, output_type: type[T]) -> Reply[T]: ...
@@ -134,15 +134,17 @@ class AgentClient:
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """The latest messages, or those from `offset`, with the session's context and usage."""
-        return await persist(self.bus, c.GetHistory, self._ids | {"offset": offset, "limit": limit})
+        return await request_with_retry(
+            self.bus, c.GetHistory, self._ids | {"offset": offset, "limit": limit}
+        )
 
     async def interrupt(self) -> None:
         """Cancel the running or parked turn."""
-        await persist(self.bus, c.Interrupt, self._ids, repeatable=False)
+        await request_with_retry(self.bus, c.Interrupt, self._ids, repeatable=False)
 
     async def stop(self) -> None:
         """Cancel every message and close the session, which can be resumed later."""
-        await persist(self.bus, c.StopAgent, self._ids, repeatable=False)
+        await request_with_retry(self.bus, c.StopAgent, self._ids, repeatable=False)
 
     async def resolve(
         self, approval_id: str, decision: c.Resolution | Json, *, by: str | None = None
@@ -161,7 +163,9 @@ class AgentClient:
             "decision": decision,
             "by": by,
         }
-        await persist(self.bus, c.ResolveApproval, answer, _RESOLVE_SECONDS, repeatable=False)
+        await request_with_retry(
+            self.bus, c.ResolveApproval, answer, _RESOLVE_SECONDS, repeatable=False
+        )
 
     @property
     def _ids(self) -> Json:
@@ -177,7 +181,7 @@ class AgentClient:
         question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
         timeout = wait_ms / 1000 + 3 if self.bus.remote else None
         while True:
-            found = await persist(self.bus, c.GetResult, question, timeout)
+            found = await request_with_retry(self.bus, c.GetResult, question, timeout)
             if found.status != "pending":
                 return found
 

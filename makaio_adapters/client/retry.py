@@ -21,7 +21,7 @@ _PATIENCE = {
 _TURNED_AWAY = {"adapter_closing": 30, "session_busy": 30}
 
 
-async def persist(
+async def request_with_retry(
     bus: Bus,
     subject: type[Request[R]],
     fields: Json,

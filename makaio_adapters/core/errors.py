@@ -41,10 +41,10 @@ class StorageError(BusError):
         super().__init__("storage", message)
 
 
-class FencedError(Exception):
+class OwnershipLost(Exception):
     """This copy of a session is no longer the live one, and may write nothing more."""
 
 
-def plain(text: object, most: int = 2000) -> str:
+def safe_text(text: object, most: int = 2000) -> str:
     """Foreign text, such as an exception's, made short and encodable."""
     return str(text)[:most].encode(errors="replace").decode()

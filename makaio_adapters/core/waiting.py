@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Bell:
+class Notifier:
     """Wakes whoever waits now. A waiter checks its condition first, and again on waking."""
 
     __slots__ = ("waiters",)
@@ -13,7 +13,7 @@ class Bell:
     def __init__(self) -> None:
         self.waiters: list[asyncio.Future[bool]] = []
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """Wake every waiter."""
         for waiter in self.waiters:
             _settle(waiter, True)
@@ -37,20 +37,20 @@ def _settle(waiter: asyncio.Future[bool], rang: bool) -> None:
         waiter.set_result(rang)
 
 
-class Clock:
+class Deadline:
     """A turn's time limit, and the handle by which another task cancels its work."""
 
-    __slots__ = ("scope", "stopped")
+    __slots__ = ("cancelled", "scope")
 
     def __init__(self, seconds: float | None) -> None:
         self.scope = asyncio.timeout(seconds)
-        self.stopped = False
+        self.cancelled = False
 
-    def stop(self) -> None:
+    def cancel(self) -> None:
         """Cancel the work inside `scope`."""
-        if not self.stopped and not self.scope.expired():
+        if not self.cancelled and not self.scope.expired():
             self.scope.reschedule(0)
-        self.stopped = True
+        self.cancelled = True
 
     @property
     def left(self) -> float | None:
@@ -69,5 +69,5 @@ class Clock:
             self._set(None if left is None else asyncio.get_running_loop().time() + left)
 
     def _set(self, when: float | None) -> None:
-        if not self.stopped and not self.scope.expired():
+        if not self.cancelled and not self.scope.expired():
             self.scope.reschedule(when)

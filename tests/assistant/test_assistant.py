@@ -4,7 +4,7 @@ import asyncio
 
 import makaio_contracts as c
 from makaio_adapters import Assistant
-from makaio_adapters.testing import ScriptedModel
+from makaio_adapters.testing import Call, ScriptedModel
 from tests.core.rig import recorder
 
 PAY = Call("pay", {"amount": 1})

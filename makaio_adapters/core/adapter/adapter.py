@@ -14,13 +14,13 @@ from makaio_contracts import AdapterInitialized
 
 from ..config import AdapterOptions, Config
 from ..connector.base import Connector
-from ..connector.client import Models
-from ..events.publisher import Stage
+from ..connector.client import ModelClient
+from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
 from ..session.runtime import Runtime
-from .handlers import Desk
-from .pool import Host
+from .handlers import RequestHandlers
+from .pool import AgentPool
 
 
 class Adapter:
@@ -53,13 +53,13 @@ class Adapter:
             raise RuntimeError("This adapter is already running.")
         async with AsyncExitStack() as stack:
             runtime = await self._assemble(stack)
-            host = Host(runtime)
-            await host.replica.renew()
-            stack.push_async_callback(_resign, host)
-            await stack.enter_async_context(_running(host.keep_lease()))
-            stack.enter_context(Desk(runtime, host).open())
-            await stack.enter_async_context(_draining(host, self._config.drain_timeout))
-            await stack.enter_async_context(_running(host.keep_waking()))
+            pool = AgentPool(runtime)
+            await pool.replica.renew()
+            stack.push_async_callback(_resign, pool)
+            await stack.enter_async_context(_running(pool.keep_lease()))
+            stack.enter_context(RequestHandlers(runtime, pool).open())
+            await stack.enter_async_context(_draining(pool, self._config.drain_timeout))
+            await stack.enter_async_context(_running(pool.keep_waking()))
             await self._bus.flush()
             ids: dict[str, Any] = {"adapter_id": self.adapter_id, "adapter_name": self.name}
             await self._bus.emit(AdapterInitialized(**ids, capabilities=runtime.capabilities))
@@ -82,10 +82,10 @@ class Adapter:
         await store.open()
         if store is not config.store:
             stack.push_async_callback(store.close)
-        models = Models(connector, config, bus.tracer)
+        models = ModelClient(connector, config, bus.tracer)
         stack.push_async_callback(models.close)
         catalogs = Catalogs(await ToolRegistry.of(bus))
-        stage = Stage(bus, self.adapter_id, self.name, connector.provider)
+        stage = AdapterOutlets(bus, self.adapter_id, self.name, connector.provider)
         return Runtime(bus, config, store, models, catalogs, stage, config.hooks or Hooks())
 
 
@@ -100,7 +100,7 @@ async def _running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _draining(host: Host, seconds: float) -> AsyncIterator[None]:
+async def _draining(pool: AgentPool, seconds: float) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
@@ -108,9 +108,9 @@ async def _draining(host: Host, seconds: float) -> AsyncIterator[None]:
         seconds = 0
         raise
     finally:
-        await host.close(seconds)
+        await pool.close(seconds)
 
 
-async def _resign(host: Host) -> None:
+async def _resign(pool: AgentPool) -> None:
     with suppress(StoreError):  # The lease then runs out by itself.
-        await host.replica.resign()
+        await pool.replica.resign()

@@ -20,8 +20,8 @@ from ..errors import StorageError, TurnError
 from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
 from .infer import infer
-from .pool import Host, unknown
-from .start import Start
+from .pool import AgentPool, unknown
+from .start import AgentStarter
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _TO_AN_AGENT: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
@@ -34,12 +34,12 @@ _TO_AN_AGENT: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
 }
 
 
-class Desk:
+class RequestHandlers:
     """Routes requests about a session to its agent, and answers the others from the store."""
 
-    def __init__(self, runtime: Runtime, host: Host) -> None:
+    def __init__(self, runtime: Runtime, pool: AgentPool) -> None:
         self._runtime = runtime
-        self._host = host
+        self._pool = pool
         self._store = runtime.store
         self._adapter_id = runtime.stage.adapter_id
         # These may be forwarded, so they are told whether they were.
@@ -65,7 +65,7 @@ class Desk:
             keep = stack.enter_context
             for subject, handler in handlers.items():
                 keep(bus.handle(subject, partial(_refusing, handler), 0, **own))
-            keep(bus.handle(Forward, self._forwarded, replica_id=self._host.replica.id))
+            keep(bus.handle(Forward, self._forwarded, replica_id=self._pool.replica.id))
             keep(runtime.stage.namespace.handle(ToolApproval, self._approve, 0, **own))
             keep(
                 bus.on(c.ToolProgress, self._progress, on_gap=_ignore, adapter_id=self._adapter_id)
@@ -83,18 +83,18 @@ class Desk:
     async def _start(self, request: c.StartAgent, forwarded: bool = False) -> Any:
         if request.initial_message is not None:
             request = _identified(request)
-        return await Start(self._runtime, self._host, request).run(forwarded)
+        return await AgentStarter(self._runtime, self._pool, request).run(forwarded)
 
     async def _to_agent(self, request: Any, forwarded: bool = False) -> Any:
         if type(request) is c.SendMessage:
             request = _identified(request)
         act = _TO_AN_AGENT[type(request)]
-        return await self._host.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
+        return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
 
     async def _resolve(self, request: c.ResolveApproval, forwarded: bool = False) -> Any:
         agent_id = agent_of(request.approval_id) or "-"
         try:
-            return await self._host.serve(
+            return await self._pool.serve(
                 request, requests.resolve, agent_id=agent_id, forwarded=forwarded
             )
         except BusError as error:
@@ -104,7 +104,7 @@ class Desk:
 
     async def _signal(self, request: c.SignalApprovals, forwarded: bool = False) -> Any:
         if session_id := request.session_id:
-            return await self._host.serve(
+            return await self._pool.serve(
                 request, requests.signal, session_id=session_id, forwarded=forwarded
             )
         resumed, missed = 0, []
@@ -188,11 +188,11 @@ class Desk:
             raise BusError(error.code, error.message) from None
 
     def _progress(self, event: c.ToolProgress) -> None:
-        agent = self._host.loaded(event.agent_id)
+        agent = self._pool.loaded(event.agent_id)
         turn = agent and agent.state.turn
         call = turn and turn.calls.get(event.tool_call_id)
         if agent and call and call.dispatched and not call.result:
-            agent.voice.say(c.ToolOutput, tool_call_id=call.id, output=event.output)
+            agent.events.publish(c.ToolOutput, tool_call_id=call.id, output=event.output)
 
 
 async def _refusing(handler: Callable[[Any], Awaitable[Any]], request: object) -> Any:

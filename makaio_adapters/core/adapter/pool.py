@@ -12,7 +12,7 @@ from makaio_adapters.stores import Head, StoreError
 from makaio_contracts import Request
 
 from ..agent.agent import Agent
-from ..errors import FencedError, StorageError
+from ..errors import OwnershipLost, StorageError
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, fold
@@ -25,7 +25,7 @@ _TRIES = 8
 _UNWIND_SECONDS = 10
 
 
-class Host:
+class AgentPool:
     """No lock guards loading: of two who claim a session, the second's append fails."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -54,7 +54,7 @@ class Host:
     ) -> Any:
         """Act on an agent, loading it first or passing the request to its owner if need be."""
         for _ in range(_TRIES):
-            with suppress(FencedError):
+            with suppress(OwnershipLost):
                 found = await self._locate(agent_id, session_id)
                 if isinstance(found, Agent):
                     try:
@@ -71,7 +71,7 @@ class Host:
 
     async def _locate(self, agent_id: str, session_id: str) -> Agent | str:
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
-        if agent and agent.leaving and agent.task:
+        if agent and agent.unloading and agent.task:
             await asyncio.wait([agent.task])
         elif agent:
             if self._store.durable and self.replica.lapsed:
@@ -89,10 +89,10 @@ class Host:
 
     async def _check_still_ours(self, agent: Agent) -> None:
         head = await self._store.head(self._adapter_id, agent.session_id)
-        if head and head.owner != self.replica.id and agent.journal.claimed and not agent.leaving:
+        if head and head.owner != self.replica.id and agent.journal.claimed and not agent.unloading:
             agent.disown()
-        if agent.leaving:
-            raise FencedError
+        if agent.unloading:
+            raise OwnershipLost
 
     async def read(self, head: Head) -> State:
         """A session's state, as stored."""
@@ -104,7 +104,7 @@ class Host:
     async def _load(self, head: Head) -> Agent:
         state = await self.read(head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
-            raise FencedError
+            raise OwnershipLost
         agent = Agent(self._runtime, head.session_id, state)
         # A stopped session is only read, unless it is reopened.
         if state.status != "closed":
@@ -116,7 +116,7 @@ class Host:
         if self._closing:
             raise BusError("adapter_closing", "The adapter is shutting down. Try again.")
         if agent.session_id in self._sessions:
-            raise FencedError
+            raise OwnershipLost
         agent.journal.write(*records)
         agent.start(self._forget)
         self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
@@ -133,7 +133,7 @@ class Host:
             try:
                 if self._store.durable and self.replica.lapsed:
                     for agent in list(self._sessions.values()):
-                        with suppress(FencedError):
+                        with suppress(OwnershipLost):
                             await self._check_still_ours(agent)
                 await self.replica.renew()
             except StoreError as error:
@@ -163,7 +163,7 @@ class Host:
                 await self._load(head)
             elif head == await self._store.head(self._adapter_id, head.session_id):
                 await self._store.delete(self._adapter_id, head.session_id)
-        except FencedError:
+        except OwnershipLost:
             pass
         except Exception as error:
             # Whatever is wrong with one session, the others must still be woken.

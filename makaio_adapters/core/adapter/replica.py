@@ -10,7 +10,7 @@ from makaio_adapters.ids import new_id, now
 from makaio_contracts import Request
 from makaio_contracts.adapter import Forward
 
-from ..errors import FencedError
+from ..errors import OwnershipLost
 from ..session.runtime import Runtime
 
 RENEWALS_A_LEASE = 5
@@ -47,7 +47,7 @@ class Replica:
         return {owner: until for owner, until in leases.items() if owner != self.id and until > at}
 
     async def forward(self, owner: str, request: Request[Any]) -> Any:
-        """Have the owner answer. Raises `FencedError` if the session is free to take instead."""
+        """Have the owner answer. Raises `OwnershipLost` if the session is free to take instead."""
         body = msgspec.to_builtins(request)
         message = Forward(replica_id=owner, request_subject=request.subject, request=body)
         asking = asyncio.create_task(self._runtime.bus.request(message, timeout=None))
@@ -55,14 +55,14 @@ class Replica:
             # A frozen or dying owner never answers, so its lease is watched meanwhile.
             while not (await asyncio.wait([asking], timeout=self.interval))[0]:
                 if owner not in await self.others():
-                    raise FencedError
+                    raise OwnershipLost
             return asking.result().response
         except NoHandlerError:
             await self._outlast(owner)
-            raise FencedError from None
+            raise OwnershipLost from None
         except BusError as error:
             if error.code == "not_owner":
-                raise FencedError from None
+                raise OwnershipLost from None
             raise
         finally:
             asking.cancel()

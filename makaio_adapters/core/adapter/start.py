@@ -8,20 +8,20 @@ from makaio_adapters.ids import new_id
 
 from ..agent import requests
 from ..agent.agent import Agent
-from ..errors import FencedError, TurnError
+from ..errors import OwnershipLost, TurnError
 from ..session.inputs import accepted, check_options, entries_of, invalid
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, overlay
-from .pool import Host, unknown
+from .pool import AgentPool, unknown
 
 
-class Start:
+class AgentStarter:
     """One start request, checked in full before anything is written."""
 
-    def __init__(self, runtime: Runtime, host: Host, request: c.StartAgent) -> None:
+    def __init__(self, runtime: Runtime, pool: AgentPool, request: c.StartAgent) -> None:
         self._runtime = runtime
-        self._host = host
+        self._pool = pool
         self._request = request
         self._store = runtime.store
         self._message = None
@@ -52,12 +52,12 @@ class Start:
         if request.mode != "resume" and not exists:
             try:
                 return await self._create(session_id)
-            except FencedError:
+            except OwnershipLost:
                 pass  # Someone else created it first.
         if request.mode in ("create", "fork"):
             message = f"The session {session_id!r} exists. Use the mode `resume` or `open`."
             raise BusError("session_exists", message)
-        started: c.AgentStarted = await self._host.serve(
+        started: c.AgentStarted = await self._pool.serve(
             request, self._attach, session_id=session_id, forwarded=forwarded
         )
         return started
@@ -76,14 +76,14 @@ class Start:
         opened = r.Opened(
             r.VERSION,
             request.agent_id or new_id("agent"),
-            self._host.replica.id,
+            self._pool.replica.id,
             options,
             [*settled, *self._history],
             source.settled_context | (request.context or {}),
             source.active_agent,
         )
         agent = Agent(runtime, session_id, State())
-        self._host.claim(agent, opened, *stored)
+        self._pool.claim(agent, opened, *stored)
         return await self._begin(agent)
 
     async def _source(self) -> tuple[State, list[r.Record]]:
@@ -93,17 +93,19 @@ class Start:
             return State(options=c.AgentOptions(model=runtime.default_model)), []
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
-        source = await self._host.read(head)
+        source = await self._pool.read(head)
         _check_principal(source, request)
         source.options = replace(source.options, ephemeral=None, parent=None)
         key = (request.adapter_id, source_id)
-        found = [await self._store.read(*key, position, 1) for position in source.stored.values()]
+        found = [
+            await self._store.read(*key, position, 1) for position in source.big_results.values()
+        ]
         return source, [r.decode(data) for records in found for data in records]
 
     async def _check_id_is_free(self, session_id: str) -> None:
         if agent_id := self._request.agent_id:
             head = await self._store.find(self._request.adapter_id, agent_id)
-            holder = self._host.loaded(agent_id) or head
+            holder = self._pool.loaded(agent_id) or head
             if holder and holder.session_id != session_id:
                 raise BusError("agent_exists", f"The agent id {agent_id} is taken. Choose another.")
 
@@ -130,16 +132,16 @@ class Start:
     async def _reopen(self, agent: Agent) -> None:
         if agent.task:
             await requests.stop(agent, None)
-            raise FencedError
+            raise OwnershipLost
         await self._check_id_is_free(agent.session_id)
         reopened = r.Reopened(self._request.agent_id or agent.state.agent_id)
-        self._host.claim(agent, r.Loaded(self._host.replica.id), reopened)
+        self._pool.claim(agent, r.Loaded(self._pool.replica.id), reopened)
 
     async def _begin(self, agent: Agent) -> c.AgentStarted:
         if self._message:
             await requests.submit(agent, self._message)
         else:
-            await requests.stored(agent)
+            await requests.store_and_wake(agent)
         return c.AgentStarted(
             success=True,
             agent_id=agent.state.agent_id,

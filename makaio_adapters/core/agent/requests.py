@@ -12,7 +12,7 @@ import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.codec import encode, pack_event
 
-from ..errors import StorageError, plain
+from ..errors import StorageError, safe_text
 from ..events.from_records import completion
 from ..session.inputs import accepted, invalid
 from ..session.subagents import wake_parent
@@ -39,7 +39,7 @@ async def submit(agent: Agent, message: r.Accepted) -> None:
     """Store a message, and what its delivery mode does to the others."""
     state, most = agent.state, agent.runtime.config.max_queue
     if state.knows(message.message_id):
-        return await stored(agent)
+        return await store_and_wake(agent)
     _check_running(agent)
     names = [each.name for each in state.options.agents or ()]
     if message.active_agent not in (None, *names):
@@ -55,28 +55,28 @@ async def submit(agent: Agent, message: r.Accepted) -> None:
     if message.mode == "immediate":
         agent.cancel()
     try:
-        await stored(agent)
+        await store_and_wake(agent)
     except StorageError as error:
         if message.message_id not in state.queue:
             _fail_turn(agent, error)  # It began or joined a turn while it was being stored.
-        elif not agent.leaving:
-            refusal = r.Ending("rejected", plain(error), "storage")
+        elif not agent.unloading:
+            refusal = r.Ending("rejected", safe_text(error), "storage")
             agent.journal.write(r.Dropped(message.message_id, refusal))
         raise
 
 
 def _fail_turn(agent: Agent, error: StorageError) -> None:
     """A caller who is told that a request failed must not see it act when the store is back."""
-    if agent.state.turn and not agent.leaving:
-        agent.journal.write(r.Stopping(r.Ending("error", plain(error), "storage")))
+    if agent.state.turn and not agent.unloading:
+        agent.journal.write(r.Stopping(r.Ending("error", safe_text(error), "storage")))
 
 
-async def stored(agent: Agent) -> None:
+async def store_and_wake(agent: Agent) -> None:
     """Store what was written, and set the agent to work on it."""
     try:
         await agent.journal.sync()
     finally:
-        agent.work.ring()
+        agent.work.notify()
 
 
 async def interrupt(agent: Agent, request: c.Interrupt) -> c.Done:
@@ -96,7 +96,7 @@ async def interrupt(agent: Agent, request: c.Interrupt) -> c.Done:
 
 async def _turn_ended(agent: Agent) -> None:
     turn = agent.state.turn
-    while turn and agent.state.turn is turn and not agent.leaving:
+    while turn and agent.state.turn is turn and not agent.unloading:
         await agent.settled.wait()
 
 
@@ -105,7 +105,7 @@ async def stop(agent: Agent, request: c.StopAgent | None) -> c.Done:
     if agent.task:
         agent.close("The agent was stopped.")
         await _turn_ended(agent)
-        await stored(agent)
+        await store_and_wake(agent)
         await asyncio.wait([agent.task])
     return DONE
 
@@ -123,7 +123,7 @@ async def change_model(agent: Agent, request: c.ChangeModel) -> c.Done:
     agent.journal.write(r.Configured(overlay(state.options, change)))
     await agent.journal.sync()
     now = {"new_model": state.model, "reasoning_effort": state.options.reasoning_effort}
-    agent.voice.say(c.ModelChanged, previous_model=previous, **now)
+    agent.events.publish(c.ModelChanged, previous_model=previous, **now)
     return DONE
 
 
@@ -131,13 +131,13 @@ async def resolve(agent: Agent, request: c.ResolveApproval) -> c.Done:
     """Take a person's answer to a parked call."""
     async with agent.resolving:
         try:
-            await agent.session.judge.resolve(request)
+            await agent.session.approvals.resolve(request)
         except BusError:
             # A refusal may rest on an expiry, or on another's answer, that is not yet stored.
-            await stored(agent)
+            await store_and_wake(agent)
             raise
         try:
-            await stored(agent)
+            await store_and_wake(agent)
         except StorageError as error:
             _fail_turn(agent, error)
             raise
@@ -147,8 +147,8 @@ async def resolve(agent: Agent, request: c.ResolveApproval) -> c.Done:
 
 async def signal(agent: Agent, request: c.SignalApprovals) -> c.Signalled:
     """Have this session's calls that wait for the signal looked at again."""
-    woken = agent.session.judge.signal(request.signal) if agent.state.turn else 0
-    await stored(agent)
+    woken = agent.session.approvals.signal(request.signal) if agent.state.turn else 0
+    await store_and_wake(agent)
     if woken:
         await wake_parent(agent.runtime.bus, agent.state)
     return c.Signalled(woken)
@@ -171,12 +171,12 @@ async def history(agent: Agent, request: c.GetHistory) -> c.History:
         offset=start + skipped,
         total=total,
         status=state.status,
-        partial_text="".join(agent.voice.partial),
+        partial_text="".join(agent.events.partial),
         approvals=state.approvals,
         context=state.context,
         usage=state.usage,
         epoch=state.epoch,
-        seq=agent.voice.seq,
+        seq=agent.events.seq,
         message_id=state.turn.message.message_id if state.turn else None,
         active_agent=state.definition.name if state.definition else None,
     )
@@ -193,16 +193,16 @@ async def result(agent: Agent, request: c.GetResult) -> c.MessageResult:
         if (outcome or paused) and agent.journal.dirty and not unsaved:
             await _caught_up(agent)
         elif outcome:
-            stamp = agent.voice.stamp((message_id, outcome.turn_id))
+            stamp = agent.events.stamp((message_id, outcome.turn_id))
             done = c.Complete(**stamp, **completion(outcome))
             return c.MessageResult(status="complete", result=_fitted(agent, done))
         elif paused:
-            stamp = agent.voice.stamp((message_id, turn.id if turn else None))
+            stamp = agent.events.stamp((message_id, turn.id if turn else None))
             pause = c.Paused(**stamp, approvals=state.approvals)
             return c.MessageResult(status="paused", paused=_fitted(agent, pause))
         elif not state.knows(message_id):
             raise BusError("unknown_message", f"This agent was never sent {message_id!r}.")
-        elif agent.leaving or (left := deadline - monotonic()) <= 0:
+        elif agent.unloading or (left := deadline - monotonic()) <= 0:
             return c.MessageResult(status="pending")
         else:
             await agent.settled.wait(left)
@@ -219,7 +219,7 @@ async def _caught_up(agent: Agent) -> None:
         await agent.journal.sync()
     except StorageError:
         # The agent's own attempt decides what the failure means for its turn.
-        if agent.leaving or not await agent.settled.wait(1):
+        if agent.unloading or not await agent.settled.wait(1):
             raise
 
 

@@ -15,12 +15,12 @@ from makaio_adapters.log import logger
 from makaio_contracts import ModelInfo
 
 from ..config import Config
-from ..errors import ProviderError, plain
+from ..errors import ProviderError, safe_text
 from ..history import Response
-from ..waiting import Clock
+from ..waiting import Deadline
 from .base import Connector, ModelRequest
 from .draft import Draft, Listener
-from .limiter import Gate
+from .limiter import RateLimiter
 
 MAX_BACKOFF = 30
 MAX_RETRY_AFTER = 300
@@ -31,14 +31,14 @@ _WORTH_A_FALLBACK = ("model_unavailable", "quota_exceeded")
 OnRetry = Callable[[int, ProviderError, float, str], None]
 
 
-class Models:
+class ModelClient:
     """An adapter's way to its provider."""
 
     def __init__(self, connector: Connector, config: Config, tracer: Tracer) -> None:
         self.connector = connector
         self._config = config
         self._tracer = tracer
-        self._gate = Gate(config.max_concurrency, config.requests_per_minute)
+        self._limiter = RateLimiter(config.max_concurrency, config.requests_per_minute)
         self._windows: dict[str, int | None] = {}
         self._listing: asyncio.Task[None] | None = None
 
@@ -47,7 +47,7 @@ class Models:
         request: ModelRequest,
         listener: Listener | None = None,
         on_retry: OnRetry | None = None,
-        clock: Clock | None = None,
+        deadline: Deadline | None = None,
     ) -> Response:
         """A whole response, or the last `ProviderError`."""
         config = self._config
@@ -55,13 +55,13 @@ class Models:
         retries = 0
         for attempt in count(1):
             # Time in the queue counts toward no timeout.
-            with clock.paused() if clock and clock.scope.when() else nullcontext():
-                await self._gate.enter(request.model)
+            with deadline.paused() if deadline and deadline.scope.when() else nullcontext():
+                await self._limiter.enter(request.model)
             try:
                 return await self._attempt(request, Draft(listener))
             except ProviderError as error:
                 if asked := error.retry_after:
-                    self._gate.hold(request.model, min(asked, MAX_RETRY_AFTER))
+                    self._limiter.hold(request.model, min(asked, MAX_RETRY_AFTER))
                 if error.retry and retries < config.max_retries and (asked or 0) <= MAX_RETRY_AFTER:
                     backoff = min(config.retry_delay * 2**retries, MAX_BACKOFF)
                     pause = backoff * random.uniform(0.75, 1) if asked is None else 0
@@ -74,7 +74,7 @@ class Models:
                 if on_retry:
                     on_retry(attempt, error, asked or pause, request.model)
             finally:
-                self._gate.leave()
+                self._limiter.leave()
             await asyncio.sleep(pause)
         raise AssertionError
 
@@ -109,9 +109,9 @@ class Models:
                 message = message.replace(secret, "[redacted]")
         if known is None:
             logger().error("The connector raised what it cannot classify", error=message)
-            return ProviderError("internal", plain(message))
+            return ProviderError("internal", safe_text(message))
         return ProviderError(
-            known.category, plain(message), retry=known.retry, retry_after=known.retry_after
+            known.category, safe_text(message), retry=known.retry, retry_after=known.retry_after
         )
 
     async def listed(self) -> list[ModelInfo]:

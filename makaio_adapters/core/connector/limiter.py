@@ -6,7 +6,7 @@ from time import monotonic
 from makaio_adapters.log import logger
 
 
-class Gate:
+class RateLimiter:
     """First come, first served. Call `leave` once for each `enter` that returned."""
 
     def __init__(self, concurrency: int, per_minute: float | None) -> None:

@@ -1,4 +1,4 @@
-"""An agent's voice: stamps ids and `seq` on its events, and publishes those that are heard."""
+"""An agent's events: stamps ids and `seq` on its events, and publishes those that are heard."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -22,7 +22,7 @@ from ..state.fold import State
 About = tuple[str | None, str | None]
 
 
-class Stage:
+class AdapterOutlets:
     """Where all of one adapter's agents speak."""
 
     def __init__(self, bus: Bus, adapter_id: str, adapter_name: str, provider: str) -> None:
@@ -36,17 +36,17 @@ class Stage:
         self.envelope = self.namespace.outlet(SdkEvent)
 
 
-class Voice(Listener):
+class EventPublisher(Listener):
     """Publishes one agent's events, and hears its model's responses as they are written."""
 
-    __slots__ = ("about", "answer_tool", "partial", "seq", "session_id", "stage", "state")
+    __slots__ = ("answer_tool", "current_turn", "partial", "seq", "session_id", "stage", "state")
 
-    def __init__(self, stage: Stage, session_id: str, state: State) -> None:
+    def __init__(self, stage: AdapterOutlets, session_id: str, state: State) -> None:
         self.stage = stage
         self.session_id = session_id
         self.state = state
         self.seq = 0
-        self.about: About = (None, None)
+        self.current_turn: About = (None, None)
         # The text published so far of a response that is not yet journalled.
         self.partial: list[str] = []
         # A call of this tool is the structured answer, and streams as text.
@@ -69,14 +69,16 @@ class Voice(Listener):
         fields["epoch"], fields["seq"] = self.state.epoch, self.seq
         return fields
 
-    def say(self, event: type[AgentEvent], about: About | None = None, /, **fields: Any) -> None:
+    def publish(
+        self, event: type[AgentEvent], about: About | None = None, /, **fields: Any
+    ) -> None:
         """Publish an `agent.*` event, by default about the running turn."""
         outlet = self.stage.bus.outlet(event)
         if outlet.heard:
             self.seq += 1
-            outlet.send(event(**self.stamp(about or self.about), **fields))
+            outlet.send(event(**self.stamp(about or self.current_turn), **fields))
 
-    def whisper(self, event: type[ConnectorEvent], /, **fields: Any) -> None:
+    def publish_local(self, event: type[ConnectorEvent], /, **fields: Any) -> None:
         """Publish a semantic event in the connector's namespace."""
         outlet, envelope = self.stage.namespace.outlet(event), self.stage.envelope
         if outlet.heard or envelope.heard:
@@ -100,11 +102,11 @@ class Voice(Listener):
         self.partial.append(text)
         stage = self.stage
         if stage.chunk.heard or stage.envelope.heard:
-            self.whisper(Chunk, text=text)
+            self.publish_local(Chunk, text=text)
         if stage.delta.heard:
             self.seq = seq = self.seq + 1
             state, session_id = self.state, self.session_id
-            message_id, turn_id = self.about
+            message_id, turn_id = self.current_turn
             stage.delta.send(
                 MessageDelta(
                     agent_id=state.agent_id,
@@ -122,24 +124,24 @@ class Voice(Listener):
 
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
-        self.whisper(ReasoningChunk, content=text)
-        self.say(ReasoningDelta, content=text)
+        self.publish_local(ReasoningChunk, content=text)
+        self.publish(ReasoningDelta, content=text)
 
     def arguments(self, call: Step, text: str) -> None:
         """A piece of a call's arguments."""
         if call.name == self.answer_tool:
             self.text(text)
         else:
-            self.say(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
+            self.publish(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
 
     def step_started(self, step: Step) -> None:
         """A block began."""
-        self.say(StepStarted, step_type=self._kind(step), block_index=step.index)
+        self.publish(StepStarted, step_type=self._kind(step), block_index=step.index)
 
     def step_finished(self, step: Step) -> None:
         """A block is whole."""
         kind = self._kind(step)
-        self.say(StepFinished, step_type=kind, block_index=step.index, content=step.content)
+        self.publish(StepFinished, step_type=kind, block_index=step.index, content=step.content)
 
     def _kind(self, step: Step) -> str:
         return "text" if step.name == self.answer_tool else step.kind
@@ -152,12 +154,12 @@ class Voice(Listener):
         return lambda data: outlet.send(SdkRaw(**self._connector_ids(), data=data))
 
 
-class Withholding(Listener):
+class ReasoningOnly(Listener):
     """Passes on only reasoning, for when a hook must see the answer before anyone else."""
 
-    def __init__(self, voice: Voice) -> None:
-        self._voice = voice
+    def __init__(self, events: EventPublisher) -> None:
+        self._events = events
 
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
-        self._voice.reasoning(text)
+        self._events.reasoning(text)

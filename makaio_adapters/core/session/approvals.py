@@ -16,13 +16,13 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 from makaio_contracts.semantic import ToolApproval
 
-from ..errors import plain
-from ..events.publisher import Voice
+from ..errors import safe_text
+from ..events.publisher import EventPublisher
 from ..state import records as r
 from ..state.turn import Call, Turn
 from .builtin_tools import as_text, shorten
-from .catalog import Offer, wire_name
-from .decisions import Case, misfit, tampered
+from .catalog import AvailableTool, wire_name
+from .decisions import CallReview, argument_error, tampered
 from .journal import Journal
 from .runtime import Runtime
 
@@ -36,16 +36,16 @@ _SPENT = {
 }
 
 
-class Judge:
+class Approvals:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
-    __slots__ = ("_inherited", "_journal", "_runtime", "_state", "_voice")
+    __slots__ = ("_events", "_inherited", "_journal", "_runtime", "_state")
 
-    def __init__(self, runtime: Runtime, journal: Journal, voice: Voice) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
-        self._voice = voice
+        self._events = events
         turn = journal.state.turn
         self._inherited = (*journal.state.queue, turn and turn.message.message_id)
 
@@ -53,25 +53,25 @@ class Judge:
         """Whether its message is from before this loading: its approver may not be up yet."""
         return turn.message.message_id in self._inherited
 
-    def case(self, call: Call, args: Json | None = None) -> Case:
+    def review(self, call: Call, args: Json | None = None) -> CallReview:
         """The call, by default with the arguments that it is parked with or would run with."""
         if args is None:
             args = call.approval.args if call.approval else call.args
-        return Case(*self._journal.key, self._state, call, args)
+        return CallReview(*self._journal.key, self._state, call, args)
 
-    def offer(self, call: Call) -> Offer | None:
+    def offer(self, call: Call) -> AvailableTool | None:
         """The call's tool, if it exists and this agent may use it."""
         return self._runtime.catalogs.of(self._state).offers.get(wire_name(call.name))
 
-    async def judge(self, turn: Turn, call: Call, offer: Offer) -> None:
+    async def ask_approver(self, turn: Turn, call: Call, tool: AvailableTool) -> None:
         """Ask about a new call, or again about a deferred one."""
-        case, before, seen = self.case(call), (call.stage, call.approval), call.signals
+        review, before, seen = self.review(call), (call.stage, call.approval), call.signals
         parked, stop = call.approval, []
         await self._journal.sync()
         try:
-            decision, by = await self._ask(turn, case, offer), self._approver
+            decision, by = await self._ask(turn, review, tool), self._approver
         except BusError as error:
-            why, by = plain(error), None
+            why, by = safe_text(error), None
             if error.code in _SILENCES or self.recovered(turn):
                 decision = Confirm(f"Run {call.name}? Its approver did not say: {why}")
             else:
@@ -80,19 +80,19 @@ class Judge:
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver thought.
         if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
-            self._journal.write(case.audit(decision, by), r.Rechecked(parked, seen))
+            self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
             return
         if isinstance(decision, Defer) and call.parkings >= MOST_PARKINGS:
             # Each new signal earns another look at once, so this could go on for ever.
             why = f"{call.name} was not run, as it was deferred {MOST_PARKINGS} times."
             decision, by = Deny(why), None
-        audit = case.audit(decision, by, parked)
-        self._journal.write(audit, *case.carry_out(decision, offer), *stop)
+        audit = review.audit(decision, by, parked)
+        self._journal.write(audit, *review.records_for(decision, tool), *stop)
 
     async def resolve(self, request: ResolveApproval) -> None:
         """Take a person's answer. If this raises, the approval is not spent."""
         turn, call, approval = self._find(request.approval_id)
-        case, decision = self.case(call), request.decision
+        review, decision = self.review(call), request.decision
         if call.delegated:
             waiting_on = [each.approval_id for each in approval.waiting_on]
             raise BusError(
@@ -102,42 +102,44 @@ class Judge:
             message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
             raise BusError("too_early", message)
         if isinstance(decision, Deny):
-            self._journal.write(case.audit(decision, request.by, approval), *case.deny(decision))
+            self._journal.write(
+                review.audit(decision, request.by, approval), *review.deny(decision)
+            )
         elif isinstance(decision, Result):
             if approval.kind != "outcome_unknown":
                 raise BusError("invalid_request", "Only an unknown outcome takes a `result`.")
             most = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), most)
             done = r.Finished(call.id, call.name, output)
-            self._journal.write(case.audit(decision, request.by, approval), done)
+            self._journal.write(review.audit(decision, request.by, approval), done)
         else:
-            await self._confirm(turn, case, approval, decision, request.by)
+            await self._confirm(turn, review, approval, decision, request.by)
 
     async def _confirm(
-        self, turn: Turn, case: Case, approval: Approval, yes: Allow, by: str | None
+        self, turn: Turn, review: CallReview, approval: Approval, yes: Allow, by: str | None
     ) -> None:
-        call = case.call
-        if case.digest(approval.args) != approval.hash:
+        call = review.call
+        if review.digest(approval.args) != approval.hash:
             raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
-        if (offer := self.offer(call)) is None:
+        if (tool := self.offer(call)) is None:
             message = (
                 f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
             )
             raise BusError("tool_unavailable", message)
-        asked = self.case(call, yes.updated_input)
-        if fault := misfit(offer, asked.args):
+        asked = self.review(call, yes.updated_input)
+        if fault := argument_error(tool, asked.args):
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
             # The world may have changed since the call was parked.
-            decision = await self._ask(turn, asked, offer, Confirmation(approval.approval_id, by))
+            decision = await self._ask(turn, asked, tool, Confirmation(approval.approval_id, by))
         except BusError as error:
             message = f"The approver must see a yes first, so the approval is still open. {error}"
             raise BusError("approver_unavailable", message) from None
         self._find(approval.approval_id)
         self._journal.write(
-            case.audit(yes, by, approval),
+            review.audit(yes, by, approval),
             asked.audit(decision, self._approver),
-            *asked.carry_out(decision, offer, approval),
+            *asked.records_for(decision, tool, approval),
         )
 
     def signal(self, name: str) -> int:
@@ -159,8 +161,8 @@ class Judge:
                 # Not an expiry: a look at the sub-agent, in case its signal was lost.
                 self._journal.write(r.Nudged(call.id))
             else:
-                case, denial = self.case(call), Deny("No answer came in time.", basis="expired")
-                self._journal.write(case.audit(denial, None, approval), *case.deny(denial))
+                review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
+                self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
         return min(left, default=None)
 
     def _find(self, approval_id: str) -> tuple[Turn, Call, Approval]:
@@ -171,7 +173,7 @@ class Judge:
                 if not turn.ending:
                     return turn, turn.calls[approval.tool_call_id], approval
                 raise _spent("cancelled")
-        if why := state.spent.get(approval_id):
+        if why := state.used_approvals.get(approval_id):
             raise _spent(why)
         raise unknown_approval(approval_id)
 
@@ -180,18 +182,22 @@ class Judge:
         return self._state.options.approver or self._runtime.stage.adapter_id
 
     async def _ask(
-        self, turn: Turn, case: Case, offer: Offer, confirmed: Confirmation | None = None
+        self,
+        turn: Turn,
+        review: CallReview,
+        tool: AvailableTool,
+        confirmed: Confirmation | None = None,
     ) -> Decision:
         question = ToolApproval(
-            **self._voice.ids(),
+            **self._events.ids(),
             approver=self._approver,
             message_id=turn.message.message_id,
             turn_id=turn.id,
-            tool_call_id=case.call.id,
-            tool_name=case.call.name,
-            args=case.args,
+            tool_call_id=review.call.id,
+            tool_name=review.call.name,
+            args=review.args,
             reasoning=(turn.response and turn.response.entry.reasoning) or None,
-            annotations=offer.info.annotations,
+            annotations=tool.info.annotations,
             principal=self._state.options.principal,
             context=self._state.context,
             confirmed=confirmed,

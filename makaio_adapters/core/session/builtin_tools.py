@@ -27,7 +27,7 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 def builtin_tools(state: State) -> list[ToolSpec]:
     """The built-in tools that this session has a use for now."""
-    specs = [FETCH_TOOL] if state.stored else []
+    specs = [FETCH_TOOL] if state.big_results else []
     for name, to in _handoffs(state).items():
         description = f"Hand the conversation to {to.name}. {to.description}"
         specs.append(ToolSpec(name, description, _NO_ARGUMENTS))
@@ -68,7 +68,7 @@ def shorten(journal: Journal, text: str, threshold: int) -> str:
         return text
     digest = hashlib.sha256(data).hexdigest()
     result_id = digest[:RESULT_ID_LENGTH]
-    if result_id not in journal.state.stored:
+    if result_id not in journal.state.big_results:
         journal.write(r.Stored(digest, text))
     return shape_map(result_id, text)
 
@@ -96,13 +96,13 @@ async def fetch_results(journal: Journal, call: Call) -> r.Finished:
 
 
 def _missing(state: State, result_id: str) -> str:
-    if result_id in state.stored:
+    if result_id in state.big_results:
         return f"Error: the stored result {result_id} is damaged: it does not match its hash."
     return f"Error: this session has no stored result {result_id[:80]!r}."
 
 
 async def _stored_text(journal: Journal, result_id: str) -> str | None:
-    if (position := journal.state.stored.get(result_id)) is None:
+    if (position := journal.state.big_results.get(result_id)) is None:
         return None
     try:
         record = msgspec.json.decode(await journal.read(position) or b"", type=r.Stored)

@@ -8,13 +8,13 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
 from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
 
-from ..errors import StorageError, plain
+from ..errors import StorageError, safe_text
 from ..state import records as r
 from ..state.turn import Call, Turn
-from ..waiting import Bell
-from .approvals import Judge
+from ..waiting import Notifier
+from .approvals import Approvals
 from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
-from .catalog import Offer
+from .catalog import AvailableTool
 from .decisions import tampered
 from .journal import Journal
 from .runtime import Runtime
@@ -37,19 +37,21 @@ _NOT_SENT = (
 )
 
 
-class Calls:
+class CallRunner:
     """Runs one turn's calls. Each move is chosen from the folded state, so recovery is the same."""
 
-    __slots__ = ("_journal", "_judge", "_runtime", "_state", "_turn")
+    __slots__ = ("_approvals", "_journal", "_runtime", "_state", "_turn")
 
-    def __init__(self, runtime: Runtime, journal: Journal, judge: Judge, turn: Turn) -> None:
+    def __init__(
+        self, runtime: Runtime, journal: Journal, approvals: Approvals, turn: Turn
+    ) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
-        self._judge = judge
+        self._approvals = approvals
         self._turn = turn
 
-    async def settle(self, changed: Bell) -> None:
+    async def settle(self, changed: Notifier) -> None:
         """Return when every call is done or parked, or when the turn must end."""
         calls = list(self._turn.calls.values())
         if len(calls) == 1:
@@ -57,8 +59,8 @@ class Calls:
         tasks: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
-                next_expiry = self._judge.expire()
-                self._tend(calls, tasks, changed)
+                next_expiry = self._approvals.expire()
+                self._sync_tasks(calls, tasks, changed)
                 if not tasks:
                     return
                 await changed.wait(next_expiry)
@@ -67,7 +69,9 @@ class Calls:
                 task.cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
-    def _tend(self, calls: list[Call], tasks: dict[str, asyncio.Task[None]], changed: Bell) -> None:
+    def _sync_tasks(
+        self, calls: list[Call], tasks: dict[str, asyncio.Task[None]], changed: Notifier
+    ) -> None:
         for call in calls:
             task = tasks.get(call.id)
             if task and task.done():
@@ -80,24 +84,24 @@ class Calls:
                     task.cancel()
             elif call.runnable and not task:
                 tasks[call.id] = task = asyncio.create_task(self._advance(call))
-                task.add_done_callback(lambda _: changed.ring())
+                task.add_done_callback(lambda _: changed.notify())
 
     async def _advance(self, call: Call) -> None:
         while call.runnable and not self._turn.ending:
             if call.stage == "new" and await self._answered_here(call):
                 break
-            offer = self._judge.offer(call)
-            if call.stage == "dispatched" and not _may_rerun(call, offer):
+            tool = self._approvals.offer(call)
+            if call.stage == "dispatched" and not _may_rerun(call, tool):
                 why = f"The adapter stopped while {call.name} was running."
-                self._journal.write(self._judge.case(call).unknown(why))
-            elif offer is None:
+                self._journal.write(self._approvals.review(call).park_unknown(why))
+            elif tool is None:
                 self._journal.write(call.failed(f"Error: Tool {call.name!r} not found"))
             elif call.delegated:
-                await self._look_in(call, offer)
+                await self._poll_subagent(call, tool)
             elif call.stage in ("allowed", "dispatched"):
-                await self._run(call, offer)
+                await self._run(call, tool)
             else:
-                await self._approve(call, offer)
+                await self._approve(call, tool)
         await self._journal.sync()
         await stop_orphans(self._runtime.bus, self._turn)
 
@@ -108,9 +112,9 @@ class Calls:
             self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
         elif most is not None and call.number > most:
             self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {most}."))
-        elif self._judge.offer(call):
+        elif self._approvals.offer(call):
             return False
-        elif call.name == FETCH_TOOL.name and state.stored:
+        elif call.name == FETCH_TOOL.name and state.big_results:
             self._journal.write(await fetch_results(self._journal, call))
         elif call.name == ANSWER_TOOL:
             self._journal.write(
@@ -120,40 +124,42 @@ class Calls:
             self._journal.write(*hand_off(state, call) or ())
         return call.stage == "done"
 
-    async def _approve(self, call: Call, offer: Offer) -> None:
-        case = self._judge.case(call)
-        if call.approval and case.digest(case.args) != call.approval.hash:
+    async def _approve(self, call: Call, tool: AvailableTool) -> None:
+        review = self._approvals.review(call)
+        if call.approval and review.digest(review.args) != call.approval.hash:
             self._refuse_tampered(call)
-        elif fault := offer.fault(case.args):
+        elif fault := tool.fault(review.args):
             self._journal.write(call.failed(f"Error: invalid arguments for {call.name}: {fault}"))
         else:
-            await self._judge.judge(self._turn, call, offer)
+            await self._approvals.ask_approver(self._turn, call, tool)
 
     def _refuse_tampered(self, call: Call) -> None:
         why = tampered(call)
         self._journal.write(call.failed(why), r.Stopping(r.Ending("error", why, "storage")))
 
-    async def _run(self, call: Call, offer: Offer) -> None:
-        if self._judge.case(call).digest(call.args) != call.hash:
+    async def _run(self, call: Call, tool: AvailableTool) -> None:
+        if self._approvals.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
         earlier = call.dispatched
         for _ in range(_TRIES_TO_START):
-            result = await self._send(call, offer, await self._dispatch(call, offer))
+            result = await self._send(call, tool, await self._dispatch(call, tool))
             if not (result.error and result.error.code == "too_late"):
                 break
-        if result.error and result.error.code == "timeout" and not offer.rerunnable:
-            self._journal.write(self._judge.case(call).unknown(plain(result.error.message)))
+        if result.error and result.error.code == "timeout" and not tool.rerunnable:
+            self._journal.write(
+                self._approvals.review(call).park_unknown(safe_text(result.error.message))
+            )
         elif result.waiting_on:
             self._journal.write(r.Parked(self._waiting(call, result)))
         else:
             self._finish(call, result, retried=earlier is not None)
 
-    async def _dispatch(self, call: Call, offer: Offer) -> int | None:
+    async def _dispatch(self, call: Call, tool: AvailableTool) -> int | None:
         """Journal the call's start, which proves that the session is ours, and give `startBy`."""
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
         unsent = call.failed("Error: the call was not sent, because the store failed.")
-        terms = (offer.rerunnable, start_by, offer.info.annotations.delegates_to)
+        terms = (tool.rerunnable, start_by, tool.info.annotations.delegates_to)
         self._journal.write(r.Dispatched(call.id, call.name, call.args, *terms))
         try:
             await self._journal.sync()
@@ -162,10 +168,10 @@ class Calls:
             raise
         return start_by
 
-    async def _look_in(self, call: Call, offer: Offer) -> None:
+    async def _poll_subagent(self, call: Call, tool: AvailableTool) -> None:
         """Send a sub-agent's call again: it is idempotent, and returns what has become of it."""
         seen, approval = call.signals, call.approval
-        result = await self._send(call, offer, None)
+        result = await self._send(call, tool, None)
         if approval and result.waiting_on:
             fresh = self._waiting(call, result)
             self._journal.write(r.Rechecked(replace(fresh, approval_id=approval.approval_id), seen))
@@ -174,12 +180,14 @@ class Calls:
 
     def _waiting(self, call: Call, result: ToolResult) -> Approval:
         details = {"signal": call.id, "waiting_on": result.waiting_on}
-        return self._judge.case(call).approval("subagent", call.args, SUBAGENT_POLL_MS, **details)
+        return self._approvals.review(call).approval(
+            "subagent", call.args, SUBAGENT_POLL_MS, **details
+        )
 
-    async def _send(self, call: Call, offer: Offer, start_by: int | None) -> ToolResult:
+    async def _send(self, call: Call, tool: AvailableTool, start_by: int | None) -> ToolResult:
         options, (adapter_id, session_id) = self._state.options, self._journal.key
         request = ExecuteTool(
-            toolset_name=offer.info.toolset_name,
+            toolset_name=tool.info.toolset_name,
             tool_name=call.name,
             input=call.args,
             start_by=start_by,
@@ -196,14 +204,16 @@ class Calls:
                 depth=options.parent.depth if options.parent else 0,
             ),
         )
-        timeout = offer.info.annotations.timeout_seconds + MARGIN_SECONDS
+        timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS
         try:
             return await self._runtime.bus.request(request, timeout=timeout)
         except BusError as error:
             if error.code in _NOT_SENT:
-                failure = ToolFailure("not_sent", f"Error: {call.name} was not run. {plain(error)}")
+                failure = ToolFailure(
+                    "not_sent", f"Error: {call.name} was not run. {safe_text(error)}"
+                )
             else:
-                message = f"No result came from {call.name}, which may have run. {plain(error)}"
+                message = f"No result came from {call.name}, which may have run. {safe_text(error)}"
                 failure = ToolFailure("timeout" if error.code in _LOST else error.code, message)
             return ToolResult(success=False, error=failure)
 
@@ -213,7 +223,9 @@ class Calls:
         if retried and not result.success:
             text += " An earlier attempt may have run."
         if call.args != call.block.args:
-            text = f"[The approver changed the arguments to {plain(as_text(call.args))}]\n{text}"
+            text = (
+                f"[The approver changed the arguments to {safe_text(as_text(call.args))}]\n{text}"
+            )
         images = result.images
         if images and "images" not in self._runtime.models.connector.capabilities:
             text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []
@@ -223,6 +235,6 @@ class Calls:
         )
 
 
-def _may_rerun(call: Call, offer: Offer | None) -> bool:
+def _may_rerun(call: Call, tool: AvailableTool | None) -> bool:
     """Only if the tool was safe to repeat when it was sent, and still says that it is."""
-    return bool(call.dispatched and call.dispatched.rerunnable and (not offer or offer.rerunnable))
+    return bool(call.dispatched and call.dispatched.rerunnable and (not tool or tool.rerunnable))

@@ -27,7 +27,7 @@ def wire_name(name: str) -> str:
     return f"{stem}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-class Offer:
+class AvailableTool:
     """A tool on offer."""
 
     def __init__(self, info: ToolInfo) -> None:
@@ -50,7 +50,7 @@ class Catalog:
     """One selection of tools."""
 
     def __init__(self, tools: Iterable[ToolInfo]) -> None:
-        self.offers: dict[str, Offer] = {}
+        self.offers: dict[str, AvailableTool] = {}
         self.specs: list[ToolSpec] = []
         for tool in tools:
             name = wire_name(tool.name)
@@ -60,7 +60,7 @@ class Catalog:
                     f"The toolsets {other.info.toolset_name!r} and {tool.toolset_name!r} both "
                     f"offer {tool.name!r}. Rename one, or choose between them with `toolsets`.",
                 )
-            self.offers[name] = Offer(tool)
+            self.offers[name] = AvailableTool(tool)
             self.specs.append(ToolSpec(name, tool.description, for_providers(tool.input_schema)))
 
 

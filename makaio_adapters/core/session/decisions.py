@@ -23,13 +23,13 @@ from ..connector.draft import too_deep
 from ..state import records as r
 from ..state.fold import State
 from ..state.turn import Call
-from .catalog import Offer
+from .catalog import AvailableTool
 
 PARKED_MS = 7 * 86_400_000
 
 
 @dataclass(slots=True)
-class Case:
+class CallReview:
     """A call under judgement, with the arguments in question."""
 
     adapter_id: str
@@ -87,7 +87,7 @@ class Case:
             return [result, r.Stopping(r.Ending("cancelled", decision.message))]
         return [result]
 
-    def unknown(self, why: str) -> r.Parked:
+    def park_unknown(self, why: str) -> r.Parked:
         """Nobody can know whether the call took effect, so a person is asked."""
         prompt = f"{why} Run it again, give its result, or leave it."
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
@@ -95,8 +95,8 @@ class Case:
             self.approval("outcome_unknown", self.args, prompt=prompt, not_before=not_before)
         )
 
-    def carry_out(
-        self, decision: Decision, offer: Offer, confirmed: Approval | None = None
+    def records_for(
+        self, decision: Decision, tool: AvailableTool, confirmed: Approval | None = None
     ) -> list[r.Record]:
         """An approver's answer. `confirmed` is the approval that a person just said yes to."""
         if isinstance(decision, Deny):
@@ -107,7 +107,7 @@ class Case:
         args, rewritten = self.args, False
         if decision.updated_input is not None:
             args = decision.updated_input
-            if fault := misfit(offer, args):
+            if fault := argument_error(tool, args):
                 why = (
                     f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
                 )
@@ -118,7 +118,7 @@ class Case:
                 rewritten or (isinstance(decision, Escalate) and decision.to != confirmed.to)
             )
         else:
-            runs = isinstance(decision, Allow) and not offer.info.annotations.requires_approval
+            runs = isinstance(decision, Allow) and not tool.info.annotations.requires_approval
         if runs:
             return [r.Allowed(self.call.id, args, self.digest(args))]
         if isinstance(decision, Escalate):
@@ -129,9 +129,9 @@ class Case:
         return [r.Parked(self.approval("confirm", args, ask.timeout_ms, prompt=ask.prompt))]
 
 
-def misfit(offer: Offer, args: Json) -> str | None:
+def argument_error(tool: AvailableTool, args: Json) -> str | None:
     """Why arguments that a person or an approver wrote cannot run."""
-    return "they are nested too deeply" if too_deep(args) else offer.fault(args)
+    return "they are nested too deeply" if too_deep(args) else tool.fault(args)
 
 
 def tampered(call: Call) -> str:

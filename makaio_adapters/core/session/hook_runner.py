@@ -12,7 +12,7 @@ from makaio_contracts import Message, TextBlock, ToolCallBlock
 from makaio_contracts.base import Json
 
 from ..connector.base import ModelRequest
-from ..errors import TurnError, plain
+from ..errors import TurnError, safe_text
 from ..history import Entry
 from ..hooks import HookContext, Reject, Respond
 from ..state.turn import Turn
@@ -21,7 +21,7 @@ from .journal import Journal
 from .runtime import Runtime
 
 
-class Screen:
+class HookRunner:
     """The adapter's hooks, for one turn."""
 
     __slots__ = ("_journal", "_runtime", "_turn")
@@ -41,7 +41,7 @@ class Screen:
                 case None:
                     return None
                 case Reject(reason):
-                    return Reject(plain(reason))
+                    return Reject(safe_text(reason))
                 case Respond(text):
                     return Respond(_copied(text, str))
                 case said:
@@ -68,7 +68,7 @@ class Screen:
         with _blaming("after_turn"):
             said = await self._call(hook, text)
             if isinstance(said, Reject):
-                return Reject(plain(said.reason))
+                return Reject(safe_text(said.reason))
             return text if said is None else str(_copied(said, str))
 
     async def _call(self, hook: Callable[..., Any], value: object) -> Any:
@@ -84,7 +84,7 @@ def _blaming(hook: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        message = f"The hook {hook} failed: {type(error).__name__}: {plain(error)}"
+        message = f"The hook {hook} failed: {type(error).__name__}: {safe_text(error)}"
         raise TurnError("internal", message) from error
 
 
@@ -105,7 +105,7 @@ def _filtered(history: Sequence[Entry], messages: list[Message]) -> list[Entry]:
         if same := unused.get(encode(entry.message())):
             entries.append(same.pop())
         else:
-            entries.append(_resigned(entry, next(map(calls.get, _call_ids(entry)), None)))
+            entries.append(_keep_signatures(entry, next(map(calls.get, _call_ids(entry)), None)))
     return entries[::-1]
 
 
@@ -115,7 +115,7 @@ def _call_ids(entry: Entry) -> list[str]:
     ]
 
 
-def _resigned(edited: Entry, original: Entry | None) -> Entry:
+def _keep_signatures(edited: Entry, original: Entry | None) -> Entry:
     """An edited response keeps its untouched blocks' data, which providers want with its calls."""
     if original is None:
         return edited

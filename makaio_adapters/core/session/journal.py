@@ -5,8 +5,8 @@ import asyncio
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store, StoreError
 
-from ..errors import FencedError, StorageError
-from ..events.from_records import Narrator
+from ..errors import OwnershipLost, StorageError
+from ..events.from_records import RecordEvents
 from ..state.fold import State
 from ..state.records import Record, encode
 
@@ -23,64 +23,66 @@ class Journal:
 
     __slots__ = (
         "_lock",
-        "_narrator",
-        "_owed",
+        "_record_events",
         "_store",
         "_tried",
+        "_unstored",
         "claimed",
+        "closed_by",
         "key",
-        "sealed",
         "state",
     )
 
-    def __init__(self, store: Store, key: tuple[str, str], state: State, narrator: Narrator):
+    def __init__(
+        self, store: Store, key: tuple[str, str], state: State, record_events: RecordEvents
+    ):
         self._store = store
-        self._narrator = narrator
+        self._record_events = record_events
         self._lock = asyncio.Lock()
-        self._owed: list[bytes] = []
+        self._unstored: list[bytes] = []
         self._tried = self.claimed = False
         self.key = key
         self.state = state
         # Once set, this is what `write` and an unfinished `sync` raise.
-        self.sealed: Exception | None = None
+        self.closed_by: Exception | None = None
 
     @property
     def dirty(self) -> bool:
         """Whether the state is ahead of the store."""
-        return bool(self._owed)
+        return bool(self._unstored)
 
     def write(self, *records: Record) -> None:
         """Apply the records. They are stored together, and announced when they are."""
-        if self.sealed or (self.claimed and self.state.owner is None):
-            raise self.sealed or FencedError()
+        if self.closed_by or (self.claimed and self.state.owner is None):
+            raise self.closed_by or OwnershipLost()
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             turn = self.state.turn
             self.state.apply(record)
-            self._owed.append(data)
-            self._narrator.narrate(record, turn or self.state.turn)
+            self._unstored.append(data)
+            self._record_events.narrate(record, turn or self.state.turn)
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
-        if not self._owed:
+        if not self._unstored:
             return
         wanted = self.state.length
         async with self._lock:
             # Later records are their writers' concern: their failure must not become ours.
-            if self.state.length - len(self._owed) >= wanted:
+            if self.state.length - len(self._unstored) >= wanted:
                 return
-            if self.sealed:
-                raise self.sealed
-            count = len(self._owed)
+            if self.closed_by:
+                raise self.closed_by
+            count = len(self._unstored)
             try:
-                await self._append(self._head(), self._owed[:])
+                await self._append(self._head(), self._unstored[:])
             except StoreError as error:
                 failure = StorageError(f"The session's store failed: {error}")
                 # A session that was never ours cannot be carried on with.
-                self.sealed = None if self.claimed else failure
+                self.closed_by = None if self.claimed else failure
                 raise failure from error
             self.claimed = True
-            del self._owed[:count]
-            self._narrator.release(count)
+            del self._unstored[:count]
+            self._record_events.release(count)
 
     async def read(self, position: int) -> bytes | None:
         """One stored record."""
@@ -106,8 +108,8 @@ class Journal:
             if found and found == batch[: len(found)]:
                 return await self._append(head, batch[len(found) :])
             if found or conflict:
-                self.sealed = FencedError()
-                raise self.sealed from None
+                self.closed_by = OwnershipLost()
+                raise self.closed_by from None
             raise
 
     def _head(self) -> Head:

@@ -60,8 +60,8 @@ def build(runtime: Runtime, state: State, turn: Turn, budget: int | None) -> Mod
     instructions = definition.instructions if definition else None
     system = system_prompt(runtime.config.system_prompt, options.system_prompt, instructions)
     history, anchor = state.history[:], turn.message_at or 0
-    if turn.facts:
-        note = f"<turn_context>\n{msgspec.json.encode(turn.facts).decode()}\n</turn_context>\n\n"
+    if turn.turn_context:
+        note = f"<turn_context>\n{msgspec.json.encode(turn.turn_context).decode()}\n</turn_context>\n\n"
         history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
     if limits.max_input_tokens:
         fixed = len(msgspec.json.encode((system, tools))) // BYTES_A_TOKEN

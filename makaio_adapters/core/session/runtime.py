@@ -7,8 +7,8 @@ from makaio_adapters.bus import Bus
 from makaio_adapters.stores import Store
 
 from ..config import Config
-from ..connector.client import Models
-from ..events.publisher import Stage
+from ..connector.client import ModelClient
+from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from .catalog import Catalogs
 
@@ -20,9 +20,9 @@ class Runtime:
     bus: Bus
     config: Config
     store: Store
-    models: Models
+    models: ModelClient
     catalogs: Catalogs
-    stage: Stage
+    stage: AdapterOutlets
     hooks: Hooks
     started_at: float = field(default_factory=monotonic)
 

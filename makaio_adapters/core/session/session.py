@@ -9,17 +9,17 @@ from makaio_adapters.log import logger
 from makaio_contracts import ContextWindowUpdated, Message, Retry, TextBlock
 
 from ..connector.base import ModelRequest
-from ..errors import FencedError, ProviderError, StorageError, TurnError, plain
-from ..events.publisher import Voice, Withholding
+from ..errors import OwnershipLost, ProviderError, StorageError, TurnError, safe_text
+from ..events.publisher import EventPublisher, ReasoningOnly
 from ..history import Entry, Part, Response
 from ..hooks import Reject, Respond
 from ..state import records as r
-from ..state.turn import Turn, TurnWork
-from ..waiting import Bell, Clock
+from ..state.turn import Turn, TurnSpan
+from ..waiting import Deadline, Notifier
 from . import prompt
-from .approvals import Judge
-from .calls import Calls
-from .hook_runner import Screen
+from .approvals import Approvals
+from .calls import CallRunner
+from .hook_runner import HookRunner
 from .inputs import sendable
 from .journal import Journal
 from .prompt import tokens
@@ -27,56 +27,65 @@ from .runtime import Runtime
 from .structured import correction
 
 # A message that the provider refuses would fail every later turn if it stayed in the history.
-_POISONS = ("invalid_request", "context_overflow", "content_filter")
+_REFUSED_INPUT = ("invalid_request", "context_overflow", "content_filter")
 _COMPLETED = r.Ending("completed")
 
 
 class Session:
     """Works on a session's turn, from wherever its journal has got to."""
 
-    __slots__ = ("_journal", "_runtime", "_since", "_spent", "_voice", "clock", "judge", "state")
+    __slots__ = (
+        "_events",
+        "_journal",
+        "_runtime",
+        "_since",
+        "_spent",
+        "approvals",
+        "deadline",
+        "state",
+    )
 
-    def __init__(self, runtime: Runtime, journal: Journal, voice: Voice) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._voice = voice
+        self._events = events
         self.state = journal.state
-        self.judge = Judge(runtime, journal, voice)
+        self.approvals = Approvals(runtime, journal, events)
         # Set while the turn is being worked on. Stopping it leaves the turn as it is.
-        self.clock: Clock | None = None
+        self.deadline: Deadline | None = None
         # A session with work was cut short just now; one at rest only missed the adapter's start.
         self._since = monotonic() if self.state.status == "running" else runtime.started_at
         # The seconds that the turn used before it parked.
         self._spent = 0.0
 
-    async def run(self, turn: Turn, changed: Bell) -> None:
+    async def run(self, turn: Turn, changed: Notifier) -> None:
         """Return once the turn's end is written, or it is parked, or its clock is stopped."""
         tracer, limit = self._runtime.bus.tracer, self.state.limits.timeout_seconds
-        self._voice.about = (turn.message.message_id, turn.id)
+        self._events.current_turn = (turn.message.message_id, turn.id)
         with tracer.attach(turn.message.trace), tracer.span(self._work(turn)) as note:
-            clock = self.clock = Clock(limit and limit - self._spent)
+            deadline = self.deadline = Deadline(limit and limit - self._spent)
             try:
-                async with clock.scope:
-                    if self.judge.recovered(turn):
-                        with clock.paused():
+                async with deadline.scope:
+                    if self.approvals.recovered(turn):
+                        with deadline.paused():
                             await self._await_toolsets(turn)
                     ending = await self._loop(turn, changed)
-                self._spent = limit - (clock.left or 0) if limit else 0
-            except FencedError:
+                self._spent = limit - (deadline.left or 0) if limit else 0
+            except OwnershipLost:
                 raise
             except Exception as error:
-                ending = self._failure(error, clock, limit)
+                ending = self._failure(error, deadline, limit)
             finally:
-                self.clock = None
+                self.deadline = None
             if ending := turn.ending or ending:
                 self.end(turn, ending)
                 note(ending)
 
-    async def _loop(self, turn: Turn, changed: Bell) -> r.Ending | None:
+    async def _loop(self, turn: Turn, changed: Notifier) -> r.Ending | None:
         write = self._journal.write
         while not turn.ending:
             if turn.calls:
-                await Calls(self._runtime, self._journal, self.judge, turn).settle(changed)
+                await CallRunner(self._runtime, self._journal, self.approvals, turn).settle(changed)
                 if turn.paused:
                     return None
                 continue
@@ -84,7 +93,7 @@ class Session:
                 raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
             if self.state.queue:
                 write(*self.state.queue.steer())
-            if ending := await self._hear(turn):
+            if ending := await self._add_inputs(turn):
                 return ending
             response = await self._respond(turn)
             if response.calls:
@@ -103,11 +112,11 @@ class Session:
                 return
             await asyncio.sleep(0.05)
 
-    async def _hear(self, turn: Turn) -> r.Ending | None:
+    async def _add_inputs(self, turn: Turn) -> r.Ending | None:
         """Move the turn's inputs into the history, each past `before_turn`."""
         while turn.inputs:
             heard = turn.inputs[0]
-            said = await self._screen(turn).before_turn(heard.message)
+            said = await self._hooks(turn).before_turn(heard.message)
             if isinstance(said, Reject):
                 return r.Ending("rejected", said.reason, "content_filter")
             self._journal.write(r.Heard(said if isinstance(said, Message) else None))
@@ -115,7 +124,7 @@ class Session:
             if active and heard.active_agent not in (None, active.name):
                 self._journal.write(r.HandedOff(active.name, heard.active_agent or ""))
             if isinstance(said, Respond):
-                self._voice.text(said.text)
+                self._events.text(said.text)
                 entry = Entry("assistant", [Part(TextBlock(said.text))])
                 self._record(Response(entry, self.state.model, "stop"))
             # An answer ends the turn only if no input is left. There must be no await until that
@@ -129,7 +138,7 @@ class Session:
     async def _respond(self, turn: Turn) -> Response:
         """One whole response. If the history is too long, half of it is tried once."""
         await self._journal.sync()
-        request = await self._request(turn, self.state.budgets.get(self.state.model))
+        request = await self._request(turn, self.state.history_limits.get(self.state.model))
         try:
             return await self._stream(request)
         except ProviderError as error:
@@ -147,21 +156,21 @@ class Session:
 
     async def _request(self, turn: Turn, budget: int | None) -> ModelRequest:
         request = prompt.build(self._runtime, self.state, turn, budget)
-        return await self._screen(turn).before_model(request)
+        return await self._hooks(turn).before_model(request)
 
     async def _stream(self, request: ModelRequest) -> Response:
-        runtime, voice = self._runtime, self._voice
+        runtime, events = self._runtime, self._events
         if runtime.bus.outlet(ContextWindowUpdated).heard:
             runtime.models.learn_windows()
-        voice.answer_tool = request.answer_tool
-        listener = Withholding(voice) if runtime.hooks.after_turn else voice
-        return await runtime.models.respond(request, listener, self._retrying, self.clock)
+        events.answer_tool = request.answer_tool
+        listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
+        return await runtime.models.respond(request, listener, self._retrying, self.deadline)
 
     def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
-        voice = self._voice
-        voice.partial.clear()
+        events = self._events
+        events.partial.clear()
         told = {"attempt": attempt, "error_category": error.category, "delay_ms": int(delay * 1000)}
-        voice.say(Retry, discard=error.began, model=model, **told)
+        events.publish(Retry, discard=error.began, model=model, **told)
 
     def _record(self, response: Response) -> None:
         """Journal a response, under names that can be sent back."""
@@ -177,20 +186,20 @@ class Session:
                 hidden = TextBlock if self._runtime.hooks.after_turn else ()
                 parts = [p for p in response.entry.parts if not isinstance(p.block, hidden)]
                 response = _with(response, [Part(sendable(p.block), p.opaque) for p in parts])
-        self._voice.partial.clear()
+        self._events.partial.clear()
         self._journal.write(r.Responded(response, names))
 
     async def _conclude(self, turn: Turn, response: Response) -> r.Ending | None:
         """A response without calls ends the turn, unless it must be corrected."""
         if self._runtime.hooks.after_turn:
-            said = await self._screen(turn).after_turn(response.entry.text)
+            said = await self._hooks(turn).after_turn(response.entry.text)
             if isinstance(said, Reject):
                 self._record(_with(response, []))
                 return r.Ending("rejected", said.reason, "content_filter")
             if said != response.entry.text:
                 response = _with(response, [Part(TextBlock(said))] if said else [])
             if said:
-                self._voice.text(said)
+                self._events.text(said)
         self._record(response)
         if (form := prompt.format_of(self.state, turn)) is None:
             return _COMPLETED
@@ -202,34 +211,38 @@ class Session:
         self._journal.write(r.Corrected(correction(fault)))
         return None
 
-    def _failure(self, error: Exception, clock: Clock, limit: float | None) -> r.Ending | None:
-        if isinstance(error, TimeoutError) and clock.scope.expired():
+    def _failure(
+        self, error: Exception, deadline: Deadline, limit: float | None
+    ) -> r.Ending | None:
+        if isinstance(error, TimeoutError) and deadline.scope.expired():
             message = f"The turn reached timeoutSeconds ({limit}). Raise it in `limits`."
-            return None if clock.stopped else r.Ending("error", message, "limit")
+            return None if deadline.cancelled else r.Ending("error", message, "limit")
         if isinstance(error, TurnError):
-            return r.Ending("error", plain(error), error.category)
+            return r.Ending("error", safe_text(error), error.category)
         if isinstance(error, StorageError):
-            return r.Ending("error", plain(error), "storage")
-        logger(**self._voice.ids()).error("A turn failed unexpectedly", exc_info=error)
-        return r.Ending("error", f"Unexpected {type(error).__name__}: {plain(error)}", "internal")
+            return r.Ending("error", safe_text(error), "storage")
+        logger(**self._events.ids()).error("A turn failed unexpectedly", exc_info=error)
+        return r.Ending(
+            "error", f"Unexpected {type(error).__name__}: {safe_text(error)}", "internal"
+        )
 
     def end(self, turn: Turn, ending: r.Ending) -> None:
         """Write a result for every call that has none, and then the turn's outcome."""
         why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
         unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
-        forget = ending.outcome == "error" and ending.category in _POISONS and not turn.steps
-        self._journal.write(*unanswered, r.Ended(ending, "".join(self._voice.partial), forget))
-        self._voice.partial.clear()
-        self._voice.about, self._spent = (None, None), 0
+        forget = ending.outcome == "error" and ending.category in _REFUSED_INPUT and not turn.steps
+        self._journal.write(*unanswered, r.Ended(ending, "".join(self._events.partial), forget))
+        self._events.partial.clear()
+        self._events.current_turn, self._spent = (None, None), 0
 
-    def _screen(self, turn: Turn) -> Screen:
-        return Screen(self._runtime, self._journal, turn)
+    def _hooks(self, turn: Turn) -> HookRunner:
+        return HookRunner(self._runtime, self._journal, turn)
 
-    def _work(self, turn: Turn) -> TurnWork:
+    def _work(self, turn: Turn) -> TurnSpan:
         state, stage = self.state, self._runtime.stage
         name = state.definition.name if state.definition else None
-        ids = (stage.adapter_id, state.agent_id, self._voice.session_id, turn.id)
-        return TurnWork(*ids, name, stage.provider, state.model, turn.message.message)
+        ids = (stage.adapter_id, state.agent_id, self._events.session_id, turn.id)
+        return TurnSpan(*ids, name, stage.provider, state.model, turn.message.message)
 
 
 def _with(response: Response, parts: list[Part]) -> Response:

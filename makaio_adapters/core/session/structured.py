@@ -41,7 +41,7 @@ class AnswerFormat:
 
 
 def _json_in(text: str) -> Any:
-    """The JSON that ends an answer. Models fence it, or put a few words before it."""
+    """The JSON that ends an answer. ModelClient fence it, or put a few words before it."""
     if text.endswith("```"):
         return msgspec.json.decode(text[:-3].partition("```")[2].removeprefix("json"))
     start = 0 if text.startswith(("[", '"')) else max(text.find("{"), 0)

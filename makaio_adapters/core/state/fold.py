@@ -60,11 +60,11 @@ class State:
     turn: Turn | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # Why an approval can no longer be answered, by its id.
-    spent: dict[str, str] = field(default_factory=dict)
+    used_approvals: dict[str, str] = field(default_factory=dict)
     # Where in the journal each big result is, by the start of its hash.
-    stored: dict[str, int] = field(default_factory=dict)
+    big_results: dict[str, int] = field(default_factory=dict)
     # The tokens of history that fit, for each model that has said that all of it does not.
-    budgets: dict[str, int] = field(default_factory=dict)
+    history_limits: dict[str, int] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
@@ -138,9 +138,9 @@ class State:
                 del self.queue[record.message_id]
                 self.outcomes[record.message_id] = Outcome(record.ending)
             case r.Stored():
-                self.stored[record.sha256[:RESULT_ID_LENGTH]] = self.length
+                self.big_results[record.sha256[:RESULT_ID_LENGTH]] = self.length
             case r.Trimmed():
-                self.budgets[record.model] = record.tokens
+                self.history_limits[record.model] = record.tokens
             case r.HandedOff():
                 self.active_agent = record.to
             case r.Unsaved():
@@ -162,7 +162,7 @@ class State:
             case r.Heard():
                 heard = turn.inputs.pop(0)
                 self.history += heard.history
-                turn.facts |= heard.turn_context or {}
+                turn.turn_context |= heard.turn_context or {}
                 if heard is turn.message:
                     turn.message_at = len(self.history)
                 self.history.append(Entry.of(record.rewritten or heard.message))
@@ -184,7 +184,7 @@ class State:
             case r.Judged(audit):
                 if audit.approval_id:
                     why = "expired" if audit.basis == "expired" else "resolved"
-                    self.spent[audit.approval_id] = why
+                    self.used_approvals[audit.approval_id] = why
             case r.Allowed():
                 call = turn.calls[record.call_id]
                 call.stage, call.approval = "allowed", None
@@ -225,7 +225,7 @@ class State:
     def _finish(self, turn: Turn, record: r.Finished) -> None:
         call = turn.calls[record.call_id]
         if call.approval:
-            self.spent.setdefault(call.approval.approval_id, "cancelled")
+            self.used_approvals.setdefault(call.approval.approval_id, "cancelled")
         if record.is_error and call.dispatched and call.dispatched.delegates_to:
             turn.orphans[call.id] = call.dispatched.delegates_to
         call.stage, call.approval, call.result = "done", None, record

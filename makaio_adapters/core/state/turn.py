@@ -75,7 +75,7 @@ class Turn:
     start: int
     message_at: int | None = None
     # The `turnContext` of every message heard so far.
-    facts: Json = field(default_factory=dict)
+    turn_context: Json = field(default_factory=dict)
     steps: int = 0
     corrections: int = 0
     usage: TokenUsage | None = None
@@ -139,7 +139,7 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True)
-class TurnWork:
+class TurnSpan:
     """A turn, as a tracer is told of it."""
 
     adapter_id: str
