@@ -25,7 +25,7 @@ class AdapterSuite:
             if getattr(cls, name) is not getattr(AdapterSuite, name):
                 raise TypeError(
                     f"{cls.__name__} overrides {name}. The cases cannot be replaced: "
-                    "leave out of the config a capability that the provider lacks."
+                    "if the provider lacks a capability, leave it out of the config."
                 )
 
     @pytest.fixture

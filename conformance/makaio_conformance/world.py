@@ -155,7 +155,7 @@ class World:
 
     async def held(self, hold: Hold) -> None:
         """Wait until the model, a tool or the approver is at this hold."""
-        await self.within("the turn to get as far as the script holds it", hold.reached())
+        await self.within("the turn to reach the script's Hold", hold.reached())
 
     async def hung_up(self) -> None:
         """Wait until the adapter has closed every stream."""

@@ -83,7 +83,7 @@ class AnthropicConnector(Connector):
                     raise
                 refused |= {feature}
         if refused != known:
-            logger(model=model).warning("Left out what was refused", what=sorted(refused - known))
+            logger(model=model).warning("Omitted rejected features", what=sorted(refused - known))
             # Old thinking is refused for what one history holds, and the rest for the model.
             self._refused[model] = refused - {OLD_THINKING}
         return response

@@ -93,7 +93,7 @@ class MessagesReader(Reader[Event]):
         if not self._stopped:
             return
         if self.reason == "schema_enforcement_failed":
-            raise ProviderError("provider", "The model's output broke its schema. (Try again.)")
+            raise ProviderError("provider", "The output does not fit its schema. (Try again.)")
         for call, whole in self._inputs.items():
             if not call.pieces:
                 self.draft.arguments(call, msgspec.json.encode(whole).decode())

@@ -195,10 +195,10 @@ class Scope:
     def _message(self, message: object, payload: object, kind: type) -> tuple[Topic, object]:
         if isinstance(message, Event | Request):
             if payload is not None:
-                raise invalid("A message takes no second argument. Give a timeout by keyword.")
+                raise invalid("A message object takes no payload. Give a timeout by keyword.")
             return resolve(self.namespace, type(message), kind), message
         if isinstance(message, str) and message.endswith("*"):
-            raise invalid(f"A message has one subject, and {message!r} is a pattern.")
+            raise invalid(f"A message needs an exact subject, but {message!r} is a pattern.")
         return resolve(self.namespace, message, kind), {} if payload is None else payload
 
 

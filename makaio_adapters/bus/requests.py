@@ -136,7 +136,7 @@ class Requests:
         if _key_of_request(request) != key:
             raise invalid(f"This {cls.subject} was sent to the key {key!r} but names another.")
         if (served := self._served.get((key, cls.subject))) is None:
-            raise BusError("withdrawn", "This handler has just left, and did nothing. Ask again.")
+            raise BusError("withdrawn", "The handler just stopped and did nothing. Try again.")
         with self._tracer.attach(headers):
             reply = await _run(served[0], request, body, math.inf)
         if reply is None:

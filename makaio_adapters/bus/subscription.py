@@ -182,7 +182,7 @@ class Stream(Subscriber, Generic[E]):
     async def __aenter__(self) -> Self:
         attach, self._attach = self._attach, None
         if attach is None:
-            raise RuntimeError("A subscription is entered once. Call bus.subscribe again.")
+            raise RuntimeError("A subscription can be entered only once. Call bus.subscribe again.")
         try:
             await attach(self)
         except BaseException:
@@ -198,5 +198,5 @@ class Stream(Subscriber, Generic[E]):
 
     def __anext__(self) -> Coroutine[Any, Any, E | Gap]:
         if self._attach is not None:
-            raise RuntimeError("Enter it first: `async with bus.subscribe(...) as events`.")
+            raise RuntimeError("Enter the subscription: `async with bus.subscribe(...) as events`.")
         return self._inbox.__anext__()

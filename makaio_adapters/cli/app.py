@@ -83,7 +83,7 @@ def _root(
 def run(
     manifest: Annotated[Path | None, Argument(help="An OSSA manifest.", metavar="MANIFEST")] = None,
     message: Annotated[
-        Texts, _option("Ask once. Several are joined; - is stdin.", "TEXT", "--message", "-m")
+        Texts, _option("Send and exit. Several are joined; - is stdin.", "TEXT", "--message", "-m")
     ] = None,
     tools: Annotated[
         Texts, _option("Python tools: FILE.py, MODULE or MODULE:OBJECT.", "SOURCE")
@@ -96,14 +96,14 @@ def run(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     max_turns: Annotated[
-        int | None, Option(min=1, metavar="N", help="Model requests for a message. Default: 10.")
+        int | None, Option(min=1, metavar="N", help="Max model requests per message. Default: 10.")
     ] = None,
-    session: Annotated[Text, _option("Carry this session on, or start it.", "ID")] = None,
+    session: Annotated[Text, _option("Continue this session, or start it.", "ID")] = None,
     store: StoreUrl = None,
     bus: BusUrl = None,
-    yes: Annotated[bool, _option("Approve every call unasked.", None, "--yes", "-y")] = False,
+    yes: Annotated[bool, _option("Approve every tool call.", None, "--yes", "-y")] = False,
     as_json: AsJson = False,
-    validate: Annotated[bool, Option(help="Stop at a manifest's bad value, or skip it.")] = True,
+    validate: Annotated[bool, Option(help="Fail on bad manifest values, or skip them.")] = True,
     verbose: Verbose = False,
 ) -> None:
     """Chat with an agent, or ask it once."""
@@ -161,13 +161,13 @@ def serve(
 ) -> None:
     """Host adapters, toolsets and approvers on a NATS bus."""
     from .serve import serve
-    from .serve_config import read_hosting
+    from .serve_config import read_serve_config
 
-    hosting = read_hosting(config)
-    hosting.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
-    hosting.add(adapter or [], tools or [], approver or [])
-    hosting.set(settings or [], model=model, base_url=base_url)
-    _run(serve(hosting), "INFO" if verbose else "WARNING")
+    serve_config = read_serve_config(config)
+    serve_config.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
+    serve_config.add(adapter or [], tools or [], approver or [])
+    serve_config.set(settings or [], model=model, base_url=base_url)
+    _run(serve(serve_config), "INFO" if verbose else "WARNING")
 
 
 @app.command()
@@ -180,7 +180,7 @@ def watch(
         bool, _option("Print every event as a line of JSON.", None, "--json")
     ] = False,
     verbose: Annotated[
-        bool, _option("Deltas and heartbeats too.", None, "--verbose", "-v")
+        bool, _option("Also print deltas and heartbeats.", None, "--verbose", "-v")
     ] = False,
 ) -> None:
     """Print a bus's events."""
@@ -251,7 +251,7 @@ def list_approvals(
 def approve(
     approval: ApprovalId,
     edit: Annotated[Text, _option("Run it with these arguments instead.", "JSON")] = None,
-    result: Annotated[Text, _option("For an unknown outcome: it ran, giving this.", "TEXT")] = None,
+    result: Annotated[Text, _option("Settle an unknown outcome with this result.", "TEXT")] = None,
     by: By = None,
     bus: BusUrl = None,
     adapter_id: AdapterId = None,

@@ -31,7 +31,7 @@ _HELP = """\
 Ctrl-C interrupts the agent. Alt-Enter starts a new line. // starts a message with a slash."""
 _COMMANDS = ["/help", "/new", "/agent", "/tools", "/exit"]
 _CHOICES = "Run it? [y]es, [n]o, [a]lways, [e]dit: "
-_UNKNOWN_CHOICES = "[r]un it again, it [h]appened, [l]eave it: "
+_UNKNOWN_CHOICES = "[r]un it again, it already [h]appened, [l]eave it: "
 
 
 class Chat:

@@ -94,7 +94,7 @@ class Conversation:
             cut = reply.finish_reason in ("length", "content_filter")
             return f"The answer was cut short ({reply.finish_reason})." if cut else None
         if reply.outcome == "paused":
-            return f"The turn waits for an answer about {line(reply.approvals[0].tool_name)}."
+            return f"The turn is waiting for an answer about {line(reply.approvals[0].tool_name)}."
         if "maxSteps" in (reply.error or ""):
             return "Max turns reached without completion. Allow more with --max-turns."
         return line(f"{reply.error or 'Interrupted.'} {_HINTS.get(self.category or '', '')}")
@@ -117,7 +117,7 @@ class Conversation:
     async def _resolve(self, approval: c.Approval, answer: c.Resolution) -> None:
         if (early := (approval.not_before or 0) - now()) > 0:
             self.approver.view.note(
-                f"Waiting {early / 1000:.0f} s, until the first attempt cannot start."
+                f"Waiting {early / 1000:.0f} s, until the first attempt can no longer start."
             )
             await asyncio.sleep(early / 1000 + 0.01)
         try:

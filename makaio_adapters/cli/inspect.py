@@ -1,4 +1,4 @@
-"""`makaio sessions`, `makaio approvals` and `makaio audit`: looking at what has happened."""
+"""`makaio sessions`, `makaio approvals` and `makaio audit`: the commands that inspect sessions."""
 
 import getpass
 import json
@@ -32,7 +32,7 @@ class Target:
 
     @property
     def live(self) -> bool:
-        """Whether to ask an adapter. With a bus and a store but no id, the store knows more."""
+        """Whether to ask a running adapter. Given a store and no adapter id, read the store."""
         return bool(self.bus and (self.adapter_id or not self.store))
 
     @asynccontextmanager
@@ -49,7 +49,7 @@ class Target:
             raise CommandError(f"{message} Start it, or check --adapter-id.") from None
 
     async def heads(self, store: Store, session_id: str | None, parked: bool = False) -> list[Head]:
-        """The sessions, or those of this id, the latest last."""
+        """All sessions, or only those with this id, ordered from oldest to newest update."""
         found: list[Head] = []
         for adapter_id in [self.adapter_id] if self.adapter_id else await store.adapters():
             if session_id is None:
@@ -75,7 +75,7 @@ class Target:
 
 
 def user() -> str:
-    """Who is answering, for the audit record."""
+    """The name of the current user, for the audit record."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -111,7 +111,7 @@ async def _agents(bus: Bus, adapter_id: str) -> list[c.AgentInfo]:
 
 
 async def show_session(target: Target, session_id: str, as_json: bool) -> None:
-    """The conversation, and what it waits for."""
+    """Print the conversation and its pending approvals."""
     state: State | c.History
     if target.live:
         async with target.adapter() as (bus, adapter_id):
@@ -127,7 +127,7 @@ async def show_session(target: Target, session_id: str, as_json: bool) -> None:
         return
     for message in messages:
         say(f"{message.role}:")
-        # Indented, so that a message's text cannot pass for another message.
+        # Indent, so that a message's text cannot be mistaken for another message.
         for block in message.blocks:
             say("  " + clean(_describe(block)).replace("\n", "\n  "))
     for each in state.approvals:
@@ -137,7 +137,7 @@ async def show_session(target: Target, session_id: str, as_json: bool) -> None:
 async def _history(bus: Bus, adapter_id: str, session_id: str) -> c.History:
     agents = {each.session_id: each.agent_id for each in await _agents(bus, adapter_id)}
     if session_id not in agents:
-        raise CommandError(f"The adapter has no open session {session_id!r}. Try its --store.")
+        raise CommandError(f"The adapter has no open session {session_id!r}. Try with --store.")
     messages: list[c.Message] = []
     while True:
         page = await bus.request(
@@ -164,7 +164,7 @@ def _describe(block: c.Block) -> str:
 
 
 async def export_session(target: Target, session_id: str) -> None:
-    """The whole journal, as it is stored, even where this version cannot follow it."""
+    """Print the whole journal as stored, even if this version cannot interpret its records."""
     async with target.session(session_id) as (store, head):
         journal = await store.read(head.adapter_id, session_id)
     say_json({**msgspec.to_builtins(head), "records": [json.loads(each) for each in journal]}, 2)
@@ -180,7 +180,7 @@ async def delete_session(target: Target, session_id: str) -> None:
 
 
 async def audit(target: Target, session_id: str | None, as_json: bool) -> None:
-    """Every decision about a call, the latest last."""
+    """Print every decision about a tool call, oldest first."""
     found: list[tuple[Head, c.Audit]] = []
     faults = []
     async with open_store(target.store, create=False) as store:
@@ -239,7 +239,7 @@ async def _approvals(target: Target, session_id: str | None = None) -> list[c.Ap
 
 
 def approving(edit: str | None, result: str | None) -> c.Resolution:
-    """A yes, with these arguments if there are any; or the result of a call that ran."""
+    """An `Allow`, with any edited arguments, or the `Result` of a call that already ran."""
     if edit is not None and result is not None:
         raise CommandError("Give --edit or --result, not both.", BAD_INPUT)
     try:
@@ -271,11 +271,11 @@ def _how_to_answer(found: c.Approval | None, approval_id: str, target: Target) -
         store = "that store" if target.store else "the default store"
         flags = "--adapter-id" if target.bus else "--bus and --adapter-id"
         return (
-            f"No call waits under {approval_id!r} in {store}: it may have been answered. "
+            f"No approval {approval_id!r} is pending in {store}: it may have been answered. "
             f"To ask a running adapter, give {flags}."
         )
     if found.adapter_id == run_adapter_id(found.session_id):
-        how = f"Repeat its `makaio run` with --session {shlex.quote(found.session_id)}, which asks."
+        how = f"To answer, repeat its `makaio run` with --session {shlex.quote(found.session_id)}."
     else:
         how = f"Add --bus with the NATS URL of the adapter {found.adapter_id}, once it is running."
     return f"Nothing was done: only the session's running adapter can act on an answer. {how}"

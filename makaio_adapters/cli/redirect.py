@@ -1,4 +1,4 @@
-"""Keeping what tools print, and the programs that they start, from the answer and the terminal."""
+"""Captures what tools and their subprocesses print, to keep it out of the answer and terminal."""
 
 import os
 import sys
@@ -13,25 +13,25 @@ _CHUNK = 65536
 
 
 def duplicate(stream: TextIO) -> TextIO:
-    """A way to this stream that `diverted` leaves alone."""
+    """A copy of this stream that `diverted` does not redirect."""
     return open(os.dup(stream.fileno()), "w", 1, stream.encoding, "replace")
 
 
 @contextmanager
 def diverted(show: Callable[[str], object]) -> Iterator[None]:
-    """Give `show`, in a thread and cleaned, the lines written to standard output or error."""
+    """Pass lines written to stdout or stderr to `show`, sanitized, from a background thread."""
     reading, writing = os.pipe()
     reader = Thread(target=_copy, args=(reading, show), daemon=True)
     reader.start()
     with ExitStack() as stack:
-        # A program that a tool left running may never close its end.
+        # Wait only 1 s: a subprocess that a tool left running may never close the pipe.
         stack.callback(reader.join, 1)
         stack.callback(os.close, writing)
         for number in (1, 2):
             stack.callback(os.close, saved := os.dup(number))
             stack.callback(os.dup2, saved, number)
             os.dup2(writing, number)
-        # Never closed, since a tool's logging may keep it.
+        # Never closed, since a tool's log handler may still hold this stream.
         lines = open(2, "w", 1, "utf-8", "replace", closefd=False)  # noqa: SIM115
         stack.callback(lines.flush)
         stack.callback(sys.stdout.flush)
@@ -40,7 +40,7 @@ def diverted(show: Callable[[str], object]) -> Iterator[None]:
 
 
 def _copy(number: int, show: Callable[[str], object]) -> None:
-    """Show whole lines, as many at once as have come: one by one, a terminal falls behind."""
+    """Show all complete lines in one call, since a terminal cannot keep up with one at a time."""
     rest = b""
     with open(number, "rb", 0) as pipe:
         while data := pipe.read(_CHUNK) or (rest and b"\n"):
@@ -49,6 +49,6 @@ def _copy(number: int, show: Callable[[str], object]) -> None:
                 continue
             if not ended:
                 lines, rest = rest, b""
-            # With nowhere to show it, reading goes on, or the writer would block.
+            # Keep reading even if the output is closed, or the writer would block.
             with suppress(OSError, ValueError):
                 show(clean(lines.decode(errors="replace")))

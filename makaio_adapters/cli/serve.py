@@ -17,7 +17,7 @@ from makaio_contracts import AgentEvent, Event, ToolApprove
 
 from .connect import make_bus, open_store
 from .errors import BAD_INPUT, CommandError
-from .serve_config import Hosting, adapter_factory
+from .serve_config import ServeConfig, adapter_factory
 from .sources import load_object, tools_in
 from .text import line, literal, say, say_json, warn
 
@@ -26,26 +26,26 @@ T = TypeVar("T")
 _ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
 
 
-async def serve(hosting: Hosting) -> None:
+async def serve(config: ServeConfig) -> None:
     """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
-    if not hosting.bus:
+    if not config.bus:
         raise CommandError("Name the NATS server with --bus or MAKAIO_BUS.", BAD_INPUT)
     factories = [
-        adapter_factory(adapter_id, {"drain_timeout": hosting.drain_timeout, **(given or {})})
-        for adapter_id, given in hosting.adapters.items()
+        adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
+        for adapter_id, given in config.adapters.items()
     ]
-    bus = make_bus(hosting.bus, hosting.nats)
-    approvers = {key: _approver(source) for key, source in hosting.approvers.items()}
-    if not (factories or approvers or hosting.tools or hosting.files or hosting.mcp):
+    bus = make_bus(config.bus, config.nats)
+    approvers = {key: _approver(source) for key, source in config.approvers.items()}
+    if not (factories or approvers or config.tools or config.files or config.mcp):
         raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
     async with bus, AsyncExitStack() as stack:
         # Adapters come last and leave first: their turns need the rest.
         for key, approver in approvers.items():
             bus.handle(ToolApprove, approver, approver=key)
-        toolsets = await _enter_all(stack, _toolsets(bus, hosting))
+        toolsets = await _enter_all(stack, _toolsets(bus, config))
         adapters: list[Adapter] = []
         if factories:
-            store = await stack.enter_async_context(open_store(hosting.store, hosting.nats))
+            store = await stack.enter_async_context(open_store(config.store, config.nats))
             adapters = await _enter_all(stack, (make(bus, store=store) for make in factories))
         await bus.flush()
         stop = asyncio.Event()
@@ -54,7 +54,7 @@ async def serve(hosting: Hosting) -> None:
             served += [f"toolset {each.name}" for each in toolsets]
             warn(f"Serving {', '.join(served + [f'approver {key}' for key in approvers])}.")
             await stop.wait()
-        warn(f"Stopping. Running work has {hosting.drain_timeout:g} s to finish.")
+        warn(f"Stopping. Running work has {config.drain_timeout:g} s to finish.")
 
 
 async def _enter_all(
@@ -83,8 +83,8 @@ def _approver(source: str) -> Any:
     return found
 
 
-def _toolsets(bus: Bus, hosting: Hosting) -> Iterator[Toolset]:
-    for name, source in hosting.tools.items():
+def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
+    for name, source in config.tools.items():
         found = load_object(source)
         if inspect.isfunction(found) and list(inspect.signature(found).parameters) == ["bus"]:
             if not isinstance(made := found(bus), Toolset):
@@ -92,13 +92,13 @@ def _toolsets(bus: Bus, hosting: Hosting) -> Iterator[Toolset]:
             yield made
         else:
             tools = tools_in(found, source)
-            yield Toolset(bus, tools, name=name, drain_timeout=hosting.drain_timeout)
-    if hosting.files:
-        yield Toolset(bus, file_tools(hosting.files), name="files")
-    if hosting.mcp:
+            yield Toolset(bus, tools, name=name, drain_timeout=config.drain_timeout)
+    if config.files:
+        yield Toolset(bus, file_tools(config.files), name="files")
+    if config.mcp:
         from makaio_adapters.mcp import load_mcp_config
 
-        yield from load_mcp_config(bus, hosting.mcp)
+        yield from load_mcp_config(bus, config.mcp)
 
 
 @contextmanager

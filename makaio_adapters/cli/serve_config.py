@@ -1,4 +1,4 @@
-"""What `makaio serve` is to host, from a file and the flags, checked before anything starts."""
+"""The configuration of `makaio serve`, from a file and flags, checked before anything starts."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from makaio_contracts.base import Json, Key
 from .connect import NATS_SETTINGS
 from .errors import BAD_INPUT, CommandError
 
-# The others are objects, or are set elsewhere.
+# The adapter options that a user can set here. The rest are objects, or are set elsewhere.
 _OPTIONS = {
     name: kind
     for name, kind in get_type_hints(AdapterOptions).items()
@@ -26,8 +26,8 @@ _OPTIONS = {
 }
 
 
-class Hosting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """The settings file. Adapters are by id, toolsets by name and approvers by key."""
+class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """The settings file. Adapters are keyed by id, toolsets by name and approvers by key."""
 
     bus: str | None = None
     nats: dict[str, str] = {}
@@ -46,16 +46,18 @@ class Hosting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
                 setattr(self, name, value)
 
     def add(self, adapters: Sequence[str], tools: Sequence[str], approvers: Sequence[str]) -> None:
-        """Host these too."""
+        """Add the adapters, toolsets and approvers that were given as flags."""
         for adapter_id, name in _named(adapters, str).items():
             given = self.adapters.get(adapter_id) or {}
             self.adapters[adapter_id] = {**given, "adapter": name}
         self.tools |= _named(tools, _source_name)
-        self.approvers |= _named(approvers, _unnamed)
+        self.approvers |= _named(approvers, _require_name)
 
     def set(self, flags: Sequence[str], **more: str | None) -> None:
         """Give every adapter these settings."""
-        settings = _named(flags, _unnamed) | {key: value for key, value in more.items() if value}
+        settings = _named(flags, _require_name) | {
+            key: value for key, value in more.items() if value
+        }
         if settings and not self.adapters:
             raise CommandError(
                 f"{min(settings)} is an adapter's setting. Add --adapter.", BAD_INPUT
@@ -63,18 +65,18 @@ class Hosting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         self.adapters = {key: {**(given or {}), **settings} for key, given in self.adapters.items()}
 
 
-def read_hosting(path: Path | None) -> Hosting:
-    """The settings in this file, or none."""
+def read_serve_config(path: Path | None) -> ServeConfig:
+    """Read the settings file. With no file, return the defaults."""
     if path is None:
-        return Hosting()
+        return ServeConfig()
     try:
-        hosting = msgspec.convert(Document(path).value, Hosting, strict=False)
+        config = msgspec.convert(Document(path).value, ServeConfig, strict=False)
     except msgspec.ValidationError as error:
         raise CommandError(f"{path}: {error}", BAD_INPUT) from None
-    if unknown := hosting.nats.keys() - NATS_SETTINGS:
+    if unknown := config.nats.keys() - NATS_SETTINGS:
         known = ", ".join(NATS_SETTINGS)
         raise CommandError(f"{path}: nats has no {min(unknown)!r}. It has {known}.", BAD_INPUT)
-    return hosting
+    return config
 
 
 def _named(flags: Sequence[str], default: Callable[[str], str]) -> dict[str, str]:
@@ -88,7 +90,7 @@ def _named(flags: Sequence[str], default: Callable[[str], str]) -> dict[str, str
     return found
 
 
-def _unnamed(flag: str) -> str:
+def _require_name(flag: str) -> str:
     raise CommandError(f"{flag!r} must have the form KEY=VALUE.", BAD_INPUT)
 
 
@@ -98,7 +100,7 @@ def _source_name(source: str) -> str:
 
 
 def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
-    """What makes this adapter, given a bus and a store."""
+    """Check an adapter's settings, and return a function that builds it from a bus and a store."""
     given = dict(given)
     definition, settings = find_adapter(str(given.pop("adapter", adapter_id)))
     schema, options = definition.settings_schema, {}
@@ -112,7 +114,7 @@ def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
             message = f"The adapter {adapter_id} has no setting {name!r}. It has {known}."
             raise CommandError(message, BAD_INPUT)
     if fault := Schema(schema).fault(settings):
-        raise CommandError(f"The settings of the adapter {adapter_id}: {fault}", BAD_INPUT)
+        raise CommandError(f"Invalid settings for the adapter {adapter_id}: {fault}", BAD_INPUT)
     return partial(definition.factory, adapter_id=adapter_id, **settings, **options)
 
 
@@ -121,12 +123,12 @@ def _option(adapter_id: str, name: str, value: Any) -> Any:
         value = value if name in ("model", "system_prompt") else _parsed(value)
         return msgspec.convert(value, _OPTIONS[name])
     except msgspec.ValidationError as error:
-        message = f"The settings of the adapter {adapter_id}: {name}: {error}"
+        message = f"Invalid settings for the adapter {adapter_id}: {name}: {error}"
         raise CommandError(message, BAD_INPUT) from None
 
 
 def _parsed(value: Any) -> Any:
-    """A flag's value is text, even where it means a number, a list or a mapping."""
+    """Parse text as JSON if possible, since a flag gives numbers, lists and mappings as text."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:

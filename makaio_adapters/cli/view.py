@@ -61,7 +61,7 @@ class View:
                 )
             # `internal` is the restart of a turn that another process left.
             case c.Retry() if event.error_category != "internal":
-                dropped = " The answer so far is dropped." if event.discard else ""
+                dropped = " The partial answer is discarded." if event.discard else ""
                 self.note(f"Trying again after: {line(event.error_category)}.{dropped}")
             case c.ContextWindowUpdated() if event.level != "ok":
                 self.note(f"The context window is {event.percentage:.0f}% full.")

@@ -154,7 +154,7 @@ class AgentClient:
             self._remember((await self.history(limit=1)).approvals)
             if approval_id not in self._elsewhere:
                 # The id may come from a web request, and be another principal's.
-                message = f"This session does not wait for the approval {approval_id!r}."
+                message = f"This session has no pending approval {approval_id!r}."
                 raise BusError("unknown_approval", message)
         adapter_id = self._elsewhere.get(approval_id, self.adapter_id)
         answer = {

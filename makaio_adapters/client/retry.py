@@ -1,4 +1,4 @@
-"""Requests that outlast a reconnection or a deploy."""
+"""Retries requests during a reconnection or a deploy."""
 
 import asyncio
 from time import monotonic
@@ -10,15 +10,15 @@ from makaio_contracts.base import Json
 
 R = TypeVar("R")
 
-# Seconds for which each passing trouble is waited out, from when it is first seen.
-_PATIENCE = {
+# How many seconds to keep retrying after each temporary error is first seen.
+_RETRY_SECONDS = {
     "no_handler": 5,
     "timeout": 15,
     "connection_lost": 30,
     "disconnected": 30,
 }
-# A request refused like this was not acted on, and another replica can serve it.
-_TURNED_AWAY = {"adapter_closing": 30, "session_busy": 30}
+# These errors mean that the request was not acted on, so another replica can serve it.
+_NOT_ACTED_ON = {"adapter_closing": 30, "session_busy": 30}
 
 
 async def request_with_retry(
@@ -29,14 +29,14 @@ async def request_with_retry(
     *,
     repeatable: bool = True,
 ) -> R:
-    """Ask again while the adapter is out of reach. If not `repeatable`, only when turned away."""
-    since: dict[str, float] = {}
+    """Retry while the adapter is unreachable. If not `repeatable`, retry only `_NOT_ACTED_ON`."""
+    first_seen: dict[str, float] = {}
     while True:
         try:
             return await bus.request(subject, fields, timeout=timeout)
         except BusError as error:
-            waited = monotonic() - since.setdefault(error.code, monotonic())
-            patience = _TURNED_AWAY | _PATIENCE if repeatable else _TURNED_AWAY
-            if not bus.remote or waited >= patience.get(error.code, 0):
+            waited = monotonic() - first_seen.setdefault(error.code, monotonic())
+            limits = _NOT_ACTED_ON | _RETRY_SECONDS if repeatable else _NOT_ACTED_ON
+            if not bus.remote or waited >= limits.get(error.code, 0):
                 raise
         await asyncio.sleep(0.1)

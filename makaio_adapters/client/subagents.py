@@ -17,7 +17,7 @@ from .reply import AgentError
 
 _TASK = {
     "type": "object",
-    "properties": {"task": {"type": "string", "description": "The whole task, with its facts."}},
+    "properties": {"task": {"type": "string", "description": "The task and all facts it needs."}},
     "required": ["task"],
 }
 _MESSAGE_ID = "task"
@@ -50,7 +50,7 @@ def agent_tool(
     async def delegate(args: Json, ctx: ToolContext[Any]) -> ToolResult:
         call = ctx.call
         if call.depth >= max_depth:
-            return failure("execution_error", f"Error: sub-agents go only {max_depth} deep.")
+            return failure("execution_error", f"Error: the sub-agent depth limit is {max_depth}.")
         key = call.tool_call_id or new_id("call")
         parent = Parent(
             adapter_id=call.adapter_id or adapter_id,

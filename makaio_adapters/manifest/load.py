@@ -98,7 +98,7 @@ def _fallbacks(field: Field, provider: str) -> list[str]:
         elif (item["provider"].text() or provider).lower() == provider:
             models.append(item["model"].text())
         else:
-            item.skip("a fallback must be at the agent's own provider")
+            item.skip("a fallback must use the same provider as the agent")
     return [model for model in models if model]
 
 
@@ -123,7 +123,7 @@ def _memory(memory: Field) -> tuple[int | None, bool]:
         return 1, False
     kind = (memory["type"].text() or "session").lower()
     if kind not in ("session", "persistent"):
-        memory["type"].skip("memory is session or persistent; this one lasts for the session")
+        memory["type"].skip("the memory type must be session or persistent, so session is used")
     return _read(memory["max_messages"], Limits, "max_messages"), kind == "persistent"
 
 
@@ -132,7 +132,7 @@ def _meant(field: Field, declared: Sequence[ToolDeclaration]) -> frozenset[str]:
     names = frozenset(field.names())
     if unknown := names.difference(*(each.aliases for each in declared)):
         listed = ", ".join(sorted(unknown))
-        field.skip(f"enforced only by a tool's name, and no declared tool is: {listed}")
+        field.skip(f"only tool names are enforced, and these are not declared tools: {listed}")
     return names | {each.name for each in declared if each.aliases & names}
 
 

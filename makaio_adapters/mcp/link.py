@@ -107,7 +107,7 @@ class Link:
         self._client = None
         if worked:
             # Whoever waits has not had an attempt of their own yet.
-            logger(cause=cause).warning("lost an MCP server")
+            logger(cause=cause).warning("lost the connection to an MCP server")
         else:
             self._settle(cause)
 
@@ -181,7 +181,7 @@ class Link:
             except ListenNotSupportedError:
                 return
             except Exception as error:
-                logger(cause=reason(error)).debug("an MCP server's changes are not heard")
+                logger(cause=reason(error)).debug("could not watch an MCP server's tool list")
             await asyncio.sleep(RELISTEN_SECONDS)
 
 

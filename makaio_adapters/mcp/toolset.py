@@ -106,7 +106,7 @@ class McpToolset(Toolset):
                 )
             except ValueError as error:
                 log = logger(toolset=self.name, tool=each.name, cause=str(error))
-                log.warning("an MCP tool is left out")
+                log.warning("skipped an MCP tool that cannot be used")
         self._offer(tools.values())
 
     async def _reach(self, within: float | None = None) -> mcp.Client:

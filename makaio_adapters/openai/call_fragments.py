@@ -1,4 +1,4 @@
-"""Sorting tool-call fragments into calls, whatever the server did to their indexes and ids."""
+"""Groups streamed tool-call fragments into calls, even if their indexes and ids are unreliable."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Fragment(msgspec.Struct, gc=False):
 
 
 class Call:
-    """A call being written. It has no step while it may still prove a resend of `repeats`."""
+    """A call being streamed. It has no `step` while it may still be a duplicate of `repeats`."""
 
     def __init__(self, name: str, id_: str | int | None, repeats: "Call | None" = None) -> None:
         self.name = name
@@ -47,7 +47,7 @@ class Call:
         # How far the arguments have been scanned, so that no piece is scanned twice.
         self._scanned = self._depth = 0
         self._quoted = self._escaped = False
-        self._blank = self._hollow = True
+        self._blank = self._no_strings = True
 
     def state(self) -> str:
         """Whether the arguments so far are `blank`, `empty` (only `{}`), `whole` or `open`."""
@@ -56,7 +56,7 @@ class Call:
         self._scanned = len(self.pieces)
         if self._depth or self._quoted:
             return "open"
-        return "blank" if self._blank else "empty" if self._hollow else "whole"
+        return "blank" if self._blank else "empty" if self._no_strings else "whole"
 
     def _scan(self, piece: str) -> None:
         self._blank = self._blank and piece.strip() in ("", "null")
@@ -65,7 +65,7 @@ class Call:
             if match.start() == skip:
                 continue
             if (char := match[0]) == '"':
-                self._quoted, self._hollow = not self._quoted, False
+                self._quoted, self._no_strings = not self._quoted, False
             elif self._quoted:
                 skip = match.end() if char == "\\" else skip
             elif char != "\\":
@@ -81,11 +81,11 @@ class Calls:
         self._keep = keep
         self._by_index: dict[int | None, Call] = {}
         self._by_id: dict[tuple[int | None, str | int], Call] = {}
-        self._unsure: list[Call] = []
+        self._maybe_duplicates: list[Call] = []
         self._opened: list[Call] = []
 
     def add(self, fragment: Fragment) -> None:
-        """Take one fragment."""
+        """Add a fragment to the call that it belongs to."""
         index, id_, function = fragment.index, fragment.id, fragment.function or Function()
         name, text = function.name or "", function.arguments
         if not isinstance(text, str):
@@ -96,7 +96,7 @@ class Calls:
         if call is None:
             call = self._open(Call(name, id_))
         elif name and call.name:
-            call = self._after(call, name, id_)
+            call = self._continue_or_start(call, name, id_)
         call.name = call.name or name
         if id_ and not call.id:
             call.id = id_
@@ -115,14 +115,14 @@ class Calls:
             call.pieces.append(self._keep(text))
 
     def close(self) -> list[Call]:
-        """Repair the arguments, now that they are all here, and give the calls in order."""
-        self._settle(everything=True)
+        """Repair the arguments, now that they are complete, and return the calls in order."""
+        self._resolve_duplicates(everything=True)
         for call in self._opened:
             call.pieces[:] = [repair("".join(call.pieces))]
         return self._opened
 
-    def _after(self, call: Call, name: str, id_: str | int | None) -> Call:
-        """The call that a named fragment belongs to, when it comes where `call` already is."""
+    def _continue_or_start(self, call: Call, name: str, id_: str | int | None) -> Call:
+        """Decide whether a fragment with a name continues `call` or starts a new call."""
         state = call.state()
         if state == "open" or (state == "blank" and name == call.name and call.step):
             return call
@@ -130,18 +130,18 @@ class Calls:
             return self._open(Call(name, id_))
         if state in ("blank", "empty"):
             return call
-        self._settle()
-        unsure = Call(name, id_, repeats=call if call.step else call.repeats)
-        unsure.ids_change = call.ids_change
-        self._unsure.append(self._counted(unsure))
-        return unsure
+        self._resolve_duplicates()
+        candidate = Call(name, id_, repeats=call if call.step else call.repeats)
+        candidate.ids_change = call.ids_change
+        self._maybe_duplicates.append(self._counted(candidate))
+        return candidate
 
     def _counted(self, call: Call) -> Call:
         self._keep([call.name, call.id])
         return call
 
     def _open(self, call: Call) -> Call:
-        self._settle()
+        self._resolve_duplicates()
         return self._publish(self._counted(call))
 
     def _publish(self, call: Call) -> Call:
@@ -151,12 +151,12 @@ class Calls:
         self._opened.append(call)
         return call
 
-    def _settle(self, everything: bool = False) -> None:
-        """Drop the resends, and open the calls that only looked like one."""
-        waiting, self._unsure = self._unsure, []
+    def _resolve_duplicates(self, everything: bool = False) -> None:
+        """Drop the held calls that proved to be duplicates, and open the other finished ones."""
+        waiting, self._maybe_duplicates = self._maybe_duplicates, []
         for call in waiting:
             if not everything and call.state() != "whole":
-                self._unsure.append(call)
+                self._maybe_duplicates.append(call)
             elif call.repeats and _canonical(call) in ("", "{}", _canonical(call.repeats)):
                 call.repeats.extra = call.repeats.extra or call.extra
             else:

@@ -1,4 +1,4 @@
-"""Learning an endpoint's habits from a refusal that names a parameter."""
+"""Adjusts an endpoint's preset when the endpoint rejects a request and names a parameter."""
 
 import re
 from dataclasses import replace
@@ -7,16 +7,16 @@ import msgspec
 
 from .presets import Preset
 
-# "max_tokens is too large" names the parameter too, and another name would not cure it.
+# "max_tokens is too large" also names the parameter, but renaming it would not help.
 _ABOUT_THE_VALUE = re.compile(
     r"too (large|small|big|high|low)|exceed|(less|greater) than|at (least|most)|range|m..imum",
     re.IGNORECASE,
 )
-_WANTED = re.compile(r"missing|required|must be passed", re.IGNORECASE)
+_REQUIRED = re.compile(r"missing|required|must be passed", re.IGNORECASE)
 
 
 def adapt(preset: Preset, sent: bytes, refusal: str, tried: set[str]) -> Preset | None:
-    """The habits to try next, if the refusal suggests any. Each is changed once a request."""
+    """The preset to retry with, if the error suggests one. Each option changes once per request."""
     fields = msgspec.json.decode(sent, type=dict[str, msgspec.Raw])
     limit = preset.max_tokens_field
     options: dict[str, tuple[bool, Preset]] = {
@@ -33,7 +33,7 @@ def adapt(preset: Preset, sent: bytes, refusal: str, tried: set[str]) -> Preset 
         ),
         "reasoning_content": (
             "messages" in fields and "reasoning_content" in refusal,
-            replace(preset, reasoning_content="always" if _WANTED.search(refusal) else "never"),
+            replace(preset, reasoning_content="always" if _REQUIRED.search(refusal) else "never"),
         ),
         "call ids": (
             bool(re.search(r"call.ids?\b.*length of 9", refusal, re.IGNORECASE)),
@@ -44,8 +44,8 @@ def adapt(preset: Preset, sent: bytes, refusal: str, tried: set[str]) -> Preset 
             replace(preset, include_reasoning=False),
         ),
     }
-    for habit, (named, changed) in options.items():
-        if named and habit not in tried and changed != preset:
-            tried.add(habit)
+    for option, (named, changed) in options.items():
+        if named and option not in tried and changed != preset:
+            tried.add(option)
             return changed
     return None

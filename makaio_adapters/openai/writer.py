@@ -1,4 +1,4 @@
-"""What writing a request takes on either API: a history encoded once, and its call ids."""
+"""Request encoding shared by both OpenAI APIs: cached history entries and tool call ids."""
 
 import mimetypes
 import re
@@ -41,7 +41,7 @@ class Encoded(msgspec.Struct, frozen=True, gc=False):
 
 
 class Writer(ABC):
-    """Writes the requests for one endpoint, with one set of habits."""
+    """Writes the requests for one endpoint and preset."""
 
     path: ClassVar[str]
     history_field: ClassVar[str]
@@ -54,7 +54,7 @@ class Writer(ABC):
 
     @abstractmethod
     def fields(self, request: ModelRequest) -> Json:
-        """Everything but the history. `None` is left out."""
+        """The request's fields other than the history. Fields that are `None` are left out."""
 
     @abstractmethod
     def messages(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
@@ -94,7 +94,7 @@ class Writer(ABC):
         return [encoded.json for encoded in done if encoded.json]
 
     def _call_id(self, ours: str, signed: str | None, taken: set[str]) -> str:
-        """A call's own id if it is free and the provider accepts it, or else one made from it."""
+        """The call's own id if it is unused and valid for the provider, or else a derived one."""
         accepted, length = (_SHORT, 9) if self.preset.short_call_ids else (_ACCEPTED, 24)
         id_ = signed or ours
         while id_ in taken or not (id_ == signed or accepted.fullmatch(id_)):
@@ -137,13 +137,13 @@ def url_of(source: Base64Source | UrlSource) -> str:
 
 
 def inline_file(source: Base64Source) -> Json:
-    """A document's fields. Providers tell its type from the name's ending."""
+    """A document's fields. Providers infer its type from the file extension."""
     ending = mimetypes.guess_extension(source.mime_type) or ""
     return {"filename": f"document{ending}", "file_data": url_of(source)}
 
 
 def _text(block: Block) -> str | None:
-    """A text document counts as text, which every server takes though few take files."""
+    """A block's text, if any. Text documents are sent as text, since few servers accept files."""
     if isinstance(block, TextBlock):
         return block.content
     source = block.source if isinstance(block, DocumentBlock) else None

@@ -224,7 +224,7 @@ def _check_generation(body: Json, messages: list[tuple[str, list[Json]]]) -> Non
         # The running turn starts after the last user's message that holds no result.
         start = max(i for i, (role, b) in enumerate(messages) if role == "user" and _asks(b))
         opening = [blocks[0]["type"] for _, blocks in messages[start + 1 : start + 2]]
-        require(all(kind.endswith("thinking") for kind in opening), "the turn began unthinking")
+        require(all(kind.endswith("thinking") for kind in opening), "thinking must come first")
 
 
 def _asks(blocks: list[Json]) -> bool:
@@ -279,7 +279,7 @@ def _block(block: Json) -> Block:
         case "thinking":
             text, signature = block["thinking"], block["signature"]
             changed = signature.startswith(_SIGNED) and signature != _sign(text)
-            require(signature and not changed, "a thought is unsigned or was changed")
+            require(signature and not changed, "a thinking block is unsigned or was changed")
             return ReasoningBlock(text)
     raise ValueError(f"the content type {block['type']!r} is unknown")
 

@@ -146,7 +146,7 @@ def _annotations(*, timeout: float = 60, **promises: bool) -> ToolAnnotations:
         known = ", ".join(ToolOptions.__annotations__)
         raise TypeError(f"A tool has no option {min(unknown)!r}. It has {known}.")
     if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT:
-        raise ValueError(f"A tool's timeout is over 0 and up to {MAX_TIMEOUT} s, not {timeout!r}.")
+        raise ValueError(f"A timeout must be over 0 and at most {MAX_TIMEOUT} s, not {timeout!r}.")
     if not all(isinstance(promise, bool) for promise in promises.values()):
         raise TypeError(f"A tool's options are True or False, not {promises}.")
     return ToolAnnotations(timeout_seconds=timeout, delegates_to=None, **promises)

@@ -74,7 +74,7 @@ class _Call:
     def out_of_time(self) -> ToolResult:
         name, seconds = self.tool.name, self.tool.annotations.timeout_seconds
         if self.queued:
-            return failure("too_late", f"{name} was not run: no thread came free for it in time.")
+            return failure("too_late", f"{name} was not run: no thread became free in time.")
         why = "its toolset closed" if self.abandoned else f"it timed out after {seconds:g} s"
         return failure("timeout", f"{name} did not finish: {why}. It may have had an effect.")
 
@@ -128,7 +128,7 @@ class Runner:
             value = await self._in_thread(call, bound) if call.tool.threaded else call.start(bound)
             return await value if inspect.isawaitable(value) else value
         except _TooLate:
-            return failure("too_late", f"{name} was not run: the time to start it had passed.")
+            return failure("too_late", f"{name} was not run: its start deadline had passed.")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A tool may let out the cancellation of a task of its own, which is only a failure.
             if _cancels() > cancels:
@@ -153,7 +153,7 @@ class Runner:
             return f"Error executing {name}: {reason(error)}"
         except Exception:
             # `on_error` may be there to hide the message, so the fallback leaves it out.
-            logger(tool=name).exception("a tool's error could not be worded")
+            logger(tool=name).exception("could not format a tool's error message")
             return f"Error executing {name}."
 
     def _package(self, name: str, value: object, ctx: ToolContext[Any]) -> ToolResult:

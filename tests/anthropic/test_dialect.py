@@ -34,7 +34,7 @@ def talk(*contents, roles=("user", "assistant") * 3):
         (talk([TEXT], [CALL], [RESULT], [CALL], [RESULT]), "unique"),
         (talk([TEXT], [CALL | {"id": "a.b"}], [RESULT]), "id is invalid"),
         (talk([TEXT], [CALL], [RESULT | {"is_error": True}]), "error result is empty"),
-        (talk([TEXT], [CALL], [RESULT]) | {"thinking": BUDGET}, "unthinking"),
+        (talk([TEXT], [CALL], [RESULT]) | {"thinking": BUDGET}, "thinking must come first"),
         ({"thinking": BUDGET, "max_tokens": 1024}, "budget"),
         ({"thinking": BUDGET, "temperature": 0}, "sampling"),
         ({"thinking": BUDGET, "tool_choice": {"type": "any"}}, "made to call"),

@@ -96,7 +96,7 @@ async def test_a_refused_feature_is_dropped_once(rig, caplog, start, refusal, fi
     await agent.ask("One")
     await agent.ask("Two")
     assert [field in request.json for request in rig.model.requests] == [True, False, False]
-    assert caplog.text.count("Left out what was refused") == 1
+    assert caplog.text.count("Omitted rejected features") == 1
 
 
 async def test_a_refusal_that_only_mentions_a_feature_changes_nothing(rig):

@@ -183,7 +183,7 @@ def mixes_up_parallel_calls(request):
     return with_parts(request, shuffle)
 
 
-@fails("tools.bad_call.broken_json", "The tools run")
+@fails("tools.bad_call.broken_json", "The tools that ran")
 @streaming
 async def repairs_broken_arguments(stream, request, draft):
     await stream(request, draft)
@@ -194,7 +194,7 @@ async def repairs_broken_arguments(stream, request, draft):
             step.pieces += "}" if step.kind == "tool_use" else ""
 
 
-@fails("approvals.deny", "The tools run")
+@fails("approvals.deny", "The tools that ran")
 @deciding
 async def runs_a_denied_tool(answer):
     return Allow() if isinstance(decision := await answer, Deny) else decision

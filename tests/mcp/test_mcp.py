@@ -114,7 +114,7 @@ async def test_a_dead_server_costs_its_calls_an_error_and_is_started_again(tmp_p
         # A death between calls costs nothing.
         caplog.clear()
         os.kill(pid, signal.SIGKILL)
-        await eventually(lambda: "lost an MCP server" in caplog.text)
+        await eventually(lambda: "lost the connection to an MCP server" in caplog.text)
         assert (await call(bus, "about")).success
 
 

@@ -50,7 +50,7 @@ async def updated_input(w: World) -> None:
     """`updatedInput` is what runs."""
     w.decide = lambda call: Allow({"city": "Bergen"})
     await (await w.start(OSLO, "Done.")).ask()
-    same("The tools run", w.tools.ran, ["Bergen"])
+    same("The tools that ran", w.tools.ran, ["Bergen"])
     holds("The result", "".join(w.sent.results), "Sunny in Bergen")
 
 
@@ -67,7 +67,7 @@ async def deny(w: World) -> None:
     """A denied call does not run, the model is told why, and the other calls go on."""
     w.decide = lambda call: Deny("Not Oslo.") if call.args == OSLO.args else Allow()
     await (await w.start(Answer(OSLO, LIMA), "Only Lima.")).ask()
-    same("The tools run", w.tools.ran, ["Lima"])
+    same("The tools that ran", w.tools.ran, ["Lima"])
     holds("The denied call's result", w.sent.results[0], "Not Oslo.")
 
 
@@ -118,14 +118,14 @@ async def parked_then_allowed(w: World, kind: str) -> None:
     agent = await w.start(Answer(OSLO, LIMA), "Both.")
     message = await agent.send()
     parked = await _parked(w, kind)
-    same("The tools run while parked", w.tools.ran, ["Lima"])
+    same("The tools that ran while parked", w.tools.ran, ["Lima"])
     await _resolve(w, parked, Allow())
     await agent.ends(message)
     check(w.seen(Resumed), "There was no agent.resumed")
     confirmed = w.asked[-1].confirmed
-    same("Who the approver was told said yes", confirmed and confirmed.by, "ada")
+    same("The confirmed.by that the approver received", confirmed and confirmed.by, "ada")
     await refusal("A second answer", _resolve(w, parked, Allow()))
-    same("The tools run", w.tools.ran, ["Lima", "Oslo"])
+    same("The tools that ran", w.tools.ran, ["Lima", "Oslo"])
     same("The results", w.sent.results, ["Sunny in Oslo", "Sunny in Lima"])
 
 
@@ -147,11 +147,11 @@ async def defer(w: World) -> None:
     agent = await w.start(OSLO, "Done.")
     message = await agent.send()
     await _parked(w, "defer")
-    same("The tools run while parked", w.tools.ran, [])
+    same("The tools that ran while parked", w.tools.ran, [])
     w.decide = lambda call: Allow()
     await w.bus.request(SignalApprovals(adapter_id=w.id, signal="stock"))
     await agent.ends(message)
-    same("The tools run", w.tools.ran, ["Oslo"])
+    same("The tools that ran", w.tools.ran, ["Oslo"])
 
 
 @approvals()

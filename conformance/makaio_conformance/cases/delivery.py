@@ -142,7 +142,7 @@ async def after_a_streamed_call(w: World) -> None:
     message = await agent.send()
     await w.event(ToolArgsDelta)
     await _cancels(agent, message)
-    same("Approvals asked and tools run", (w.asked, w.tools.ran), ([], []))
+    same("The approvals requested and the tools that ran", (w.asked, w.tools.ran), ([], []))
 
 
 @interrupt("tools")
@@ -162,7 +162,7 @@ async def during_approval(w: World) -> None:
     await agent.ends(message, "cancelled")
     hold.release()
     await agent.goes_on()
-    same("The tools run", w.tools.ran, [])
+    same("The tools that ran", w.tools.ran, [])
 
 
 @interrupt("tools")
@@ -187,4 +187,4 @@ async def while_parked(w: World) -> None:
     await w.event(Paused)
     await _cancels(agent, message)
     check(not (await agent.history()).approvals, "The approval is still pending")
-    same("The tools run", w.tools.ran, [])
+    same("The tools that ran", w.tools.ran, [])

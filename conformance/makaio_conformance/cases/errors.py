@@ -36,7 +36,7 @@ async def max_tool_calls(w: World) -> None:
     """No call runs past `maxToolCalls`."""
     agent = await w.start(OSLO, LIMA, limits=Limits(max_tool_calls=1))
     await agent.ask(outcome="limit")
-    same("The tools run", w.tools.ran, ["Oslo"])
+    same("The tools that ran", w.tools.ran, ["Oslo"])
     await agent.goes_on()
 
 
@@ -137,7 +137,7 @@ async def cut_after_a_call(w: World) -> None:
     """A cut response runs nothing, even if a call in it was whole."""
     agent = await w.start(Answer(OSLO, Cut(clean=True)))
     await agent.ask(outcome="network")
-    same("Calls announced and tools run", (w.seen(ToolUse), w.tools.ran), ([], []))
+    same("The tool_use events and the tools that ran", (w.seen(ToolUse), w.tools.ran), ([], []))
     await agent.goes_on()
 
 

@@ -88,7 +88,7 @@ async def from_another_provider(w: World) -> None:
         calls = [(b.name, b.args) for b in blocks if isinstance(b, ToolCallBlock)]
         same("The calls", calls, [("get_weather", {"city": "Oslo"})])
         same("The results", [b.output for b in blocks if isinstance(b, ToolOutputBlock)], ["Sleet"])
-        same("The tools run", w.tools.ran, [])
+        same("The tools that ran", w.tools.ran, [])
 
 
 @history()

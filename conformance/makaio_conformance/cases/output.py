@@ -60,7 +60,7 @@ async def with_tools(w: World) -> None:
     """With tools, the answer is a call of `final_answer`, which needs no approval."""
     agent = await w.start(OSLO, Call("final_answer", {"degrees": 21}))
     same("The output", (await agent.ask(response_schema=SCHEMA)).output, {"degrees": 21})
-    same("The native schema, which would silence tools", w.sent.response_schema, None)
+    same("The native schema, which would prevent tool calls", w.sent.response_schema, None)
     same("Its fields", w.sent.tools["final_answer"].get("properties"), SCHEMA["properties"])
     same("The approvals asked", [call.tool_name for call in w.asked], ["get_weather"])
     await agent.goes_on()

@@ -28,7 +28,7 @@ async def weather(w: World) -> tuple[Agent, str]:
 def never_ran(w: World) -> None:
     """The model made a call, which failed without starting."""
     check(w.seen(ToolUse), "The model made no call, so nothing was tried")
-    same("The tools run", w.tools.ran, [])
+    same("The tools that ran", w.tools.ran, [])
     same("agent.tool.started", w.seen(ToolStarted), [])
     same("The calls' success", {event.success for event in w.seen(ToolCompleted)}, {False})
 
@@ -90,9 +90,9 @@ async def repeated_ids(w: World) -> None:
     """Call ids are ours: a provider that repeats one still gets each call's own result."""
     again = [Call("get_weather", {"city": city}, id="call_0") for city in ("Oslo", "Lima")]
     await (await w.start(*again, "Done.")).ask()
-    same("The tools run", w.tools.ran, ["Oslo", "Lima"])
+    same("The tools that ran", w.tools.ran, ["Oslo", "Lima"])
     check(
-        "call_0" not in [use.tool_call_id for use in w.seen(ToolUse)], "The provider's id is used"
+        "call_0" not in [use.tool_call_id for use in w.seen(ToolUse)], "The provider's id was kept"
     )
     same("The latest result", w.sent.results, ["Sunny in Lima"])
 

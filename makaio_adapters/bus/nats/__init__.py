@@ -1,0 +1,1 @@
+"""The bus transport for NATS."""

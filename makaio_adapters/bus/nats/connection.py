@@ -1,4 +1,4 @@
-"""Connections to NATS for the bus and the JetStream store, with nats-py's traps closed."""
+"""NATS connections for the bus and the JetStream store, with workarounds for nats-py."""
 
 import asyncio
 import random
@@ -22,24 +22,26 @@ INBOX = "_INBOX"
 
 Receive = Callable[[Msg], None]
 
-# A silent server is given up after 15 s, instead of six minutes.
+# Give up on an unresponsive server after 15 s, instead of nats-py's six minutes.
 _DEFAULTS = {"connect_timeout": 2, "ping_interval": 5, "max_outstanding_pings": 2}
-# nats-py's own reconnection ends for good on any protocol error, and replays stale requests.
+# Turn off nats-py's reconnection: it stops for good on any protocol error, and it resends stale
+# requests.
 _FIXED = {
     "allow_reconnect": False,
     "max_reconnect_attempts": 1,
     "reconnect_time_wait": 0,
     "no_echo": True,
 }
-# A password may hold a comma, so one parts servers only before a scheme or after the last login.
+# A password may contain a comma, so split only before a scheme or after the last `@`.
 _BETWEEN_SERVERS = re.compile(r",(?=\s*\w+://|[^@]*$)")
 
 
-class _Inline:
-    """Stands in for a subscription's future, which nats-py sets as it parses each message.
+class _InlineDelivery:
+    """A fake subscription future, which nats-py sets as soon as it parses each message.
 
-    Its callbacks have a task and a lossy queue each, so that subscriptions overtake one another
-    and replies overtake events. This way all arrive in the server's order, and none is dropped.
+    Ordinary nats-py callbacks each have their own task and a queue that can drop messages, so
+    subscriptions overtake one another and replies overtake events. With this class, all messages
+    arrive in the server's order and none is dropped.
     """
 
     def __init__(self, receive: Receive) -> None:
@@ -50,7 +52,7 @@ class _Inline:
 
 
 class Connection(Client):
-    """Connects once. `lost` is set when that ends."""
+    """A client that never reconnects. `lost` is set when its connection ends."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,22 +63,22 @@ class Connection(Client):
         return "cluster" in self._server_info
 
     async def listen(self, subject: str, queue: str, receive: Receive) -> Subscription:
-        return await self.subscribe(subject, queue, future=cast(Any, _Inline(receive)))
+        return await self.subscribe(subject, queue, future=cast(Any, _InlineDelivery(receive)))
 
     async def flush(self, timeout: int = 10) -> None:
-        # The first PING overtakes the commands that are still queued.
+        # Flush twice, because the first PING overtakes the commands that are still queued.
         await super().flush(timeout)
         await super().flush(timeout)
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
-        # nats-py would first write what is left, which fails on a broken socket and never ends
-        # on a silent one. Whoever wants it sent has flushed.
+        # Discard unsent data. nats-py would write it first, which fails on a broken socket and
+        # hangs on an unresponsive one. Callers that need it sent have already flushed.
         self._pending_data_size = 0
         with suppress(AttributeError):  # Not connected yet, or a websocket.
             cast(Any, self._transport)._io_writer.transport.abort()
         self.lost.set()
         await super()._close(status, do_cbs)
-        await asyncio.sleep(0)  # It cancels its subscriptions' tasks, and does not wait for them.
+        await asyncio.sleep(0)  # nats-py cancels its subscription tasks but does not await them.
 
     async def _process_msg(self, sid: int, subject: bytes, *message: Any, **named: Any) -> None:
         # Bytes that are not UTF-8 in a subject or a header would end the read loop silently.
@@ -87,11 +89,11 @@ class Connection(Client):
 
 
 class Servers:
-    """Where to connect, and as whom. `names` holds no credentials, so it can be shown."""
+    """The servers' addresses and logins. `names` has no credentials, so it is safe to show."""
 
     def __init__(self, url: str | Sequence[str], options: Mapping[str, Any]) -> None:
         urls = _BETWEEN_SERVERS.split(url) if isinstance(url, str) else url
-        servers = [_take_login(each.strip()) for each in urls if each.strip()]
+        servers = [_split_login(each.strip()) for each in urls if each.strip()]
         if not servers:
             raise ValueError("The NATS URL is empty. Give one such as nats://127.0.0.1:4222.")
         self.names = ", ".join(address for address, _ in servers)
@@ -103,10 +105,10 @@ class Servers:
         return len(self._servers)
 
     async def connect(self, on_error: Callable[[Exception], None]) -> Connection:
-        """Try each server once, or raise ConnectionError. The one that was just lost comes last."""
+        """Try each server once, the last one used last. Raise ConnectionError if all fail."""
         cause: Exception | None = None
 
-        async def note(error: Exception) -> None:
+        async def record(error: Exception) -> None:
             nonlocal cause
             cause = error
             on_error(error)
@@ -114,12 +116,12 @@ class Servers:
         for _ in range(len(self._servers)):
             self._servers.rotate()
             (address, login), connection, cause = self._servers[0], Connection(), None
-            settings: dict[str, Any] = {**_DEFAULTS, **login, **self._options, "error_cb": note}
+            settings: dict[str, Any] = {**_DEFAULTS, **login, **self._options, "error_cb": record}
             try:
                 await connection.connect(address, **settings)
                 return connection
             except (OSError, NatsError) as error:
-                cause = cause or error  # After a failed dial it raises only "no servers".
+                cause = cause or error  # nats-py's own error says only "no servers".
             except ModuleNotFoundError as error:
                 message = f"This NATS login or URL needs a package: pip install {error.name}"
                 raise ImportError(message) from None
@@ -132,8 +134,8 @@ class Servers:
         )
 
 
-def _take_login(url: str) -> tuple[str, dict[str, str]]:
-    """A URL without its credentials, and those as options. nats-py would not unquote them."""
+def _split_login(url: str) -> tuple[str, dict[str, str]]:
+    """Split a URL into its address and login options. nats-py would not unquote the login."""
     scheme = found[0] if (found := re.match(r"\w+://", url)) else ""
     login, _, host = url.removeprefix(scheme).rpartition("@")
     name, colon, password = login.partition(":")
@@ -143,7 +145,7 @@ def _take_login(url: str) -> tuple[str, dict[str, str]]:
 
 
 def _inbox_prefix(options: Mapping[str, Any]) -> str:
-    """`_INBOX.<user>`, so that a server can keep each role's replies from the others."""
+    """Default to `_INBOX.<user>`, so that a server can hide one user's replies from the others."""
     user = options.get("user") or ""
     if (prefix := options.get("inbox_prefix")) is None:
         return f"{INBOX}.{user}" if key_of(user) else INBOX

@@ -1,4 +1,7 @@
-"""A NATS connection that outlives servers, behind a synchronous, ordered, bounded outbox."""
+"""An ordered, bounded queue of messages for NATS, with a connection that reconnects itself.
+
+`send` and `subscribe` are synchronous: they queue the work for one writer task.
+"""
 
 import asyncio
 import random
@@ -19,10 +22,10 @@ from ..transport import Stop
 from .connection import Connection, Receive, Servers
 
 MAX_OUTBOX = 64 * 1024 * 1024
-# What is not urgent waits this long, so that one write to the socket carries many deltas.
-LINGER = 0.005
+# Messages that are not urgent wait this long, so that one socket write carries many deltas.
+BATCH_DELAY = 0.005
 # How long a caller waits for a lost connection to return.
-PATIENCE = 2.0
+RECONNECT_WAIT = 2.0
 _MAX_RETRY_DELAY = 1.0
 _OVERHEAD = 256
 _FORBIDDEN = re.compile(r'permissions violation for \w+ to "(.*?)"')
@@ -31,8 +34,8 @@ _FORBIDDEN = re.compile(r'permissions violation for \w+ to "(.*?)"')
 _Message = tuple[str, bytes, str, dict[str, str] | None]
 
 
-class Watcher(Protocol):
-    """Who is told what becomes of a link."""
+class OutboxListener(Protocol):
+    """Callbacks for an outbox's connection changes and failed messages."""
 
     def reconnected(self) -> None: ...
     def disconnected(self) -> None: ...
@@ -43,30 +46,30 @@ class Watcher(Protocol):
         """The server refused to publish or subscribe to this subject, given in lower case."""
 
 
-class _Interest:
+class _Subscriber:
     def __init__(self, subject: str, queue: str, receive: Receive) -> None:
         self.arguments = (subject, queue, receive)
         self.queue = queue
 
 
-class Link:
-    def __init__(self, servers: Servers, watcher: Watcher) -> None:
+class Outbox:
+    def __init__(self, servers: Servers, listener: OutboxListener) -> None:
         self.max_payload = 1024 * 1024
         self.clustered = False
-        self._servers, self._watcher = servers, watcher
+        self._servers, self._listener = servers, listener
         self._connection: Connection | None = None
         self._up = asyncio.Event()
-        self._keeper, self._tasks = Tasks(), Tasks()
-        self._interests: set[_Interest] = set()
+        self._reconnector, self._tasks = Tasks(), Tasks()
+        self._subscribers: set[_Subscriber] = set()
         self._subscribed = self._confirmed = 0
         self._flushes: set[asyncio.Future[None]] = set()
-        # The writer's next round, in the order that it is done.
-        self._changes: set[_Interest] = set()
+        # Work queued for the writer's next batch, in the order that the writer does it.
+        self._changes: set[_Subscriber] = set()
         self._notices: set[str] = set()
-        self._outbox: deque[_Message] = deque()
+        self._queue: deque[_Message] = deque()
         self._size = 0
-        self._barriers: list[asyncio.Future[None]] = []
-        self._work = asyncio.Event()
+        self._new_flushes: list[asyncio.Future[None]] = []
+        self._wake_writer = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -81,52 +84,52 @@ class Link:
     async def open(self) -> None:
         if self._connection is not None:
             raise RuntimeError("This bus has already been entered.")
-        self._use(await self._connect())
-        self._keeper.spawn(self._keep(), Context())
+        self._start_writer(await self._connect())
+        self._reconnector.spawn(self._stay_connected(), Context())
 
     async def close(self) -> None:
-        await self._keeper.close()
-        await self._let_go()
+        await self._reconnector.close()
+        await self._disconnect()
         if self._timer is not None:
             self._timer.cancel()
-        self._outbox.clear()
+        self._queue.clear()
 
     def subscribe(self, subject: str, receive: Receive, queue: str = "") -> Stop:
-        interest = _Interest(subject, queue, receive)
-        self._interests.add(interest)
-        self._changes.add(interest)
+        subscriber = _Subscriber(subject, queue, receive)
+        self._subscribers.add(subscriber)
+        self._changes.add(subscriber)
         self._subscribed += 1
-        self._work.set()
+        self._wake_writer.set()
 
         def stop() -> None:
-            if interest in self._interests:
-                self._interests.remove(interest)
-                self._changes ^= {interest}
-                self._work.set()
+            if subscriber in self._subscribers:
+                self._subscribers.remove(subscriber)
+                self._changes ^= {subscriber}
+                self._wake_writer.set()
 
         return stop
 
     def send(self, message: _Message, urgent: bool = True) -> None:
-        self._outbox.append(message)
+        self._queue.append(message)
         self._size += len(message[1]) + _OVERHEAD
         if self._size > MAX_OUTBOX:
-            self._shed()
+            self._drop_oldest()
         if urgent:
-            self._work.set()
+            self._wake_writer.set()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(LINGER, self._work.set)
+            self._timer = asyncio.get_running_loop().call_later(BATCH_DELAY, self._wake_writer.set)
 
     def announce(self, subject: str) -> None:
-        """Send an empty message ahead of the outbox. It is never dropped."""
+        """Send an empty message ahead of the queued ones. It is never dropped."""
         self._notices.add(subject)
-        self._work.set()
+        self._wake_writer.set()
 
-    async def ready(self, patience: float = PATIENCE) -> None:
+    async def ready(self, timeout: float = RECONNECT_WAIT) -> None:
         """Wait briefly for a connection, or raise `disconnected`."""
         if self._connection is None:
             raise BusError("disconnected", "The bus is not connected: use `async with Bus(url)`.")
         try:
-            async with asyncio.timeout(min(patience, PATIENCE)):
+            async with asyncio.timeout(min(timeout, RECONNECT_WAIT)):
                 while not self.connected:
                     self._up.clear()
                     await self._up.wait()
@@ -137,9 +140,9 @@ class Link:
     async def flush(self) -> None:
         await self.ready()
         done = asyncio.get_running_loop().create_future()
-        self._barriers.append(done)
+        self._new_flushes.append(done)
         self._flushes.add(done)
-        self._work.set()
+        self._wake_writer.set()
         try:
             async with asyncio.timeout(10):
                 await done
@@ -149,12 +152,12 @@ class Link:
         finally:
             self._flushes.discard(done)
 
-    def _shed(self) -> None:
-        logger(limit=MAX_OUTBOX).warning("Too much is waiting for NATS: dropping the oldest half")
-        while self._size > MAX_OUTBOX // 2 and len(self._outbox) > 1:
-            subject, body, reply, _ = self._outbox.popleft()
+    def _drop_oldest(self) -> None:
+        logger(limit=MAX_OUTBOX).warning("The NATS send queue is full: dropping its oldest half")
+        while self._size > MAX_OUTBOX // 2 and len(self._queue) > 1:
+            subject, body, reply, _ = self._queue.popleft()
             self._size -= len(body) + _OVERHEAD
-            self._watcher.dropped(subject, reply)
+            self._listener.dropped(subject, reply)
 
     async def _connect(self) -> Connection:
         try:
@@ -164,26 +167,26 @@ class Link:
 
     def _on_error(self, error: Exception) -> None:
         if "permissions violation" in str(error):
-            logger(error=str(error)).error("The NATS server's permissions refused this bus")
+            logger(error=str(error)).error("The NATS server denied this bus a permission")
         if refused := _FORBIDDEN.search(str(error)):
-            self._watcher.forbidden(refused[1])
+            self._listener.forbidden(refused[1])
 
-    def _use(self, connection: Connection) -> None:
+    def _start_writer(self, connection: Connection) -> None:
         self._connection, self.max_payload = connection, connection.max_payload
         self.clustered = connection.clustered
-        self._changes = set(self._interests)
+        self._changes = set(self._subscribers)
         self._tasks.spawn(self._write(connection), Context())
-        self._work.set()
+        self._wake_writer.set()
         self._up.set()
 
-    async def _keep(self) -> None:
+    async def _stay_connected(self) -> None:
         while self._connection is not None and not being_cancelled():
             await self._connection.lost.wait()
             logger(servers=self._servers.names).warning("Lost the connection to NATS")
-            await self._let_go()
-            self._use(await self._reconnect())
+            await self._disconnect()
+            self._start_writer(await self._reconnect())
             logger(servers=self._servers.names).warning("Reconnected to NATS")
-            self._watcher.reconnected()
+            self._listener.reconnected()
 
     async def _reconnect(self) -> Connection:
         delay, failures = 0.05, 0
@@ -192,21 +195,21 @@ class Link:
             delay = min(delay * 2, _MAX_RETRY_DELAY)
             try:
                 return await self._connect()
-            except Exception as error:  # Whatever it was, never stop trying.
-                if (failures := failures + 1) % 60 == 5:  # After a second, then about every 45.
+            except Exception as error:  # Keep trying after any error.
+                if (failures := failures + 1) % 60 == 5:  # After 1 s, then about every 45 s.
                     logger(error=str(error)).warning("Could not reconnect")
         raise asyncio.CancelledError
 
-    async def _let_go(self) -> None:
-        """End the connection, and everything that cannot carry over to another."""
+    async def _disconnect(self) -> None:
+        """Close the connection and fail pending requests and flushes. The rest stays queued."""
         self._up.clear()
-        waiting, self._outbox, self._size = self._outbox, deque(), 0
+        waiting, self._queue, self._size = self._queue, deque(), 0
         for message in waiting:
-            if message[2]:  # A request, whose caller must not be kept waiting.
-                self._watcher.dropped(message[0], message[2])
+            if message[2]:  # A request: fail it now, so that its caller does not wait.
+                self._listener.dropped(message[0], message[2])
             else:
                 self.send(message)
-        self._watcher.disconnected()
+        self._listener.disconnected()
         for done in self._flushes:
             if not done.done():
                 done.set_exception(BusError("disconnected", "The connection to NATS was lost."))
@@ -215,55 +218,55 @@ class Link:
         await self._tasks.close()
 
     async def _write(self, connection: Connection) -> None:
-        subscriptions: dict[_Interest, Subscription] = {}
+        subscriptions: dict[_Subscriber, Subscription] = {}
         with suppress(OSError, NatsError):
             # Not `while True`: nats-py can swallow this task's cancellation.
             while connection.is_connected:
-                await self._work.wait()
+                await self._wake_writer.wait()
                 if self.connected:
-                    await self._write_round(connection, subscriptions)
+                    await self._write_batch(connection, subscriptions)
                 else:
                     break
         connection.lost.set()
 
-    async def _write_round(
-        self, connection: Connection, subscriptions: dict[_Interest, Subscription]
+    async def _write_batch(
+        self, connection: Connection, subscriptions: dict[_Subscriber, Subscription]
     ) -> None:
-        self._work.clear()
+        self._wake_writer.clear()
         if self._timer is not None:
             self._timer.cancel()
-        changes, notices, outbox = self._changes, self._notices, self._outbox
-        barriers, subscribed = self._barriers, self._subscribed
-        self._changes, self._notices, self._outbox = set(), set(), deque()
-        self._barriers, self._size, self._timer = [], 0, None
+        changes, notices, queue = self._changes, self._notices, self._queue
+        flushes, subscribed = self._new_flushes, self._subscribed
+        self._changes, self._notices, self._queue = set(), set(), deque()
+        self._new_flushes, self._size, self._timer = [], 0, None
 
-        for interest in changes:
-            if interest not in subscriptions:
-                subscriptions[interest] = await connection.listen(*interest.arguments)
-            elif interest.queue:
+        for subscriber in changes:
+            if subscriber not in subscriptions:
+                subscriptions[subscriber] = await connection.listen(*subscriber.arguments)
+            elif subscriber.queue:
                 # Requests that are already on their way here must still get an answer.
-                self._tasks.spawn(_drain(subscriptions.pop(interest)))
+                self._tasks.spawn(_drain(subscriptions.pop(subscriber)))
             else:
-                await subscriptions.pop(interest).unsubscribe()
+                await subscriptions.pop(subscriber).unsubscribe()
         for subject in notices:
             await connection.publish(subject)
-        for message in outbox:
+        for message in queue:
             if len(message[1]) <= self.max_payload:
                 await connection.publish(*message)
             else:
                 logger(subject=message[0]).error("Dropped a message over the server's max_payload")
-                self._watcher.dropped(message[0], message[2])
-        if barriers:
-            self._tasks.spawn(self._confirm(connection, barriers, subscribed))
+                self._listener.dropped(message[0], message[2])
+        if flushes:
+            self._tasks.spawn(self._confirm(connection, flushes, subscribed))
 
     async def _confirm(
-        self, connection: Connection, barriers: list[asyncio.Future[None]], subscribed: int
+        self, connection: Connection, flushes: list[asyncio.Future[None]], subscribed: int
     ) -> None:
         with suppress(OSError, NatsError):
             await connection.flush()
-            if connection.is_connected:  # It also returns when there is no connection.
+            if connection.is_connected:  # flush() also returns when disconnected.
                 self._confirmed = max(self._confirmed, subscribed)
-                for done in barriers:
+                for done in flushes:
                     if not done.done():
                         done.set_result(None)
 

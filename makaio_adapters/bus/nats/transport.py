@@ -20,7 +20,7 @@ from ..subjects import is_subject
 from ..tasks import Tasks
 from ..transport import Answer, OnGap, Stop
 from .connection import INBOX, Servers
-from .outbox import PATIENCE, Link
+from .outbox import RECONNECT_WAIT, Outbox
 
 QUEUE = "makaio"
 TIMEOUT_HEADER = "Makaio-Timeout-Ms"
@@ -33,69 +33,69 @@ class NatsTransport:
     def __init__(self, url: str | Sequence[str], prefix: str, options: Mapping[str, Any]) -> None:
         servers = Servers(url, options)
         if not is_subject(prefix):
-            raise ValueError(f"The prefix {prefix!r} must be of A-Z a-z 0-9 _ - and dots.")
+            raise ValueError(f"The prefix {prefix!r} may contain only A-Z a-z 0-9 _ - and dots.")
         self._prefix = prefix
-        self._link = Link(servers, self)
+        self._outbox = Outbox(servers, self)
         self._inbox = f"{servers.inbox_prefix}.{secrets.token_hex(8)}"
         self._on_gap: OnGap = lambda reason, namespace: None
         self._published: set[str] = set()
         self._reconnected_at = -math.inf
         self._inbox_refused = False
-        # By reply subject: where each request went, and its answer.
-        self._asked: dict[str, tuple[str, asyncio.Future[bytes | None]]] = {}
+        # The subject and the future reply of each pending request, by reply subject.
+        self._pending: dict[str, tuple[str, asyncio.Future[bytes | None]]] = {}
         self._services: set[_Service] = set()
         self._handlers = Tasks()
 
     @property
     def max_payload(self) -> int:
-        return self._link.max_payload
+        return self._outbox.max_payload
 
     @property
     def connected(self) -> bool:
-        return self._link.connected
+        return self._outbox.connected
 
     @property
     def behind(self) -> bool:
-        return self._link.behind
+        return self._outbox.behind
 
     async def open(self, on_gap: OnGap) -> None:
-        await self._link.open()
+        await self._outbox.open()
         self._on_gap = on_gap
-        self._link.subscribe(f"{self._inbox}.>", self._take_reply)
-        self._link.subscribe(f"{self._prefix}.gap.*", self._take_gap)
+        self._outbox.subscribe(f"{self._inbox}.>", self._on_reply)
+        self._outbox.subscribe(f"{self._prefix}.gap.*", self._on_gap_notice)
         try:
-            await self._link.flush()
+            await self._outbox.flush()
         except BaseException:
-            await self._link.close()
+            await self._outbox.close()
             raise
 
     async def close(self, grace: float) -> None:
         try:
             for service in list(self._services):
                 service.stop()
-            await self._settle(grace)
+            await self._try_flush(grace)
             await self._handlers.close(grace)
-            await self._settle(grace)
+            await self._try_flush(grace)
         finally:
-            await self._link.close()
+            await self._outbox.close()
             await self._handlers.close()
 
-    async def _settle(self, patience: float) -> None:
-        if self._link.connected:
+    async def _try_flush(self, timeout: float) -> None:
+        if self._outbox.connected:
             with suppress(BusError, TimeoutError):
-                async with asyncio.timeout(patience):
-                    await self._link.flush()
+                async with asyncio.timeout(timeout):
+                    await self._outbox.flush()
 
     async def flush(self) -> None:
-        await self._link.flush()
+        await self._outbox.flush()
 
     def publish(self, key: str, subject: str, body: bytes, urgent: bool) -> None:
         self._published.add(subject)
-        self._link.send((f"{self._prefix}.evt.{key}.{subject}", body, "", None), urgent)
+        self._outbox.send((f"{self._prefix}.evt.{key}.{subject}", body, "", None), urgent)
 
     def listen(self, key: str | None, pattern: str, receive: Callable[[str, bytes], None]) -> Stop:
         subject = f"{self._prefix}.evt.{key or '*'}.{pattern.replace('*', '>')}"
-        return self._link.subscribe(subject, lambda m: receive(self._split(m.subject)[1], m.data))
+        return self._outbox.subscribe(subject, lambda m: receive(self._split(m.subject)[1], m.data))
 
     def serve(self, key: str, subject: str, answer: Answer) -> Stop:
         return _Service(self, f"{key}.{subject}", answer).stop
@@ -109,100 +109,102 @@ class NatsTransport:
         began = monotonic()
         deadline = began + timeout
         while True:
-            if not self._link.connected:
-                await self._link.ready(deadline - monotonic())
-            reply = await self._ask(key, subject, body, dict(headers), deadline - monotonic())
+            if not self._outbox.connected:
+                await self._outbox.ready(deadline - monotonic())
+            reply = await self._attempt(key, subject, body, dict(headers), deadline - monotonic())
             if reply is not None:
                 return reply
-            # "No responders" may be premature: after a restart the handler's process can be slower
-            # to return than ours, and in a cluster it can be moving from a server that died.
-            doubted_from = self._reconnected_at
-            if self._link.clustered:
-                doubted_from = max(doubted_from, began)
-            if monotonic() + 0.1 > min(deadline, doubted_from + PATIENCE):
+            # "No responders" may be temporary, so retry briefly. After a server restart, the
+            # handler's process may reconnect later than ours. In a cluster, it may be moving from a
+            # server that died.
+            retry_from = self._reconnected_at
+            if self._outbox.clustered:
+                retry_from = max(retry_from, began)
+            if monotonic() + 0.1 > min(deadline, retry_from + RECONNECT_WAIT):
                 return None
             await asyncio.sleep(0.05)
 
-    async def _ask(
+    async def _attempt(
         self, key: str, subject: str, body: bytes, headers: dict[str, str], timeout: float
     ) -> bytes | None:
         if timeout <= 0:
             raise TimeoutError
         if timeout < math.inf:
             headers[TIMEOUT_HEADER] = str(math.ceil(timeout * 1000))
-        # The server counts the headers, and hangs up on a client that does not.
+        # The server counts headers towards max_payload, and disconnects a client that exceeds it.
         size = len(body) + 12 + sum(len(f"{k}: {v}\r\n".encode()) for k, v in headers.items())
         if size > self.max_payload:
             what = f"The {subject} request, with its headers,"
             raise codec.too_large("payload_too_large", what, size, self.max_payload)
-        # Unguessable, and ending in the subject so that a server can limit who answers what.
+        # The reply subject is random, so it cannot be guessed. It ends in the request's subject, so
+        # that server permissions can limit who answers which requests.
         inbox = f"{self._inbox}.{secrets.token_hex(8)}.{subject}"
         target = f"{self._prefix}.rpc.{key}.{subject}"
         reply: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
-        self._asked[inbox] = target, reply
-        self._link.send((target, body, inbox, headers or None))
+        self._pending[inbox] = target, reply
+        self._outbox.send((target, body, inbox, headers or None))
         try:
             async with asyncio.timeout(timeout if timeout < math.inf else None):
                 return await reply
         except (TimeoutError, asyncio.CancelledError):
-            self._link.send((f"{self._prefix}.cancel.{key}.{subject}", inbox.encode(), "", None))
+            self._outbox.send((f"{self._prefix}.cancel.{key}.{subject}", inbox.encode(), "", None))
             raise
         finally:
-            del self._asked[inbox]
+            del self._pending[inbox]
 
     def _split(self, subject: str) -> tuple[str, str]:
-        """A NATS subject's kind (`evt`, `rpc`, ...) and the bus's subject."""
+        """Split a NATS subject into its kind (`evt`, `rpc`, ...) and the bus's subject."""
         kind, _key, name = subject[len(self._prefix) + 1 :].split(".", 2)
         return kind, name
 
-    def _take_reply(self, message: Msg) -> None:
-        if (asked := self._asked.get(message.subject)) and not asked[1].done():
-            nobody = message.headers and message.headers.get("Status") == "503"
-            asked[1].set_result(None if nobody else message.data)
+    def _on_reply(self, message: Msg) -> None:
+        if (pending := self._pending.get(message.subject)) and not pending[1].done():
+            no_responders = message.headers and message.headers.get("Status") == "503"
+            pending[1].set_result(None if no_responders else message.data)
 
-    def _take_gap(self, message: Msg) -> None:
+    def _on_gap_notice(self, message: Msg) -> None:
         self._on_gap("publisher", message.subject.rpartition(".")[2])
 
     def _fail(self, inbox: str, code: str, why: str) -> None:
-        if (asked := self._asked.get(inbox)) and not asked[1].done():
-            asked[1].set_exception(BusError(code, f"{self._split(asked[0])[1]} {why}"))
+        if (pending := self._pending.get(inbox)) and not pending[1].done():
+            pending[1].set_exception(BusError(code, f"{self._split(pending[0])[1]} {why}"))
 
     def _announce_gap(self, subject: str) -> None:
-        self._link.announce(f"{self._prefix}.gap.{subject.partition('.')[0]}")
+        self._outbox.announce(f"{self._prefix}.gap.{subject.partition('.')[0]}")
 
     def reconnected(self) -> None:
         self._reconnected_at, self._inbox_refused = monotonic(), False
-        # What was written to the old connection in its last moments may never have arrived.
+        # The last messages written to the old connection may never have arrived.
         for subject in self._published:
             self._announce_gap(subject)
         self._on_gap("reconnect", None)
 
     def disconnected(self) -> None:
         why = "was sent, but the connection to NATS ended. Its handler may have acted."
-        for inbox in self._asked:
+        for inbox in self._pending:
             self._fail(inbox, "connection_lost", why)
 
     def dropped(self, subject: str, reply: str) -> None:
         if subject.startswith(f"{self._prefix}.evt."):
             self._announce_gap(self._split(subject)[1])
-        self._fail(reply, "disconnected", "was not sent: the connection to NATS is down or full.")
+        self._fail(reply, "disconnected", "was not sent: NATS is disconnected or too slow.")
 
     def forbidden(self, subject: str) -> None:
         self._inbox_refused |= subject == f"{self._inbox}.>".lower()
-        for inbox, (target, _) in self._asked.items():
+        for inbox, (target, _) in self._pending.items():
             if target.lower() == subject:
                 self._fail(inbox, "forbidden", f"was refused: this user may not publish {target}.")
 
 
 class _Service:
-    """This process's share of the requests at one key and subject."""
+    """Serves one key and subject, as one member of a NATS queue group."""
 
-    def __init__(self, transport: NatsTransport, place: str, answer: Answer) -> None:
-        self._transport, self._link, self._answer = transport, transport._link, answer
+    def __init__(self, transport: NatsTransport, route: str, answer: Answer) -> None:
+        self._transport, self._outbox, self._answer = transport, transport._outbox, answer
         self._running: dict[str, asyncio.Task[bytes]] = {}
         prefix = transport._prefix
-        self._stop_requests = self._link.subscribe(f"{prefix}.rpc.{place}", self._take, QUEUE)
-        self._stop_cancels = self._link.subscribe(f"{prefix}.cancel.{place}", self._cancel)
+        self._stop_requests = self._outbox.subscribe(f"{prefix}.rpc.{route}", self._accept, QUEUE)
+        self._stop_cancels = self._outbox.subscribe(f"{prefix}.cancel.{route}", self._cancel)
         transport._services.add(self)
 
     def stop(self) -> None:
@@ -211,12 +213,13 @@ class _Service:
         if not self._running:
             self._stop_cancels()
 
-    def _take(self, message: Msg) -> None:
+    def _accept(self, message: Msg) -> None:
         inbox = message.reply
-        # Or a caller could have this process publish, with its permissions, to any subject.
+        # Reply only to inboxes. Otherwise a caller could make this process publish to any subject,
+        # with this process's permissions.
         if not (inbox.startswith(INBOX) and _is_literal(inbox)) or inbox in self._running:
             logger(subject=message.subject, reply=inbox[:100]).warning(
-                f"Ignored a request without a reply subject of its own that starts with {INBOX}"
+                f"Ignored a request: its reply subject must be unique and start with {INBOX}"
             )
         elif len(self._running) >= MAX_SERVING:
             self._refuse(inbox, "busy", f"The handler already has {MAX_SERVING:,} requests.")
@@ -247,14 +250,14 @@ class _Service:
             self._refuse(inbox, "connection_lost", "The handler was stopped. It may have acted.")
         elif fault := task.exception():
             logger().error("Could not serve a request", exc_info=fault)
-            self._refuse(inbox, "handler_error", f"Serving it raised {type(fault).__name__}.")
+            self._refuse(inbox, "handler_error", f"The handler raised {type(fault).__name__}.")
         else:
-            self._link.send((inbox, task.result(), "", None))
+            self._outbox.send((inbox, task.result(), "", None))
         if self not in self._transport._services:
             self.stop()
 
     def _refuse(self, inbox: str, code: str, message: str) -> None:
-        self._link.send((inbox, codec.pack_error(BusError(code, message)), "", None))
+        self._outbox.send((inbox, codec.pack_error(BusError(code, message)), "", None))
 
 
 def _is_literal(subject: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a provider implements: translation, and nothing else."""
+"""The interface that a provider implements. A connector only translates to and from its API."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .draft import Draft
 
 
 class ToolSpec(Struct, frozen=True):
-    """A tool as the model is told of it. Every provider accepts its name."""
+    """A tool as it is described to the model. Its name is valid for every provider."""
 
     name: str
     description: str
@@ -36,26 +36,26 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     reasoning_effort: str | None = None
     response_schema: Json | None = None
-    # For the core: the tool, among `tools`, whose call is the structured answer.
+    # Used by the core: the name of the tool in `tools` whose call is the structured answer.
     answer_tool: str | None = None
 
 
 class Connector(ABC):
     """One provider endpoint, shared by all the agents of an adapter.
 
-    Retries, timeouts, rate limits, ids and the judging of arguments belong to the core.
+    The core handles retries, timeouts, rate limits, ids and the validation of arguments.
     """
 
     # The adapter's name, as in the namespace `adapter:openai`.
     name: str
     # Who is billed, as `agent.usage` reports it.
     provider: str
-    # Names the API and endpoint, with no secret. Opaque data goes back only to its origin.
+    # Identifies the API and endpoint, with no secret. Opaque data is sent only to its own origin.
     origin: str
     default_model: str | None = None
     # Any of "tools", "reasoning", "usage", "images", "documents", "native_schema", "models".
     capabilities: frozenset[str] = frozenset({"tools", "usage"})
-    # Blanked out of every error message, since providers echo keys.
+    # Redacted from every error message, since providers echo keys.
     secrets: Sequence[str] = ()
 
     async def open(self) -> None:  # noqa: B027
@@ -68,7 +68,7 @@ class Connector(ABC):
     async def stream(self, request: ModelRequest, draft: Draft) -> None:
         """Send the request and write the response into `draft` as it arrives.
 
-        Returning without `draft.finish` means that the response was cut.
+        Returning without `draft.finish` means that the response was cut off.
         """
 
     def classify(self, error: Exception) -> ProviderError | None:

@@ -1,4 +1,4 @@
-"""The one delta assembler: a connector writes a response in, and events and blocks come out."""
+"""Assembles a connector's streamed deltas into events and blocks, for every provider."""
 
 from collections.abc import Callable
 from time import monotonic
@@ -39,7 +39,7 @@ class Step:
 
 
 class Listener:
-    """Hears a response as it is written. This one hears nothing."""
+    """Callbacks for a response as it streams. By default they do nothing."""
 
     __slots__ = ()
 
@@ -56,10 +56,10 @@ class Listener:
         """A block began."""
 
     def step_finished(self, step: Step) -> None:
-        """A block is whole."""
+        """A block is complete."""
 
     def tap(self) -> Callable[[bytes], None] | None:
-        """Where the provider's raw events go, if anyone wants them."""
+        """The callback for the provider's raw events, or `None` if nobody wants them."""
         return None
 
 
@@ -69,18 +69,18 @@ class Draft:
     def __init__(self, listener: Listener | None = None) -> None:
         self._listener = listener = listener or Listener()
         self._open: Step | None = None
-        self._room = MAX_RESPONSE_CHARS
+        self._chars_left = MAX_RESPONSE_CHARS
         self.steps: list[Step] = []
         self.finish_reason: str | None = None
         self.heard_at: float | None = None
-        # Set these when the provider says. The last value wins.
+        # Set these when the provider reports them. The last value wins.
         self.model: str | None = None
         self.usage: TokenUsage | None = None
         # When this is set, call it with each of the provider's events, untouched.
         self.raw = listener.tap()
 
     def alive(self) -> None:
-        """Restart the stall clock. Call it once for a read that held data, not for a keep-alive."""
+        """Restart the stall timeout. Call it once per read that had data, not for a keep-alive."""
         self.heard_at = monotonic()
 
     def text(self, text: str) -> None:
@@ -112,7 +112,7 @@ class Draft:
             self._listener.arguments(call, text)
 
     def begin(self, kind: str, name: str = "") -> Step:
-        """Start a `text` or `reasoning` block. Only needed to set its `opaque`, or to part two."""
+        """Start a `text` or `reasoning` block. Needed only to set `opaque` or to split blocks."""
         if len(self.steps) == MAX_BLOCKS:
             raise ProviderError(
                 "provider", f"The response has over {MAX_BLOCKS} blocks.", retry=False
@@ -126,20 +126,20 @@ class Draft:
         return step
 
     def finish(self, reason: str = "stop") -> None:
-        """The response is whole: `stop`, `length`, `content_filter` or `refusal`."""
+        """Mark the response complete, with `stop`, `length`, `content_filter` or `refusal`."""
         self.finish_reason = reason
 
     def _add(self, step: Step, text: str) -> None:
-        self._room -= len(text)
-        if self._room < 0:
+        self._chars_left -= len(text)
+        if self._chars_left < 0:
             message = f"The response is over {MAX_RESPONSE_CHARS} characters. Set maxTokens."
             raise ProviderError("provider", message, retry=False)
         step.pieces.append(text)
 
     def close(self, origin: str, model: str, answer_tool: str | None = None) -> Response:
-        """For the core: judge the calls, now that the whole response is known.
+        """Called by the core: validate the calls and build the complete response.
 
-        A lone call of `answer_tool` is the answer, and becomes text.
+        If the only call is to `answer_tool`, it is the structured answer and becomes text.
         """
         if (reason := self.finish_reason) is None:
             raise ProviderError("network", "The response was cut off before its end.")
@@ -153,7 +153,7 @@ class Draft:
         parts, faults = [], {}
         for step in self.steps:
             if step.kind == "tool_use":
-                args, fault = _judge(step.content, reason)
+                args, fault = _parse_arguments(step.content, reason)
                 parts.append(Part(ToolCallBlock(step.id, step.name, args), step.opaque))
                 if fault:
                     faults[step.id] = fault
@@ -165,8 +165,8 @@ class Draft:
         return Response(entry, self.model or model, reason, self.usage, faults)
 
 
-def _judge(arguments: str, finish_reason: str) -> tuple[Json, str | None]:
-    """The arguments, or `{}` in place of broken ones, and why the call must not run."""
+def _parse_arguments(arguments: str, finish_reason: str) -> tuple[Json, str | None]:
+    """Return the arguments (`{}` if invalid), and the reason if the call must not run."""
     fault = None
     try:
         args = _decode(arguments) if arguments.strip() else None

@@ -1,4 +1,4 @@
-"""Sorting a failed request into a category, by what came back and never by who sent it."""
+"""Classifies a failed model request by its response alone, whichever provider sent it."""
 
 import math
 import re
@@ -35,7 +35,7 @@ _STATUSES = {
     409: "provider",
     429: "rate_limit",
 }
-# These codes say more than the status that they come with.
+# These error codes are more specific than the HTTP status, so they take priority.
 _EXACT_CODES = {
     "invalid_api_key": "auth",
     "model_not_found": "model_unavailable",
@@ -50,7 +50,7 @@ _EXACT_CODES = {
     # The model wrote a bad call, and may well write a good one next time.
     "tool_use_failed": "provider",
 }
-# These stand in for a status, where an error comes inside a stream.
+# An error inside a stream has no HTTP status, so derive one from its code.
 _CODE_STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -64,7 +64,7 @@ _CODE_STATUSES = {
     "too_many_requests": 429,
     "server_error": 500,
 }
-_WORDINGS = {
+_MESSAGE_PATTERNS = {
     "context_overflow": (
         r"maximum (context|prompt) length|context[ _](length|window|size|limit).{0,40}exceed"
         r"|(exceed|longer than|greater than).{0,60}context[ _](length|window|size|limit)"
@@ -82,13 +82,13 @@ _HTTP_LIBRARIES = frozenset({"aiohttp", "httpx", "httpx2", "httpcore", "httpcore
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
-    """A response whose status is not a success. `headers` are looked up in lower case."""
+    """The error for a response with a failure status. `headers` are looked up in lower case."""
     if 300 <= status < 400:
         target = excerpt(headers.get("location", "another address"))
         return ProviderError(
             "invalid_request",
             f"The endpoint redirects to {target} (HTTP {status}). Redirects are not followed, "
-            "so that a key goes nowhere else: set base_url to the final address.",
+            "so that the API key is not sent elsewhere: set base_url to the final address.",
         )
     codes, text = _describe(body)
     category = _category(status, codes, text)
@@ -97,7 +97,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> Provid
 
 
 def stream_failure(body: bytes) -> ProviderError:
-    """An error under HTTP 200: an event's data, or a body that is not a stream at all."""
+    """The error for a failure under HTTP 200: an error event, or a body that is not a stream."""
     codes, text = _describe(body)
     statuses = (int(c) if re.fullmatch(r"[45]\d\d", c) else _CODE_STATUSES.get(c) for c in codes)
     category = _category(next(filter(None, statuses), 500), codes, text)
@@ -106,9 +106,9 @@ def stream_failure(body: bytes) -> ProviderError:
 
 
 def transport_failure(error: BaseException) -> ProviderError | None:
-    """A connection that failed, or `None` if `error` is something else.
+    """The error for a failed connection, or `None` if `error` is something else.
 
-    The root cause decides, since the SDKs call a refused connection a timeout.
+    The root cause sets the category, since the SDKs report a refused connection as a timeout.
     """
     causes = [cause for cause in _chain(error) if _is_transport(cause)]
     if not causes:
@@ -117,7 +117,7 @@ def transport_failure(error: BaseException) -> ProviderError | None:
     text = next((str(cause) for cause in causes if str(cause)), type(root).__name__)
     text = excerpt(_URL_SECRETS.sub("", text[:MAX_ERROR_BYTES]))
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
-        advice = "Check base_url, or name your authority's certificate in SSL_CERT_FILE."
+        advice = "Check base_url, or set SSL_CERT_FILE to your CA's certificate."
         return ProviderError("network", f"TLS failed: {text} ({advice})", retry=False)
     if isinstance(root, TimeoutError) or "Timeout" in type(root).__name__:
         return ProviderError("timeout", f"The connection timed out: {text} (Try again later.)")
@@ -149,8 +149,8 @@ def _category(status: int, codes: list[str], text: str) -> str:
             return _EXACT_CODES[code]
     if status in _STATUSES:
         return _STATUSES[status]
-    for category, wording in _WORDINGS.items():
-        if re.search(wording, text, re.IGNORECASE):
+    for category, pattern in _MESSAGE_PATTERNS.items():
+        if re.search(pattern, text, re.IGNORECASE):
             return category
     if status == 404 and re.search(
         r"\bmodel\b|\bmodels/\w|no endpoints found", text, re.IGNORECASE
@@ -160,7 +160,7 @@ def _category(status: int, codes: list[str], text: str) -> str:
 
 
 def _describe(body: bytes) -> tuple[list[str], str]:
-    """An error's codes, the most telling first, and its message or else the body's start."""
+    """An error's codes, most specific first, and its message (or the start of the body)."""
     text = body[:MAX_ERROR_BYTES].decode(errors="replace")
     error: Any = None
     with suppress(ValueError, RecursionError):
@@ -174,7 +174,7 @@ def _describe(body: bytes) -> tuple[list[str], str]:
     found = (error.get(name) for name in ("code", "status_code", "status", "type"))
     codes = [str(code).lower() for code in found if isinstance(code, str | int)]
     message = error.get("message") or error.get("error")
-    # A gateway's own message says little, and the upstream's is in the metadata.
+    # A gateway puts the provider's real error in `metadata`, so show the whole body.
     if not isinstance(message, str) or error.get("metadata"):
         return codes, text
     param = error.get("param")

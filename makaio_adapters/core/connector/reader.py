@@ -1,4 +1,4 @@
-"""What reading any provider's stream takes: framing, decoding and endings."""
+"""The base for reading a provider's stream: splits it into events, decodes them, finds its end."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from .failures import MAX_ERROR_BYTES, excerpt, stream_failure
 from .sse import SseParser
 
 E = TypeVar("E")
-# Gives a body's next bytes, and `b""` at its end.
+# Returns a body's next bytes, or `b""` at its end.
 Read = Callable[[], Awaitable[bytes]]
 
 MAX_KEPT_BYTES = 16 * 2**20
@@ -26,48 +26,51 @@ _HAS_ERROR = re.compile(rb'"error":\s*(\{\s*"|"[^"])')
 _SSE_STARTS = (b"data:", b"event:", b"id:", b":")
 
 
-class _Budget:
-    """Apart from the reader, so that lending `keep` to a helper makes no reference cycle."""
+class _SizeLimit:
+    """Limits the data held outside the draft.
 
-    _room = MAX_KEPT_BYTES
+    It is separate from `Reader`, so that passing `keep` to a helper creates no reference cycle.
+    """
+
+    _bytes_left = MAX_KEPT_BYTES
 
     def keep(self, value: Any) -> Any:
         if too_deep(value):
             raise ProviderError("provider", "The response is nested too deep.", retry=False)
-        self._room -= len(msgspec.json.encode(value))
-        if self._room < 0:
+        self._bytes_left -= len(msgspec.json.encode(value))
+        if self._bytes_left < 0:
             message = f"The response has over {MAX_KEPT_BYTES} bytes of signatures and held text."
             raise ProviderError("provider", message, retry=False)
         return value
 
 
 class Reader(ABC, Generic[E]):
-    """Writes one response into a draft. Only `read` waits; `feed` and `end` do the work."""
+    """Writes one response into a draft. `read` does the I/O, and calls `feed` and `end`."""
 
     decoder: ClassVar[msgspec.json.Decoder[Any]]
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        # Nothing that follows matters.
+        # Once this is true, the rest of the stream is ignored.
         self.done = False
         # Why the response ended, once the provider has said.
         self.reason: str | None = None
         self._parser = SseParser()
-        self._start: bytes | None = b""  # The body's start, until an event proves it a stream.
-        self._halves: dict[str, str] = {}
-        # Call it on what is held outside the draft, which bounds only its own text.
-        self.keep = _Budget().keep
+        self._start: bytes | None = b""  # The body's start, kept until the first event.
+        self._halves: dict[str, str] = {}  # First halves of split surrogate pairs, by JSON path.
+        # Call this on any data held outside the draft, because the draft limits only its own text.
+        self.keep = _SizeLimit().keep
 
     @abstractmethod
     def event(self, event: E, data: bytes) -> None:
-        """Take one decoded event."""
+        """Handle one decoded event."""
 
     @abstractmethod
     def finish(self) -> None:
-        """The stream has ended: write what was held back, and finish the draft if it is whole."""
+        """At the stream's end, write any buffered data, and finish the draft if it is complete."""
 
     async def read(self, read: Read) -> None:
-        """Take the body, as far as the response goes."""
+        """Read the body until the response ends."""
         while not self.done:
             try:
                 data = await read()
@@ -84,28 +87,28 @@ class Reader(ABC, Generic[E]):
         self.end()
 
     def feed(self, chunk: bytes) -> None:
-        """Take the next bytes of the body."""
+        """Process the next bytes of the body."""
         if self._start is not None:
             self._start += chunk[: MAX_ERROR_BYTES - len(self._start)]
-        decode, raw, heard = self.decoder.decode, self.draft.raw, False
+        decode, raw, got_event = self.decoder.decode, self.draft.raw, False
         for name, data in self._parser.feed(chunk):
             if raw:
                 raw(data)
             try:
-                event = self._unusual(name, data) if name or self._halves else decode(data)
+                event = self._decode_rare(name, data) if name or self._halves else decode(data)
             except (ValueError, RecursionError):
-                event = self._lenient(data)
+                event = self._decode_lenient(data)
             if event is not None:
-                heard = True
+                got_event = True
                 self.event(event, data)
             if self.done:
                 break
-        if heard:
+        if got_event:
             self._start = None
             self.draft.alive()
 
     def end(self) -> None:
-        """The body has ended. The draft is left unfinished if the response was cut."""
+        """Handle the end of the body. The draft is left unfinished if the response was cut off."""
         for name, data in [] if self.done else self._parser.close():
             if name == "error" or _HAS_ERROR.search(data):
                 raise stream_failure(data)
@@ -115,14 +118,14 @@ class Reader(ABC, Generic[E]):
             raise stream_failure(start)
         self.finish()
 
-    def _unusual(self, name: str, data: bytes) -> Any:
+    def _decode_rare(self, name: str, data: bytes) -> Any:
         if name == "error":
             raise stream_failure(data)
         if name in ("ping", "keepalive", "keep-alive", "heartbeat"):
             return None
-        return self._lenient(data) if self._halves else self.decoder.decode(data)
+        return self._decode_lenient(data) if self._halves else self.decoder.decode(data)
 
-    def _lenient(self, data: bytes) -> Any:
+    def _decode_lenient(self, data: bytes) -> Any:
         """Decode what msgspec refuses: `[DONE]`, half a surrogate pair, broken UTF-8."""
         if (data := data.strip()) in (_DONE, b""):
             self.done = data == _DONE
@@ -131,20 +134,23 @@ class Reader(ABC, Generic[E]):
             value = json.loads(data.decode(errors="replace"))
             if too_deep(value):
                 raise ValueError("nested too deep")
-            return msgspec.convert(self._mend(value, ""), self.decoder.type, strict=False)
+            return msgspec.convert(self._rejoin(value, ""), self.decoder.type, strict=False)
         except (ValueError, RecursionError) as error:
             shown = excerpt(data[:MAX_ERROR_BYTES].decode(errors="replace"))
             message = f"The provider sent an event that cannot be read ({error}): {shown}"
             raise ProviderError("provider", message) from None
 
-    def _mend(self, value: Any, path: str) -> Any:
-        """Hold a string's trailing half of a pair for the next string at the same place."""
+    def _rejoin(self, value: Any, path: str) -> Any:
+        """Rejoin surrogate pairs that were split between events.
+
+        A string's trailing high surrogate is moved to the next string at the same JSON path.
+        """
         if isinstance(value, list):
-            return [self._mend(item, path) for item in value]
+            return [self._rejoin(item, path) for item in value]
         if isinstance(value, dict):
             index = value.get("index")
             path += str(index) if isinstance(index, int) and index else ""
-            return {valid_text(k): self._mend(v, f"{path}/{k[:32]}") for k, v in value.items()}
+            return {valid_text(k): self._rejoin(v, f"{path}/{k[:32]}") for k, v in value.items()}
         if not isinstance(value, str) or not value:
             return value
         value = self._halves.pop(path, "") + value

@@ -32,7 +32,10 @@ def resolve_secret(reference: str) -> str:
 
 
 def secrets_in(given: Mapping[str, str], *layers: Mapping[str, object]) -> list[str]:
-    """The secrets in layers of headers: those named like one, or `given` as a reference."""
+    """The secret values in the merged `layers` of headers.
+
+    A header is secret if its name suggests so, or if `given` holds it as a reference.
+    """
     sent = {name.lower(): value for layer in layers for name, value in layer.items()}
     given = {name.lower(): value for name, value in given.items()}
     return [

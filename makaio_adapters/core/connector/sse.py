@@ -12,16 +12,16 @@ _CR, _LF = b"\r\n"
 class SseParser:
     """Turns a stream's bytes, split anywhere, into `(event name, data)` pairs.
 
-    An unnamed event's name is `""`. Comments and events without data give nothing. An error on a
-    line of its own, which the rules would skip, is an `error` event. More than `max_bytes` in one
-    event, or with no event, raises a `provider` error.
+    An unnamed event's name is `""`. Comments and events without data are skipped. An error on a
+    line of its own, which the standard would skip, becomes an `error` event. A `provider` error is
+    raised after more than `max_bytes` in one event, or without any event.
     """
 
-    __slots__ = ("_after_cr", "_data", "_first", "_max", "_name", "_partial", "_waited")
+    __slots__ = ("_after_cr", "_data", "_first", "_max", "_name", "_partial", "_unfinished")
 
     def __init__(self, max_bytes: int = MAX_EVENT_BYTES) -> None:
         self._max = max_bytes
-        self._waited = 0  # Bytes since the last read that gave an event.
+        self._unfinished = 0  # Bytes since the last read that gave an event.
         self._first = True
         self._after_cr = False
         self._partial = bytearray()
@@ -37,7 +37,7 @@ class SseParser:
         lines = BytesIO(chunk).readlines()
         rest = lines.pop() if lines and chunk[-1] != _LF else None
         if lines and (self._partial or self._first):
-            lines[0] = self._whole(lines[0])
+            lines[0] = self._complete_line(lines[0])
         if rest:
             self._partial += rest
 
@@ -54,15 +54,15 @@ class SseParser:
             else:
                 self._field(line[:-1])
 
-        size += self._waited
+        size += self._unfinished
         if size > self._max and (not events or any(len(e[1]) > self._max for e in events)):
             message = f"The provider sent over {self._max} bytes without ending an event."
             raise ProviderError("provider", message, retry=False)
-        self._waited = 0 if events else size
+        self._unfinished = 0 if events else size
         return events
 
     def close(self) -> list[tuple[str, bytes]]:
-        """The event that the stream ended in, if any. It may be cut, so trust it with care."""
+        """Return the unfinished event at the end of the stream, if any. It may be truncated."""
         self._after_cr = False
         return self.feed(b"\n\n")
 
@@ -73,7 +73,7 @@ class SseParser:
         self._after_cr = chunk[-1] == _CR
         return chunk[start:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _whole(self, end: bytes) -> bytes:
+    def _complete_line(self, end: bytes) -> bytes:
         line = bytes(self._partial) + end
         self._partial.clear()
         first, self._first = self._first, False

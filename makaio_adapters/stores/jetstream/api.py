@@ -1,7 +1,7 @@
 """The few JetStream calls that the store makes, each retried until a deadline.
 
-nats-py's JetStream layer is not used: its fetch costs a task a message, and while it reconnects
-it holds writes back to send them at some later time.
+nats-py's JetStream layer is not used: its fetch creates a task for each message, and while it
+reconnects it buffers writes and sends them at some later time.
 """
 
 import asyncio
@@ -24,9 +24,10 @@ T = TypeVar("T")
 NO_MESSAGE, NO_STREAM, WRONG_SEQUENCE = 10037, 10059, 10071
 # JetStream is starting, or is choosing a leader.
 _UNAVAILABLE = {10004, 10008, 10009, 10118}
-# A newer cluster is still replicating a rival write, or our own first try, which may yet fail.
-_UNDECIDED = {10158, 10164}
-_TRY_AGAIN = _UNAVAILABLE | _UNDECIDED
+# A cluster of newer servers is still replicating another write to the subject (a competing
+# writer's, or our own first try), and that write may yet fail.
+_STILL_REPLICATING = {10158, 10164}
+_TRY_AGAIN = _UNAVAILABLE | _STILL_REPLICATING
 _BATCH = 200
 
 
@@ -53,9 +54,9 @@ class JetStream:
         self._timeout = timeout
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
-        # With `_BATCH`, this keeps what the server has to buffer for us under its limit.
+        # Four pulls of `_BATCH` messages keep the server's buffer for this client under its limit.
         self._pulling = asyncio.Semaphore(4)
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
         self._closed = False
 
     @property
@@ -68,8 +69,8 @@ class JetStream:
             async with asyncio.timeout(self._timeout):
                 await self._connected()
         except OSError as error:
-            silent = f"NATS at {self._servers.names} did not answer within {self._timeout:g} s."
-            raise StoreError(str(error) or silent) from None
+            no_answer = f"NATS at {self._servers.names} did not answer within {self._timeout:g} s."
+            raise StoreError(str(error) or no_answer) from None
 
     async def close(self) -> None:
         self._closed = True
@@ -95,7 +96,7 @@ class JetStream:
         return await self.request(f"$JS.API.{api}", msgspec.json.encode(body) if body else b"")
 
     async def get(self, stream: str, **which: Any) -> Stored | None:
-        """One message. The stream's leader answers, so unlike a direct get it is never stale."""
+        """Get one message from the stream's leader. Unlike a direct get, it is never stale."""
         try:
             answer = await self.call(f"STREAM.MSG.GET.{stream}", **which)
         except RefusedError as error:
@@ -107,9 +108,13 @@ class JetStream:
     async def swap(
         self, subject: str, seq: int, data: bytes, headers: dict[str, str] | None = None
     ) -> int | None:
-        """Publish if the subject's last message is `seq` (0 for none); return the new one's."""
-        # A 2.9 cluster checks the sequence before it replicates, so rivals that arrive together all
-        # pass. Duplicates are judged after, so rivals share an id and only the first is stored.
+        """Publish only if the subject's last message has sequence `seq` (0 for no message).
+
+        Return the new message's sequence, or `None` on a conflict.
+        """
+        # A NATS 2.9 cluster checks the sequence before it replicates, so competing writes that
+        # arrive together all pass. It checks for duplicates afterwards, so competing writes share a
+        # message id and only the first is stored.
         conditions = {
             "Nats-Expected-Last-Subject-Sequence": str(seq),
             "Nats-Msg-Id": str(seq or subject),
@@ -125,15 +130,15 @@ class JetStream:
     async def scan(
         self, stream: str, subject: str, after: int, until: int, *, summary: bool = False
     ) -> AsyncGenerator[list[tuple[int, Msg]]]:
-        """A subject's messages in batches, in order, at least as far as sequence `until`.
+        """Yield a subject's messages in ordered batches, at least as far as sequence `until`.
 
-        A summary has headers only, and may leave out all but each subject's last message.
+        With `summary`, only headers are read, and all but each subject's last may be skipped.
         """
         consumer = None
 
         async def attempt(client: Client) -> list[tuple[int, Msg]]:
             nonlocal consumer
-            # After a failure we cannot know what the consumer sent, so another takes over.
+            # After a failure we cannot know what the consumer sent, so create a new one.
             current, consumer = consumer, None
             current = current or await self._consumer(stream, subject, after, summary)
             batch = await self._pull(client, current)
@@ -150,7 +155,7 @@ class JetStream:
                 yield batch
         finally:
             if consumer and self._client and self._client.is_connected:
-                # Its inactive threshold removes it if this is lost.
+                # If this request is lost, the server removes the consumer once it is inactive.
                 subject = f"$JS.API.CONSUMER.DELETE.{consumer}"
                 await self._client.publish(subject, reply=self._client.new_inbox())
 
@@ -178,7 +183,7 @@ class JetStream:
         done = asyncio.Event()
 
         async def receive(message: Msg) -> None:
-            # Only a status, which ends a short batch, has no subject to reply to.
+            # A message with no reply subject is a status message, which ends a short batch.
             if message.reply:
                 batch.append((_sequence(message), message))
             if not message.reply or len(batch) == _BATCH:
@@ -200,30 +205,30 @@ class JetStream:
         assert task
         cancels = task.cancelling()
         cause: Exception | None = None
-        # A request that is lost, or a consumer put on a dead server, gets no error: so each try
-        # is given up early.
-        patience, delay = min(self._timeout / 10, 1), 0.005
+        # A lost request, or a consumer placed on a dead server, gets no error. So each attempt has
+        # a short timeout of its own.
+        attempt_timeout, delay = min(self._timeout / 10, 1), 0.005
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 while True:
                     try:
                         client = await self._connected()
-                        async with asyncio.timeout(patience):
+                        async with asyncio.timeout(attempt_timeout):
                             return await attempt(client)
                     except (OSError, ValueError, nats.errors.Error, RefusedError) as error:
                         if isinstance(error, RefusedError) and error.code not in _TRY_AGAIN:
                             raise
                         cause = error
                         if isinstance(error, TimeoutError):
-                            patience = min(2 * patience, self._timeout / 5)
+                            attempt_timeout = min(2 * attempt_timeout, self._timeout / 5)
                     finally:
-                        # nats-py swallows a cancellation that meets a flush or a reply.
+                        # nats-py swallows a cancellation that coincides with a flush or a reply.
                         if task.cancelling() > cancels:
                             raise asyncio.CancelledError
                     await asyncio.sleep(delay := min(2 * delay, 0.25))
         raise StoreError(
             f"JetStream at {self._servers.names} did not answer within {self._timeout:g} s "
-            f"({str(self._fault or cause or '') or 'timeout'}). Check that the server is running "
+            f"({str(self._error or cause or '') or 'timeout'}). Check that the server is running "
             "with JetStream on, and that this user may use the store's subjects."
         ) from cause
 
@@ -232,15 +237,15 @@ class JetStream:
             if self._closed:
                 raise StoreError("The store is not open. Call its open() first.")
             if not (self._client and self._client.is_connected):
-                self._client = await self._servers.connect(self._note)
-                self._fault = None
+                self._client = await self._servers.connect(self._record_error)
+                self._error = None
             return self._client
 
-    def _note(self, error: Exception) -> None:
-        self._fault = error
+    def _record_error(self, error: Exception) -> None:
+        self._error = error
 
 
 def _sequence(message: Msg) -> int:
-    # `message.metadata` parses every field, which adds much to a long read.
+    # `message.metadata` parses every field, which makes a long read much slower.
     tokens = message.reply.split(".")
     return int(tokens[5 if len(tokens) == 9 else 7])

@@ -1,4 +1,4 @@
-"""How journals are laid out in a stream: one subject a session, one message an append."""
+"""How journals are laid out in a stream: one subject per session, one message per append."""
 
 import asyncio
 import json
@@ -37,13 +37,13 @@ class Append(Struct, array_like=True):
 
 
 class Summary(Struct, array_like=True, gc=False):
-    """What a message's header says of its session. A deleted one names no agent."""
+    """A session's summary, sent in a message header. A deleted session has no `agent_id`."""
 
     session_id: str
     agent_id: str = ""
     wake_at: int | None = None
     parked: bool = False
-    # A working session's whole head, which every replica would otherwise fetch at every look.
+    # The whole head of a running session, which saves every replica a fetch on every poll.
     head: Head | None = None
 
 
@@ -58,7 +58,7 @@ def _header(summary: Summary) -> str:
 
 
 def token(text: str) -> str:
-    """Any text as one token of a subject."""
+    """Encode any text as one token of a subject."""
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
         return text
     return "~" + sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
@@ -87,10 +87,10 @@ class Journal:
     async def head(self) -> Head | None:
         if not (data := (await self.last()).data):
             return None
-        return decode_head(self._id, await self._gather(self.decode(data).head))
+        return decode_head(self._id, await self._read_blob(self.decode(data).head))
 
     async def append(self, seq: int, head: Head, records: list[bytes]) -> int | None:
-        """Append if the last message is `seq`, and return the new one's."""
+        """Append only if the last message has sequence `seq`. Return the new sequence, or None."""
         data = encode_head(head)
         whole = head if head.wake_at == 0 and not head.approvals and len(data) < 512 else None
         summary = _header(
@@ -102,13 +102,16 @@ class Journal:
             nonce=token_bytes(8),
             start=head.length - len(records),
             length=head.length,
-            head=await self._spill(data),
-            records=await self._spill(msgspec.msgpack.encode(records)),
+            head=await self._write_blob(data),
+            records=await self._write_blob(msgspec.msgpack.encode(records)),
         )
         return await self._swap(seq, msgspec.msgpack.encode(append), {_SUMMARY: summary})
 
     async def delete(self, seq: int) -> None:
-        """If the last message is `seq`, replace them all with a marker for catalogues to see."""
+        """Replace all messages with a deletion marker, only if the last has sequence `seq`.
+
+        The marker tells each `SessionIndex` that the session is gone.
+        """
         headers = {_SUMMARY: _header(Summary(self._id)), "Nats-Rollup": "sub"}
         await self._js.swap(self.subject, seq, b"", headers)
 
@@ -144,7 +147,7 @@ class Journal:
         return appends
 
     async def _records(self, append: Append) -> list[bytes]:
-        data = await self._gather(append.records)
+        data = await self._read_blob(append.records)
         with suppress(ValueError):
             if len(records := _RECORDS.decode(data)) == append.length - append.start:
                 return records
@@ -153,12 +156,12 @@ class Journal:
     async def _swap(self, seq: int, data: bytes, headers: dict[str, str]) -> int | None:
         if written := await self._js.swap(self.subject, seq, data, headers):
             return written
-        # If the publish had to be repeated, what got in its way may be its own first try.
-        rival = await self._js.get(self._stream, seq=seq + 1, next_by_subj=self.subject)
-        return rival.seq if rival and rival.data == data else None
+        # If the publish was retried, the conflicting message may be its own first attempt.
+        existing = await self._js.get(self._stream, seq=seq + 1, next_by_subj=self.subject)
+        return existing.seq if existing and existing.data == data else None
 
-    async def _spill(self, data: bytes) -> Blob:
-        """Write big bytes ahead, in parts. They mean nothing until an append names them."""
+    async def _write_blob(self, data: bytes) -> Blob:
+        """Store large data first, in parts. Readers ignore them until an append refers to them."""
         if len(data) <= min(_MAX_INLINE, self._js.max_payload // 4):
             return data
         size = min(_MAX_PART, self._js.max_payload)
@@ -167,18 +170,18 @@ class Journal:
             for at in range(0, len(data), size)
         ]
 
-    async def _gather(self, blob: Blob) -> bytes:
+    async def _read_blob(self, blob: Blob) -> bytes:
         if isinstance(blob, bytes):
             return blob
         parts = []
         for seq in blob:
             if not (part := await self._js.get(self._stream, seq=seq)):
-                raise DamagedError(self._id, "a part of it is missing")
+                raise DamagedError(self._id, "part of a large record or head is missing")
             parts.append(part.data)
         return b"".join(parts)
 
 
-class Catalogue:
+class SessionIndex:
     """An index of one adapter's sessions, made from the headers of its messages."""
 
     def __init__(self, js: JetStream, stream: str, adapter_id: str) -> None:
@@ -187,18 +190,18 @@ class Catalogue:
         self._subject = f"{stream}.log.{token(adapter_id)}.*"
         self._index: Index[Summary] = Index()
         self._seq = 0
-        self._as_of = float("-inf")
+        self._updated_at = float("-inf")
         self._lock = asyncio.Lock()
 
     async def current(self) -> Index[Summary]:
         """The index, with every append that was acknowledged before this call."""
         asked = time.monotonic()
         async with self._lock:
-            # Those who queued during one update share the next.
-            if self._as_of <= asked:
+            # Callers that queued during one update share the next update.
+            if self._updated_at <= asked:
                 began = time.monotonic()
                 await self._update()
-                self._as_of = began
+                self._updated_at = began
         return self._index
 
     async def _update(self) -> None:

@@ -16,15 +16,15 @@ from ..base import ConflictError, Head, StoreError
 from ..codec import DamagedError, warn_skipped
 from ..index import Index
 from .api import NO_STREAM, JetStream, RefusedError, Stored
-from .log import Catalogue, Journal, Summary, token
+from .log import Journal, SessionIndex, Summary, token
 
 T = TypeVar("T")
 
 FORMAT = 1
 _DESCRIPTION = "makaio-adapters store, format "
-_REMEMBERED = 8192
+_MAX_CACHED_TAILS = 8192
 _FETCHED_AT_ONCE = 32
-_RACES = 50
+_MAX_CONFLICTS = 50
 
 
 class JetStreamStore:
@@ -48,7 +48,7 @@ class JetStreamStore:
     ) -> None:
         if token(name) != name:
             raise ValueError(f"A store's name is 1 to 64 letters, digits, - or _, not {name!r}.")
-        # Pings are frequent, so that a silent server is left before a request times out.
+        # Ping often, so that an unresponsive server is dropped before a request times out.
         self._servers = Servers(url, {"name": "makaio-store", "ping_interval": 2, **options})
         self._timeout = timeout
         self._journal_stream = f"{name}_journal"
@@ -57,8 +57,8 @@ class JetStreamStore:
         self._connection: JetStream | None = None
         self._opening = asyncio.Lock()
         self._writes: set[asyncio.Task[Any]] = set()
-        self._catalogues: dict[str, Catalogue] = {}
-        # The length and last message of the journals lately written, which saves an append a read.
+        self._indexes: dict[str, SessionIndex] = {}
+        # The length and last sequence of recently written journals. It saves a read on each append.
         self._tails: OrderedDict[str, tuple[int, int]] = OrderedDict()
 
     async def open(self) -> None:
@@ -68,8 +68,8 @@ class JetStreamStore:
             js = JetStream(self._servers, self._timeout)
             try:
                 await js.connect()
-                await self._provide(js, self._journal_stream, allow_rollup_hdrs=True)
-                await self._provide(js, self._lease_stream, max_msgs_per_subject=1)
+                await self._ensure_stream(js, self._journal_stream, allow_rollup_hdrs=True)
+                await self._ensure_stream(js, self._lease_stream, max_msgs_per_subject=1)
             except BaseException:
                 await js.close()
                 raise
@@ -82,7 +82,7 @@ class JetStreamStore:
                 if self._writes:
                     await asyncio.wait(self._writes)
             finally:
-                self._catalogues.clear()
+                self._indexes.clear()
                 self._tails.clear()
                 if js:
                     await js.close()
@@ -119,10 +119,10 @@ class JetStreamStore:
         heads: list[Head] = []
         while page := index.select(after, limit and limit - len(heads), parked, due):
             after = page[-1].session_id
-            # A session may have moved on since the index was brought up to date.
+            # Filter again: a session may have changed since the index was updated.
             heads += [
                 head
-                for head in await self._sound_heads(adapter_id, page)
+                for head in await self._undamaged_heads(adapter_id, page)
                 if (head.approvals or not parked)
                 and (due is None or (head.wake_at is not None and head.wake_at <= due))
             ]
@@ -163,13 +163,13 @@ class JetStreamStore:
         return Journal(self._js, self._journal_stream, adapter_id, session_id)
 
     async def _index(self, adapter_id: str) -> Index[Summary]:
-        if adapter_id not in self._catalogues:
-            catalogue = Catalogue(self._js, self._journal_stream, adapter_id)
-            self._catalogues[adapter_id] = catalogue
-        return await self._catalogues[adapter_id].current()
+        if adapter_id not in self._indexes:
+            index = SessionIndex(self._js, self._journal_stream, adapter_id)
+            self._indexes[adapter_id] = index
+        return await self._indexes[adapter_id].current()
 
     async def _write(self, write: Coroutine[Any, Any, T]) -> T:
-        """Run a write to its end, which `close` waits for, even if the caller is cancelled."""
+        """Run a write to completion even if the caller is cancelled. `close` waits for it."""
         task = asyncio.create_task(write)
         self._writes.add(task)
         task.add_done_callback(self._written)
@@ -183,19 +183,19 @@ class JetStreamStore:
     async def _append(self, journal: Journal, head: Head, records: list[bytes]) -> None:
         start = head.length - len(records)
         length, seq = self._tails.pop(journal.subject, (0, 0))
-        for _ in range(_RACES):
+        for _ in range(_MAX_CONFLICTS):
             if length == start and (written := await journal.append(seq, head, records)):
                 self._tails[journal.subject] = head.length, written
-                if len(self._tails) > _REMEMBERED:
+                if len(self._tails) > _MAX_CACHED_TAILS:
                     self._tails.popitem(last=False)
                 return
             last = await journal.last()
             length, seq = journal.decode(last.data).length if last.data else 0, last.seq
             if length != start:
                 raise ConflictError.at(head, len(records), length)
-        raise _contended()
+        raise _too_many_conflicts()
 
-    async def _sound_heads(self, adapter_id: str, page: list[Summary]) -> list[Head]:
+    async def _undamaged_heads(self, adapter_id: str, page: list[Summary]) -> list[Head]:
         heads = [summary.head for summary in page if summary.head]
         missing = [summary.session_id for summary in page if not summary.head]
         for at in range(0, len(missing), _FETCHED_AT_ONCE):
@@ -213,13 +213,13 @@ class JetStreamStore:
         """All the leases are one message, so that one request reads them."""
         stream = self._lease_stream
         last = await js.get(stream, last_by_subj=f"{stream}.all") or Stored(0)
-        # If it is damaged, each replica's next renewal mends it.
+        # A damaged message counts as no leases. Each replica's next renewal restores its own.
         with suppress(ValueError):
             return last.seq, msgspec.json.decode(last.data, type=dict[str, int])
         return last.seq, {}
 
     async def _lease(self, js: JetStream, owner: str, until: int | None) -> None:
-        for _ in range(_RACES):
+        for _ in range(_MAX_CONFLICTS):
             seq, leases = await self._leases(js)
             now = time.time() * 1000
             leases = {name: end for name, end in leases.items() if name != owner and end >= now}
@@ -227,9 +227,9 @@ class JetStreamStore:
                 leases[owner] = until
             if await js.swap(f"{self._lease_stream}.all", seq, msgspec.json.encode(leases)):
                 return
-        raise _contended()
+        raise _too_many_conflicts()
 
-    async def _provide(self, js: JetStream, stream: str, **config: Any) -> None:
+    async def _ensure_stream(self, js: JetStream, stream: str, **config: Any) -> None:
         """Create a stream, or check the format of the one that is there."""
         try:
             info = await js.call(f"STREAM.INFO.{stream}")
@@ -258,7 +258,7 @@ class JetStreamStore:
 
 
 async def _delete(journal: Journal) -> bool:
-    for tries in range(_RACES):
+    for tries in range(_MAX_CONFLICTS):
         last = await journal.last()
         if last.data:
             await journal.delete(last.seq)
@@ -266,8 +266,8 @@ async def _delete(journal: Journal) -> bool:
         if last.seq:
             await journal.purge_parts(last.seq)
         return tries > 0
-    raise _contended()
+    raise _too_many_conflicts()
 
 
-def _contended() -> StoreError:
-    return StoreError(f"Other writers got in the way {_RACES} times running. Try again.")
+def _too_many_conflicts() -> StoreError:
+    return StoreError(f"Conflicted with other writers {_MAX_CONFLICTS} times in a row. Try again.")

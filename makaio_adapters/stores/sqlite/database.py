@@ -1,4 +1,4 @@
-"""A SQLite file used from the event loop: its format, its threads and its errors."""
+"""Access to a SQLite file from the event loop: the schema, the threads and the errors."""
 
 import asyncio
 import os
@@ -41,7 +41,7 @@ _SETTINGS = """
     PRAGMA secure_delete = ON;
     PRAGMA journal_size_limit = 16777216;
 """
-_FAULTS = {
+_ERROR_MESSAGES = {
     sqlite3.SQLITE_BUSY: "is locked by another program. Close that, or raise the store's timeout",
     sqlite3.SQLITE_FULL: "cannot grow, because the disk is full. Free some space",
     sqlite3.SQLITE_IOERR: "cannot be read or written. Check that the disk is not full or failing",
@@ -62,7 +62,7 @@ class Connection:
         self._thread = ThreadPoolExecutor(1, "makaio-sqlite")
         self._db: sqlite3.Connection | None = None
         self._writes: deque[tuple[Job[Any], asyncio.Future[Any]]] = deque()
-        self._commit_due = False
+        self._commit_scheduled = False
 
     async def read(self, job: Job[T]) -> T:
         """Run a job on one snapshot of the database."""
@@ -73,14 +73,14 @@ class Connection:
     async def write(self, job: Job[T]) -> T:
         """Run a job in the next commit, even if the caller is cancelled.
 
-        A job that refuses, with a `StoreError`, must do so before it has changed anything.
+        A job may raise `StoreError` only before it has changed anything.
         """
         future = asyncio.get_running_loop().create_future()
         self._writes.append((job, future))
-        # One errand serves many writes, so one for each would pile up under a steady load.
-        if not self._commit_due:
-            self._commit_due = True
-            self._thread.submit(self._commit_waiting)
+        # Schedule one commit for all queued writes. One for each would pile up under steady load.
+        if not self._commit_scheduled:
+            self._commit_scheduled = True
+            self._thread.submit(self._commit_queued)
         return _unwrap(await future)  # type: ignore[no-any-return]
 
     async def close(self) -> None:
@@ -93,16 +93,16 @@ class Connection:
         if self._db:
             self._db.close()
 
-    def _commit_waiting(self) -> None:
-        self._commit_due = False
-        # What arrived during the last commit shares this one, and its wait for the disk.
+    def _commit_queued(self) -> None:
+        self._commit_scheduled = False
+        # Writes that arrived during the last commit share this one, so they wait for the disk once.
         if batch := [self._writes.popleft() for _ in range(len(self._writes))]:
             jobs, futures = zip(*batch, strict=True)
             outcomes = self._transact("BEGIN IMMEDIATE", list(jobs))
-            futures[0].get_loop().call_soon_threadsafe(_settle, futures, outcomes)
+            futures[0].get_loop().call_soon_threadsafe(_set_results, futures, outcomes)
 
     def _transact(self, begin: str, jobs: list[Job[Any]]) -> list[Any]:
-        """Each job's result or error."""
+        """Run the jobs in one transaction, and return each job's result or error."""
         began = False
         try:
             db = self._db = self._db or _connect(self._path, self._timeout)
@@ -112,10 +112,11 @@ class Connection:
                 return [_attempt(job, db) for job in jobs]
         except Exception as error:
             if began and len(jobs) > 1:
-                # One job's damaged page, or a record too big for the disk, must not fail the rest.
+                # Retry in halves, so that one job's damaged page or oversized record does not fail
+                # the other jobs.
                 half = len(jobs) // 2
                 return self._transact(begin, jobs[:half]) + self._transact(begin, jobs[half:])
-            return [_explain(self._path, error) for _ in jobs]
+            return [_store_error(self._path, error) for _ in jobs]
 
 
 def _attempt(job: Job[T], db: sqlite3.Connection) -> T | StoreError:
@@ -131,7 +132,7 @@ def _unwrap(outcome: T | StoreError) -> T:
     return outcome
 
 
-def _settle(futures: tuple[asyncio.Future[Any], ...], outcomes: list[Any]) -> None:
+def _set_results(futures: tuple[asyncio.Future[Any], ...], outcomes: list[Any]) -> None:
     for future, outcome in zip(futures, outcomes, strict=True):
         if not future.cancelled():
             future.set_result(outcome)
@@ -141,10 +142,10 @@ def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _explain(path: Path, error: Exception) -> StoreError:
+def _store_error(path: Path, error: Exception) -> StoreError:
     if isinstance(error, StoreError):
         return error
-    fault = _FAULTS.get(_code(error), "cannot be used")
+    fault = _ERROR_MESSAGES.get(_code(error), "cannot be used")
     explained = StoreError(f"The database {str(path)!r} {fault} ({error}).")
     explained.__cause__ = error
     return explained
@@ -171,7 +172,7 @@ def _connect(path: Path, timeout: float) -> sqlite3.Connection:
 
 
 def _prepare(db: sqlite3.Connection, path: Path) -> None:
-    # Checked first, so that a file which is not ours is left as it was.
+    # Check the format first, so that another program's file is left unchanged.
     empty = _check_format(db, path)
     db.executescript(_SETTINGS)
     if empty:
@@ -183,7 +184,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
 
 
 def _check_format(db: sqlite3.Connection, path: Path) -> bool:
-    """Refuse a database that this release cannot use, and say whether it is empty."""
+    """Return whether the database is empty. Raise if this release cannot use it."""
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"

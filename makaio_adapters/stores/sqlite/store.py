@@ -26,10 +26,10 @@ class SqliteStore:
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5.0) -> None:
         if os.fspath(path) in ("", ":memory:"):
-            raise ValueError('SqliteStore needs a file. For no file, use the store "memory".')
+            raise ValueError('SqliteStore needs a file. To store in memory, use "memory".')
         self.path = Path(path).expanduser().absolute()
         self._timeout = timeout
-        # Two, so that a read never waits behind a commit or for a lock.
+        # A reader and a writer, so that a read never waits for a commit or a lock.
         self._connections: tuple[Connection, ...] = ()
 
     async def open(self) -> None:
@@ -43,7 +43,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         connections, self._connections = self._connections, ()
-        # Not at once: the last to close folds the write-ahead log into the file.
+        # Close one at a time: the last to close merges the write-ahead log into the file.
         await asyncio.shield(_close(connections))
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
@@ -104,7 +104,7 @@ class SqliteStore:
         parked: bool = False,
         due: int | None = None,
     ) -> list[Head]:
-        # Left alone, the planner walks every session to save itself a sort.
+        # Name the index, or the query planner scans every session to avoid a sort.
         index = "by_wake_at" if due is not None else "by_parked" if parked else "by_session"
         query = (
             f"{_HEADS} INDEXED BY {index} WHERE adapter = :adapter"
@@ -117,7 +117,7 @@ class SqliteStore:
 
         def heads(db: sqlite3.Connection) -> list[Head]:
             with closing(db.execute(query, values)) as rows:
-                return list(islice(_sound_heads(rows), limit))
+                return list(islice(_undamaged_heads(rows), limit))
 
         return await self._reader.read(heads)
 
@@ -180,7 +180,7 @@ def _head(session: bytes, crc: int, data: bytes) -> Head:
     return decode_head(session_id, data)
 
 
-def _sound_heads(rows: Iterable[tuple[bytes, int, bytes]]) -> Iterator[Head]:
+def _undamaged_heads(rows: Iterable[tuple[bytes, int, bytes]]) -> Iterator[Head]:
     for row in rows:
         try:
             yield _head(*row)

@@ -39,17 +39,17 @@ FETCH_SCHEMA: dict[str, Any] = {
     "additionalProperties": False,
 }
 
-# A pointer spells a tilde "~0", so no key can be mistaken for a selector.
+# A JSON Pointer escapes a tilde as "~0", so no key can be mistaken for a selector.
 _SELECTOR = re.compile(r"~(?:skip=(\d{1,9})~)?(items|lines|chars|find)=(.*)", re.DOTALL)
 _RANGE = re.compile(r"(-?\d{1,18})?(:(-?\d{1,18})?)?")
 
 
 class _BadRef(Exception):
-    """A ref that leads nowhere, worded for the model."""
+    """An invalid ref. The message is written for the model."""
 
 
 def shape_map(result_id: str, text: str) -> str:
-    """What stands for a big result in the model's context. It is under 4 KB."""
+    """The map that replaces a big result in the model's context. It is under 4 KB."""
     root = Node.root(result_id, valid_text(text))
     selector = "items" if root.branch else "lines"
     return (
@@ -60,7 +60,7 @@ def shape_map(result_id: str, text: str) -> str:
 
 
 def fetch(ref: str, text: str) -> str:
-    """The part of `text` that `ref` names: about 16 KB at most, and then the ref to go on with."""
+    """The part of `text` that `ref` names, cut at about 16 KB with a ref to the remainder."""
     try:
         if len(ref) > MAX_REF_CHARS:
             raise _BadRef(f"a ref has at most {MAX_REF_CHARS} characters.")
@@ -96,7 +96,7 @@ def _follow(node: Node, pointer: str) -> Node:
         else:
             raise _BadRef(
                 f"there is no {preview(key, 80)!r} in {node.ref}. For a range, add ~items=A:B, "
-                f"~lines=A:B or ~chars=A:B to a ref. This is what is there:\n{outline(node)}"
+                f"~lines=A:B or ~chars=A:B to a ref. It contains:\n{outline(node)}"
             )
     return node
 
@@ -173,14 +173,14 @@ def _find(node: Node, needle: str, skip: int) -> str:
 
 
 def _matches(node: Node, needle: re.Pattern[str], room: int) -> Iterator[str]:
-    """A line for each of the innermost places that hold the text."""
+    """Yield a line for each innermost value that contains a match."""
     found = False
     for index in range(len(node) if room else 0):
         source = node.source_of(index)
         if node.keys and needle.search(node.keys[index]):
             found = True
             yield node.child(index).line()
-        # An escape can hide a match in the source, so such a value is opened to see.
+        # A JSON escape can hide a match in the source, so parse and search such values too.
         if "\\" in source or needle.search(source):
             for line in _matches(node.child(index), needle, room - 1):
                 found = True
@@ -193,7 +193,7 @@ def _text_matches(node: Node, needle: re.Pattern[str]) -> Iterator[str]:
     text, line, counted, shown = node.text, 0, 0, 0
     while match := needle.search(text, shown):
         line, counted = line + text.count("\n", counted, match.start()), match.start()
-        # The match's line, or as much of a long one as lies near the match.
+        # Show the match's line. Of a long line, show only the part near the match.
         near, far = max(match.start() - 120, 0), min(match.end() + 200, len(text))
         start = text.rfind("\n", near, match.start()) + 1 or near
         stop = far if (end := text.find("\n", match.end(), far)) < 0 else end

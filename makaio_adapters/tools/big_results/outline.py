@@ -1,4 +1,4 @@
-"""A big result as a tree that is parsed only where it is looked at, and a bounded map of it."""
+"""A big result as a lazily parsed tree, and a size-limited map of that tree."""
 
 import re
 from collections import deque
@@ -18,7 +18,7 @@ _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Node:
-    """A JSON value, kept as its source so that numbers keep their spelling; or plain text."""
+    """Plain text, or a JSON value. JSON is kept as source, so numbers stay exactly as written."""
 
     def __init__(self, ref: str, source: str, kind: str | None = None) -> None:
         self.ref = ref
@@ -39,7 +39,7 @@ class Node:
 
     @classmethod
     def root(cls, result_id: str, text: str) -> "Node":
-        """A whole result. Whatever is not a JSON object or array is text."""
+        """The node for a whole result. Anything but a JSON object or array is treated as text."""
         return cls(f"{result_id}#", text, _KINDS[m[1]] if (m := _OPENING.match(text)) else "text")
 
     @cached_property
@@ -64,8 +64,8 @@ class Node:
         step = str(index)
         if self.kind == "object":
             key = self.keys[index]
-            handy = 0 < len(key) <= MAX_KEY_CHARS and key.isprintable() and key == key.strip()
-            step = key.replace("~", "~0").replace("/", "~1") if handy else f"~@{index}"
+            copyable = 0 < len(key) <= MAX_KEY_CHARS and key.isprintable() and key == key.strip()
+            step = key.replace("~", "~0").replace("/", "~1") if copyable else f"~@{index}"
         return Node(f"{self.ref}/{step}", self.source_of(index))
 
     def summary(self) -> str:
@@ -93,7 +93,7 @@ def preview(text: str, chars: int) -> str:
 
 
 def outline(node: Node) -> str:
-    """A map of `node` within `MAP_BYTES`: the widest levels first, and deeper while it fits."""
+    """A map of `node` within `MAP_BYTES`: the top level, then deeper levels while they fit."""
     head = f"{node.ref} | {node.summary()}"
     room = MAP_BYTES - len(head.encode())
     lines: dict[tuple[int, ...], str] = {}
@@ -127,7 +127,7 @@ def _branch_lines(root: Node) -> Iterator[tuple[tuple[int, ...], str]]:
 def _text_lines(node: Node) -> Iterator[tuple[tuple[int, ...], str]]:
     lines = node.text.removesuffix("\n").split("\n")
     last = len(lines) - 1
-    # From both ends inward: a log's end matters as much as its start.
+    # Take lines from both ends, since a log's end matters as much as its start.
     for step in range(min(5, last // 2 + 1)):
         for index in (step, last - step):
             yield (index,), f"{node.ref}~lines={index} | {preview(lines[index], 160)}"
