@@ -19,7 +19,7 @@ from makaio_adapters.testing import Answer, Call, Fail, ScriptedModel
 from makaio_adapters.tools import file_tools
 from makaio_contracts import Allow, Confirm, Deny, GetHistory, TokenUsage, ToolApprove
 from tests.tools.helpers import MCP_SERVER
-from tests.tools.test_shape import BIG
+from tests.tools.test_big_results import BIG
 
 
 @pytest.fixture
