@@ -1,93 +1,151 @@
-"""Every later release must open what this one stored.
+"""Every later release must open what this one stored. fixtures/__init__.py says how to add one."""
 
-Each fixture is one session, parked in its second turn. When the format changes, add new fixtures
-with `python -m tests.crash.test_format` and keep the old ones.
-"""
-
-import asyncio
-import base64
 import json
 import sqlite3
-import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
-import nats
 import pytest
 
-from makaio_adapters.core.state.records import VERSION
-from makaio_adapters.testing import ScriptedModel
-from makaio_contracts import Allow
-from tests.crash.rig import Site, respond
-from tests.nats import NatsServer
+import makaio_contracts as c
+from makaio_adapters.core.state import records
+from makaio_adapters.stores import JetStreamStore, SqliteStore
+from tests.crash.fixtures.dumps import load_database, load_stream
+from tests.crash.fixtures.shop import ADAPTER, running_shop
+from tests.crash.rig import Site
 
 FIXTURES = Path(__file__).parent / "fixtures"
+DUMPS = sorted([*FIXTURES.rglob("*.sql"), *FIXTURES.rglob("*.json")])
 
 
-@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*")), ids=lambda path: path.name)
-async def test_a_stored_session_is_carried_on(fixture, tmp_path, model, request, monkeypatch):
-    # The fixture's approval must not expire as the years pass.
-    monkeypatch.setattr("makaio_adapters.core.session.approvals.now", lambda: 0)
-    site = Site(tmp_path, model.url)
-    if fixture.suffix == ".sql":
-        with closing(sqlite3.connect(tmp_path / "sessions.db")) as db:
-            db.executescript(fixture.read_text())
+def dumps(pattern):
+    found = [path for path in DUMPS if path.match(pattern)]
+    assert found
+    return pytest.mark.parametrize("dump", found, ids=lambda path: str(path.relative_to(FIXTURES)))
+
+
+@pytest.fixture
+async def store(dump, tmp_path, request, monkeypatch):
+    """The dump in a real store, with the clock set to 5 s after it was written: nothing expires."""
+    if dump.suffix == ".sql":
+        load_database(tmp_path / "sessions.db", dump.read_text())
+        store = SqliteStore(tmp_path / "sessions.db")
     else:
-        site.jetstream_url = request.getfixturevalue("nats_url")
-        await load_stream(site.jetstream_url, json.loads(fixture.read_text()))
+        url = request.getfixturevalue("nats_url")
+        await load_stream(url, dump.read_text())
+        store = JetStreamStore(url)
+    await store.open()
+    written_ms = max(head.updated_at for head in await store.heads(ADAPTER))
+    clock, elapsed_ns = time.time_ns, time.time_ns() - (written_ms + 5000) * 10**6
+    monkeypatch.setattr(time, "time_ns", lambda: clock() - elapsed_ns)
+    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
+    yield store
+    await store.close()
+
+
+def differences(old, new, path=""):
+    """Where `new` does not have a value of `old`. It may have more fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        pairs = [(key, value, new.get(key, "nothing")) for key, value in old.items()]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = zip(range(len(old)), old, new, strict=True)
+    else:
+        return [] if old == new else [f"{path} was {old!r}, and is {new!r}"]
+    return [each for key, was, now in pairs for each in differences(was, now, f"{path}/{key}")]
+
+
+def test_every_type_of_record_is_in_a_fixture():
+    stored = set()
+    for dump in FIXTURES.rglob("*.sql"):
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.executescript(dump.read_text())
+            stored |= {
+                json.loads(data)["type"] for [data] in db.execute("SELECT data FROM records")
+            }
+    assert stored == {cls.__struct_config__.tag for cls in get_args(records.Record)}
+
+
+@dumps("*")
+async def test_every_stored_field_is_read(store):
+    heads = await store.heads(ADAPTER)
+    assert heads
+    for head in heads:
+        journal = await store.read(ADAPTER, head.session_id)
+        assert len(journal) == head.length
+        for data in journal:
+            again = records.encode(records.decode(data))
+            assert not differences(json.loads(data), json.loads(again))
+
+
+@dumps("fixtures/*/*")
+async def test_the_answers_are_those_of_the_code_that_wrote_it(dump, store):
+    expected = json.loads(dump.with_suffix(".answers").read_text())
+    async with running_shop(store) as shop:
+        assert not differences(expected, await shop.answers())
+        assert not shop.model.requests
+        assert not shop.paid
+
+
+@dumps("format1-all/*")
+async def test_parked_calls_of_every_kind_are_carried_on(store):
+    async def result(session_id, text, decision=None, **start):
+        agent = await shop.open(session_id, **start)
+        if decision:
+            [approval] = (await agent.wait(text)).approvals
+            await agent.resolve(approval.approval_id, decision)
+        [call] = (await agent.wait(text)).tool_calls
+        return call.result
+
+    async with running_shop(store) as shop:
+        ada = {"principal": "Ada"}
+        assert await result("confirm", 'pay {"tag": "confirm"}', c.Allow(), **ada) == "paid confirm"
+        assert await result("escalate", 'pay {"tag": "escalate"}', c.Deny("No."), **ada) == "No."
+        assert await result("unknown", "hang", c.Result("it ran")) == "it ran"
+        task = r'helper {"task": "pay {\"tag\": \"confirm\"}"}'
+        assert await result("parent", task, c.Allow()) == "done"
+        shop.delivered = True
+        await shop.bus.request(c.SignalApprovals(adapter_id=ADAPTER, signal="delivered"))
+        assert await result("defer", 'pay {"tag": "defer"}', **ada) == "paid defer"
+        assert shop.paid == ["confirm", "confirm", "defer"]
+
+
+@dumps("format1-all/*")
+async def test_idle_sessions_go_on_with_what_they_had(store):
+    async with running_shop(store) as shop:
+        await (await shop.open("options", principal={"user": "Ada"})).ask("again")
+        request = shop.model.requests[-1]
+        assert (request.model, request.temperature, request.max_tokens) == ("other", 0.5, 99)
+        assert request.json["reasoning"]["effort"] == "low"
+        assert "Be brief." in request.system
+        assert "Bill." in request.system
+        assert set(request.tools) == {"pay", "transfer_to_desk"}
+
+        assert (await (await shop.open("resumed")).ask("your answer")).output == {"fine": True}
+        assert shop.model.requests[-1].messages[0].text == "****"
+
+        # The history that overflowed is not sent whole again.
+        await (await shop.open("failures")).ask("again")
+        assert "one" not in [message.text for message in shop.model.requests[-1].messages]
+
+        agent = await shop.open("tools")
+        journal = map(json.loads, await store.read(ADAPTER, "tools"))
+        [ref] = [record["sha256"][:12] for record in journal if record["type"] == "stored"]
+        [call] = (await agent.ask(f'fetch_result {{"refs": ["{ref}#~lines=150:151"]}}')).tool_calls
+        assert "line 150" in call.result
+
+
+@dumps("format1.*")
+async def test_a_parked_session_is_carried_on(dump, store, tmp_path, model, request):
+    url = request.getfixturevalue("nats_url") if dump.suffix == ".json" else None
+    site = Site(tmp_path, model.url, url)
     async with site.running() as app:
         [approval] = (await app.at_rest()).approvals
         agent = await app.open(principal="Ada")
-        await agent.resolve(approval.approval_id, Allow())
+        await agent.resolve(approval.approval_id, c.Allow())
         assert (await agent.wait("pay confirm")).outcome == "completed"
         history = (await agent.history()).messages
     said = [message.text for message in history if message.text]
     assert said == ["pay first", "done", "pay confirm", "done"]
     assert site.effects == ["confirm"]
-
-
-async def load_stream(url, stream):
-    async with await nats.connect(url) as client:
-        await client.request(
-            f"$JS.API.STREAM.CREATE.{stream['config']['name']}",
-            json.dumps(stream["config"]).encode(),
-            30,
-        )
-        for subject, headers, data in stream["messages"]:
-            await client.jetstream().publish(subject, base64.b64decode(data), headers=headers)
-
-
-async def dump_stream(url):
-    async with await nats.connect(url) as client:
-        info = json.loads((await client.request("$JS.API.STREAM.INFO.makaio_journal")).data)
-        found = [
-            await client.jetstream().get_msg("makaio_journal", seq + 1)
-            for seq in range(info["state"]["last_seq"])
-        ]
-    messages = [[m.subject, m.headers, base64.b64encode(m.data).decode()] for m in found]
-    return json.dumps({"config": info["config"], "messages": messages}, indent=1) + "\n"
-
-
-def dump_database(path):
-    with closing(sqlite3.connect(path)) as db:
-        names = "application_id", "user_version"
-        marks = [f"PRAGMA {n} = {db.execute(f'PRAGMA {n}').fetchone()[0]};" for n in names]
-        return "\n".join([*marks, *db.iterdump(), ""])
-
-
-async def make_fixtures(directory):
-    with NatsServer(directory / "nats") as server:
-        async with ScriptedModel(respond) as model:
-            for url in None, server.url:
-                async with Site(directory, model.url, url).running() as app:
-                    agent = await app.open(principal="Ada", context={"plan": "gold"})
-                    await app.ask(agent, "pay first")
-                    await app.ask(agent, "pay confirm")
-        FIXTURES.mkdir(exist_ok=True)
-        (FIXTURES / f"format{VERSION}.json").write_text(await dump_stream(server.url))
-        (FIXTURES / f"format{VERSION}.sql").write_text(dump_database(directory / "sessions.db"))
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as directory:
-        asyncio.run(make_fixtures(Path(directory)))
