@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test lint bench nats
+.PHONY: demo test lint faults bench nats
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -16,6 +16,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+SEEDS ?= 1 2 3 4 5 6
+MINUTES ?= 3
+STORE ?= sqlite jetstream
+faults: .venv/installed nats
+	$(BIN)/python -m tests.faults --seeds $(strip $(SEEDS)) --minutes $(MINUTES) --store $(STORE)
 
 # The peers get an environment of their own, so that they pin nothing in ours.
 bench: .tools/bench/installed nats

@@ -1,0 +1,118 @@
+"""What the clients do. Each operation records the answers that it gets."""
+
+import makaio_contracts as c
+from makaio_adapters import AgentClient, AgentError
+from tests.faults.app import ADAPTER
+from tests.faults.client import on_the_wire
+
+# Each operation, and how often it is chosen beside the others.
+OPERATIONS = {}
+MODES = ["enqueue"] * 5 + ["replace", "immediate", "steer"]
+RULES = ["allow"] * 3 + ["confirm"] * 2 + ["deny"]
+
+
+def operation(weight):
+    def register(function):
+        OPERATIONS[function] = weight
+        return function
+
+    return register
+
+
+@operation(3)
+async def ask(client):
+    await _send_and_wait(client, _new_message(client))
+
+
+@operation(2)
+async def stream(client):
+    async def events():
+        async with client.agent.stream(**message) as feed:
+            return [on_the_wire(each) async for each in feed if isinstance(each, c.AgentEvent)]
+
+    message = _new_message(client)
+    await client.record("stream", events(), **message)
+
+
+@operation(2)
+async def resend(client):
+    """Send a message again with the same id, above all one that was refused."""
+    if sent := client.earlier("send", "stream"):
+        refused = [answer for answer in sent if answer.refusal]
+        await _send_and_wait(client, client.dice.choice(refused or sent).asked)
+
+
+@operation(2)
+async def wait(client):
+    if sent := client.earlier("send", "stream"):
+        await wait_for(client, client.dice.choice(sent).asked["message_id"])
+
+
+@operation(1)
+async def interrupt(client):
+    await client.record("interrupt", client.agent.interrupt())
+
+
+@operation(5)
+async def history(client):
+    return await client.record("history", client.agent.history())
+
+
+@operation(1)
+async def reopen(client):
+    async def agent_id():
+        session_id = client.agent.session_id
+        async with AgentClient.open(client.agent.bus, ADAPTER, session_id=session_id) as agent:
+            return agent.agent_id
+
+    await client.record("open", agent_id())
+
+
+@operation(5)
+async def answer_approvals(client):
+    async def listed():
+        found = await client.agent.bus.request(c.ListApprovals(adapter_id=ADAPTER, session_id=only))
+        return [each for each in found.approvals if each.session_id == client.agent.session_id]
+
+    only = client.dice.choice([None, client.agent.session_id])
+    for approval in (await client.record("list_approvals", listed())).value or ():
+        decisions = [c.Allow(), c.Allow(), c.Deny()]
+        if approval["kind"] == "outcome_unknown":
+            decisions.append(c.Result("as a person says"))
+        await resolve(client, approval["approvalId"], client.dice.choice(decisions))
+
+
+@operation(1)
+async def answer_again(client):
+    if answered := client.earlier("resolve"):
+        await resolve(client, client.dice.choice(answered).asked["approval_id"], c.Allow())
+
+
+async def resolve(client, approval_id, decision):
+    # `by` is unique, so the journal shows which request decided.
+    by = client.new_id("person")
+    request = client.agent.resolve(approval_id, decision, by=by)
+    await client.record("resolve", request, approval_id=approval_id, action=decision.action, by=by)
+
+
+async def wait_for(client, message_id):
+    async def reply():
+        try:
+            return await client.agent.wait(message_id)
+        except AgentError as error:
+            return error.reply
+
+    await client.record("wait", reply(), message_id=message_id)
+
+
+async def _send_and_wait(client, message):
+    if not (await client.record("send", client.agent.send(**message), **message)).refusal:
+        await wait_for(client, message["message_id"])
+
+
+def _new_message(client):
+    dice, message_id = client.dice, client.new_id("m")
+    count = dice.choice([0, 1, 1, 1, 2])
+    calls = [f"{dice.choice(['pay', 'pay', 'put'])}:{dice.choice(RULES)}" for _ in range(count)]
+    text = " ".join([message_id, *calls])
+    return {"message": text, "message_id": message_id, "delivery_mode": dice.choice(MODES)}
