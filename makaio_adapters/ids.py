@@ -15,5 +15,5 @@ def now() -> int:
 
 
 def agent_of(approval_id: str) -> str:
-    """An approval's id starts with its agent's, so that even a spent one leads to its session."""
+    """An approval's id starts with its agent's id, so even a used one leads to its session."""
     return approval_id.rpartition("_")[0]

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 R = TypeVar("R")
 
 Json = dict[str, Any]
-Key = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]
+KEY_PATTERN = r"[A-Za-z0-9_-]{1,64}"
+Key = Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}$(?!\n)")]
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Count = Annotated[int, Meta(ge=1)]
 

@@ -6,13 +6,11 @@ from typing import Unpack
 from anthropic import AsyncAnthropic
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.adapter.adapter import Adapter
-from makaio_adapters.core.adapter.discovery import AdapterDefinition
-from makaio_adapters.core.config import AdapterOptions
+from makaio_adapters.core import Adapter, AdapterDefinition, AdapterOptions
 from makaio_contracts.base import Json
 
 from .connector import AnthropicConnector
-from .transport import OwnTransport, Transport
+from .transport import CallersEndpoint, Endpoint, OwnEndpoint
 
 
 class AnthropicAdapter(Adapter):
@@ -37,16 +35,16 @@ class AnthropicAdapter(Adapter):
         headers: Mapping[str, str] | None = None,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        transport: Transport
+        endpoint: Endpoint
         if client is None:
-            transport = OwnTransport(base_url, api_key, headers or {})
+            endpoint = OwnEndpoint(base_url, api_key, headers or {})
         elif not isinstance(client, AsyncAnthropic):
             raise TypeError(f"client must be an AsyncAnthropic, not {type(client).__name__}.")
         elif base_url or api_key:
             raise ValueError("A client has its own address and key: drop base_url and api_key.")
         else:
-            transport = Transport.of(client, headers or {})
-        super().__init__(bus, AnthropicConnector(transport, extra_body or {}), **options)
+            endpoint = CallersEndpoint(client, headers or {})
+        super().__init__(bus, AnthropicConnector(endpoint, extra_body or {}), **options)
 
 
 DEFINITION = AdapterDefinition(

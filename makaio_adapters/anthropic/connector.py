@@ -13,7 +13,7 @@ from makaio_adapters.core.connector.failures import (
     stream_failure,
     transport_failure,
 )
-from makaio_adapters.core.connector.http import read_list, read_stream, status_failure
+from makaio_adapters.core.connector.http import SdkTransport, read_list, read_stream, status_failure
 from makaio_adapters.core.connector.reader import number
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.log import logger
@@ -22,7 +22,7 @@ from makaio_contracts.base import Json
 
 from .request import OLD_THINKING, Refused, Writer
 from .stream import MessagesReader
-from .transport import Transport
+from .transport import Endpoint
 
 MAX_MODELS = 1000
 _MODEL_CAPABILITIES = {"thinking": "reasoning", "image_input": "images", "pdf_input": "documents"}
@@ -35,20 +35,22 @@ class AnthropicConnector(Connector):
     # No `native_schema`: Anthropic's takes only part of JSON Schema, and a tool takes it all.
     capabilities = frozenset({"tools", "reasoning", "usage", "images", "documents", "models"})
 
-    def __init__(self, transport: Transport, extra_body: Json) -> None:
-        self.origin = f"anthropic:{transport.address}"
+    def __init__(self, endpoint: Endpoint, extra_body: Json) -> None:
+        self.origin = f"anthropic:{endpoint.address}"
         self.default_model = os.environ.get("ANTHROPIC_MODEL") or None
-        self._transport = transport
+        self._endpoint = endpoint
+        self._transport: SdkTransport | None = None
         self._writer = Writer(self.origin, extra_body)
         self._refused: dict[str, Refused] = {}
 
     async def open(self) -> None:
         """Read the credentials and build the client."""
-        self.secrets = self._transport.open()
+        self._transport, self.secrets = self._endpoint.open()
 
     async def close(self) -> None:
         """Close the client, unless it is the caller's."""
-        await self._transport.close()
+        if self._transport:
+            await self._transport.close()
 
     async def stream(self, request: ModelRequest, draft: Draft) -> None:
         """Send the request, and write the response into `draft` as it arrives."""
@@ -56,6 +58,7 @@ class AnthropicConnector(Connector):
 
     async def list_models(self) -> list[ModelInfo]:
         """The endpoint's `/v1/models`."""
+        assert self._transport
         body = await read_list(await self._transport.get(f"/v1/models?limit={MAX_MODELS}"))
         try:
             return [_model(model) for model in msgspec.json.decode(body)["data"]]
@@ -66,10 +69,11 @@ class AnthropicConnector(Connector):
         """Translate the SDK's and the transport's errors."""
         if not isinstance(error, APIStatusError):
             return transport_failure(error)
-        return status_failure(error.response, keyless=self._transport.keyless)
+        return status_failure(error.response, keyless=self._endpoint.keyless)
 
     async def _post(self, request: ModelRequest) -> httpx2.Response:
         """Send the request, again without each feature that a refusal names, and remember them."""
+        assert self._transport
         model = request.model
         refused = known = self._refused.get(model, Refused())
         while True:

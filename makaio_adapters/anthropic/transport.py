@@ -1,14 +1,14 @@
-"""The SDK's client: where it points, which key it carries, and bytes in and out of it."""
+"""Sets up the Anthropic SDK's client, the caller's or our own: its address and its key."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl
 
-import httpx2
 from anthropic import AsyncAnthropic, omit
 
-from makaio_adapters.core.connector.http import HttpClient, address_of, parse_url, send
+from makaio_adapters.core.connector.http import HttpClient, SdkTransport, address_of, parse_url
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 
 HOME = "https://api.anthropic.com"
@@ -16,49 +16,44 @@ _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _PLAIN_HEADERS = {"accept", "anthropic-version", "content-type", "user-agent"}
 
 
-class Transport:
-    """Sends requests through an SDK client that belongs to the caller."""
+class Endpoint(ABC):
+    """Where requests go, and with which credentials."""
 
-    client: AsyncAnthropic
+    _owns_client = False
 
     def __init__(self, address: str, headers: Mapping[str, str]) -> None:
         self.address = address
         self.keyless = False
         self._given = {name.lower(): value for name, value in headers.items()}
-        self._headers: dict[str, Any] = {}
 
-    @classmethod
-    def of(cls, client: AsyncAnthropic, headers: Mapping[str, str]) -> "Transport":
-        """A transport over this client."""
-        transport = cls(address_of(client.base_url), headers)
-        transport.client = client
-        return transport
-
-    def open(self) -> list[str]:
-        """Read the credentials, and return every secret that a request carries."""
+    def open(self) -> tuple[SdkTransport, list[str]]:
+        """Read the credentials. Returns a transport, and every secret that its requests carry."""
         headers = {name: resolve_secret(value) for name, value in self._given.items()}
-        self._headers = self._connect() | headers
-        layers = self.client.default_headers, self.client.auth_headers, self._headers
-        return secrets_in(self._given, *layers)
+        client, overrides = self._client()
+        headers = overrides | headers
+        secrets = secrets_in(self._given, client.default_headers, client.auth_headers, headers)
+        return SdkTransport(client, {"headers": headers}, owned=self._owns_client), secrets
 
-    async def close(self) -> None:
-        """The caller closes its own client."""
-
-    async def post(self, path: str, body: bytes) -> httpx2.Response:
-        """The response, with its body unread. A failure raises the SDK's error."""
-        return await send(self.client.post, path, {"headers": self._headers}, content=body)
-
-    async def get(self, path: str) -> httpx2.Response:
-        """The response, with its body unread."""
-        return await send(self.client.get, path, {"headers": self._headers})
-
-    def _connect(self) -> dict[str, Any]:
-        """Set `client`, and return the headers that overrule its own."""
-        return {}
+    @abstractmethod
+    def _client(self) -> tuple[AsyncAnthropic, dict[str, Any]]:
+        """The client, and the headers that replace its own."""
 
 
-class OwnTransport(Transport):
-    """Sends requests through a client of our own, made for one endpoint."""
+class CallersEndpoint(Endpoint):
+    """Uses an SDK client that belongs to the caller."""
+
+    def __init__(self, client: AsyncAnthropic, headers: Mapping[str, str]) -> None:
+        super().__init__(address_of(client.base_url), headers)
+        self._callers = client
+
+    def _client(self) -> tuple[AsyncAnthropic, dict[str, Any]]:
+        return self._callers, {}
+
+
+class OwnEndpoint(Endpoint):
+    """Uses a client of our own."""
+
+    _owns_client = True
 
     def __init__(
         self, base_url: str | None, api_key: str | None, headers: Mapping[str, str]
@@ -70,14 +65,9 @@ class OwnTransport(Transport):
         self._ambient = self.address == _address(parse_url(default))
         self._api_key = api_key
 
-    async def close(self) -> None:
-        """Close every connection."""
-        if hasattr(self, "client"):
-            await self.client.close()
-
-    def _connect(self) -> dict[str, Any]:
+    def _client(self) -> tuple[AsyncAnthropic, dict[str, Any]]:
         key = self._key()
-        self.client = AsyncAnthropic(
+        client = AsyncAnthropic(
             base_url=self.address,
             default_query=dict(parse_qsl(self._url.query)),
             # Never blank, or the SDK would look for credentials in variables and files.
@@ -86,9 +76,9 @@ class OwnTransport(Transport):
             open_telemetry=False,
         )
         # The client has taken up ANTHROPIC_CUSTOM_HEADERS, whatever its address.
-        names = () if self._ambient else map(str.lower, self.client.default_headers)
+        names = () if self._ambient else map(str.lower, client.default_headers)
         withheld = {name: omit for name in names if name not in _PLAIN_HEADERS}
-        return withheld | {"authorization": f"Bearer {key}" if key else omit}
+        return client, withheld | {"authorization": f"Bearer {key}" if key else omit}
 
     def _key(self) -> str | None:
         variables = (f"env:{n}" for n in _KEY_VARIABLES if self._ambient and os.environ.get(n))

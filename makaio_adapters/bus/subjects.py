@@ -6,12 +6,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from makaio_contracts import SUBJECTS, Event, Request
+from makaio_contracts.base import KEY_PATTERN
 
 from .errors import InvalidPayloadError
 
 NO_KEY = "_"
 
-_KEY = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_KEY = re.compile(KEY_PATTERN)
 _SUBJECT = re.compile(r"(?=.{1,200}\Z)[\w:-]+(\.[\w:-]+)*", re.ASCII)
 _CONNECTOR = re.compile(r"adapter:[^.*\s]+")
 

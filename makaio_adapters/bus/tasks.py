@@ -1,13 +1,51 @@
-"""An owner for background tasks that, unlike a task group, is tied to no one task."""
+"""Owners for background tasks."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any
 
+from ..log import logger
+
+Job = Callable[[], Awaitable[object]]
+
+
+@asynccontextmanager
+async def background(*jobs: Job) -> AsyncIterator[None]:
+    """Run the jobs while the block runs, then cancel them and wait. A job's failure is logged.
+
+    The task group has a task of its own, so the block may be left in another task than the one
+    that entered it, and its exceptions are not wrapped in an `ExceptionGroup`.
+    """
+    # Imported here so that a program that uses only the bus does not pay for it.
+    import anyio
+
+    scope = anyio.CancelScope()
+
+    async def run() -> None:
+        with scope:
+            async with anyio.create_task_group() as group:
+                for job in jobs:
+                    group.start_soon(_logged, job)
+
+    owner = asyncio.create_task(run())
+    try:
+        yield
+    finally:
+        scope.cancel()
+        await asyncio.wait([owner])
+
+
+async def _logged(job: Job) -> None:
+    try:
+        await job()
+    except Exception:
+        logger().exception("A background task failed")
+
 
 class Tasks:
-    """Tasks that handle their own errors."""
+    """Tasks that come and go with messages, and that handle their own errors."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()

@@ -17,6 +17,7 @@ from rich.console import Console
 
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core.adapter.replica import lease_ends
 from makaio_adapters.core.state.fold import State, fold
 from makaio_adapters.ids import now
 from makaio_adapters.manifest import Manifest, load_manifest
@@ -190,16 +191,11 @@ class _Run:
 
     async def _stored(self, store: Store, run_id: str) -> State:
         """The session so far. A killed process holds it until its lease runs out."""
-        first = None
-        while (head := await store.head(run_id, self._session_id)) and head.owner:
-            if (until := (await store.leases()).get(head.owner, 0)) <= now():
-                break
-            if first is None:
-                self._view.note("Another process has this session, or had it. Waiting to see.")
-            elif until != first:
+        head = await store.head(run_id, self._session_id)
+        if head and head.owner and (await store.leases()).get(head.owner, 0) > now():
+            self._view.note("Another process has this session, or had it. Waiting to see.")
+            if not await lease_ends(store, head.owner, 0.2):
                 raise CommandError(f"Another makaio run is using the session {self._session_id}.")
-            first = until
-            await asyncio.sleep(0.2)
         return fold(await store.read(run_id, self._session_id))
 
     def _start_options(self, state: State) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
+from makaio_adapters.bus.subjects import as_key
 from makaio_adapters.core import Adapter, AdapterOptions
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.manifest.document import Document
@@ -96,7 +97,7 @@ def _require_name(flag: str) -> str:
 
 def _source_name(source: str) -> str:
     """`orders` for `shop/orders.py`, `shop.orders` and `shop:orders`."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", re.split(r"[:./]", source.removesuffix(".py"))[-1])
+    return as_key(re.split(r"[:./]", source.removesuffix(".py"))[-1])
 
 
 def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:

@@ -1,4 +1,4 @@
-"""An agent's events, made whole again after a gap."""
+"""An agent's events as iterators that recover from lost events."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 from makaio_adapters.bus import BusError, Gap
 from makaio_adapters.bus.subscription import Stream
+from makaio_adapters.bus.tasks import background
 from makaio_contracts import AgentEvent, Complete, History, MessageResult, Paused
 
 # A reply can overtake the events before it, so they are given this long to arrive.
@@ -19,7 +20,7 @@ async def until_settled(
 ) -> AsyncIterator[AsyncIterator[AgentEvent | Gap]]:
     """A message's events, ending with `agent.complete` or `agent.paused`, even if that is lost."""
 
-    async def backstop() -> None:
+    async def ask_for_result() -> None:
         try:
             found = await settled()
         except BusError as error:
@@ -36,13 +37,8 @@ async def until_settled(
             if isinstance(event, Complete | Paused):
                 return
 
-    task = asyncio.create_task(backstop())
-    try:
-        async with aclosing(read()) as feed:
-            yield feed
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+    async with background(ask_for_result), aclosing(read()) as feed:
+        yield feed
 
 
 async def after_snapshots(

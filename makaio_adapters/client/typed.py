@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from makaio_adapters.core.session.structured import correction
 from makaio_contracts import SessionContext
 from makaio_contracts.base import Json
 
@@ -21,7 +20,7 @@ class Mistyped(AgentError):
 
     def __init__(self, fault: str, reply: Reply[Any]) -> None:
         super().__init__("invalid_output", f"The answer does not fit its type: {fault}", reply)
-        self.correction = correction(fault)
+        self.correction = f"That answer is invalid. Fix these errors and answer again: {fault}"
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,6 @@
-"""How a turn fails."""
+"""The errors that end a turn, and helpers for reporting them."""
+
+from collections.abc import Iterator
 
 from makaio_adapters.bus import BusError
 
@@ -30,7 +32,7 @@ class ProviderError(TurnError):
         super().__init__(category, message)
         self.retry = category in _TRANSIENT if retry is None else retry
         self.retry_after = retry_after
-        # Set by the core: whether any of the response had come.
+        # Set by the core: whether part of the response had already arrived.
         self.began = False
 
 
@@ -42,9 +44,18 @@ class StorageError(BusError):
 
 
 class OwnershipLost(Exception):
-    """This copy of a session is no longer the live one, and may write nothing more."""
+    """This copy of a session was unloaded or taken over, and may write nothing more."""
 
 
-def safe_text(text: object, most: int = 2000) -> str:
-    """Foreign text, such as an exception's, made short and encodable."""
-    return str(text)[:most].encode(errors="replace").decode()
+def safe_text(text: object, max_chars: int = 2000) -> str:
+    """Text from outside, such as an exception's, shortened and made valid Unicode."""
+    return str(text)[:max_chars].encode(errors="replace").decode()
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and then each error that led to it. The bound guards against a cycle."""
+    for _ in range(16):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,4 +1,4 @@
-"""A conversation as the core keeps it: neutral blocks, each with a slot for a provider's data."""
+"""A conversation as the core keeps it: provider-neutral blocks, with a provider's own data."""
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
@@ -54,7 +54,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
         return "".join([p.block.content for p in self.parts if isinstance(p.block, ReasoningBlock)])
 
     def once(self, key: str, make: Callable[["Entry"], T]) -> T:
-        """`make(self)`, remembered under `key`, so that a long history is encoded only once."""
+        """`make(self)`, cached under `key`, so that a long history is encoded only once."""
         memo: dict[str, T] = self.__dict__
         if key not in memo:
             memo[key] = make(self)
@@ -77,5 +77,5 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 def remembered(history: Sequence[Entry], key: str) -> list[Any]:
-    """What `once` holds under `key`, as far as the first entry that has nothing there."""
+    """The values that `once` cached under `key`, up to the first entry that has none."""
     return list(takewhile(bool, [entry.__dict__.get(key) for entry in history]))

@@ -1,4 +1,4 @@
-"""An application's say before a turn, before each model call and after a turn."""
+"""The types of an application's hooks: before a turn, before each model call, after a turn."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from makaio_contracts.base import Json
 
 @dataclass(frozen=True)
 class HookContext:
-    """Whose turn a hook is looking at. `context` is a copy."""
+    """The turn that a hook is called for. `context` is a copy."""
 
     agent_id: str
     session_id: str

@@ -1,4 +1,4 @@
-"""Two ways to wait: for a change, and against a clock that can be stopped."""
+"""Waiting for a change, and a time limit that can be paused or cancelled."""
 
 import asyncio
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Notifier:
-    """Wakes whoever waits now. A waiter checks its condition first, and again on waking."""
+    """Wakes the tasks that are waiting now. Check the condition before and after `wait`."""
 
     __slots__ = ("waiters",)
 
@@ -19,7 +19,7 @@ class Notifier:
             _settle(waiter, True)
 
     async def wait(self, seconds: float | None = None) -> bool:
-        """Whether it rang in time."""
+        """Wait for `notify`. False means that the time ran out."""
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         timer = None if seconds is None else loop.call_later(seconds, _settle, waiter, False)
@@ -32,13 +32,16 @@ class Notifier:
                 timer.cancel()
 
 
-def _settle(waiter: asyncio.Future[bool], rang: bool) -> None:
+def _settle(waiter: asyncio.Future[bool], notified: bool) -> None:
     if not waiter.done():
-        waiter.set_result(rang)
+        waiter.set_result(notified)
 
 
 class Deadline:
-    """A turn's time limit, and the handle by which another task cancels its work."""
+    """A turn's time limit. Another task can also use it to cancel the turn's work.
+
+    It is not an anyio cancel scope, which would also cancel each await in the work's clean-up.
+    """
 
     __slots__ = ("cancelled", "scope")
 
@@ -48,13 +51,18 @@ class Deadline:
 
     def cancel(self) -> None:
         """Cancel the work inside `scope`."""
-        if not self.cancelled and not self.scope.expired():
+        if not self.cancelled and not self.expired:
             self.scope.reschedule(0)
         self.cancelled = True
 
     @property
+    def expired(self) -> bool:
+        """Whether the work was cancelled, by the limit or by `cancel`."""
+        return self.scope.expired()
+
+    @property
     def left(self) -> float | None:
-        """Seconds to go."""
+        """The seconds that remain, if there is a limit."""
         when = self.scope.when()
         return None if when is None else when - asyncio.get_running_loop().time()
 
@@ -69,5 +77,5 @@ class Deadline:
             self._set(None if left is None else asyncio.get_running_loop().time() + left)
 
     def _set(self, when: float | None) -> None:
-        if not self.cancelled and not self.scope.expired():
+        if not self.cancelled and not self.expired:
             self.scope.reschedule(when)

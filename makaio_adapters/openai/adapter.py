@@ -6,9 +6,7 @@ from typing import Any, Unpack
 from openai import AsyncOpenAI
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.adapter.adapter import Adapter
-from makaio_adapters.core.adapter.discovery import AdapterDefinition
-from makaio_adapters.core.config import AdapterOptions
+from makaio_adapters.core import Adapter, AdapterDefinition, AdapterOptions
 from makaio_contracts.base import Json
 
 from .connector import Api, OpenAIConnector

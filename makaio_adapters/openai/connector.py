@@ -11,7 +11,13 @@ import openai
 from makaio_adapters.core.connector.base import Connector, ModelRequest
 from makaio_adapters.core.connector.draft import Draft
 from makaio_adapters.core.connector.failures import MAX_ERROR_BYTES, transport_failure
-from makaio_adapters.core.connector.http import address_of, read_list, read_stream, status_failure
+from makaio_adapters.core.connector.http import (
+    SdkTransport,
+    address_of,
+    read_list,
+    read_stream,
+    status_failure,
+)
 from makaio_adapters.core.connector.reader import Reader
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 from makaio_adapters.core.errors import ProviderError
@@ -26,7 +32,7 @@ from .presets import PRESETS, Preset
 from .refusals import adapt
 from .responses_request import ResponsesWriter
 from .responses_stream import ResponsesReader
-from .transport import OwnTransport, Transport
+from .transport import callers_transport, own_transport
 from .writer import Writer, encode
 
 Api = Literal["chat", "responses"]
@@ -80,7 +86,7 @@ class OpenAIConnector(Connector):
         self._parse_text_calls = parse_text_calls
         self._keyless = False
         self._writer = _WRITERS[api](preset, self.origin, dict(extra_body or {}))
-        self._transport: Transport | None = None
+        self._transport: SdkTransport | None = None
 
     async def open(self) -> None:
         """Read the credentials and build the client."""
@@ -88,11 +94,11 @@ class OpenAIConnector(Connector):
         if isinstance(self._target, Endpoint):
             key = self._target.key(self._api_key, headers)
             self._keyless = key is None and not headers
-            self._transport = OwnTransport(self._target, key, headers)
+            self._transport = own_transport(self._target, key, headers)
         else:
             key = self._target.api_key
-            self._transport = Transport(self._target, headers)
-        layers = self._transport.client.default_headers, self._transport.headers
+            self._transport = callers_transport(self._target, headers)
+        layers = self._transport.default_headers, headers
         self.secrets = [*filter(None, [key]), *secrets_in(self._headers, *layers)]
 
     async def close(self) -> None:

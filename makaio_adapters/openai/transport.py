@@ -1,6 +1,6 @@
-"""The SDK's client: bytes go in, and bytes come out."""
+"""Sets up the OpenAI SDK's client, the caller's or our own, as a transport."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -8,49 +8,35 @@ import httpx2
 import msgspec
 import openai
 
-from makaio_adapters.core.connector.http import HttpClient, send
+from makaio_adapters.core.connector.http import HttpClient, SdkTransport
 
 from .endpoint import Endpoint
 
 
-class Transport:
+def callers_transport(client: openai.AsyncOpenAI, headers: Mapping[str, str]) -> SdkTransport:
     """Sends requests through an SDK client that belongs to the caller."""
-
-    def __init__(self, client: openai.AsyncOpenAI, headers: Mapping[str, Any]) -> None:
-        self.client = client
-        self._url: Callable[[str], str] = str
-        self.headers = headers
-        # As the SDK's own chat methods say: the API key, and never an admin key.
-        self._options: dict[str, Any] = {"headers": headers, "security": {"bearer_auth": True}}
-
-    async def post(self, path: str, body: bytes) -> httpx2.Response:
-        """The response, with its body unread. A failure raises the SDK's error."""
-        if isinstance(self.client, openai.AsyncAzureOpenAI):
-            # It finds the deployment by looking in the body.
-            return await send(self.client.post, path, self._options, body=msgspec.json.decode(body))
-        return await send(self.client.post, self._url(path), self._options, content=body)
-
-    async def get(self, path: str) -> httpx2.Response:
-        """The response, with its body unread."""
-        return await send(self.client.get, self._url(path), self._options)
-
-    async def close(self) -> None:
-        """The caller closes its own client."""
+    kind = _AzureTransport if isinstance(client, openai.AsyncAzureOpenAI) else SdkTransport
+    return kind(client, _options(headers), owned=False)
 
 
-class OwnTransport(Transport):
+def own_transport(endpoint: Endpoint, key: str | None, headers: Mapping[str, str]) -> SdkTransport:
     """Sends requests through a client of our own, made for one endpoint."""
+    unsigned = {} if key else {"Authorization": openai.omit}
+    options = _options({**unsigned, **headers})
+    # Neither is used, but for each request the SDK would make a UUID and deep-copy a default.
+    options |= {"idempotency_key": "unused", "post_parser": openai.not_given}
+    return SdkTransport(_Client(endpoint, key), options, owned=True, url=cache(endpoint.at))
 
-    def __init__(self, endpoint: Endpoint, key: str | None, headers: Mapping[str, str]) -> None:
-        unsigned = {} if key else {"Authorization": openai.omit}
-        super().__init__(_Client(endpoint, key), {**unsigned, **headers})
-        self._url = cache(endpoint.at)
-        # Neither is used, but for each request the SDK would make a UUID and deep-copy a default.
-        self._options |= {"idempotency_key": "unused", "post_parser": openai.not_given}
 
-    async def close(self) -> None:
-        """Close every connection."""
-        await self.client.close()
+def _options(headers: Mapping[str, Any]) -> dict[str, Any]:
+    # As in the SDK's own chat methods: send the API key, and never an admin key.
+    return {"headers": headers, "security": {"bearer_auth": True}}
+
+
+class _AzureTransport(SdkTransport):
+    async def post(self, path: str, body: bytes) -> httpx2.Response:
+        # Azure's client reads the deployment from the body, so it needs that decoded.
+        return await self._send(self.client.post, path, body=msgspec.json.decode(body))
 
 
 class _Client(openai.AsyncOpenAI):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_contracts import (
     Base64Source,
     Block,
@@ -114,11 +115,10 @@ class AnthropicMessages:
 
 def create_test_config() -> AdapterTestConfig:
     """The Anthropic adapter's config."""
-    from makaio_adapters.anthropic import AnthropicAdapter
-
+    definition, _ = find_adapter("anthropic")
     capabilities = [name for name in CAPABILITIES if name != "native_schema"]
     return AdapterTestConfig(
-        build=AnthropicAdapter, dialect=AnthropicMessages(), capabilities=capabilities
+        build=definition.factory, dialect=AnthropicMessages(), capabilities=capabilities
     )
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from makaio_adapters.core import Adapter
+from makaio_adapters.core.adapter.discovery import find_adapter
 
 from .chat import ChatCompletions
 from .dialect import Dialect
 from .responses import Responses
-
-if TYPE_CHECKING:
-    from makaio_adapters.core.adapter.adapter import Adapter
 
 # A connector's capabilities, and `signatures`: signed reasoning is sent back to the provider.
 CAPABILITIES = (
@@ -30,7 +30,7 @@ class AdapterTestConfig:
     """How to build an adapter against a URL, what it can do, and its provider's wire format."""
 
     # Called as `build(bus, base_url=, api_key=, **options)`. An adapter's class will usually do.
-    build: Callable[..., "Adapter"]
+    build: Callable[..., Adapter]
     dialect: Dialect
     capabilities: Collection[str]
 
@@ -41,11 +41,10 @@ class AdapterTestConfig:
 
 def create_test_config(api: Literal["chat", "responses"] = "chat") -> AdapterTestConfig:
     """The OpenAI adapter's config, for Chat Completions or for the Responses API."""
-    from makaio_adapters.openai import OpenAIAdapter
-
     dialects: dict[str, Dialect] = {"chat": ChatCompletions(), "responses": Responses()}
     if api not in dialects:
         raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
+    definition, _ = find_adapter("openai")
     return AdapterTestConfig(
-        build=partial(OpenAIAdapter, api=api), dialect=dialects[api], capabilities=CAPABILITIES
+        build=partial(definition.factory, api=api), dialect=dialects[api], capabilities=CAPABILITIES
     )

@@ -1,12 +1,12 @@
 """What a running tool may know and do beyond its arguments."""
 
-import os
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from makaio_adapters.bus.codec import canonical
+from makaio_adapters.ids import new_id
 from makaio_contracts import CallContext, ContextChange
 
 from .results import to_json
@@ -40,7 +40,7 @@ class ToolContext(Generic[Deps]):
     @cached_property
     def idempotency_key(self) -> str:
         """The same each time this call is run, and different for every other call."""
-        return self.call.idempotency_key or self.call.tool_call_id or os.urandom(12).hex()
+        return self.call.idempotency_key or self.call.tool_call_id or new_id("call")
 
     @cached_property
     def context(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Serving tools on the bus."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Self
@@ -10,6 +9,7 @@ import msgspec
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import is_key
+from makaio_adapters.ids import new_id
 from makaio_contracts import ExecuteTool, ToolInfo, ToolProbe, ToolRegistryChanged, ToolResult
 
 from . import registry
@@ -47,7 +47,7 @@ class Toolset:
         self._bus = bus
         self._runner = Runner(bus, deps, on_error, max_threads)
         self._drain_timeout = drain_timeout
-        self._instance_id = os.urandom(12).hex()
+        self._instance_id = new_id("toolset")
         self._serving: ExitStack | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._infos: list[ToolInfo] = []

@@ -1,5 +1,8 @@
 """The client's feeds, and the assistant."""
 
+import subprocess
+import sys
+
 import makaio_contracts as c
 from makaio_adapters import Tool
 from makaio_adapters.testing import Answer, Call, Hold
@@ -49,3 +52,10 @@ async def test_the_payload_limit_loses_no_outcome_and_no_history():
             latest, first = await agent.history(), await agent.history(offset=0)
     assert (latest.offset, len(latest.messages), latest.messages[-1].text) == (4, 4, "ok")
     assert (first.offset, len(first.messages), first.total) == (0, 3, 8)
+
+
+def test_the_client_loads_nothing_of_the_core():
+    code = "import sys; from makaio_adapters import AgentClient; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "makaio_adapters.client.client" in loaded
+    assert not [name for name in loaded if name.startswith("makaio_adapters.core")]

@@ -1,14 +1,14 @@
-"""An adapter: one connector's agents, on a bus."""
+"""An adapter: serves one connector's agents on a bus, and starts and stops all their parts."""
 
-import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self, Unpack
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import is_key
+from makaio_adapters.bus.tasks import background
 from makaio_adapters.ids import new_id
-from makaio_adapters.stores import StoreError, make_store
+from makaio_adapters.stores import make_store
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts import AdapterInitialized
 
@@ -21,6 +21,7 @@ from ..session.catalog import Catalogs
 from ..session.runtime import Runtime
 from .handlers import RequestHandlers
 from .pool import AgentPool
+from .replica import Replica
 
 
 class Adapter:
@@ -34,7 +35,8 @@ class Adapter:
         if unknown := options.keys() - AdapterOptions.__annotations__.keys():
             known = ", ".join(AdapterOptions.__annotations__)
             raise TypeError(
-                f"{type(self).__name__} has no option {min(unknown)!r}. All take: {known}."
+                f"{type(self).__name__} has no option {min(unknown)!r}. "
+                f"Every adapter takes: {known}."
             )
         self._bus = bus
         self._config = Config(**options)
@@ -52,14 +54,16 @@ class Adapter:
         if self._stack:
             raise RuntimeError("This adapter is already running.")
         async with AsyncExitStack() as stack:
-            runtime = await self._assemble(stack)
-            pool = AgentPool(runtime)
-            await pool.replica.renew()
-            stack.push_async_callback(_resign, pool)
-            await stack.enter_async_context(_running(pool.keep_lease()))
-            stack.enter_context(RequestHandlers(runtime, pool).open())
-            await stack.enter_async_context(_draining(pool, self._config.drain_timeout))
-            await stack.enter_async_context(_running(pool.keep_waking()))
+            enter = stack.enter_async_context
+            runtime = await self._open_runtime(stack)
+            replica = Replica(runtime)
+            pool = AgentPool(runtime, replica)
+            await replica.renew()
+            stack.push_async_callback(replica.resign)
+            await enter(background(pool.keep_lease, runtime.models.learn_windows))
+            stack.enter_context(RequestHandlers(runtime, pool).register())
+            await enter(_draining(pool, self._config.drain_timeout))
+            await enter(background(pool.keep_waking))
             await self._bus.flush()
             ids: dict[str, Any] = {"adapter_id": self.adapter_id, "adapter_name": self.name}
             await self._bus.emit(AdapterInitialized(**ids, capabilities=runtime.capabilities))
@@ -75,28 +79,24 @@ class Adapter:
         """Leave the bus, as leaving `async with` does."""
         await self.__aexit__(None, None, None)
 
-    async def _assemble(self, stack: AsyncExitStack) -> Runtime:
+    async def _open_runtime(self, stack: AsyncExitStack) -> Runtime:
         bus, config, connector, store = self._bus, self._config, self.connector, self._store
         await connector.open()
         stack.push_async_callback(connector.close)
         await store.open()
         if store is not config.store:
             stack.push_async_callback(store.close)
-        models = ModelClient(connector, config, bus.tracer)
-        stack.push_async_callback(models.close)
-        catalogs = Catalogs(await ToolRegistry.of(bus))
-        stage = AdapterOutlets(bus, self.adapter_id, self.name, connector.provider)
-        return Runtime(bus, config, store, models, catalogs, stage, config.hooks or Hooks())
-
-
-@asynccontextmanager
-async def _running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    task = asyncio.create_task(work)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+        return Runtime(
+            adapter_id=self.adapter_id,
+            bus=bus,
+            config=config,
+            store=store,
+            connector=connector,
+            models=ModelClient(connector, config, bus.tracer),
+            catalogs=Catalogs(await ToolRegistry.of(bus)),
+            outlets=AdapterOutlets(bus, self.adapter_id, self.name),
+            hooks=config.hooks or Hooks(),
+        )
 
 
 @asynccontextmanager
@@ -104,13 +104,8 @@ async def _draining(pool: AgentPool, seconds: float) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
-        # Whoever raised or was cancelled is not waiting for answers.
+        # After an error or a cancellation, the caller is no longer waiting for answers.
         seconds = 0
         raise
     finally:
         await pool.close(seconds)
-
-
-async def _resign(pool: AgentPool) -> None:
-    with suppress(StoreError):  # The lease then runs out by itself.
-        await pool.replica.resign()

@@ -32,7 +32,7 @@ def find_adapter(name: str) -> tuple[AdapterDefinition, dict[str, Any]]:
     if name in points.names:
         return points[name].load(), {}
     known = set(points.names)
-    # OpenAI's first: it has most providers, and trying the others imports their SDKs.
+    # Try OpenAI first: it has the most providers, and trying the others imports their SDKs.
     for point in sorted(points, key=lambda point: point.name != "openai"):
         try:
             definition: AdapterDefinition = point.load()

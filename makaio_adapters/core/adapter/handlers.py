@@ -1,4 +1,4 @@
-"""An adapter's front desk: every request that it answers."""
+"""Registers an adapter's request handlers on the bus, and answers the list requests."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -24,7 +24,7 @@ from .pool import AgentPool, unknown
 from .start import AgentStarter
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
-_TO_AN_AGENT: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
+_AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.SendMessage: requests.send,
     c.Interrupt: requests.interrupt,
     c.StopAgent: requests.stop,
@@ -41,16 +41,16 @@ class RequestHandlers:
         self._runtime = runtime
         self._pool = pool
         self._store = runtime.store
-        self._adapter_id = runtime.stage.adapter_id
-        # These may be forwarded, so they are told whether they were.
+        self._adapter_id = runtime.adapter_id
+        # These go to the replica that owns the session. `forwarded` prevents a second hop.
         self._routed: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
-            **dict.fromkeys(_TO_AN_AGENT, self._to_agent),
+            **dict.fromkeys(_AGENT_REQUESTS, self._to_agent),
             c.StartAgent: self._start,
             c.ResolveApproval: self._resolve,
             c.SignalApprovals: self._signal,
         }
 
-    def open(self) -> ExitStack:
+    def register(self) -> ExitStack:
         """Start answering, until the stack is closed."""
         runtime, bus, own = self._runtime, self._runtime.bus, {"adapter_id": self._adapter_id}
         handlers: dict[Any, Callable[..., Awaitable[Any]]] = self._routed | {
@@ -64,9 +64,9 @@ class RequestHandlers:
         with ExitStack() as stack:
             keep = stack.enter_context
             for subject, handler in handlers.items():
-                keep(bus.handle(subject, partial(_refusing, handler), 0, **own))
-            keep(bus.handle(Forward, self._forwarded, replica_id=self._pool.replica.id))
-            keep(runtime.stage.namespace.handle(ToolApproval, self._approve, 0, **own))
+                keep(bus.handle(subject, partial(_with_bus_errors, handler), 0, **own))
+            keep(bus.handle(Forward, self._forwarded, replica_id=self._pool.replica_id))
+            keep(runtime.namespace.handle(ToolApproval, self._approve, 0, **own))
             keep(
                 bus.on(c.ToolProgress, self._progress, on_gap=_ignore, adapter_id=self._adapter_id)
             )
@@ -77,25 +77,28 @@ class RequestHandlers:
         if not (cls and issubclass(cls, c.Request) and cls in self._routed):
             raise BusError("invalid_request", f"{forward.request_subject!r} is never forwarded.")
         handler = partial(self._routed[cls], forwarded=True)
-        reply = await _refusing(handler, msgspec.convert(forward.request, cls))
+        reply = await _with_bus_errors(handler, msgspec.convert(forward.request, cls))
         return Forwarded(msgspec.to_builtins(reply))
 
     async def _start(self, request: c.StartAgent, forwarded: bool = False) -> Any:
         if request.initial_message is not None:
-            request = _identified(request)
+            request = _with_message_id(request)
         return await AgentStarter(self._runtime, self._pool, request).run(forwarded)
 
     async def _to_agent(self, request: Any, forwarded: bool = False) -> Any:
         if type(request) is c.SendMessage:
-            request = _identified(request)
-        act = _TO_AN_AGENT[type(request)]
+            request = _with_message_id(request)
+        act = partial(_AGENT_REQUESTS[type(request)], self._runtime)
         return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
 
     async def _resolve(self, request: c.ResolveApproval, forwarded: bool = False) -> Any:
         agent_id = agent_of(request.approval_id) or "-"
         try:
             return await self._pool.serve(
-                request, requests.resolve, agent_id=agent_id, forwarded=forwarded
+                request,
+                partial(requests.resolve, self._runtime),
+                agent_id=agent_id,
+                forwarded=forwarded,
             )
         except BusError as error:
             if error.code == "unknown_agent":
@@ -105,7 +108,10 @@ class RequestHandlers:
     async def _signal(self, request: c.SignalApprovals, forwarded: bool = False) -> Any:
         if session_id := request.session_id:
             return await self._pool.serve(
-                request, requests.signal, session_id=session_id, forwarded=forwarded
+                request,
+                partial(requests.signal, self._runtime),
+                session_id=session_id,
+                forwarded=forwarded,
             )
         resumed, missed = 0, []
         for head in await self._store.heads(self._adapter_id, parked=True):
@@ -161,7 +167,7 @@ class RequestHandlers:
         keep: Callable[[Head], object],
         parked: bool = False,
     ) -> tuple[list[Head], str | None]:
-        """A full page of the heads that `keep` likes, and where the next page starts."""
+        """A full page of the heads that `keep` accepts, and where the next page starts."""
         kept: list[Head] = []
         after, size = request.after, request.limit + 1
         while heads := await self._store.heads(
@@ -184,7 +190,7 @@ class RequestHandlers:
         try:
             return await bus.request(c.ToolApprove(**asdict(question)), timeout=timeout)
         except BusError as error:
-            # A new error keeps its code, which a nested request's would lose.
+            # The bus reports a nested request's error as `handler_error`, so raise a new one.
             raise BusError(error.code, error.message) from None
 
     def _progress(self, event: c.ToolProgress) -> None:
@@ -192,11 +198,11 @@ class RequestHandlers:
         turn = agent and agent.state.turn
         call = turn and turn.calls.get(event.tool_call_id)
         if agent and call and call.dispatched and not call.result:
-            agent.events.publish(c.ToolOutput, tool_call_id=call.id, output=event.output)
+            agent.publish(c.ToolOutput, tool_call_id=call.id, output=event.output)
 
 
-async def _refusing(handler: Callable[[Any], Awaitable[Any]], request: object) -> Any:
-    """Run a handler, turning a store's or a provider's failure into a refusal with its code."""
+async def _with_bus_errors(handler: Callable[[Any], Awaitable[Any]], request: object) -> Any:
+    """Run a handler, turning a store's or a provider's failure into a `BusError`."""
     try:
         return await handler(request)
     except StoreError as error:
@@ -205,8 +211,8 @@ async def _refusing(handler: Callable[[Any], Awaitable[Any]], request: object) -
         raise BusError(error.category, str(error)) from None
 
 
-def _identified(request: _WithMessage) -> _WithMessage:
-    """The id is minted before the first try, so that a second cannot run the message again."""
+def _with_message_id(request: _WithMessage) -> _WithMessage:
+    """Assign the id before the first try, so that a retry cannot run the message again."""
     return request if request.message_id else replace(request, message_id=new_id("msg"))
 
 

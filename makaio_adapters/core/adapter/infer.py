@@ -1,4 +1,4 @@
-"""`adapter.infer`: one answer, with no session. It is a reader of the same stream."""
+"""`adapter.infer`: one answer from the model, with no session."""
 
 import msgspec
 from msgspec.structs import replace

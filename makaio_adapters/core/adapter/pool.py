@@ -1,4 +1,4 @@
-"""An adapter's agents: finding, loading and waking them, here or on another replica."""
+"""An adapter's loaded agents: finds, loads, wakes and drains them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,23 +21,24 @@ from .replica import Replica
 Q = TypeVar("Q", bound=Request[Any])
 
 _TRIES = 8
-# How long a stopped turn has to unwind and store its end before its task is cancelled outright.
+# How long a stopped turn has to clean up and store its end before its task is cancelled.
 _UNWIND_SECONDS = 10
 
 
 class AgentPool:
-    """No lock guards loading: of two who claim a session, the second's append fails."""
+    """Loading needs no lock: if two claim a session, the second claim fails to be stored."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, replica: Replica) -> None:
         self._runtime = runtime
         self._store = runtime.store
-        self._adapter_id = runtime.stage.adapter_id
+        self._adapter_id = runtime.adapter_id
         self._sessions: dict[str, Agent] = {}
         self._agents: dict[str, Agent] = {}
-        # For each session that could not be woken: when to try again, and the pause until then.
-        self._troubled: dict[str, tuple[int, int]] = {}
+        # For each session that could not be woken: when to try again, and the next delay.
+        self._wake_retries: dict[str, tuple[int, int]] = {}
         self._closing = False
-        self.replica = Replica(runtime)
+        self._replica = replica
+        self.replica_id = replica.id
 
     def loaded(self, agent_id: str) -> Agent | None:
         """The agent, if it is in this process's memory."""
@@ -52,7 +53,7 @@ class AgentPool:
         session_id: str = "",
         forwarded: bool = False,
     ) -> Any:
-        """Act on an agent, loading it first or passing the request to its owner if need be."""
+        """Act on an agent, loading it first or passing the request to its owner if necessary."""
         for _ in range(_TRIES):
             with suppress(OwnershipLost):
                 found = await self._locate(agent_id, session_id)
@@ -61,20 +62,20 @@ class AgentPool:
                         return await act(found, request)
                     except BusError:
                         # Until its claim is stored, the state that refused may be out of date.
-                        if not found.journal.claimed:
-                            await found.journal.sync()
+                        if not found.claimed:
+                            await found.sync()
                         raise
                 if forwarded:
                     raise BusError("not_owner", "The session has moved to another replica.")
-                return await self.replica.forward(found, request)
-        raise BusError("session_busy", "The session keeps changing hands. Try again.")
+                return await self._replica.forward(found, request)
+        raise BusError("session_busy", "The session's owner keeps changing. Try again.")
 
     async def _locate(self, agent_id: str, session_id: str) -> Agent | str:
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
         if agent and agent.unloading and agent.task:
             await asyncio.wait([agent.task])
         elif agent:
-            if self._store.durable and self.replica.lapsed:
+            if self._store.durable and self._replica.lapsed:
                 await self._check_still_ours(agent)
             return agent
         if agent_id:
@@ -83,13 +84,13 @@ class AgentPool:
             head = await self._store.head(self._adapter_id, session_id)
         if head is None:
             raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
-        if head.owner and head.owner in await self.replica.others():
+        if head.owner and head.owner in await self._replica.others():
             return head.owner
         return await self._load(head)
 
     async def _check_still_ours(self, agent: Agent) -> None:
         head = await self._store.head(self._adapter_id, agent.session_id)
-        if head and head.owner != self.replica.id and agent.journal.claimed and not agent.unloading:
+        if head and head.owner != self.replica_id and agent.claimed and not agent.unloading:
             agent.disown()
         if agent.unloading:
             raise OwnershipLost
@@ -108,7 +109,7 @@ class AgentPool:
         agent = Agent(self._runtime, head.session_id, state)
         # A stopped session is only read, unless it is reopened.
         if state.status != "closed":
-            self.claim(agent, r.Loaded(self.replica.id))
+            self.claim(agent, r.Loaded(self.replica_id))
         return agent
 
     def claim(self, agent: Agent, *records: r.Record) -> None:
@@ -117,7 +118,7 @@ class AgentPool:
             raise BusError("adapter_closing", "The adapter is shutting down. Try again.")
         if agent.session_id in self._sessions:
             raise OwnershipLost
-        agent.journal.write(*records)
+        agent.write(*records)
         agent.start(self._forget)
         self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
 
@@ -127,37 +128,41 @@ class AgentPool:
             del self._agents[agent.state.agent_id]
 
     async def keep_lease(self) -> None:
-        """Renew the lease for ever. After a lapse, let go of the sessions that others took."""
+        """Renew the lease for ever. After a lapse, unload the sessions that others took."""
         while True:
-            await asyncio.sleep(self.replica.interval)
+            await asyncio.sleep(self._replica.interval)
             try:
-                if self._store.durable and self.replica.lapsed:
+                if self._store.durable and self._replica.lapsed:
                     for agent in list(self._sessions.values()):
                         with suppress(OwnershipLost):
                             await self._check_still_ours(agent)
-                await self.replica.renew()
+                await self._replica.renew()
             except StoreError as error:
-                logger(adapter_id=self._adapter_id).warning("Lease not renewed", error=str(error))
+                logger(adapter_id=self._adapter_id).warning(
+                    "The lease could not be renewed", error=str(error)
+                )
 
     async def keep_waking(self) -> None:
-        """For ever, wake the sessions that have work, or an expiry, and no live owner."""
+        """Keep loading the sessions that have no live owner, and have work or an expiry due."""
         while True:
             try:
                 heads = await self._store.heads(self._adapter_id, due=now())
                 heads = [head for head in heads if head.session_id not in self._sessions]
-                others = await self.replica.others() if heads else {}
+                others = await self._replica.others() if heads else {}
                 for head in heads:
                     if head.owner not in others:
                         await self._wake(head)
             except StoreError as error:
-                logger(adapter_id=self._adapter_id).warning("Store not read", error=str(error))
-            await asyncio.sleep(self.replica.interval)
+                logger(adapter_id=self._adapter_id).warning(
+                    "The store could not be read", error=str(error)
+                )
+            await asyncio.sleep(self._replica.interval)
 
     async def _wake(self, head: Head) -> None:
-        retry_at, pause = self._troubled.get(head.session_id, (0, 1000))
+        retry_at, pause = self._wake_retries.get(head.session_id, (0, 1000))
         if now() < retry_at:
             return
-        self._troubled.pop(head.session_id, None)
+        self._wake_retries.pop(head.session_id, None)
         try:
             if head.status != "closed":
                 await self._load(head)
@@ -167,13 +172,13 @@ class AgentPool:
             pass
         except Exception as error:
             # Whatever is wrong with one session, the others must still be woken.
-            self._troubled[head.session_id] = (now() + pause, min(2 * pause, 3_600_000))
+            self._wake_retries[head.session_id] = (now() + pause, min(2 * pause, 3_600_000))
             logger(session_id=head.session_id).error("A session cannot be woken", error=str(error))
 
     async def close(self, drain: float) -> None:
         """Let running turns finish for `drain` seconds, then suspend or cancel the rest."""
         if not self._store.durable:
-            # Their messages are owed an outcome, and this is the last chance.
+            # Load the paused sessions, so that their messages get an outcome before they are lost.
             for head in await self._store.heads(self._adapter_id, parked=True):
                 if head.owner is None:
                     await self._wake(head)
@@ -194,7 +199,7 @@ class AgentPool:
 
 
 def unknown(kind: str, name: str) -> BusError:
-    """The refusal of an id that names no agent, or no session."""
+    """The error for an id that names no agent, or no session."""
     return BusError(
         f"unknown_{kind}", f"This adapter has no {kind} {name!r}. Check the id, or start an agent."
     )

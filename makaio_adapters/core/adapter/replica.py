@@ -1,19 +1,23 @@
-"""This process among its adapter's replicas: its lease, and the way to another's sessions."""
+"""This process as one of an adapter's replicas: keeps its lease, and forwards to other owners."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
+import anyio
 import msgspec
 
 from makaio_adapters.bus import BusError, NoHandlerError
+from makaio_adapters.bus.tasks import background
 from makaio_adapters.ids import new_id, now
+from makaio_adapters.stores import Store, StoreError
 from makaio_contracts import Request
 from makaio_contracts.adapter import Forward
 
 from ..errors import OwnershipLost
 from ..session.runtime import Runtime
 
-RENEWALS_A_LEASE = 5
+RENEWALS_PER_LEASE = 5
 
 
 class Replica:
@@ -24,7 +28,7 @@ class Replica:
         self._store = runtime.store
         self._until = 0
         self.id = new_id("replica")
-        self.interval = runtime.config.lease_seconds / RENEWALS_A_LEASE
+        self.interval = runtime.config.lease_seconds / RENEWALS_PER_LEASE
 
     @property
     def lapsed(self) -> bool:
@@ -39,7 +43,8 @@ class Replica:
 
     async def resign(self) -> None:
         """End the lease."""
-        await self._store.lease(self.id, None)
+        with suppress(StoreError):  # The lease then runs out by itself.
+            await self._store.lease(self.id, None)
 
     async def others(self) -> dict[str | None, int]:
         """The other live replicas, and when their leases end."""
@@ -47,36 +52,42 @@ class Replica:
         return {owner: until for owner, until in leases.items() if owner != self.id and until > at}
 
     async def forward(self, owner: str, request: Request[Any]) -> Any:
-        """Have the owner answer. Raises `OwnershipLost` if the session is free to take instead."""
+        """Have the owner answer. Raises `OwnershipLost` if it no longer owns the session."""
         body = msgspec.to_builtins(request)
         message = Forward(replica_id=owner, request_subject=request.subject, request=body)
-        asking = asyncio.create_task(self._runtime.bus.request(message, timeout=None))
-        try:
-            # A frozen or dying owner never answers, so its lease is watched meanwhile.
-            while not (await asyncio.wait([asking], timeout=self.interval))[0]:
-                if owner not in await self.others():
-                    raise OwnershipLost
-            return asking.result().response
-        except NoHandlerError:
-            await self._outlast(owner)
-            raise OwnershipLost from None
-        except BusError as error:
-            if error.code == "not_owner":
-                raise OwnershipLost from None
-            raise
-        finally:
-            asking.cancel()
-            await asyncio.gather(asking, return_exceptions=True)
+        asking = anyio.CancelScope()
 
-    async def _outlast(self, owner: str) -> None:
-        """Wait for a dead owner's lease to end. A renewal shows that it lives, out of reach."""
-        first = until = (await self.others()).get(owner)
-        while until:
-            if until != first:
+        async def watch_lease() -> None:
+            # A frozen or dying owner never answers.
+            while not asking.cancel_called:
+                await asyncio.sleep(self.interval)
+                with suppress(StoreError):
+                    if owner not in await self.others():
+                        asking.cancel()
+
+        try:
+            async with background(watch_lease):
+                with asking:
+                    return (await self._runtime.bus.request(message, timeout=None)).response
+        except NoHandlerError:
+            if not await lease_ends(self._store, owner, self.interval / 4):
                 raise BusError(
                     "owner_unreachable",
                     "Another running process has this session, and it is not on this bus. "
                     "Stop that process, or put both on one NATS bus.",
-                )
-            await asyncio.sleep(self.interval / 4)
-            until = (await self.others()).get(owner)
+                ) from None
+        except BusError as error:
+            if error.code != "not_owner":
+                raise
+        raise OwnershipLost
+
+
+async def lease_ends(store: Store, owner: str, poll_seconds: float) -> bool:
+    """Wait for a replica's lease to end. False means that it was renewed: the replica is alive."""
+    first = until = (await store.leases()).get(owner, 0)
+    while until > now():
+        if until != first:
+            return False
+        await asyncio.sleep(poll_seconds)
+        until = (await store.leases()).get(owner, 0)
+    return True

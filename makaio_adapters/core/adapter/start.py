@@ -17,7 +17,7 @@ from .pool import AgentPool, unknown
 
 
 class AgentStarter:
-    """One start request, checked in full before anything is written."""
+    """Handles one start request, which is checked in full before anything is written."""
 
     def __init__(self, runtime: Runtime, pool: AgentPool, request: c.StartAgent) -> None:
         self._runtime = runtime
@@ -39,8 +39,7 @@ class AgentStarter:
                 message_id=request.message_id,
                 session_context=c.SessionContext(turn_context=extra.turn_context),
             )
-            capabilities = runtime.models.connector.capabilities
-            self._message = accepted(first, capabilities, runtime.bus.tracer.inject())
+            self._message = accepted(runtime, first)
         elif extra.turn_context is not None:
             raise invalid("A `turnContext` belongs to a message: give it with one.")
 
@@ -64,7 +63,7 @@ class AgentStarter:
 
     async def _create(self, session_id: str) -> c.AgentStarted:
         request, runtime = self._request, self._runtime
-        source, stored = await self._source()
+        source, big_results = await self._source()
         options = overlay(source.options, request)
         check_options(options)
         await self._check_id_is_free(session_id)
@@ -76,14 +75,14 @@ class AgentStarter:
         opened = r.Opened(
             r.VERSION,
             request.agent_id or new_id("agent"),
-            self._pool.replica.id,
+            self._pool.replica_id,
             options,
             [*settled, *self._history],
             source.settled_context | (request.context or {}),
             source.active_agent,
         )
         agent = Agent(runtime, session_id, State())
-        self._pool.claim(agent, opened, *stored)
+        self._pool.claim(agent, opened, *big_results)
         return await self._begin(agent)
 
     async def _source(self) -> tuple[State, list[r.Record]]:
@@ -123,25 +122,25 @@ class AgentStarter:
         elif request.mode == "resume" and request.agent_id not in (None, state.agent_id):
             message = f"This session already has the agent {state.agent_id}. Use it, or stop it."
             raise BusError("session_active", message)
-        # On `open`, a context and a history only seed a new session: each web request repeats them.
+        # `open` uses a context and a history only for a new session, as callers repeat them.
         context = (request.mode == "resume" and request.context) or {}
         if context or options != state.options:
-            agent.journal.write(r.Configured(options, context))
+            agent.write(r.Configured(options, context))
         return await self._begin(agent)
 
     async def _reopen(self, agent: Agent) -> None:
         if agent.task:
-            await requests.stop(agent, None)
+            await requests.stop(self._runtime, agent, None)
             raise OwnershipLost
         await self._check_id_is_free(agent.session_id)
         reopened = r.Reopened(self._request.agent_id or agent.state.agent_id)
-        self._pool.claim(agent, r.Loaded(self._pool.replica.id), reopened)
+        self._pool.claim(agent, r.Loaded(self._pool.replica_id), reopened)
 
     async def _begin(self, agent: Agent) -> c.AgentStarted:
         if self._message:
-            await requests.submit(agent, self._message)
+            await requests.submit(self._runtime, agent, self._message)
         else:
-            await requests.store_and_wake(agent)
+            await agent.store_and_wake()
         return c.AgentStarted(
             success=True,
             agent_id=agent.state.agent_id,

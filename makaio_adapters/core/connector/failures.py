@@ -4,14 +4,14 @@ import math
 import re
 import ssl
 import time
-from collections.abc import AsyncIterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
 
-from ..errors import ProviderError
+from ..errors import ProviderError, causes
 
 MAX_ERROR_BYTES = 16 * 1024
 _SHOWN_CHARS = 600
@@ -110,13 +110,13 @@ def transport_failure(error: BaseException) -> ProviderError | None:
 
     The root cause sets the category, since the SDKs report a refused connection as a timeout.
     """
-    causes = [cause for cause in _chain(error) if _is_transport(cause)]
-    if not causes:
+    chain = [cause for cause in causes(error) if _is_transport(cause)]
+    if not chain:
         return None
-    root = causes[-1]
-    text = next((str(cause) for cause in causes if str(cause)), type(root).__name__)
+    root = chain[-1]
+    text = next((str(cause) for cause in chain if str(cause)), type(root).__name__)
     text = excerpt(_URL_SECRETS.sub("", text[:MAX_ERROR_BYTES]))
-    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain):
         advice = "Check base_url, or set SSL_CERT_FILE to your CA's certificate."
         return ProviderError("network", f"TLS failed: {text} ({advice})", retry=False)
     if isinstance(root, TimeoutError) or "Timeout" in type(root).__name__:
@@ -191,14 +191,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         date = parsedate_to_datetime(headers.get("retry-after", ""))
         return max(date.timestamp() - time.time(), 0)
     return None
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(16):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _is_transport(error: BaseException) -> bool:

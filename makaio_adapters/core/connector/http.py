@@ -1,8 +1,8 @@
-"""The HTTP client that goes under a provider's SDK."""
+"""Sends requests through a provider's SDK, on an HTTP client of our own."""
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from ipaddress import ip_address
@@ -20,7 +20,7 @@ from ..errors import ProviderError
 from .failures import http_failure, read_start
 from .reader import Read, Reader
 
-# How long a server has to end its body after its last event, before we hang up.
+# How long a server has to end its body after its last event, before we close the connection.
 DRAIN_SECONDS = 0.5
 MAX_LIST_BYTES = 16 * 2**20
 
@@ -49,28 +49,61 @@ def address_of(base_url: httpx2.URL) -> str:
     return str(base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
 
 
-async def send(method: Any, path: str, options: Json, **body: object) -> httpx2.Response:
-    """Call an SDK client's `get` or `post`, its thinnest public path, and leave the body unread.
+class SdkTransport:
+    """Sends bytes through an SDK client's `get` and `post`, which are its cheapest public methods.
 
-    A failure raises the SDK's error.
+    Each returns the response with its body unread, or raises the SDK's error.
     """
-    # The core owns retries and timeouts, and a redirect could carry a key elsewhere.
-    # Without `params`, the SDK would deep-copy its default.
-    options = {"max_retries": 0, "timeout": None, "follow_redirects": False, "params": {}} | options
-    response: httpx2.Response = await method(
-        path, cast_to=httpx2.Response, options=options, stream=True, stream_cls=None, **body
-    )
-    return response
+
+    def __init__(
+        self, client: Any, options: Json, *, owned: bool, url: Callable[[str], str] = str
+    ) -> None:
+        self.client = client
+        self._owned = owned
+        self._url = url
+        # The core handles retries and timeouts, and a redirect could carry a key elsewhere.
+        # Without `params`, the SDK would deep-copy its default.
+        fixed: Json = {"max_retries": 0, "timeout": None, "follow_redirects": False, "params": {}}
+        self._options = fixed | options
+
+    @property
+    def default_headers(self) -> Mapping[str, object]:
+        """The headers that the SDK adds to every request."""
+        return {**self.client.default_headers}
+
+    async def post(self, path: str, body: bytes) -> httpx2.Response:
+        """Send JSON that is already encoded."""
+        return await self._send(self.client.post, path, content=body)
+
+    async def get(self, path: str) -> httpx2.Response:
+        """Send a GET request."""
+        return await self._send(self.client.get, path)
+
+    async def close(self) -> None:
+        """Close the client, unless it is the caller's."""
+        if self._owned:
+            await self.client.close()
+
+    async def _send(self, method: Any, path: str, **body: object) -> httpx2.Response:
+        response: httpx2.Response = await method(
+            self._url(path),
+            cast_to=httpx2.Response,
+            options=self._options,
+            stream=True,
+            stream_cls=None,
+            **body,
+        )
+        return response
 
 
 async def read_list(response: httpx2.Response) -> bytes:
-    """A list of models, as far as the limit. The response is closed."""
+    """The body of a list of models, up to the limit. The response is closed."""
     async with aclosing(response):
         return await read_start(response.aiter_bytes(), MAX_LIST_BYTES)
 
 
 def status_failure(response: httpx2.Response, *, keyless: bool) -> ProviderError:
-    """The failure in the response of an SDK's error."""
+    """Classify the response that came with an SDK's error."""
     failure = http_failure(response.status_code, response.headers, response.content)
     if failure.category == "auth" and keyless:
         failure.args = (f"{failure} No API key was sent to this address: pass api_key.",)
@@ -91,7 +124,7 @@ async def read_stream(response: httpx2.Response, reader: Reader[Any]) -> None:
 
 async def _drain(read: Read) -> None:
     """Read to the body's end, without which the connection cannot be used again."""
-    # The answer is whole, so nothing that goes wrong here matters.
+    # The answer is complete, so errors here do not matter.
     with suppress(Exception):
         async with asyncio.timeout(DRAIN_SECONDS):
             while await read():
@@ -123,7 +156,7 @@ class _Body(httpx2.AsyncByteStream):
 
 
 class HttpClient(httpx2.AsyncClient):
-    """An SDK's `http_client` for one endpoint, straight onto aiohttp.
+    """An SDK's `http_client` for one endpoint, which calls aiohttp directly.
 
     An SDK's own aiohttp client puts three generators under every read, caps the pool, keeps
     cookies and reads an error's body whole.

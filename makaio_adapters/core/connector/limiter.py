@@ -1,4 +1,4 @@
-"""Admits an adapter's model requests: so many at once, so many a minute, none when told to wait."""
+"""Limits an adapter's model requests: concurrency, requests per minute and Retry-After."""
 
 import asyncio
 from time import monotonic
@@ -25,7 +25,7 @@ class RateLimiter:
     async def enter(self, model: str) -> None:
         """Wait until a request to this model may be sent."""
         while True:
-            # Wait without a slot, so that one model's bad minute does not block the others.
+            # Wait without a slot, so that a rate-limited model does not block the others.
             while (wait := self._held_for(model)) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(wait)
             if self._slots.locked() and not self._warned:

@@ -1,6 +1,6 @@
-"""Turns records into events, which wait until their records are stored."""
+"""Turns each stored record into its events, such as `agent.complete` for a turn's end."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -8,50 +8,40 @@ import msgspec
 import makaio_contracts as c
 from makaio_contracts import semantic as s
 
+from ..connector.client import ModelClient
 from ..state import records as r
-from ..state.fold import Outcome
+from ..state.fold import Outcome, State
 from ..state.turn import Turn
 from ..waiting import Notifier
 from .publisher import About, EventPublisher
 
-# What a store's failure leaves untold: a record must be stored before these are true.
-_PROMISES = (r.Judged, r.Dispatched)
+# Never publish these unless they were stored.
+_ONLY_IF_STORED = (r.Judged, r.Dispatched)
 
 
 class RecordEvents:
-    """Tells each stored record's events once, in the journal's order."""
+    """Publishes one agent's records. The journal passes each one once, in order."""
 
-    __slots__ = ("_events", "_settled", "_staged", "_window")
+    __slots__ = ("_events", "_models", "_settled", "_state")
 
     def __init__(
-        self, events: EventPublisher, window: Callable[[str], int | None], settled: Notifier
+        self, events: EventPublisher, state: State, models: ModelClient, settled: Notifier
     ) -> None:
         self._events = events
+        self._state = state
+        self._models = models
         self._settled = settled
-        self._window = window
-        self._staged: list[tuple[r.Record, Turn | None] | None] = []
 
-    def narrate(self, record: r.Record, turn: Turn | None) -> None:
-        """Hold a record, and the turn that it belongs to, until it is stored."""
-        self._staged.append((record, turn))
+    def publish_unstored(self, records: Iterable[tuple[r.Record, Turn | None]]) -> None:
+        """The store is down, but subscribers must still see each call and message end."""
+        for record, turn in records:
+            if not isinstance(record, _ONLY_IF_STORED):
+                self.publish(record, turn)
 
-    def release(self, count: int) -> None:
-        """The oldest `count` records are stored."""
-        ready, self._staged[:count] = self._staged[:count], []
-        for each in ready:
-            if each:
-                self._publish(*each)
-
-    def publish_unstored(self) -> None:
-        """The store is down, and every call and message must still be seen to end."""
-        ready, self._staged = self._staged, [None] * len(self._staged)
-        for each in ready:
-            if each and not isinstance(each[0], _PROMISES):
-                self._publish(*each)
-
-    def _publish(self, record: r.Record, turn: Turn | None) -> None:
+    def publish(self, record: r.Record, turn: Turn | None) -> None:
+        """Publish the events of a record, which belongs to `turn`."""
         events = self._events
-        about = (turn.message.message_id, turn.id) if turn else (None, None)
+        about = turn.about if turn else (None, None)
         match record:
             case r.Responded():
                 self._responded(record, about)
@@ -80,10 +70,10 @@ class RecordEvents:
             case r.HandedOff():
                 events.publish(c.Handoff, about, from_=record.previous, to=record.to)
             case r.Opened():
-                self._adapter_event(c.AdapterSessionCreated, model=events.state.model)
-            case r.Released() if events.state.closed_at:
+                events.publish_for_adapter(c.AdapterSessionCreated, model=self._state.model)
+            case r.Released() if self._state.closed_at:
                 events.publish(c.SessionClosed, about)
-                self._adapter_event(c.AdapterSessionClosed)
+                events.publish_for_adapter(c.AdapterSessionClosed)
 
     def _began(self, record: r.Began, turn: Turn, about: About) -> None:
         events = self._events
@@ -91,7 +81,7 @@ class RecordEvents:
             self._complete(merged)
         events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged)
         events.publish(c.TurnStarted, about, content=turn.message.message)
-        model = events.state.model
+        model = self._state.model
         events.publish_local(s.RunStarted, model=model)
         events.publish(c.Started, about, model=model)
 
@@ -105,7 +95,7 @@ class RecordEvents:
         if text:
             events.publish(c.AgentMessage, about, content=text)
         if response.usage:
-            self._used(response.model, response.usage, about)
+            self._usage(response.model, response.usage, about)
         if calls := response.calls:
             events.publish_local(s.ToolCalls, tool_calls=calls)
         for call in calls:
@@ -114,13 +104,13 @@ class RecordEvents:
                 c.ToolUse, about, tool_name=name, tool_call_id=call.tool_call_id, args=call.args
             )
 
-    def _used(self, model: str, usage: c.TokenUsage, about: About) -> None:
+    def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
         events = self._events
         events.publish_local(s.ResponseUsage, model=model, usage=usage)
         counts = msgspec.structs.asdict(usage)
-        events.publish(c.Usage, about, provider=events.stage.provider, model=model, **counts)
-        self._adapter_event(c.AdapterSessionUsage, usage=events.state.usage)
-        if size := self._window(model) or self._window(events.state.model):
+        events.publish(c.Usage, about, provider=self._models.provider, model=model, **counts)
+        events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.usage)
+        if size := self._models.window(model) or self._models.window(self._state.model):
             used = usage.input_tokens + usage.output_tokens
             percentage = 100 * used / size
             level = "critical" if percentage >= 80 else "warn" if percentage >= 60 else "ok"
@@ -129,37 +119,32 @@ class RecordEvents:
 
     def _ended(self, message_id: str, about: About) -> None:
         events = self._events
-        outcome = events.state.outcomes[message_id]
+        outcome = self._state.outcomes[message_id]
         ending = outcome.ending
         if ending.outcome == "error":
             events.publish_local(s.RunError, error=ending.error, error_category=ending.category)
-        told = {"outcome": ending.outcome, "message": outcome.text}
-        events.publish_local(s.RunComplete, **told)
-        events.publish(c.TurnCompleted, about, error=ending.error, **told)
+        result = {"outcome": ending.outcome, "message": outcome.text}
+        events.publish_local(s.RunComplete, **result)
+        events.publish(c.TurnCompleted, about, error=ending.error, **result)
         self._complete(message_id)
 
     def _complete(self, message_id: str) -> None:
         events = self._events
-        if outcome := events.state.outcomes.get(message_id):
+        if outcome := self._state.outcomes.get(message_id):
             about = (message_id, outcome.turn_id)
-            events.publish(c.UserMessageCompleted, about, **_fate(outcome.ending))
+            events.publish(c.UserMessageCompleted, about, **_outcome_fields(outcome.ending))
             events.publish(c.Complete, about, **completion(outcome))
             self._settled.notify()
 
-    def _adapter_event(self, event: type[c.AdapterEvent], **fields: Any) -> None:
-        outlet = self._events.stage.bus.outlet(event)
-        if outlet.heard:
-            outlet.send(event(**self._events.ids(), **fields))
 
-
-def _fate(ending: r.Ending) -> dict[str, Any]:
+def _outcome_fields(ending: r.Ending) -> dict[str, Any]:
     link = "merged_into" if ending.outcome == "merged" else "superseded_by"
     return {"outcome": ending.outcome, link: ending.other}
 
 
 def completion(outcome: Outcome) -> dict[str, Any]:
-    """The own fields of `agent.complete`."""
-    return _fate(outcome.ending) | {
+    """The fields of `agent.complete`, apart from the common ones."""
+    return _outcome_fields(outcome.ending) | {
         "message": outcome.text,
         "error": outcome.ending.error,
         "error_category": outcome.ending.category,

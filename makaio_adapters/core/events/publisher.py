@@ -1,4 +1,4 @@
-"""An agent's events: stamps ids and `seq` on its events, and publishes those that are heard."""
+"""Adds ids and `seq` to an agent's events, and publishes those that have a subscriber."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -6,6 +6,7 @@ from typing import Any
 
 from makaio_adapters.bus import Bus
 from makaio_contracts import (
+    AdapterEvent,
     AgentEvent,
     MessageDelta,
     ReasoningDelta,
@@ -23,11 +24,10 @@ About = tuple[str | None, str | None]
 
 
 class AdapterOutlets:
-    """Where all of one adapter's agents speak."""
+    """The outlets that one adapter's agents share, looked up once."""
 
-    def __init__(self, bus: Bus, adapter_id: str, adapter_name: str, provider: str) -> None:
+    def __init__(self, bus: Bus, adapter_id: str, adapter_name: str) -> None:
         self.bus = bus
-        self.provider = provider
         self.adapter_id = adapter_id
         self.adapter_name = adapter_name
         self.namespace = bus.scoped(f"adapter:{adapter_name}")
@@ -37,14 +37,22 @@ class AdapterOutlets:
 
 
 class EventPublisher(Listener):
-    """Publishes one agent's events, and hears its model's responses as they are written."""
+    """Publishes one agent's events, including the deltas of a response as it streams."""
 
-    __slots__ = ("answer_tool", "current_turn", "partial", "seq", "session_id", "stage", "state")
+    __slots__ = (
+        "_outlets",
+        "_state",
+        "answer_tool",
+        "current_turn",
+        "partial",
+        "seq",
+        "session_id",
+    )
 
-    def __init__(self, stage: AdapterOutlets, session_id: str, state: State) -> None:
-        self.stage = stage
+    def __init__(self, outlets: AdapterOutlets, session_id: str, state: State) -> None:
+        self._outlets = outlets
         self.session_id = session_id
-        self.state = state
+        self._state = state
         self.seq = 0
         self.current_turn: About = (None, None)
         # The text published so far of a response that is not yet journalled.
@@ -55,63 +63,74 @@ class EventPublisher(Listener):
     def ids(self) -> dict[str, Any]:
         """The ids that every event about this agent has."""
         return {
-            "agent_id": self.state.agent_id,
-            "adapter_id": self.stage.adapter_id,
-            "adapter_name": self.stage.adapter_name,
+            "agent_id": self._state.agent_id,
+            "adapter_id": self._outlets.adapter_id,
+            "adapter_name": self._outlets.adapter_name,
             "session_id": self.session_id,
             "adapter_session_id": self.session_id,
         }
 
-    def stamp(self, about: About) -> dict[str, Any]:
+    def event_fields(self, about: About) -> dict[str, Any]:
         """The common fields of an `agent.*` event."""
         fields = self.ids()
         fields["message_id"], fields["turn_id"] = about
-        fields["epoch"], fields["seq"] = self.state.epoch, self.seq
+        fields["epoch"], fields["seq"] = self._state.epoch, self.seq
         return fields
 
     def publish(
         self, event: type[AgentEvent], about: About | None = None, /, **fields: Any
     ) -> None:
         """Publish an `agent.*` event, by default about the running turn."""
-        outlet = self.stage.bus.outlet(event)
+        outlet = self._outlets.bus.outlet(event)
         if outlet.heard:
             self.seq += 1
-            outlet.send(event(**self.stamp(about or self.current_turn), **fields))
+            outlet.send(event(**self.event_fields(about or self.current_turn), **fields))
 
     def publish_local(self, event: type[ConnectorEvent], /, **fields: Any) -> None:
         """Publish a semantic event in the connector's namespace."""
-        outlet, envelope = self.stage.namespace.outlet(event), self.stage.envelope
+        outlet, envelope = self._outlets.namespace.outlet(event), self._outlets.envelope
         if outlet.heard or envelope.heard:
             ids = self._connector_ids()
             made: Any = event(**ids, **fields)
             if outlet.heard:
                 outlet.send(made)
             if envelope.heard:
-                # The envelope skips the codec, and a listener must not reach a call's arguments.
+                # The envelope is not encoded. Copy it, or a listener could change a call's args.
                 envelope.send(SdkEvent(**ids, event=made if event.delta else deepcopy(made)))
+
+    def publish_for_adapter(self, event: type[AdapterEvent], /, **fields: Any) -> None:
+        """Publish an `adapter.*` event about this agent."""
+        outlet = self._outlets.bus.outlet(event)
+        if outlet.heard:
+            outlet.send(event(**self.ids(), **fields))
+
+    def take_partial(self) -> str:
+        """The text streamed since the last response was journalled. It is then forgotten."""
+        text, self.partial = "".join(self.partial), []
+        return text
 
     def _connector_ids(self) -> dict[str, Any]:
         return {
-            "agent_id": self.state.agent_id,
-            "adapter_id": self.stage.adapter_id,
+            "agent_id": self._state.agent_id,
+            "adapter_id": self._outlets.adapter_id,
             "session_id": self.session_id,
         }
 
     def text(self, text: str) -> None:
-        """The hot path: `say`, spelled out so that it builds nothing but the event."""
+        """The hot path: `publish`, inlined so that it builds nothing but the event."""
         self.partial.append(text)
-        stage = self.stage
-        if stage.chunk.heard or stage.envelope.heard:
+        outlets = self._outlets
+        if outlets.chunk.heard or outlets.envelope.heard:
             self.publish_local(Chunk, text=text)
-        if stage.delta.heard:
+        if outlets.delta.heard:
             self.seq = seq = self.seq + 1
-            state, session_id = self.state, self.session_id
+            state, session_id = self._state, self.session_id
             message_id, turn_id = self.current_turn
-            stage.delta.send(
+            outlets.delta.send(
                 MessageDelta(
                     agent_id=state.agent_id,
-                    adapter_id=stage.adapter_id,
-                    adapter_name=stage.adapter_name,
+                    adapter_id=outlets.adapter_id,
+                    adapter_name=outlets.adapter_name,
                     session_id=session_id,
                     adapter_session_id=session_id,
                     message_id=message_id,
@@ -139,7 +158,7 @@ class EventPublisher(Listener):
         self.publish(StepStarted, step_type=self._kind(step), block_index=step.index)
 
     def step_finished(self, step: Step) -> None:
-        """A block is whole."""
+        """A block is complete."""
         kind = self._kind(step)
         self.publish(StepFinished, step_type=kind, block_index=step.index, content=step.content)
 
@@ -148,7 +167,7 @@ class EventPublisher(Listener):
 
     def tap(self) -> Callable[[bytes], None] | None:
         """Where the provider's raw events go, if anyone listens."""
-        outlet = self.stage.namespace.outlet(SdkRaw)
+        outlet = self._outlets.namespace.outlet(SdkRaw)
         if not outlet.heard:
             return None
         return lambda data: outlet.send(SdkRaw(**self._connector_ids(), data=data))

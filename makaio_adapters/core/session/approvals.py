@@ -1,4 +1,4 @@
-"""Putting calls to the approver, and taking people's answers to the parked ones."""
+"""Asks the approver about each call, and resolves, signals and expires the parked ones."""
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
@@ -21,15 +21,15 @@ from ..events.publisher import EventPublisher
 from ..state import records as r
 from ..state.turn import Call, Turn
 from .builtin_tools import as_text, shorten
-from .catalog import AvailableTool, wire_name
+from .catalog import AvailableTool
 from .decisions import CallReview, argument_error, tampered
 from .journal import Journal
 from .runtime import Runtime
 
-MOST_PARKINGS = 20
-# The approver may be there and have missed the question, so a person is asked instead.
-_SILENCES = ("timeout", "connection_lost", "disconnected", "busy")
-_SPENT = {
+MAX_PARKINGS = 20
+# The approver may exist and have missed the request, so a person is asked instead.
+_NO_ANSWER = ("timeout", "connection_lost", "disconnected", "busy")
+_WHY_USED = {
     "resolved": "it was already answered",
     "expired": "it expired, and the call was denied",
     "cancelled": "its turn was cancelled",
@@ -50,7 +50,7 @@ class Approvals:
         self._inherited = (*journal.state.queue, turn and turn.message.message_id)
 
     def recovered(self, turn: Turn) -> bool:
-        """Whether its message is from before this loading: its approver may not be up yet."""
+        """Whether the message was accepted before this load, so its approver may not be up yet."""
         return turn.message.message_id in self._inherited
 
     def review(self, call: Call, args: Json | None = None) -> CallReview:
@@ -58,10 +58,6 @@ class Approvals:
         if args is None:
             args = call.approval.args if call.approval else call.args
         return CallReview(*self._journal.key, self._state, call, args)
-
-    def offer(self, call: Call) -> AvailableTool | None:
-        """The call's tool, if it exists and this agent may use it."""
-        return self._runtime.catalogs.of(self._state).offers.get(wire_name(call.name))
 
     async def ask_approver(self, turn: Turn, call: Call, tool: AvailableTool) -> None:
         """Ask about a new call, or again about a deferred one."""
@@ -72,25 +68,25 @@ class Approvals:
             decision, by = await self._ask(turn, review, tool), self._approver
         except BusError as error:
             why, by = safe_text(error), None
-            if error.code in _SILENCES or self.recovered(turn):
-                decision = Confirm(f"Run {call.name}? Its approver did not say: {why}")
+            if error.code in _NO_ANSWER or self.recovered(turn):
+                decision = Confirm(f"Run {call.name}? Its approver did not answer: {why}")
             else:
                 message = f"{call.name} was not run, because nobody approved it. {why}"
                 decision, stop = Deny(message), [r.Stopping(r.Ending("error", message, "approval"))]
         if (call.stage, call.approval) != before:
-            return  # A person answered, or it expired, while the approver thought.
+            return  # A person answered, or it expired, while the approver was being asked.
         if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
             self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
             return
-        if isinstance(decision, Defer) and call.parkings >= MOST_PARKINGS:
-            # Each new signal earns another look at once, so this could go on for ever.
-            why = f"{call.name} was not run, as it was deferred {MOST_PARKINGS} times."
+        if isinstance(decision, Defer) and call.parkings >= MAX_PARKINGS:
+            # A call with a new signal is checked again at once, so this could loop for ever.
+            why = f"{call.name} was not run, as it was deferred {MAX_PARKINGS} times."
             decision, by = Deny(why), None
         audit = review.audit(decision, by, parked)
         self._journal.write(audit, *review.records_for(decision, tool), *stop)
 
     async def resolve(self, request: ResolveApproval) -> None:
-        """Take a person's answer. If this raises, the approval is not spent."""
+        """Take a person's answer. If this raises, the approval stays open."""
         turn, call, approval = self._find(request.approval_id)
         review, decision = self.review(call), request.decision
         if call.delegated:
@@ -108,8 +104,8 @@ class Approvals:
         elif isinstance(decision, Result):
             if approval.kind != "outcome_unknown":
                 raise BusError("invalid_request", "Only an unknown outcome takes a `result`.")
-            most = self._runtime.config.big_result_bytes
-            output = shorten(self._journal, as_text(decision.output), most)
+            max_bytes = self._runtime.config.big_result_bytes
+            output = shorten(self._journal, as_text(decision.output), max_bytes)
             done = r.Finished(call.id, call.name, output)
             self._journal.write(review.audit(decision, request.by, approval), done)
         else:
@@ -121,7 +117,7 @@ class Approvals:
         call = review.call
         if review.digest(approval.args) != approval.hash:
             raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
-        if (tool := self.offer(call)) is None:
+        if (tool := self._runtime.catalogs.of(self._state).find(call.name)) is None:
             message = (
                 f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
             )
@@ -130,10 +126,12 @@ class Approvals:
         if fault := argument_error(tool, asked.args):
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
-            # The world may have changed since the call was parked.
+            # Ask again, since the reasons for the decision may have changed.
             decision = await self._ask(turn, asked, tool, Confirmation(approval.approval_id, by))
         except BusError as error:
-            message = f"The approver must see a yes first, so the approval is still open. {error}"
+            message = (
+                f"The approver could not check this answer, so the approval is still open. {error}"
+            )
             raise BusError("approver_unavailable", message) from None
         self._find(approval.approval_id)
         self._journal.write(
@@ -143,14 +141,14 @@ class Approvals:
         )
 
     def signal(self, name: str) -> int:
-        """Have the calls that wait for this signal looked at again."""
+        """Have the calls that wait for this signal checked again."""
         self.expire()
         waiting = [each.tool_call_id for each in self._state.approvals if each.signal == name]
         self._journal.write(*map(r.Nudged, waiting))
         return len(waiting)
 
     def expire(self) -> float | None:
-        """Deny the parked calls whose time is up. Returns the seconds until the next one's is."""
+        """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
         turn, left = self._state.turn, []
         for call in list(turn.calls.values()) if turn else ():
             if not (approval := call.approval) or (call.delegated and call.runnable):
@@ -158,7 +156,7 @@ class Approvals:
             if (ms := approval.expires_at - now()) > 0:
                 left.append(ms / 1000)
             elif call.delegated:
-                # Not an expiry: a look at the sub-agent, in case its signal was lost.
+                # This call does not expire: poll the sub-agent, in case its signal was lost.
                 self._journal.write(r.Nudged(call.id))
             else:
                 review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
@@ -172,14 +170,14 @@ class Approvals:
             if turn and approval.approval_id == approval_id:
                 if not turn.ending:
                     return turn, turn.calls[approval.tool_call_id], approval
-                raise _spent("cancelled")
+                raise _already_used("cancelled")
         if why := state.used_approvals.get(approval_id):
-            raise _spent(why)
+            raise _already_used(why)
         raise unknown_approval(approval_id)
 
     @property
     def _approver(self) -> str:
-        return self._state.options.approver or self._runtime.stage.adapter_id
+        return self._state.options.approver or self._runtime.adapter_id
 
     async def _ask(
         self,
@@ -202,15 +200,15 @@ class Approvals:
             context=self._state.context,
             confirmed=confirmed,
         )
-        return await self._runtime.stage.namespace.request(question, timeout=None)
+        return await self._runtime.namespace.request(question, timeout=None)
 
 
-def _spent(why: str) -> BusError:
-    return BusError(f"approval_{why}", f"This approval cannot be answered: {_SPENT[why]}.")
+def _already_used(why: str) -> BusError:
+    return BusError(f"approval_{why}", f"This approval cannot be answered: {_WHY_USED[why]}.")
 
 
 def unknown_approval(approval_id: str) -> BusError:
-    """The refusal of an id that names no approval."""
+    """The error for an id that names no approval."""
     return BusError(
         "unknown_approval", f"No approval has the id {approval_id!r}: see approval.list."
     )

@@ -1,4 +1,4 @@
-"""Our own tools, which have no effects and so need no approval: handoffs and big results."""
+"""The built-in tools: handoffs and `fetch_result`. They have no effects, so need no approval."""
 
 import asyncio
 import hashlib
@@ -26,7 +26,7 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
 def builtin_tools(state: State) -> list[ToolSpec]:
-    """The built-in tools that this session has a use for now."""
+    """The built-in tools that this session can use now."""
     specs = [FETCH_TOOL] if state.big_results else []
     for name, to in _handoffs(state).items():
         description = f"Hand the conversation to {to.name}. {to.description}"
@@ -62,7 +62,7 @@ def as_text(data: object) -> str:
 
 
 def shorten(journal: Journal, text: str, threshold: int) -> str:
-    """A result as the model sees it. A big one is stored, and stands as a map of its shape."""
+    """A result as the model sees it. A big one is stored, and replaced by an outline."""
     data = text.encode()
     if len(data) <= threshold:
         return text

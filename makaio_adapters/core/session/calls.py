@@ -1,4 +1,4 @@
-"""Taking each of a response's calls to its one result, or as far as it can go."""
+"""Takes each tool call of a response to its one result, or until it is parked."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ from .runtime import Runtime
 from .structured import ANSWER_TOOL
 from .subagents import stop_orphans
 
-# How much longer than a tool's own timeout its worker is waited for.
+# We wait this much longer than the tool's own timeout.
 MARGIN_SECONDS = 5
 SUBAGENT_POLL_MS = 60_000
 _TRIES_TO_START = 3
@@ -38,7 +38,7 @@ _NOT_SENT = (
 
 
 class CallRunner:
-    """Runs one turn's calls. Each move is chosen from the folded state, so recovery is the same."""
+    """Runs one turn's calls. Each step follows from the state alone, also after a recovery."""
 
     __slots__ = ("_approvals", "_journal", "_runtime", "_state", "_turn")
 
@@ -79,18 +79,21 @@ class CallRunner:
                 if not (ended := tasks.pop(call.id)).cancelled():
                     ended.result()
             if self._turn.ending:
-                # A sibling's abort spares a running tool, so that its true result is kept.
+                # When another call aborts the turn, let a running tool finish and keep its result.
                 if task and call.stage in ("new", "parked"):
                     task.cancel()
             elif call.runnable and not task:
                 tasks[call.id] = task = asyncio.create_task(self._advance(call))
                 task.add_done_callback(lambda _: changed.notify())
 
+    def _tool(self, call: Call) -> AvailableTool | None:
+        return self._runtime.catalogs.of(self._state).find(call.name)
+
     async def _advance(self, call: Call) -> None:
         while call.runnable and not self._turn.ending:
             if call.stage == "new" and await self._answered_here(call):
                 break
-            tool = self._approvals.offer(call)
+            tool = self._tool(call)
             if call.stage == "dispatched" and not _may_rerun(call, tool):
                 why = f"The adapter stopped while {call.name} was running."
                 self._journal.write(self._approvals.review(call).park_unknown(why))
@@ -106,13 +109,13 @@ class CallRunner:
         await stop_orphans(self._runtime.bus, self._turn)
 
     async def _answered_here(self, call: Call) -> bool:
-        """Answer a call that no toolset is needed for: a broken one, or one of our own tools."""
-        state, most = self._state, self._state.limits.max_tool_calls
+        """Answer a call that needs no toolset: an invalid one, or one to a built-in tool."""
+        state, max_calls = self._state, self._state.limits.max_tool_calls
         if call.fault:
             self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
-        elif most is not None and call.number > most:
-            self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {most}."))
-        elif self._approvals.offer(call):
+        elif max_calls is not None and call.number > max_calls:
+            self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {max_calls}."))
+        elif self._tool(call):
             return False
         elif call.name == FETCH_TOOL.name and state.big_results:
             self._journal.write(await fetch_results(self._journal, call))
@@ -155,7 +158,7 @@ class CallRunner:
             self._finish(call, result, retried=earlier is not None)
 
     async def _dispatch(self, call: Call, tool: AvailableTool) -> int | None:
-        """Journal the call's start, which proves that the session is ours, and give `startBy`."""
+        """Store the call's start, which proves that the session is ours. Returns its `startBy`."""
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
         unsent = call.failed("Error: the call was not sent, because the store failed.")
@@ -169,7 +172,7 @@ class CallRunner:
         return start_by
 
     async def _poll_subagent(self, call: Call, tool: AvailableTool) -> None:
-        """Send a sub-agent's call again: it is idempotent, and returns what has become of it."""
+        """Send a sub-agent's call again: it is idempotent, and returns the current result."""
         seen, approval = call.signals, call.approval
         result = await self._send(call, tool, None)
         if approval and result.waiting_on:
@@ -227,7 +230,7 @@ class CallRunner:
                 f"[The approver changed the arguments to {safe_text(as_text(call.args))}]\n{text}"
             )
         images = result.images
-        if images and "images" not in self._runtime.models.connector.capabilities:
+        if images and "images" not in self._runtime.connector.capabilities:
             text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []
         failed = not result.success
         self._journal.write(

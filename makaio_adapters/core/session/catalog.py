@@ -15,12 +15,12 @@ from ..errors import TurnError
 from ..state.fold import State
 
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-_MOST_CACHED = 256
+_MAX_CACHED = 256
 _Names = frozenset[str] | None
 
 
 def wire_name(name: str) -> str:
-    """The name itself, or a stable stand-in for one that a provider would refuse."""
+    """The name itself, or a stable replacement for one that a provider would refuse."""
     if _ACCEPTED.fullmatch(name):
         return name
     stem = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:55]
@@ -28,7 +28,7 @@ def wire_name(name: str) -> str:
 
 
 class AvailableTool:
-    """A tool on offer."""
+    """A tool that a session may call."""
 
     def __init__(self, info: ToolInfo) -> None:
         self.info = info
@@ -47,25 +47,29 @@ class AvailableTool:
 
 
 class Catalog:
-    """One selection of tools."""
+    """One selection of tools, by the names that the model sees."""
 
     def __init__(self, tools: Iterable[ToolInfo]) -> None:
-        self.offers: dict[str, AvailableTool] = {}
+        self.tools: dict[str, AvailableTool] = {}
         self.specs: list[ToolSpec] = []
         for tool in tools:
             name = wire_name(tool.name)
-            if other := self.offers.get(name):
+            if other := self.tools.get(name):
                 raise TurnError(
                     "invalid_request",
                     f"The toolsets {other.info.toolset_name!r} and {tool.toolset_name!r} both "
                     f"offer {tool.name!r}. Rename one, or choose between them with `toolsets`.",
                 )
-            self.offers[name] = AvailableTool(tool)
+            self.tools[name] = AvailableTool(tool)
             self.specs.append(ToolSpec(name, tool.description, for_providers(tool.input_schema)))
+
+    def find(self, name: str) -> AvailableTool | None:
+        """The tool with this name of its own, if it is in the selection."""
+        return self.tools.get(wire_name(name))
 
 
 class Catalogs:
-    """Shares one catalog among the agents that chose alike, until the registry changes."""
+    """Shares one catalog among the agents with the same tool lists, until the registry changes."""
 
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry
@@ -78,8 +82,8 @@ class Catalogs:
         return sorted(live if chosen is None else live.intersection(chosen))
 
     def of(self, state: State) -> Catalog:
-        """What this session may use now. Execution looks here too, so the lists bind there."""
-        if self._version != self._registry.version or len(self._cache) > _MOST_CACHED:
+        """What this session may use now. Calls are looked up here too, which enforces its lists."""
+        if self._version != self._registry.version or len(self._cache) > _MAX_CACHED:
             self._version, self._cache = self._registry.version, {}
         options, definition = state.options, state.definition
         own = definition.tools if definition else None

@@ -1,4 +1,4 @@
-"""What an answer does to a call, as records. No I/O."""
+"""Turns a decision about a call into records. No I/O."""
 
 import hashlib
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ PARKED_MS = 7 * 86_400_000
 
 @dataclass(slots=True)
 class CallReview:
-    """A call under judgement, with the arguments in question."""
+    """A call that is being decided, with the arguments that the decision is about."""
 
     adapter_id: str
     session_id: str
@@ -39,14 +39,14 @@ class CallReview:
     args: Json
 
     def digest(self, args: Json) -> str:
-        """Binds a yes to this session, call, tool and arguments."""
+        """The hash that binds an approval to this session, call, tool and arguments."""
         bound = canonical((self.session_id, self.call.id, self.call.name, args))
         return hashlib.sha256(bound).hexdigest()
 
     def audit(
-        self, decision: Decision | Resolution, by: str | None, spends: Approval | None = None
+        self, decision: Decision | Resolution, by: str | None, answers: Approval | None = None
     ) -> r.Judged:
-        """The audit record. An approval that it `spends` can never be answered again."""
+        """The audit record. The approval that it `answers` cannot be answered again."""
         said = getattr(decision, "message", None) or getattr(decision, "reason", None)
         return r.Judged(
             Audit(
@@ -58,7 +58,7 @@ class CallReview:
                 basis=decision.basis or said or getattr(decision, "prompt", None),
                 by=by,
                 at=now(),
-                approval_id=spends.approval_id if spends else None,
+                approval_id=answers.approval_id if answers else None,
                 updated_input=getattr(decision, "updated_input", None),
             )
         )
@@ -81,7 +81,7 @@ class CallReview:
         )
 
     def deny(self, decision: Deny) -> list[r.Record]:
-        """The message is the call's result."""
+        """The records of a denial, whose message becomes the call's result."""
         result = self.call.failed(decision.message)
         if decision.should_abort:
             return [result, r.Stopping(r.Ending("cancelled", decision.message))]
@@ -89,7 +89,7 @@ class CallReview:
 
     def park_unknown(self, why: str) -> r.Parked:
         """Nobody can know whether the call took effect, so a person is asked."""
-        prompt = f"{why} Run it again, give its result, or leave it."
+        prompt = f"{why} Run it again, give its result, or deny it."
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
         return r.Parked(
             self.approval("outcome_unknown", self.args, prompt=prompt, not_before=not_before)
@@ -98,7 +98,7 @@ class CallReview:
     def records_for(
         self, decision: Decision, tool: AvailableTool, confirmed: Approval | None = None
     ) -> list[r.Record]:
-        """An approver's answer. `confirmed` is the approval that a person just said yes to."""
+        """The records of an approver's decision. `confirmed` is what a person just allowed."""
         if isinstance(decision, Deny):
             return self.deny(decision)
         if isinstance(decision, Defer):
@@ -135,7 +135,7 @@ def argument_error(tool: AvailableTool, args: Json) -> str | None:
 
 
 def tampered(call: Call) -> str:
-    """What is said when stored arguments do not match their hash."""
+    """The error message for stored arguments that do not match their hash."""
     return (
         f"The stored arguments of {call.name} no longer match their hash, so the call will not "
         "run. The journal was altered or damaged."

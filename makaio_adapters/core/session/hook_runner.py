@@ -1,4 +1,4 @@
-"""Calling a turn's hooks. They get copies, and what they give back is checked."""
+"""Calls a turn's hooks with copies of their arguments, and checks what they return."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -32,11 +32,11 @@ class HookRunner:
         self._turn = turn
 
     async def before_turn(self, message: Message) -> Message | Respond | Reject | None:
-        """What to do with an input, if not to take it as it is."""
+        """What to do with an input. `None` keeps it as it is."""
         if (hook := self._runtime.hooks.before_turn) is None:
             return None
         await self._journal.sync()
-        with _blaming("before_turn"):
+        with _fail_turn_on_error("before_turn"):
             match await self._call(hook, _copied(message, Message)):
                 case None:
                     return None
@@ -44,10 +44,14 @@ class HookRunner:
                     return Reject(safe_text(reason))
                 case Respond(text):
                     return Respond(_copied(text, str))
-                case said:
-                    said = Message(blocks=[TextBlock(said)]) if isinstance(said, str) else said
-                    rewritten: Message = _copied(said, Message)
-                    check_message(rewritten, self._runtime.models.connector.capabilities)
+                case returned:
+                    returned = (
+                        Message(blocks=[TextBlock(returned)])
+                        if isinstance(returned, str)
+                        else returned
+                    )
+                    rewritten: Message = _copied(returned, Message)
+                    check_message(rewritten, self._runtime.connector.capabilities)
                     return rewritten
 
     async def before_model(self, request: ModelRequest) -> ModelRequest:
@@ -55,7 +59,7 @@ class HookRunner:
         if (hook := self._runtime.hooks.before_model) is None:
             return request
         messages = _copied([entry.message() for entry in request.history], list[Message])
-        with _blaming("before_model"):
+        with _fail_turn_on_error("before_model"):
             if (seen := await self._call(hook, messages)) is None:
                 return request
             history = _filtered(request.history, _copied(seen, list[Message]))
@@ -65,11 +69,11 @@ class HookRunner:
         """The answer that may be shown."""
         if (hook := self._runtime.hooks.after_turn) is None:
             return text
-        with _blaming("after_turn"):
-            said = await self._call(hook, text)
-            if isinstance(said, Reject):
-                return Reject(safe_text(said.reason))
-            return text if said is None else str(_copied(said, str))
+        with _fail_turn_on_error("after_turn"):
+            returned = await self._call(hook, text)
+            if isinstance(returned, Reject):
+                return Reject(safe_text(returned.reason))
+            return text if returned is None else str(_copied(returned, str))
 
     async def _call(self, hook: Callable[..., Any], value: object) -> Any:
         state, (_, session_id) = self._journal.state, self._journal.key
@@ -80,7 +84,7 @@ class HookRunner:
 
 
 @contextmanager
-def _blaming(hook: str) -> Iterator[None]:
+def _fail_turn_on_error(hook: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -93,7 +97,7 @@ def _copied(value: object, kind: Any) -> Any:
 
 
 def _filtered(history: Sequence[Entry], messages: list[Message]) -> list[Entry]:
-    """A hook's view of the history as entries, with the opaque data of what it left alone."""
+    """The messages that a hook returned, as entries. Unchanged ones keep their opaque data."""
     encode = msgspec.json.encode
     # Equal messages may have different signatures, so each is used once, latest first.
     unused: dict[bytes, list[Entry]] = {}
@@ -116,7 +120,7 @@ def _call_ids(entry: Entry) -> list[str]:
 
 
 def _keep_signatures(edited: Entry, original: Entry | None) -> Entry:
-    """An edited response keeps its untouched blocks' data, which providers want with its calls."""
+    """Keep the opaque data of an edited response's unchanged blocks, which providers require."""
     if original is None:
         return edited
     spare, parts = list(original.parts), []

@@ -1,4 +1,4 @@
-"""Checking what callers send, before any of it is journalled. No I/O."""
+"""Validates messages, options and imported histories before they are journalled. No I/O."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -23,22 +23,23 @@ from makaio_contracts.base import Json
 from ..history import Entry, Part
 from ..state.records import Accepted
 from .catalog import wire_name
+from .runtime import Runtime
 from .structured import answer_format
 
 _MEDIA = {ImageBlock: "images", DocumentBlock: "documents"}
 
 
 def invalid(message: str) -> BusError:
-    """A refusal of a request that fits its type and still makes no sense."""
+    """The error for a request that has the right type but cannot be carried out."""
     return BusError("invalid_request", message)
 
 
-def accepted(request: SendMessage, capabilities: frozenset[str], trace: dict[str, str]) -> Accepted:
+def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
     """The record of a message."""
     message, extra = request.message, request.session_context
     if isinstance(message, str):
         message = Message(blocks=[TextBlock(message)])
-    check_message(message, capabilities)
+    check_message(message, runtime.connector.capabilities)
     check_schema(request.response_schema)
     return Accepted(
         request.message_id or new_id("msg"),
@@ -50,7 +51,7 @@ def accepted(request: SendMessage, capabilities: frozenset[str], trace: dict[str
         request.settings,
         request.limits,
         request.active_agent,
-        trace,
+        runtime.bus.tracer.inject(),
     )
 
 
@@ -91,7 +92,7 @@ def check_options(options: AgentOptions) -> None:
 
 
 def entries_of(messages: Sequence[Message]) -> list[Entry]:
-    """A foreign history in our shape: each response's results in one entry, in the calls' order."""
+    """An imported history as entries, with each response's results in one, in call order."""
     entries: list[Entry] = []
     calls: list[str] = []
     for are_results, run in groupby(messages, _has_results):
@@ -103,7 +104,7 @@ def entries_of(messages: Sequence[Message]) -> list[Entry]:
             _check_answered(calls)
             calls = [b.tool_call_id for b in message.blocks if isinstance(b, ToolCallBlock)]
             if message.role == "tool" or (calls and message.role != "assistant"):
-                raise invalid("In a history, calls are an assistant's and a tool gives outputs.")
+                raise invalid("In a history, only assistants make calls; tools give only outputs.")
             if message.blocks:
                 entries.append(Entry(message.role, [Part(sendable(b)) for b in message.blocks]))
     _check_answered(calls)
@@ -111,7 +112,7 @@ def entries_of(messages: Sequence[Message]) -> list[Entry]:
 
 
 def sendable(block: Block) -> Block:
-    """The block, or for a call of a name that providers refuse, one that they accept."""
+    """The block, with a call's name replaced if providers would refuse it."""
     return replace(block, name=wire_name(block.name)) if isinstance(block, ToolCallBlock) else block
 
 

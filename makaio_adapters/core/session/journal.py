@@ -1,29 +1,31 @@
-"""Writing a session's records: at once to its state, and in order to its store."""
+"""Applies a session's records to its state at once, stores them in order, then reports them."""
 
 import asyncio
+from collections.abc import Callable
 
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store, StoreError
 
 from ..errors import OwnershipLost, StorageError
-from ..events.from_records import RecordEvents
 from ..state.fold import State
 from ..state.records import Record, encode
+from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
 
 
 class Journal:
-    """`write` is synchronous, so a check and the change that it permits cannot be parted.
+    """`write` is synchronous, so nothing can come between a check and the change that it permits.
 
-    The state thus runs ahead of the store, and nothing may be acted on or acknowledged until
-    `sync` returns. Records stay owed until they are stored, which makes `sync` safe to cancel
-    and lets a session outlast a store's outage.
+    The state is therefore ahead of the store: act on a record or acknowledge it only after `sync`
+    returns. Records are kept until they are stored, so `sync` is safe to cancel and a session
+    survives a store's outage.
     """
 
     __slots__ = (
         "_lock",
-        "_record_events",
+        "_on_stored",
+        "_reported",
         "_store",
         "_tried",
         "_unstored",
@@ -34,13 +36,22 @@ class Journal:
     )
 
     def __init__(
-        self, store: Store, key: tuple[str, str], state: State, record_events: RecordEvents
-    ):
+        self,
+        store: Store,
+        key: tuple[str, str],
+        state: State,
+        on_stored: Callable[[Record, Turn | None], None],
+    ) -> None:
         self._store = store
-        self._record_events = record_events
+        self._on_stored = on_stored
         self._lock = asyncio.Lock()
-        self._unstored: list[bytes] = []
-        self._tried = self.claimed = False
+        # Each record, encoded too, with the turn that it belongs to.
+        self._unstored: list[tuple[bytes, Record, Turn | None]] = []
+        # How many of those `take_unreported` has handed out.
+        self._reported = 0
+        self._tried = False
+        # Whether an append has succeeded, which proves that the state was up to date.
+        self.claimed = False
         self.key = key
         self.state = state
         # Once set, this is what `write` and an unfinished `sync` raise.
@@ -52,14 +63,13 @@ class Journal:
         return bool(self._unstored)
 
     def write(self, *records: Record) -> None:
-        """Apply the records. They are stored together, and announced when they are."""
+        """Apply the records. They will be stored together."""
         if self.closed_by or (self.claimed and self.state.owner is None):
             raise self.closed_by or OwnershipLost()
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             turn = self.state.turn
             self.state.apply(record)
-            self._unstored.append(data)
-            self._record_events.narrate(record, turn or self.state.turn)
+            self._unstored.append((data, record, turn or self.state.turn))
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
@@ -67,22 +77,29 @@ class Journal:
             return
         wanted = self.state.length
         async with self._lock:
-            # Later records are their writers' concern: their failure must not become ours.
+            # Return if our records are stored, even if later ones failed.
             if self.state.length - len(self._unstored) >= wanted:
                 return
             if self.closed_by:
                 raise self.closed_by
-            count = len(self._unstored)
+            batch = self._unstored[:]
             try:
-                await self._append(self._head(), self._unstored[:])
+                await self._append(self._head(), [data for data, _, _ in batch])
             except StoreError as error:
                 failure = StorageError(f"The session's store failed: {error}")
-                # A session that was never ours cannot be carried on with.
-                self.closed_by = None if self.claimed else failure
+                # If the claim was not stored, the session is not ours to retry.
+                self.closed_by = self.closed_by if self.claimed else failure
                 raise failure from error
             self.claimed = True
-            del self._unstored[:count]
-            self._record_events.release(count)
+            del self._unstored[: len(batch)]
+            reported, self._reported = self._reported, max(0, self._reported - len(batch))
+            for _, record, turn in batch[reported:]:
+                self._on_stored(record, turn)
+
+    def take_unreported(self) -> list[tuple[Record, Turn | None]]:
+        """The records that are not stored yet. They will not be reported again when they are."""
+        taken, self._reported = self._unstored[self._reported :], len(self._unstored)
+        return [(record, turn) for _, record, turn in taken]
 
     async def read(self, position: int) -> bytes | None:
         """One stored record."""
@@ -99,8 +116,8 @@ class Journal:
             await self._store.append(head, batch)
         except StoreError as error:
             conflict, found = isinstance(error, ConflictError), []
-            # This append, or an earlier one that failed or was cancelled, may have landed. But a
-            # claim that conflicts has lost, perhaps to an identical one by this same replica.
+            # This append, or an earlier one that failed or was cancelled, may have been stored.
+            # A claim that conflicts was not, even if this replica stored an identical one.
             if not (first and conflict):
                 found = await self._store.read(*self.key, head.length - len(batch), len(batch))
             if found == batch:

@@ -1,4 +1,4 @@
-"""Building a model request from a session's state. No I/O."""
+"""Builds a model request from a session's state, trimming the history if needed. No I/O."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from .catalog import wire_name
 from .runtime import Runtime
 from .structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
 
-BYTES_A_TOKEN = 4
+BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1000
 _NO_SETTINGS = Settings()
 
@@ -42,11 +42,11 @@ def system_prompt(
 
 
 def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> ModelRequest:
-    """Ask for structured output. On many servers a native schema silences tools."""
+    """Ask for structured output. Many servers call no tools if given a native schema."""
     if request.settings.tool_choice == "none":
         # That choice would forbid the call that gives the answer, too.
         request = replace(request, tools=(), settings=replace(request.settings, tool_choice=None))
-    if not request.tools and "native_schema" in runtime.models.connector.capabilities:
+    if not request.tools and "native_schema" in runtime.connector.capabilities:
         return replace(request, response_schema=form.wire)
     system = system_prompt(request.system, None, INSTRUCTION)
     tools = _with_builtins(request.tools, [form.tool])
@@ -61,10 +61,11 @@ def build(runtime: Runtime, state: State, turn: Turn, budget: int | None) -> Mod
     system = system_prompt(runtime.config.system_prompt, options.system_prompt, instructions)
     history, anchor = state.history[:], turn.message_at or 0
     if turn.turn_context:
-        note = f"<turn_context>\n{msgspec.json.encode(turn.turn_context).decode()}\n</turn_context>\n\n"
+        facts = msgspec.json.encode(turn.turn_context).decode()
+        note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
         history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
     if limits.max_input_tokens:
-        fixed = len(msgspec.json.encode((system, tools))) // BYTES_A_TOKEN
+        fixed = len(msgspec.json.encode((system, tools))) // BYTES_PER_TOKEN
         budget = max(1, min(limits.max_input_tokens - fixed, budget or limits.max_input_tokens))
     if budget or limits.max_messages:
         history = trim(history, anchor, limits.max_messages, budget)
@@ -106,7 +107,7 @@ def _estimate(entry: Entry) -> int:
     return sum(
         MEDIA_TOKENS
         if isinstance(part.block, ImageBlock | DocumentBlock)
-        else len(msgspec.json.encode(part.block)) // BYTES_A_TOKEN
+        else len(msgspec.json.encode(part.block)) // BYTES_PER_TOKEN
         for part in entry.parts
     )
 
@@ -114,11 +115,11 @@ def _estimate(entry: Entry) -> int:
 def trim(
     history: Sequence[Entry], anchor: int, max_messages: int | None, max_tokens: int | None
 ) -> list[Entry]:
-    """The latest entries that fit, starting with a user's and never parting a call from its result.
+    """The latest entries that fit, starting with a user's and keeping each call with its result.
 
     `anchor` is where the turn's own message is. A count of messages never cuts into the turn, or
-    the model would repeat its calls. A budget of tokens may, sparing that message and the last
-    step.
+    the model would repeat its calls. A budget of tokens may, but keeps that message and the
+    last step.
     """
     floor = min(anchor, len(history) - max_messages) if max_messages else 0
     room = (max_tokens or float("inf")) - tokens(history[anchor])

@@ -1,37 +1,45 @@
-"""What the agents of one adapter share."""
+"""What the sessions of one adapter share."""
 
 from dataclasses import dataclass, field
 from time import monotonic
 
-from makaio_adapters.bus import Bus
+from makaio_adapters.bus import Bus, Scope
 from makaio_adapters.stores import Store
 
 from ..config import Config
+from ..connector.base import Connector
 from ..connector.client import ModelClient
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from .catalog import Catalogs
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Runtime:
-    """One started adapter's parts."""
+    """The parts of a started adapter."""
 
+    adapter_id: str
     bus: Bus
     config: Config
     store: Store
+    connector: Connector
     models: ModelClient
     catalogs: Catalogs
-    stage: AdapterOutlets
+    outlets: AdapterOutlets
     hooks: Hooks
     started_at: float = field(default_factory=monotonic)
 
     @property
+    def namespace(self) -> Scope:
+        """The connector's namespace on the bus, such as `adapter:openai`."""
+        return self.outlets.namespace
+
+    @property
     def capabilities(self) -> list[str]:
-        """The connector's, and those that the core gives every adapter."""
-        return sorted(self.models.connector.capabilities | {"streaming", "structured_output"})
+        """The connector's capabilities, and those that the core gives every adapter."""
+        return sorted(self.connector.capabilities | {"streaming", "structured_output"})
 
     @property
     def default_model(self) -> str | None:
-        """The model of an agent that names none."""
-        return self.config.model or self.models.connector.default_model
+        """The model for an agent that names none."""
+        return self.config.model or self.connector.default_model

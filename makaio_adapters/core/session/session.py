@@ -1,4 +1,4 @@
-"""The one loop: ask the model, run its calls, and again, until the turn ends or parks."""
+"""The loop: ask the model, run its calls, and repeat until the turn ends or pauses."""
 
 import asyncio
 from time import monotonic
@@ -6,7 +6,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from makaio_adapters.log import logger
-from makaio_contracts import ContextWindowUpdated, Message, Retry, TextBlock
+from makaio_contracts import ContextWindowUpdated, Message, ResolveApproval, Retry, TextBlock
 
 from ..connector.base import ModelRequest
 from ..errors import OwnershipLost, ProviderError, StorageError, TurnError, safe_text
@@ -32,67 +32,86 @@ _COMPLETED = r.Ending("completed")
 
 
 class Session:
-    """Works on a session's turn, from wherever its journal has got to."""
+    """Runs a session's turn from its current state, so a recovered turn needs no special code."""
 
     __slots__ = (
+        "_approvals",
+        "_deadline",
         "_events",
         "_journal",
+        "_recovery_from",
         "_runtime",
-        "_since",
-        "_spent",
-        "approvals",
-        "deadline",
-        "state",
+        "_seconds_used",
+        "_state",
     )
 
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
         self._events = events
-        self.state = journal.state
-        self.approvals = Approvals(runtime, journal, events)
-        # Set while the turn is being worked on. Stopping it leaves the turn as it is.
-        self.deadline: Deadline | None = None
-        # A session with work was cut short just now; one at rest only missed the adapter's start.
-        self._since = monotonic() if self.state.status == "running" else runtime.started_at
-        # The seconds that the turn used before it parked.
-        self._spent = 0.0
+        self._state = journal.state
+        self._approvals = Approvals(runtime, journal, events)
+        # Set while `run` is in progress.
+        self._deadline: Deadline | None = None
+        # The wait for toolsets counts from now after a takeover, and else from the adapter's start.
+        self._recovery_from = monotonic() if self._state.status == "running" else runtime.started_at
+        # The seconds that the turn used before it paused.
+        self._seconds_used = 0.0
 
     async def run(self, turn: Turn, changed: Notifier) -> None:
-        """Return once the turn's end is written, or it is parked, or its clock is stopped."""
-        tracer, limit = self._runtime.bus.tracer, self.state.limits.timeout_seconds
-        self._events.current_turn = (turn.message.message_id, turn.id)
-        with tracer.attach(turn.message.trace), tracer.span(self._work(turn)) as note:
-            deadline = self.deadline = Deadline(limit and limit - self._spent)
+        """Return once the turn's end is written, or the turn pauses, or `cancel` is called."""
+        tracer, limit = self._runtime.bus.tracer, self._state.limits.timeout_seconds
+        self._events.current_turn = turn.about
+        with tracer.attach(turn.message.trace), tracer.span(self._span(turn)) as note:
+            deadline = self._deadline = Deadline(limit and limit - self._seconds_used)
             try:
                 async with deadline.scope:
-                    if self.approvals.recovered(turn):
+                    if self._approvals.recovered(turn):
                         with deadline.paused():
                             await self._await_toolsets(turn)
                     ending = await self._loop(turn, changed)
-                self._spent = limit - (deadline.left or 0) if limit else 0
+                self._seconds_used = limit - (deadline.left or 0) if limit else 0
             except OwnershipLost:
                 raise
             except Exception as error:
                 ending = self._failure(error, deadline, limit)
             finally:
-                self.deadline = None
+                self._deadline = None
             if ending := turn.ending or ending:
                 self.end(turn, ending)
                 note(ending)
+
+    def cancel(self) -> None:
+        """Make `run` return now. This alone does not end the turn."""
+        if self._deadline:
+            self._deadline.cancel()
+
+    def expire(self) -> float | None:
+        """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
+        return self._approvals.expire()
+
+    async def resolve(self, request: ResolveApproval) -> None:
+        """Take a person's answer to a parked call."""
+        await self._approvals.resolve(request)
+
+    def signal(self, name: str) -> int:
+        """Have the calls that wait for this signal checked again. Returns their number."""
+        return self._approvals.signal(name)
 
     async def _loop(self, turn: Turn, changed: Notifier) -> r.Ending | None:
         write = self._journal.write
         while not turn.ending:
             if turn.calls:
-                await CallRunner(self._runtime, self._journal, self.approvals, turn).settle(changed)
+                await CallRunner(self._runtime, self._journal, self._approvals, turn).settle(
+                    changed
+                )
                 if turn.paused:
                     return None
                 continue
-            if limit := turn.exceeded(self.state.limits):
+            if limit := turn.exceeded(self._state.limits):
                 raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
-            if self.state.queue:
-                write(*self.state.queue.steer())
+            if self._state.queue:
+                write(*self._state.queue.steer())
             if ending := await self._add_inputs(turn):
                 return ending
             response = await self._respond(turn)
@@ -103,42 +122,42 @@ class Session:
         return turn.ending
 
     async def _await_toolsets(self, turn: Turn) -> None:
-        """After a restart the workers may be up later than the adapter, so give them a while."""
-        deadline = self._since + self._runtime.config.recovery_wait
-        chosen = self.state.options.toolsets
+        """After a restart, the tool workers may start later than the adapter."""
+        deadline = self._recovery_from + self._runtime.config.recovery_wait
+        chosen = self._state.options.toolsets
         needed = {name for name in turn.message.toolsets if chosen is None or name in chosen}
         while not turn.ending and monotonic() < deadline:
-            if needed.issubset(self._runtime.catalogs.toolsets(self.state)):
+            if needed.issubset(self._runtime.catalogs.toolsets(self._state)):
                 return
             await asyncio.sleep(0.05)
 
     async def _add_inputs(self, turn: Turn) -> r.Ending | None:
-        """Move the turn's inputs into the history, each past `before_turn`."""
+        """Pass each of the turn's inputs through `before_turn`, and add it to the history."""
         while turn.inputs:
-            heard = turn.inputs[0]
-            said = await self._hooks(turn).before_turn(heard.message)
-            if isinstance(said, Reject):
-                return r.Ending("rejected", said.reason, "content_filter")
-            self._journal.write(r.Heard(said if isinstance(said, Message) else None))
-            active = self.state.definition
-            if active and heard.active_agent not in (None, active.name):
-                self._journal.write(r.HandedOff(active.name, heard.active_agent or ""))
-            if isinstance(said, Respond):
-                self._events.text(said.text)
-                entry = Entry("assistant", [Part(TextBlock(said.text))])
-                self._record(Response(entry, self.state.model, "stop"))
+            accepted = turn.inputs[0]
+            verdict = await self._hooks(turn).before_turn(accepted.message)
+            if isinstance(verdict, Reject):
+                return r.Ending("rejected", verdict.reason, "content_filter")
+            self._journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
+            active = self._state.definition
+            if active and accepted.active_agent not in (None, active.name):
+                self._journal.write(r.HandedOff(active.name, accepted.active_agent or ""))
+            if isinstance(verdict, Respond):
+                self._events.text(verdict.text)
+                entry = Entry("assistant", [Part(TextBlock(verdict.text))])
+                self._record(Response(entry, self._state.model, "stop"))
             # An answer ends the turn only if no input is left. There must be no await until that
             # end is written, or recovery would ask the model.
-            if isinstance(said, Respond) and not turn.inputs:
-                form = prompt.format_of(self.state, turn)
+            if isinstance(verdict, Respond) and not turn.inputs:
+                form = prompt.format_of(self._state, turn)
                 output, fault = form.read(entry) if form else (None, None)
                 return _invalid(fault) if fault else r.Ending("completed", output=output)
         return None
 
     async def _respond(self, turn: Turn) -> Response:
-        """One whole response. If the history is too long, half of it is tried once."""
+        """Ask the model. If the history is too long for it, try once more with half."""
         await self._journal.sync()
-        request = await self._request(turn, self.state.history_limits.get(self.state.model))
+        request = await self._request(turn, self._state.history_limits.get(self._state.model))
         try:
             return await self._stream(request)
         except ProviderError as error:
@@ -150,63 +169,67 @@ class Session:
                 raise
             self._retrying(1, error, 0, shorter.model)
         response = await self._stream(shorter)
-        # The history goes on growing, so after a reload half of it might no longer fit.
+        # Store the size that fitted: the history keeps growing, so half of it may not fit later.
         self._journal.write(r.Trimmed(request.model, budget))
         return response
 
     async def _request(self, turn: Turn, budget: int | None) -> ModelRequest:
-        request = prompt.build(self._runtime, self.state, turn, budget)
+        request = prompt.build(self._runtime, self._state, turn, budget)
         return await self._hooks(turn).before_model(request)
 
     async def _stream(self, request: ModelRequest) -> Response:
         runtime, events = self._runtime, self._events
         if runtime.bus.outlet(ContextWindowUpdated).heard:
-            runtime.models.learn_windows()
+            runtime.models.want_windows()
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
-        return await runtime.models.respond(request, listener, self._retrying, self.deadline)
+        return await runtime.models.respond(request, listener, self._retrying, self._deadline)
 
     def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
         events = self._events
-        events.partial.clear()
-        told = {"attempt": attempt, "error_category": error.category, "delay_ms": int(delay * 1000)}
-        events.publish(Retry, discard=error.began, model=model, **told)
+        events.take_partial()
+        fields = {
+            "attempt": attempt,
+            "error_category": error.category,
+            "delay_ms": int(delay * 1000),
+        }
+        events.publish(Retry, discard=error.began, model=model, **fields)
 
     def _record(self, response: Response) -> None:
-        """Journal a response, under names that can be sent back."""
+        """Journal a response. Tool names that a provider would refuse are replaced."""
         names = {}
         if calls := response.calls:
-            offers = self._runtime.catalogs.of(self.state).offers
+            tools = self._runtime.catalogs.of(self._state).tools
             for call in calls:
-                name = offers[call.name].info.name if call.name in offers else call.name[:200]
+                name = tools[call.name].info.name if call.name in tools else call.name[:200]
                 if name != call.name or sendable(call) != call:
                     names[call.tool_call_id] = name
             # Only the last response passes `after_turn`, so the others' text is never shown.
             if names or self._runtime.hooks.after_turn:
                 hidden = TextBlock if self._runtime.hooks.after_turn else ()
                 parts = [p for p in response.entry.parts if not isinstance(p.block, hidden)]
-                response = _with(response, [Part(sendable(p.block), p.opaque) for p in parts])
-        self._events.partial.clear()
+                response = _with_parts(response, [Part(sendable(p.block), p.opaque) for p in parts])
+        self._events.take_partial()
         self._journal.write(r.Responded(response, names))
 
     async def _conclude(self, turn: Turn, response: Response) -> r.Ending | None:
         """A response without calls ends the turn, unless it must be corrected."""
         if self._runtime.hooks.after_turn:
-            said = await self._hooks(turn).after_turn(response.entry.text)
-            if isinstance(said, Reject):
-                self._record(_with(response, []))
-                return r.Ending("rejected", said.reason, "content_filter")
-            if said != response.entry.text:
-                response = _with(response, [Part(TextBlock(said))] if said else [])
-            if said:
-                self._events.text(said)
+            verdict = await self._hooks(turn).after_turn(response.entry.text)
+            if isinstance(verdict, Reject):
+                self._record(_with_parts(response, []))
+                return r.Ending("rejected", verdict.reason, "content_filter")
+            if verdict != response.entry.text:
+                response = _with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
+            if verdict:
+                self._events.text(verdict)
         self._record(response)
-        if (form := prompt.format_of(self.state, turn)) is None:
+        if (form := prompt.format_of(self._state, turn)) is None:
             return _COMPLETED
         output, fault = form.read(response.entry)
         if not fault:
             return r.Ending("completed", output=output)
-        if turn.corrections >= (self.state.limits.max_output_retries or 0):
+        if turn.corrections >= (self._state.limits.max_output_retries or 0):
             return _invalid(fault)
         self._journal.write(r.Corrected(correction(fault)))
         return None
@@ -214,7 +237,7 @@ class Session:
     def _failure(
         self, error: Exception, deadline: Deadline, limit: float | None
     ) -> r.Ending | None:
-        if isinstance(error, TimeoutError) and deadline.scope.expired():
+        if isinstance(error, TimeoutError) and deadline.expired:
             message = f"The turn reached timeoutSeconds ({limit}). Raise it in `limits`."
             return None if deadline.cancelled else r.Ending("error", message, "limit")
         if isinstance(error, TurnError):
@@ -231,21 +254,20 @@ class Session:
         why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
         unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
         forget = ending.outcome == "error" and ending.category in _REFUSED_INPUT and not turn.steps
-        self._journal.write(*unanswered, r.Ended(ending, "".join(self._events.partial), forget))
-        self._events.partial.clear()
-        self._events.current_turn, self._spent = (None, None), 0
+        self._journal.write(*unanswered, r.Ended(ending, self._events.take_partial(), forget))
+        self._events.current_turn, self._seconds_used = (None, None), 0
 
     def _hooks(self, turn: Turn) -> HookRunner:
         return HookRunner(self._runtime, self._journal, turn)
 
-    def _work(self, turn: Turn) -> TurnSpan:
-        state, stage = self.state, self._runtime.stage
+    def _span(self, turn: Turn) -> TurnSpan:
+        state, runtime = self._state, self._runtime
         name = state.definition.name if state.definition else None
-        ids = (stage.adapter_id, state.agent_id, self._events.session_id, turn.id)
-        return TurnSpan(*ids, name, stage.provider, state.model, turn.message.message)
+        ids = (runtime.adapter_id, state.agent_id, self._events.session_id, turn.id)
+        return TurnSpan(*ids, name, runtime.connector.provider, state.model, turn.message.message)
 
 
-def _with(response: Response, parts: list[Part]) -> Response:
+def _with_parts(response: Response, parts: list[Part]) -> Response:
     return replace(response, entry=Entry("assistant", parts, response.entry.origin))
 
 

@@ -18,7 +18,7 @@ INSTRUCTION = f"Give your final answer by calling {ANSWER_TOOL}, alone, when you
 
 
 class AnswerFormat:
-    """A response schema. Providers take only objects, so anything else travels as `value`."""
+    """A response schema. Providers take only objects, so any other is wrapped in `value`."""
 
     def __init__(self, schema: Json) -> None:
         self._schema = Schema(schema)
@@ -49,8 +49,8 @@ def _json_in(text: str) -> Any:
 
 
 def correction(fault: str) -> str:
-    """What the model is told of an invalid answer."""
-    return f"That answer is invalid: {fault}\nGive it again, mended."
+    """What the model is told about an invalid answer."""
+    return f"That answer is invalid. Fix these errors and answer again: {fault}"
 
 
 def answer_format(schema: Json) -> AnswerFormat:

@@ -1,6 +1,7 @@
-"""Telling a sub-agent, or the agent that it works for, what has happened here.
+"""Wakes a sub-agent's parent, and stops abandoned sub-agents.
 
-A sub-agent's id is that of the call which it works for, and so is the signal that wakes that call.
+A sub-agent's id is the id of the call that started it. That id is also the signal that wakes the
+call.
 """
 
 from contextlib import suppress
@@ -15,7 +16,7 @@ _TIMEOUT = 5
 
 
 async def wake_parent(bus: Bus, state: State) -> None:
-    """This sub-agent is no longer paused. If the word is lost, its parent looks within a minute."""
+    """Signal that this sub-agent has resumed. The parent also polls, in case this is lost."""
     if parent := state.options.parent:
         signal = SignalApprovals(
             adapter_id=parent.adapter_id, session_id=parent.session_id, signal=state.agent_id
@@ -25,7 +26,7 @@ async def wake_parent(bus: Bus, state: State) -> None:
 
 
 async def stop_orphans(bus: Bus, turn: Turn) -> None:
-    """Stop the sub-agents whose calls have failed. A call that is only suspended keeps its own."""
+    """Stop the sub-agents whose calls have failed. A suspended call keeps its sub-agent."""
     for call_id, adapter_id in list(turn.orphans.items()):
         with suppress(BusError):
             await bus.request(StopAgent(adapter_id=adapter_id, agent_id=call_id), timeout=_TIMEOUT)

@@ -1,4 +1,4 @@
-"""A session is a fold over its journal. The live loop and recovery share this one. No I/O."""
+"""A session's state, built by applying its records, both live and in recovery. No I/O."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ RESULT_ID_LENGTH = 12
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What became of a message."""
+    """How a message ended."""
 
     ending: r.Ending
     turn_id: str | None = None
@@ -42,7 +42,7 @@ class Outcome:
 
 @dataclass(slots=True)
 class State:
-    """Everything that the records so far add up to."""
+    """The result of applying the records so far."""
 
     length: int = 0
     epoch: int = 0
@@ -63,7 +63,7 @@ class State:
     used_approvals: dict[str, str] = field(default_factory=dict)
     # Where in the journal each big result is, by the start of its hash.
     big_results: dict[str, int] = field(default_factory=dict)
-    # The tokens of history that fit, for each model that has said that all of it does not.
+    # For each model that refused the whole history: how many tokens of it fitted.
     history_limits: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -105,7 +105,7 @@ class State:
         return running or message_id in self.queue
 
     def apply(self, record: r.Record) -> None:
-        """Fold one record in."""
+        """Apply one record."""
         if not (self._apply_to_session(record) or self._apply_to_turn(record)):
             raise ValueError(f"a {type(record).__name__} record cannot come here")
         self.length += 1
@@ -156,7 +156,7 @@ class State:
         match record:
             case r.Responded():
                 turn.respond(record.response, record.names)
-                self._spend(turn, record.response.usage)
+                self._add_usage(turn, record.response.usage)
                 if record.response.entry.parts:
                     self.history.append(record.response.entry)
             case r.Heard():
@@ -197,7 +197,7 @@ class State:
             case r.Parked(approval):
                 call = turn.calls[approval.tool_call_id]
                 call.stage, call.approval, call.parkings = "parked", approval, call.parkings + 1
-                # One look is owed at once, in case the signal came before the call was parked.
+                # Check it once straight away, in case the signal came before the call was parked.
                 call.signals, call.signals_seen = int(approval.signal is not None), 0
             case r.Nudged():
                 turn.calls[record.call_id].signals += 1
@@ -217,7 +217,7 @@ class State:
         self.outcomes[message_id] = Outcome(r.Ending("merged", other=into))
         return self.queue.pop(message_id)
 
-    def _spend(self, turn: Turn, usage: TokenUsage | None) -> None:
+    def _add_usage(self, turn: Turn, usage: TokenUsage | None) -> None:
         if usage:
             turn.usage = usage + turn.usage
             self.usage += usage
@@ -229,7 +229,7 @@ class State:
         if record.is_error and call.dispatched and call.dispatched.delegates_to:
             turn.orphans[call.id] = call.dispatched.delegates_to
         call.stage, call.approval, call.result = "done", None, record
-        self._spend(turn, record.usage)
+        self._add_usage(turn, record.usage)
         if change := record.context:
             kept = {key: value for key, value in self.context.items() if key not in change.removed}
             self.context = kept | change.set
@@ -255,7 +255,7 @@ class _Versioned(msgspec.Struct):
 
 
 def fold(journal: Iterable[bytes]) -> State:
-    """The state that these records add up to. Anything not understood refuses the session."""
+    """The state after these records. A record that cannot be read raises `StorageError`."""
     state = State()
     try:
         for data in journal:
@@ -273,7 +273,7 @@ def fold(journal: Iterable[bytes]) -> State:
 
 
 def overlay(base: S, top: msgspec.Struct | None) -> S:
-    """`base`, with those of its fields that `top` sets taken from there."""
+    """A copy of `base`, with the value from `top` for each field that is not `None` there."""
     if top is None:
         return base
     given = {

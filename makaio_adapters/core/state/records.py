@@ -61,7 +61,7 @@ class Loaded(_Record, frozen=True, tag="loaded"):
 
 
 class Released(_Record, frozen=True, tag="released"):
-    """The owner let the session go."""
+    """The owner unloaded the session."""
 
 
 class Closed(_Record, frozen=True, tag="closed"):
@@ -96,7 +96,7 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     limits: Limits | None = None
     active_agent: str | None = None
     trace: dict[str, str] = {}
-    # Those that were there at the time, which a recovery waits for.
+    # The toolsets that were running at the time. A recovery waits for them.
     toolsets: list[str] = []
 
 
@@ -108,7 +108,7 @@ class Dropped(_Record, frozen=True, tag="dropped"):
 
 
 class Began(_Record, frozen=True, tag="began"):
-    """A message's turn started, carrying the `merged` ones too."""
+    """A message's turn started. It also answers the `merged` messages."""
 
     turn_id: str
     message_id: str
@@ -162,13 +162,13 @@ class Allowed(_Record, frozen=True, tag="allowed"):
 
 
 class Parked(_Record, frozen=True, tag="parked"):
-    """The call waits."""
+    """The call waits for an answer or a signal."""
 
     approval: Approval
 
 
 class Nudged(_Record, frozen=True, tag="nudged"):
-    """A parked call's signal came, so it must be looked at again."""
+    """A parked call's signal came, so it must be checked again."""
 
     call_id: str
 
@@ -192,7 +192,7 @@ class Dispatched(_Record, frozen=True, tag="dispatched"):
 
 
 class Stored(_Record, frozen=True, tag="stored"):
-    """A big result, which the fold leaves in the store."""
+    """A big result. The state keeps only its position in the journal."""
 
     sha256: str
     text: str
@@ -232,7 +232,7 @@ class Ended(_Record, frozen=True, tag="ended"):
 
 
 class Unsaved(_Record, frozen=True, tag="unsaved"):
-    """The store refused a turn's end at the time, so a storage error was announced instead."""
+    """A turn's end could not be stored in time, so a storage error was announced instead."""
 
     message_id: str
     ending: Ending

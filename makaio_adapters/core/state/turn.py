@@ -1,4 +1,4 @@
-"""One user message's steps and calls, as the fold keeps them. No I/O."""
+"""One user message's steps and calls, as state. No I/O."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -22,11 +22,11 @@ DEFAULT_LIMITS = Limits(max_steps=10, max_output_retries=2)
 
 @dataclass(slots=True)
 class Call:
-    """A call on its way from the model to its one result."""
+    """A tool call, from the response that made it to its one result."""
 
     block: ToolCallBlock
     opaque: object
-    # The tool's own name, which the model may know by another.
+    # The tool's own name. The model may have been given another.
     name: str
     # Its place among the turn's calls, from 1.
     number: int
@@ -58,7 +58,7 @@ class Call:
         return self.approval is not None and self.approval.kind == "subagent"
 
     def failed(self, why: str) -> Finished:
-        """The result of going no further, which says so if the tool may have run."""
+        """An error result, which says so if the tool may have run."""
         caveat = " The tool may have run." if self.dispatched else ""
         return Finished(self.id, self.name, why + caveat, is_error=True)
 
@@ -74,7 +74,7 @@ class Turn:
     # The history's length before the turn, and where its own message is.
     start: int
     message_at: int | None = None
-    # The `turnContext` of every message heard so far.
+    # The `turnContext` of all inputs so far.
     turn_context: Json = field(default_factory=dict)
     steps: int = 0
     corrections: int = 0
@@ -88,18 +88,23 @@ class Turn:
     orphans: dict[str, str] = field(default_factory=dict)
 
     @property
+    def about(self) -> tuple[str, str]:
+        """The message id and turn id for its events."""
+        return self.message.message_id, self.id
+
+    @property
     def approvals(self) -> list[Approval]:
         """The parked calls."""
         return [call.approval for call in self.calls.values() if call.approval]
 
     @property
     def paused(self) -> bool:
-        """Whether only an answer from outside can move it."""
+        """Whether it has only parked calls left, and so waits for an answer."""
         calls = self.calls.values()
         return bool(calls) and not self.ending and not any(call.runnable for call in calls)
 
     def respond(self, response: Response, names: dict[str, str]) -> None:
-        """Take a step."""
+        """Start a step with this response."""
         self.steps += 1
         self.response = response
         for part in response.entry.parts:
@@ -140,7 +145,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class TurnSpan:
-    """A turn, as a tracer is told of it."""
+    """What a tracer is told about a turn."""
 
     adapter_id: str
     agent_id: str

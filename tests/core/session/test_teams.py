@@ -73,7 +73,7 @@ async def test_the_caller_is_told_of_an_answer_that_was_cut_short():
 async def test_depth_is_bounded():
     async with rig(lambda request: request.results[0] if request.results else ASK) as r:
         async with helpers(r, max_depth=2), r.agent() as agent:
-            assert "only 2 deep" in (await agent.ask("go")).text
+            assert "depth limit is 2" in (await agent.ask("go")).text
         assert len(r.model.requests) == 6
 
 
