@@ -27,7 +27,9 @@ def load_scheme(group: str, scheme: str | None, own: Mapping[str, str]) -> Any:
     points = entry_points(group=group)
     if scheme in points.names:
         return points[scheme].load()
-    problem = f"The URL's scheme, {scheme[:50]!r}, is unknown" if scheme else "The URL has no scheme"
+    problem = (
+        f"The URL's scheme, {scheme[:50]!r}, is unknown" if scheme else "The URL has no scheme"
+    )
     raise ValueError(
         f"{problem}. Known: {', '.join(sorted({*own, *points.names}))}. "
         f"For another, install a package that has an entry point in {group}."
