@@ -3,12 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test lint faults bench nats
+.PHONY: demo test lint faults bench nats servers
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
-test: .venv/installed nats
+test: .venv/installed servers
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed
@@ -39,4 +39,7 @@ bench: .tools/bench/installed nats
 	touch $@
 
 nats:
-	@sh tests/get-nats.sh
+	@sh tests/get-servers.sh nats-server
+
+servers:
+	@sh tests/get-servers.sh nats-server redis-server

@@ -1,29 +1,17 @@
 """A real nats-server for tests: a free loopback port, JetStream on."""
 
 import json
-import os
-import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-TOOLS = Path(__file__).parent.parent / ".tools"
-MISSING = (
-    "nats-server was not found on PATH, in /usr/sbin or in .tools/. Run `make test`, or install "
-    "it with `apt-get install nats-server` or `brew install nats-server`."
-)
+from tests.servers import find_program
 
 
 def find_server():
-    """The server's path. Without one, the test fails in CI and is skipped elsewhere."""
-    folders = [os.environ.get("PATH", ""), "/usr/sbin", TOOLS, TOOLS / "bin", TOOLS / "usr/sbin"]
-    if path := shutil.which("nats-server", path=os.pathsep.join(map(str, folders))):
-        return path
-    if os.environ.get("CI"):
-        pytest.fail(MISSING, pytrace=False)
-    pytest.skip(MISSING)
+    return find_program("nats-server")
 
 
 class NatsServer:

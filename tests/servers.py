@@ -1,0 +1,28 @@
+"""Finding the servers that tests run: installed, or unpacked into .tools/ by get-servers.sh."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parent.parent / ".tools"
+
+
+def find_program(name):
+    """The program's path. Without one, the test fails in CI and is skipped elsewhere."""
+    folders = [os.environ.get("PATH", ""), TOOLS, TOOLS / "bin"]
+    for root in (Path("/"), TOOLS):
+        folders += [root / "usr/sbin", root / "usr/bin", *root.glob("usr/lib/postgresql/*/bin")]
+    if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return path
+    missing = f"{name} is neither on PATH nor in .tools/. Run `make servers`, or install it."
+    if os.environ.get("CI"):
+        pytest.fail(missing, pytrace=False)
+    pytest.skip(missing)
+
+
+def server_env():
+    """The environment in which an unpacked program finds the libraries unpacked with it."""
+    folders = [*TOOLS.glob("usr/lib/*-linux-*"), os.environ.get("LD_LIBRARY_PATH")]
+    return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, folders)))}
