@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-if find_spec("mcp") is None:
+if find_spec("mcp") is None or find_spec("jsonc") is None:
     raise ImportError('MCP needs its extra: pip install "makaio-adapters[mcp]"')
 
 from .config import load_mcp_config

@@ -1,10 +1,13 @@
-"""The `mcpServers` file that MCP hosts have in common."""
+"""The `mcpServers` file that MCP hosts have in common, and the forms that editors give it."""
 
+import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import jsonc  # type: ignore[import-untyped]
 import msgspec
 
 from makaio_adapters.bus import Bus
@@ -12,69 +15,109 @@ from makaio_adapters.bus.subjects import as_key
 
 from .toolset import McpToolset
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:(env|input|command|config):([^}:]+)|(\w+))(?::-([^}]*))?\}")
+
+_Scalar = str | bool | int | float
 
 
-class _Server(msgspec.Struct):
+class _Server(msgspec.Struct, rename="camel"):
     type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
     command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
+    args: list[_Scalar] | None = None
+    env: dict[str, _Scalar | None] | None = None
     cwd: str | None = None
     url: str | None = None
-    headers: dict[str, str] = {}
+    # Windsurf's and Gemini CLI's names for `url`.
+    server_url: str | None = None
+    http_url: str | None = None
+    headers: dict[str, _Scalar | None] | None = None
     disabled: bool = False
 
 
 class _Config(msgspec.Struct, rename="camel"):
-    mcp_servers: dict[str, msgspec.Raw]
+    mcp_servers: dict[str, Any] | None = None
+    # VS Code's name.
+    servers: Any = None
 
 
 def load_mcp_config(bus: Bus, path: str | os.PathLike[str]) -> list[McpToolset]:
     """A toolset, not yet entered, for each server in the file. Its tools are named `server_tool`.
 
-    `${NAME}` and `${NAME:-default}` in a value are read from the environment.
+    `${NAME}`, `${env:NAME}` and `${NAME:-default}` in a value are read from the environment.
     """
-    try:
-        servers = msgspec.json.decode(Path(path).read_bytes(), type=_Config).mcp_servers
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f'{path} is not of the form {{"mcpServers": {{...}}}}: {error}') from None
     toolsets: dict[str, McpToolset] = {}
-    for label, source in servers.items():
+    variables = {**_editor_variables(Path(path)), **os.environ}
+    for label, source in _read_servers(Path(path)).items():
         name = as_key(label)
         try:
-            server = msgspec.json.decode(source, type=_Server)
+            server = msgspec.convert(source, _Server)
             if server.disabled:
                 continue
             if name in toolsets:
                 raise ValueError(f"another server's name also becomes {name!r}. Rename one.")
-            toolsets[name] = _toolset(bus, name, server)
+            toolsets[name] = _toolset(bus, name, server, variables)
         except ValueError as error:
             raise ValueError(f"{path}, MCP server {label!r}: {error}") from None
     return list(toolsets.values())
 
 
-def _toolset(bus: Bus, name: str, server: _Server) -> McpToolset:
-    if server.type == "sse":
-        raise ValueError("the SSE transport is not supported. Use its streamable HTTP URL.")
-    if bool(server.command) == bool(server.url):
-        raise ValueError('give either "command" or "url".')
-    command = [_expand(word) for word in (server.command or "", *server.args)]
-    return McpToolset(
-        bus,
-        _expand(server.url) if server.url else command,
-        name=name,
-        prefix=f"{name}_",
-        env={key: _expand(value) for key, value in server.env.items()},
-        cwd=server.cwd and _expand(server.cwd),
-        headers={key: _expand(value) for key, value in server.headers.items()},
-    )
+def _read_servers(path: Path) -> dict[str, Any]:
+    try:
+        # A number stays as it was written, since "3.10" is not "3.1" to a command.
+        document = jsonc.loads(path.read_text("utf-8-sig"), parse_float=str)
+        config = msgspec.convert(document, _Config)
+        if config.mcp_servers is not None:
+            return config.mcp_servers
+        if isinstance(config.servers, dict):
+            return config.servers
+        cause = 'it has neither "mcpServers" nor "servers".'
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg}, at line {error.lineno} (not counting comments)."
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise ValueError(f'{path} is not of the form {{"mcpServers": {{...}}}}: {cause}')
 
 
-def _expand(text: str) -> str:
-    def value(match: re.Match[str]) -> str:
-        if (found := os.environ.get(match[1], match[2])) is None:
-            raise ValueError(f"the environment variable {match[1]} is not set.")
+def _editor_variables(path: Path) -> dict[str, str]:
+    folder = path.absolute().parent
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+    return {
+        "workspaceFolder": str(workspace),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": os.path.expanduser("~"),
+        "pathSeparator": os.sep,
+    }
+
+
+def _toolset(bus: Bus, name: str, server: _Server, variables: Mapping[str, str]) -> McpToolset:
+    def lookup(match: re.Match[str]) -> str:
+        kind, variable = match[1] or "env", match[2] or match[3]
+        if kind != "env":
+            raise ValueError(f"only an editor can fill in {match[0]}. Use ${{env:NAME}} instead.")
+        if (found := variables.get(variable, match[4])) is None:
+            raise ValueError(f"the environment variable {variable} is not set.")
         return found
 
-    return _VARIABLE.sub(value, text)
+    def expand(value: _Scalar) -> str:
+        return _VARIABLE.sub(lookup, value) if isinstance(value, str) else json.dumps(value)
+
+    def expand_values(values: Mapping[str, _Scalar | None] | None) -> dict[str, str]:
+        return {key: expand(value) for key, value in (values or {}).items() if value is not None}
+
+    url = server.url or server.server_url or server.http_url
+    if bool(server.command) == bool(url):
+        raise ValueError('give either "command" or "url".')
+    return McpToolset(
+        bus,
+        expand(url)
+        if url
+        else [expand(word) for word in (server.command or "", *(server.args or ()))],
+        name=name,
+        prefix=f"{name}_",
+        env=expand_values(server.env),
+        cwd=server.cwd and expand(server.cwd),
+        headers=expand_values(server.headers),
+        sse=server.type == "sse",
+    )

@@ -2,194 +2,169 @@
 
 import asyncio
 import math
-import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
-import httpx2
 import mcp
-from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError
 
+from makaio_adapters.bus.tasks import background
 from makaio_adapters.log import logger
 from makaio_adapters.tools.results import reason
 
-MAX_PAGES = 100
-MAX_EVENT_BYTES = 32 * 2**20
+from .listing import list_tools, relax_tool_list
+from .results import relax_result
+from .transports import OpenTransport
+
 RELISTEN_SECONDS = 5
+_CLOSED = "its toolset has closed"
 
 
 class Link:
     """One task enters and leaves the SDK's client, as it demands, so a failure stays in that task.
 
-    Listing the tools is also the health check: it follows each change and each failed call, and
-    if it fails the connection is dropped.
+    Listing the tools is also the health check. It follows each change, and each call that fails or
+    times out. If it fails, the connection is dropped and a child process is stopped.
     """
 
     def __init__(
         self,
-        server: str | mcp.StdioServerParameters,
-        headers: Mapping[str, str] | None,
-        timeout: float,
+        transports: Sequence[OpenTransport],
+        connect_timeout: float,
         on_tools: Callable[[list[mcp.Tool]], None],
     ) -> None:
-        self._server, self._headers = server, headers
-        self._timeout, self._on_tools = timeout, on_tools
+        self._transports, self._on_tools = transports, on_tools
+        self._connect_timeout = self._list_timeout = connect_timeout
+        # None while the connection is down or is being checked.
         self._client: mcp.Client | None = None
+        # Each waiter gets a client, or the reason why there is none.
         self._waiters: list[asyncio.Future[mcp.Client | str]] = []
-        self._wake = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
+        self._list_needed = asyncio.Event()
+        self._had_tools = False
+        self._running: AsyncExitStack | None = None
 
-    def open(self) -> None:
-        """Be ready to connect."""
-        # Not `task.cancel()`, which would cut through the SDK's shielded clean-up of its process.
-        self._life = anyio.CancelScope()
-        self._keeper = asyncio.create_task(self._keep())
+    async def open(self) -> None:
+        """Start the task that connects when a client is asked for."""
+        self._running = AsyncExitStack()
+        await self._running.enter_async_context(background(self._connect_on_demand))
 
     async def close(self) -> None:
         """Disconnect, and stop the server if it is our child."""
-        keeper, self._keeper, self._client = self._keeper, None, None
-        self._settle("its toolset has closed")
-        if keeper:
-            self._life.cancel()
-            await asyncio.shield(keeper)
+        running, self._running, self._client = self._running, None, None
+        self._answer_waiters(_CLOSED)
+        if running:
+            await running.aclose()
 
     async def client(self) -> mcp.Client:
         """A connected client. Raises `ConnectionError` with the cause if there can be none."""
-        if self._keeper is None:
-            raise ConnectionError("its toolset has closed")
+        if self._running is None:
+            raise ConnectionError(_CLOSED)
         if self._client:
             return self._client
         waiter: asyncio.Future[mcp.Client | str] = asyncio.Future()
         self._waiters.append(waiter)
-        self._wake.set()
+        self._list_needed.set()
         if isinstance(outcome := await waiter, str):
             raise ConnectionError(outcome)
         return outcome
 
-    def doubt(self) -> None:
-        """Hold new calls back until the connection is shown to work, or is replaced."""
+    def check_health(self, timeout: float = math.inf) -> None:
+        """Hold new calls back until the server answers, or the connection is replaced."""
         self._client = None
-        self._wake.set()
+        self._list_timeout = min(timeout, self._list_timeout)
+        self._list_needed.set()
 
-    def _settle(self, outcome: mcp.Client | str) -> None:
+    def _answer_waiters(self, outcome: mcp.Client | str) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(outcome)
 
-    async def _keep(self) -> None:
-        with self._life:
-            while True:
-                while not self._waiters:
-                    self._wake.clear()
-                    await self._wake.wait()
-                await self._connect()
+    async def _connect_on_demand(self) -> None:
+        while True:
+            while not self._waiters:
+                self._list_needed.clear()
+                await self._list_needed.wait()
+            await self._run_connection()
 
-    async def _connect(self) -> None:
+    async def _run_connection(self) -> None:
         """One connection, from its start to its loss."""
-        worked = False
+        connected, timeout = False, self._connect_timeout
         try:
-            with anyio.move_on_after(self._timeout) as limit:
-                async with self._session() as client:
+            with anyio.move_on_after(timeout) as limit:
+                async with self._connect() as client:
                     while True:
-                        self._wake.clear()
-                        self._on_tools(await _all_tools(client))
-                        worked, self._client, limit.deadline = True, client, math.inf
-                        self._settle(client)
-                        await self._wake.wait()
-                        limit.deadline = anyio.current_time() + self._timeout
-            cause = f"it did not answer within {self._timeout:g} s"
+                        self._list_needed.clear()
+                        self._list_timeout = self._connect_timeout
+                        tools = await list_tools(client, self._had_tools)
+                        self._had_tools = bool(tools)
+                        self._on_tools(tools)
+                        connected, self._client, limit.deadline = True, client, math.inf
+                        self._answer_waiters(client)
+                        await self._list_needed.wait()
+                        timeout = self._list_timeout
+                        limit.deadline = anyio.current_time() + timeout
+            cause = f"it did not answer within {timeout:g} s"
         except Exception as error:
             cause = reason(error)
         self._client = None
-        if worked:
-            # Whoever waits has not had an attempt of their own yet.
+        if connected:
+            # The waiters stay, because no new connection has been tried for them yet.
             logger(cause=cause).warning("lost the connection to an MCP server")
         else:
-            self._settle(cause)
+            logger(cause=cause).info("could not connect to an MCP server")
+            self._answer_waiters(cause)
 
     @asynccontextmanager
-    async def _session(self) -> AsyncIterator[mcp.Client]:
-        server = self._server
-        client = mcp.Client(
-            self._http(server) if isinstance(server, str) else self._stdio(server),
-            message_handler=self._hear,
-            cache=None,
-            # The tool has run by then, and its result is of more use than a complaint.
-            validate_tool_results=False,
-        )
-        async with client, anyio.create_task_group() as tasks:
-            if (offer := client.server_capabilities.tools) and offer.list_changed:
-                tasks.start_soon(self._listen, client)
+    async def _connect(self) -> AsyncIterator[mcp.Client]:
+        async with AsyncExitStack() as stack:
+            client = await self._handshake(stack)
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            if (capability := client.server_capabilities.tools) and capability.list_changed:
+                tasks.start_soon(self._listen_for_changes, client)
             try:
                 yield client
             finally:
                 self._client = None
 
-    @asynccontextmanager
-    async def _http(self, url: str) -> AsyncIterator[Any]:
-        async with (
-            httpx2.AsyncClient(
-                headers=self._headers, timeout=httpx2.Timeout(self._timeout, read=None)
-            ) as http,
-            streamable_http_client(
-                url,
-                http_client=http,
-                max_sse_event_size=MAX_EVENT_BYTES,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
-            yield streams
+    async def _handshake(self, stack: AsyncExitStack) -> mcp.Client:
+        """A client on the first transport that the server accepts."""
+        errors = []
+        for open_transport in self._transports:
+            client = mcp.Client(
+                open_transport(self.check_health),
+                message_handler=self._on_message,
+                middleware=[relax_tool_list, relax_result],
+                cache=None,
+                # The tool has run by then, and its result is of more use than a complaint.
+                validate_tool_results=False,
+            )
+            try:
+                return await stack.enter_async_context(client)
+            except Exception as error:
+                errors.append(error)
+        raise errors[0]
 
-    @asynccontextmanager
-    async def _stdio(self, server: mcp.StdioServerParameters) -> AsyncIterator[Any]:
-        # The SDK does not say when its process ends, so we pass the messages on and see for
-        # ourselves. Otherwise the next call would be lost to a server that died long before.
-        async def relay(read: Any, send: Any) -> None:
-            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in read:
-                    await send.send(message)
-            send.close()
-            self.doubt()
-
-        # A replaced `sys.stderr`, as in a notebook, has no descriptor to give a child.
-        async with (
-            mcp.stdio_client(server, sys.__stderr__ or sys.stderr) as (read, write),
-            anyio.create_task_group() as tasks,
-        ):
-            send, receive = anyio.create_memory_object_stream[Any]()
-            tasks.start_soon(relay, read, send)
-            with send, receive:
-                yield receive, write
-            tasks.cancel_scope.cancel()
-
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, mcp.types.ToolListChangedNotification):
-            self._wake.set()
+            self._list_needed.set()
 
-    async def _listen(self, client: mcp.Client) -> None:
-        """Since 2026 a server tells of changes only on request. An older one tells `_hear`."""
+    async def _listen_for_changes(self, client: mcp.Client) -> None:
+        """Since 2026 a server reports changes only on request. Older ones reach `_on_message`."""
+        warned = False
         while True:
             try:
                 async with client.listen(tools_list_changed=True) as changes:
-                    self._wake.set()
+                    warned = False
+                    # The list may have changed while nothing was listening.
+                    self._list_needed.set()
                     async for _ in changes:
-                        self._wake.set()
+                        self._list_needed.set()
             except ListenNotSupportedError:
                 return
             except Exception as error:
-                logger(cause=reason(error)).debug("could not watch an MCP server's tool list")
+                if not warned:
+                    logger(cause=reason(error)).warning("cannot watch an MCP server's tool list")
+                warned = True
             await asyncio.sleep(RELISTEN_SECONDS)
-
-
-async def _all_tools(client: mcp.Client) -> list[mcp.Tool]:
-    tools, cursor = [], None
-    for _ in range(MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if (cursor := page.next_cursor) is None:
-            return tools
-    raise ValueError(f"its list of tools has over {MAX_PAGES} pages")

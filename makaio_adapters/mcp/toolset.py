@@ -1,4 +1,4 @@
-"""An MCP server's tools as a toolset, and its results as ours."""
+"""An MCP server's tools as a toolset."""
 
 import asyncio
 import math
@@ -7,28 +7,26 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import mcp
-from mcp import types
-from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.log import logger
 from makaio_adapters.tools import Tool, ToolContext, Toolset, tool
 from makaio_adapters.tools.results import failure, reason
-from makaio_contracts import Base64Source, ExecuteTool, ImageBlock, ToolResult
+from makaio_contracts import ExecuteTool, ToolResult
 from makaio_contracts.base import Json
 
+from . import transports
 from .link import Link
-
-# What the providers take. Any other image would fail every later request of the session.
-_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+from .results import to_tool_result
 
 
 class McpToolset(Toolset):
-    """Serves the tools of an MCP server: a URL (streamable HTTP), or a command as a list (stdio).
+    """Serves the tools of an MCP server: a URL, or a command as a list (stdio).
 
+    A URL is tried with streamable HTTP and then with the older SSE, or with `sse` only the latter.
     `read_only`, `idempotent` and `requires_approval` are each `True` or the server's own names of
     the tools that are so. The server's hints are never taken for them.
     """
@@ -43,6 +41,7 @@ class McpToolset(Toolset):
         env: Mapping[str, str] | None = None,
         cwd: str | Path | None = None,
         headers: Mapping[str, str] | None = None,
+        sse: bool = False,
         read_only: bool | Collection[str] = False,
         idempotent: bool | Collection[str] = False,
         requires_approval: bool | Collection[str] = False,
@@ -58,14 +57,23 @@ class McpToolset(Toolset):
             "idempotent": idempotent,
             "requires_approval": requires_approval,
         }
-        self._link = Link(_target(server, env, cwd, headers), headers, connect_timeout, self._adopt)
+        self._listed_names: set[str] = set()
+        if isinstance(server, str) and server.startswith(("http://", "https://")):
+            if env or cwd:
+                raise ValueError("env and cwd are for an MCP server that is a command, not a URL.")
+            ways = _url_transports(server, headers or {}, connect_timeout, sse)
+        else:
+            ways = [partial(transports.stdio, _command(server, env, cwd))]
+            if headers or sse:
+                raise ValueError("headers and sse are for an MCP server that is a URL.")
+        self._link = Link(ways, connect_timeout, self._serve_tools)
 
     async def __aenter__(self) -> Self:
         if self._serving:
             return await super().__aenter__()
-        self._link.open()
+        await self._link.open()
         try:
-            await self._reach()
+            await self._client()
             self._check_names()
             return await super().__aenter__()
         except BaseException:
@@ -80,15 +88,15 @@ class McpToolset(Toolset):
 
     def _check_names(self) -> None:
         """A misspelt name in `requires_approval` must not leave a tool unguarded."""
-        offered = {each.name.removeprefix(self._prefix) for each in self.tools}
         for option, names in self._promises.items():
-            if not isinstance(names, bool) and (unknown := set(names) - offered):
+            if not isinstance(names, bool) and (unknown := set(names) - self._listed_names):
                 raise ValueError(
                     f"{option} lists {min(unknown)!r}, but the tools of the MCP server "
-                    f"{self.name!r} are {sorted(offered)}."
+                    f"{self.name!r} are {sorted(self._listed_names)}."
                 )
 
-    def _adopt(self, listed: list[mcp.Tool]) -> None:
+    def _serve_tools(self, listed: list[mcp.Tool]) -> None:
+        self._listed_names = {each.name for each in listed}
         tools = {}
         for each in listed:
             promises: Json = {
@@ -104,12 +112,12 @@ class McpToolset(Toolset):
                     timeout=self._timeout,
                     **promises,
                 )
-            except ValueError as error:
-                log = logger(toolset=self.name, tool=each.name, cause=str(error))
+            except Exception as error:
+                log = logger(toolset=self.name, tool=each.name, cause=reason(error))
                 log.warning("skipped an MCP tool that cannot be used")
         self._offer(tools.values())
 
-    async def _reach(self, within: float | None = None) -> mcp.Client:
+    async def _client(self, within: float | None = None) -> mcp.Client:
         try:
             async with asyncio.timeout(within):
                 return await self._link.client()
@@ -124,64 +132,46 @@ class McpToolset(Toolset):
         # Connecting comes before the call's clock starts, so that a failure is a sure "not run".
         left = math.inf if request.start_by is None else request.start_by / 1000 - time.time()
         try:
-            await self._reach(min(left, self._timeout))
+            await self._client(min(left, self._timeout))
         except ConnectionError as error:
             return failure("execution_error", f"{request.tool_name} was not run. {error}")
-        return await super()._execute(request)
+        result = await super()._execute(request)
+        if result and result.error and result.error.code == "timeout":
+            # A server that is only slow with this call still lists its tools. A hung one does not.
+            self._link.check_health(self._timeout)
+        return result
 
     async def _call(self, name: str, arguments: Json, ctx: ToolContext[None]) -> ToolResult:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
-        client = await self._reach()
+        client = await self._client()
         try:
             result = await client.call_tool(name, arguments, progress_callback=progress)
         except Exception as error:
-            self._link.doubt()
+            self._link.check_health()
             message = f"the MCP server {self.name!r} gave no result ({reason(error)})."
             raise RuntimeError(f"{message} The call may have run.") from error
-        return _translate(self._prefix + name, result)
+        return to_tool_result(self._prefix + name, result)
 
 
-def _target(
+def _url_transports(
+    url: str, headers: Mapping[str, str], timeout: float, sse: bool
+) -> list[transports.OpenTransport]:
+    # The HTTP library's own complaint would quote the value, which is often a key.
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()) or value != value.strip():
+            raise ValueError(f"The header {name!r} has a stray space or a bad character.")
+    older = partial(transports.sse, url, headers, timeout)
+    return [older] if sse else [partial(transports.streamable_http, url, headers, timeout), older]
+
+
+def _command(
     server: str | Sequence[str | os.PathLike[str]],
     env: Mapping[str, str] | None,
     cwd: str | Path | None,
-    headers: Mapping[str, str] | None,
-) -> str | mcp.StdioServerParameters:
-    if isinstance(server, str) and server.startswith(("http://", "https://")):
-        if env or cwd:
-            raise ValueError("env and cwd are for an MCP server that is a command, not a URL.")
-        # The HTTP library's own complaint would quote the value, which is often a key.
-        for name, value in (headers or {}).items():
-            if not (value.isascii() and value.isprintable()) or value != value.strip():
-                raise ValueError(f"The header {name!r} has a stray space or a bad character.")
-        return server
+) -> mcp.StdioServerParameters:
     if isinstance(server, str) or not server:
         raise ValueError('An MCP server is an http(s) URL, or a command such as ["npx", "name"].')
-    if headers:
-        raise ValueError("headers are for an MCP server that is a URL, not a command.")
     command, *args = map(str, server)
     return mcp.StdioServerParameters(command=command, args=args, env=dict(env or {}), cwd=cwd)
-
-
-def _translate(name: str, result: types.CallToolResult) -> ToolResult:
-    parts = [_part(block) for block in result.content]
-    images = [part for part in parts if isinstance(part, ImageBlock)]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    if result.is_error:
-        return replace(failure("execution_error", f"Error executing {name}: {text}"), images=images)
-    data: Any = text if text or result.structured_content is None else result.structured_content
-    return ToolResult(success=True, data=data, images=images)
-
-
-def _part(block: types.ContentBlock) -> str | ImageBlock:
-    item = block.resource if isinstance(block, types.EmbeddedResource) else block
-    if isinstance(item, types.TextContent | types.TextResourceContents):
-        return item.text
-    if isinstance(item, types.ResourceLink):
-        return f"[{item.name}: {item.uri}]"
-    if item.mime_type not in _IMAGES:
-        return f"[{item.mime_type or 'binary'} content, which cannot be shown]"
-    data = item.blob if isinstance(item, types.BlobResourceContents) else item.data
-    return ImageBlock(Base64Source(data, item.mime_type))

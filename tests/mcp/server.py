@@ -1,4 +1,4 @@
-"""An MCP server on the official SDK: stdio, or streamable HTTP if given a listening socket."""
+"""An MCP server on the official SDK: stdio, or HTTP if given a listening socket."""
 
 import json
 import os
@@ -46,7 +46,8 @@ async def grow(ctx: Context) -> None:
 
 
 if len(sys.argv) > 1:
-    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    app = server.sse_app() if "sse" in sys.argv else server.streamable_http_app()
+    config = uvicorn.Config(app, log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 else:
     server.run()

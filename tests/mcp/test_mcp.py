@@ -33,10 +33,10 @@ def alive(pid):
 
 
 @asynccontextmanager
-async def http_server(port=0):
+async def http_server(port=0, *flags):
     with socket.create_server(("127.0.0.1", port)) as listener:
         port, fd = listener.getsockname()[1], listener.fileno()
-        process = await asyncio.create_subprocess_exec(*MCP_SERVER, str(fd), pass_fds=[fd])
+        process = await asyncio.create_subprocess_exec(*MCP_SERVER, str(fd), *flags, pass_fds=[fd])
     try:
         yield port
     finally:
@@ -78,6 +78,33 @@ async def test_an_http_server_that_dies_and_comes_back():
         assert "was not run" in (await call(bus, "whoami")).error.message
         async with http_server(port):
             assert (await call(bus, "whoami")).data == "Bearer t"
+
+
+async def test_an_sse_server_is_found_and_its_return_costs_no_call(tmp_path, caplog):
+    async with Bus() as bus:
+        async with http_server(0, "sse") as port:
+            url, headers = f"http://127.0.0.1:{port}/sse", {"Authorization": "Bearer t"}
+            await bus.enter(McpToolset(bus, url, headers=headers))
+            assert (await call(bus, "whoami")).data == "Bearer t"
+            assert len(json.loads((await call(bus, "rows", {"count": 50_000})).data)) == 50_000
+            config = {"mcpServers": {"old": {"type": "sse", "url": url}}}
+            (tmp_path / "mcp.json").write_text(json.dumps(config))
+            async with load_mcp_config(bus, tmp_path / "mcp.json")[0]:
+                assert (await execute(bus, "old_add", {"a": 1, "b": 2}, toolset="old")).data == "3"
+        await eventually(lambda: "lost the connection to an MCP server" in caplog.text)
+        async with http_server(port, "sse"):
+            assert (await call(bus, "whoami")).data == "Bearer t"
+
+
+async def test_a_hung_server_is_restarted_and_a_slow_call_is_not_a_hung_server():
+    async with Bus() as bus, McpToolset(bus, OLD_MCP_SERVER, timeout=1):
+        pid = (await call(bus, "about")).data["pid"]
+        assert (await call(bus, "hang")).error.code == "timeout"
+        assert (await call(bus, "about")).data["pid"] == pid
+        os.kill(pid, signal.SIGSTOP)
+        assert (await call(bus, "about")).error.code == "timeout"
+        await eventually(lambda: not alive(pid))
+        assert (await call(bus, "about")).data["pid"] != pid
 
 
 async def test_pages_prefixes_promises_changes_errors_and_timeouts():
@@ -165,6 +192,28 @@ async def test_a_config_file(tmp_path, monkeypatch):
     assert (seen["TOKEN"], seen["MODE"], "DB_TOKEN" in seen) == ("t", "safe", False)
 
 
+async def test_a_config_file_as_an_editor_saves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_TOKEN", "t")
+    text = """// My servers
+    {"inputs": [], "servers": {"db": { /* local */
+        "command": %s, "args": [%s,],
+        "env": {"A": "${env:DB_TOKEN}", "B": 80, "C": true, "D": 3.10, "E": null,
+                "F": "${workspaceFolder}//x"},
+    }}}""" % tuple(map(json.dumps, OLD_MCP_SERVER))  # noqa: UP031
+    path = tmp_path / ".vscode/mcp.json"
+    path.parent.mkdir()
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    async with Bus() as bus, load_mcp_config(bus, path)[0]:
+        seen = (await execute(bus, "db_about", toolset="db")).data["env"]
+    assert [*map(seen.get, "ABCDEF")] == ["t", "80", "true", "3.10", None, f"{tmp_path}//x"]
+    path.write_text(text, "utf-16")
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        load_mcp_config(Bus(), path)
+    path.write_text(r'{"mcpServers": {"a": {"command": "C:\Programs"}}}')
+    with pytest.raises(ValueError, match="escape, at line 1"):
+        load_mcp_config(Bus(), path)
+
+
 @pytest.mark.parametrize(
     ("servers", "words"),
     [
@@ -172,7 +221,8 @@ async def test_a_config_file(tmp_path, monkeypatch):
         ({"a": {}}, "'a': give either"),
         ({"a": {"command": "x", "args": "y"}}, "'a'.*args"),
         ({"a": {"command": "${UNSET_COMMAND}"}}, "UNSET_COMMAND is not set"),
-        ({"a": {"type": "sse", "url": "http://127.0.0.1/sse"}}, "SSE"),
+        ({"a": {"command": "x", "env": {"K": "${input:key}"}}}, "only an editor"),
+        ({"a": {"command": "${env:UNSET_COMMAND}"}}, "UNSET_COMMAND is not set"),
         ({"a b": {"command": "x"}, "a.b": {"command": "x"}}, "Rename"),
     ],
 )

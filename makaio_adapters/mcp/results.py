@@ -1,0 +1,69 @@
+"""An MCP server's results as ours."""
+
+from typing import Any
+
+import msgspec
+from mcp import types
+from mcp.client import MCPMessage, SendNext
+from msgspec.structs import replace
+
+from makaio_adapters.tools.results import failure
+from makaio_contracts import Base64Source, ImageBlock, ToolResult
+from makaio_contracts.base import Json
+
+# What the providers take. Any other image would fail every later request of the session.
+_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+
+
+async def relax_result(message: MCPMessage[Any], call_next: SendNext) -> Json:
+    """Middleware. The SDK refuses structured content that is no object, or has no `content`."""
+    result = await call_next(message)
+    if message.method != "tools/call":
+        return result
+    rest = {key: value for key, value in result.items() if key != "structuredContent"}
+    meta = {"structuredContent": result.get("structuredContent")}
+    return rest | {"content": result.get("content") or [], "_meta": meta}
+
+
+def to_tool_result(name: str, result: types.CallToolResult) -> ToolResult:
+    """`result` has come through `relax_result`."""
+    parts = [_part(block) for block in result.content]
+    images = [part for part in parts if isinstance(part, ImageBlock)]
+    texts = [part for part in parts if isinstance(part, str)]
+    structured = (result.meta or {}).get("structuredContent")
+    if structured is not None and not any(texts) and not result.is_error:
+        return ToolResult(success=True, data=structured, images=images)
+    if structured not in (None, {}) and not _repeats(structured, texts):
+        texts.append(msgspec.json.encode(structured).decode())
+    text = "\n".join(texts)
+    if result.is_error:
+        return replace(failure("execution_error", f"Error executing {name}: {text}"), images=images)
+    return ToolResult(success=True, data=text, images=images)
+
+
+def _repeats(structured: object, texts: list[str]) -> bool:
+    """Whether the texts already hold the data, as the protocol recommends."""
+    values = [_parsed(text) for text in texts]
+    # SDKs send a list as one text for each item, and wrap what is no object: {"result": 5}.
+    forms = [*values, *texts, values, texts]
+    wrapped = structured.values() if isinstance(structured, dict) and len(structured) == 1 else ()
+    return any(data in forms for data in (structured, *wrapped))
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _part(block: types.ContentBlock) -> str | ImageBlock:
+    item = block.resource if isinstance(block, types.EmbeddedResource) else block
+    if isinstance(item, types.TextContent | types.TextResourceContents):
+        return item.text
+    if isinstance(item, types.ResourceLink):
+        return f"[{item.name}: {item.uri}]"
+    if item.mime_type not in _IMAGES:
+        return f"[{item.mime_type or 'binary'} content, which cannot be shown]"
+    data = item.blob if isinstance(item, types.BlobResourceContents) else item.data
+    return ImageBlock(Base64Source(data, item.mime_type))
