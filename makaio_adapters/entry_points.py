@@ -19,7 +19,7 @@ def load_scheme(group: str, scheme: str | None, own: Mapping[str, str]) -> Any:
     Ours come first, so that no installed package can take them over. It takes a scheme and not a
     URL, so that no error can show a password.
     """
-    if scheme in own:
+    if scheme and scheme in own:
         return resolve_name(own[scheme])
     # Imported here so that a program that uses our own schemes does not pay for it.
     from importlib.metadata import entry_points
