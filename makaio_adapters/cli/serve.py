@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from typing import Any, TypeVar
 
+import anyio
 import msgspec
 
 from makaio_adapters.bus import Bus, Gap
@@ -23,6 +24,9 @@ from .text import line, literal, say, say_json, warn
 
 T = TypeVar("T")
 
+# After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
+_SUSPEND_SECONDS = 3
+_DISCONNECT_SECONDS = 1
 _ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
 
 
@@ -38,23 +42,40 @@ async def serve(config: ServeConfig) -> None:
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
     if not (factories or approvers or config.tools or config.files or config.mcp):
         raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
-    async with bus, AsyncExitStack() as stack:
-        # Adapters come last and leave first: their turns need the rest.
-        for key, approver in approvers.items():
-            bus.handle(ToolApprove, approver, approver=key)
-        toolsets = await _enter_all(stack, _toolsets(bus, config))
-        adapters: list[Adapter] = []
-        if factories:
-            store = await stack.enter_async_context(open_store(config.store, config.nats))
-            adapters = await _enter_all(stack, (make(bus, store=store) for make in factories))
-        await bus.flush()
-        stop = asyncio.Event()
-        with _on_stop(stop.set):
-            served = [f"adapter {each.adapter_id}" for each in adapters]
-            served += [f"toolset {each.name}" for each in toolsets]
-            warn(f"Serving {', '.join(served + [f'approver {key}' for key in approvers])}.")
-            await stop.wait()
-        warn(f"Stopping. Running work has {config.drain_timeout:g} s to finish.")
+    # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
+    services, connection = anyio.CancelScope(), anyio.CancelScope()
+    with connection:
+        async with bus:
+            for key, approver in approvers.items():
+                bus.handle(ToolApprove, approver, approver=key)
+            with services:
+                async with AsyncExitStack() as stack:
+                    drain = await _host(stack, bus, config, factories)
+                    warn(f"Stopping. Running work has {drain:g} s to finish.")
+                    services.deadline = anyio.current_time() + drain + _SUSPEND_SECONDS
+                    connection.deadline = services.deadline + _DISCONNECT_SECONDS
+    if services.cancel_called:
+        warn("Stopped before everything had closed. The next start recovers what was stored.")
+
+
+async def _host(
+    stack: AsyncExitStack, bus: Bus, config: ServeConfig, factories: list[Callable[..., Adapter]]
+) -> float:
+    """Serve until a signal comes, and return the longest `drain_timeout`."""
+    # Adapters come last and leave first: their turns need the rest.
+    toolsets = await _enter_all(stack, _toolsets(bus, config))
+    adapters: list[Adapter] = []
+    if factories:
+        store = await stack.enter_async_context(open_store(config.store, config.nats))
+        adapters = await _enter_all(stack, (make(bus, store=store) for make in factories))
+    await bus.flush()
+    stop = asyncio.Event()
+    with _on_stop(stop.set):
+        served = [f"adapter {each.adapter_id}" for each in adapters]
+        served += [f"toolset {each.name}" for each in toolsets]
+        warn(f"Serving {', '.join(served + [f'approver {key}' for key in config.approvers])}.")
+        await stop.wait()
+    return max([config.drain_timeout, *(each._config.drain_timeout for each in adapters)])
 
 
 async def _enter_all(

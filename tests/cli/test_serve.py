@@ -142,6 +142,24 @@ def test_bad_settings_are_refused_before_connecting(makaio, model, home, args, m
     assert (result.status, message in result.err) == (2, True), result.err
 
 
+@pytest.mark.parametrize("outage", [signal.SIGKILL, signal.SIGSTOP])
+def test_it_does_not_wait_for_a_server_that_is_down(outage, nats_server, child, model, portal):
+    url, hold = nats_server.url, Hold()
+    flags = "--adapter", "openai", "--tools", "tools.py", "--drain-timeout", "0.1"
+    server = child("serve", "--bus", url, "--store", url, *flags)
+    until(server.stderr, "Serving")
+    model.add(hold)
+    with portal.wrap_async_context_manager(Bus(url)) as bus:
+        portal.call(bus.request, c.StartAgent(adapter_id="openai", initial_message="Go"))
+    portal.call(hold.reached)
+    nats_server.process.send_signal(outage)
+    server.send_signal(signal.SIGTERM)
+    # One wait for the store would take longer than this.
+    assert server.wait(9.5) == 0
+    said = server.stderr.read()
+    assert ("Stopped before everything had closed" in said, "Traceback" in said) == (True, False)
+
+
 async def test_toolsets_stop_together(url, home, child):
     (home / "slow.py").write_text(SLOW)
     flags = "--tools", "idle=slow.py", "--tools", "busy=slow.py", "--drain-timeout", "600"
