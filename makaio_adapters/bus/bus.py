@@ -206,7 +206,8 @@ class Bus(Scope):
     """Events and requests within this process or, given a NATS URL or several, between processes.
 
     `prefix` starts every NATS subject. The other `options` go to nats-py's `connect`: `user`,
-    `password`, `token`, `user_credentials`, `tls` and so on.
+    `password`, `token`, `user_credentials`, `tls` and so on. `max_payload` is the most bytes in
+    one message within this process.
     """
 
     def __init__(
@@ -215,11 +216,15 @@ class Bus(Scope):
         *,
         tracer: Tracer | None = None,
         prefix: str = "makaio",
+        max_payload: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(self, "")
         if url is None and options:
             raise TypeError(f"Bus() takes {', '.join(options)} only with a NATS URL.")
+        if url is not None and max_payload is not None:
+            raise TypeError("On NATS, set max_payload in the server's configuration.")
+        self._max_payload = codec.MAX_PAYLOAD if max_payload is None else _limit(max_payload)
         if isinstance(url, str | Sequence):
             from .nats.transport import NatsTransport
 
@@ -237,8 +242,8 @@ class Bus(Scope):
 
     @property
     def max_payload(self) -> int:
-        """The most bytes in one message: 8 MiB, or the server's limit."""
-        return codec.MAX_PAYLOAD if self._transport is None else self._transport.max_payload
+        """The most bytes in one message: 8 MiB by default, or the server's limit."""
+        return self._max_payload if self._transport is None else self._transport.max_payload
 
     @property
     def connected(self) -> bool:
@@ -287,6 +292,15 @@ def _function(fn: Callable[[Any], object]) -> Callable[[Any], object]:
     if not callable(fn):
         raise TypeError(f"Expected a function to call with each message, got {type(fn).__name__}.")
     return fn
+
+
+def _limit(max_payload: int) -> int:
+    if not isinstance(max_payload, int) or max_payload < codec.MIN_PAYLOAD:
+        raise ValueError(
+            f"max_payload is a whole number of bytes, at least {codec.MIN_PAYLOAD:,}, "
+            f"and not {max_payload!r}."
+        )
+    return max_payload
 
 
 def _size(queue_size: int) -> int:

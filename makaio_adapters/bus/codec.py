@@ -13,6 +13,8 @@ from .errors import BusError, error_for
 from .subjects import invalid, suggest
 
 MAX_PAYLOAD = 8 * 1024 * 1024
+# A clipped event keeps `_SHORTEST_CLIP` characters of each text, and must still fit.
+MIN_PAYLOAD = 16 * 1024
 _MAX_DEPTH = 100
 # No id is longer, so clipping never damages one.
 _SHORTEST_CLIP = 1024
@@ -34,7 +36,8 @@ def too_large(code: str, what: str, size: int, limit: int) -> BusError:
     return BusError(
         code,
         f"{what} is {size:,} bytes, over the bus's max_payload of {limit:,}. "
-        "Send less, or raise max_payload.",
+        "Send less, or raise it: on NATS with max_payload in the server's configuration, "
+        "and otherwise with Bus(max_payload=...).",
     )
 
 

@@ -48,6 +48,29 @@ async def test_closing_lets_subscribers_read_their_queues_and_cancels_a_stuck_on
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
+async def test_max_payload_can_be_raised_as_the_error_advises():
+    big = Quote(item="x" * 9_000_000)
+    with pytest.raises(BusError, match=r"server's configuration.*Bus\(max_payload="):
+        await Bus().request(big)
+    async with Bus(max_payload=10_000_000) as bus, bus.subscribe(Sold) as events:
+        bus.handle(Quote, lambda quote: Price(1, quote.item))
+        await bus.emit(Sold(note=(await bus.request(big)).note))
+        assert await anext(events) == Sold(note=big.item)
+        with pytest.raises(BusError, match="max_payload of 10,000,000"):
+            await bus.request(Quote(item="x" * 10_000_000))
+
+
+@pytest.mark.parametrize("limit", [0, -1, 16_383, True, 1e7, "8MB"])
+def test_a_bad_max_payload_is_refused(limit):
+    with pytest.raises(ValueError, match="at least 16,384"):
+        Bus(max_payload=limit)
+
+
+def test_on_nats_max_payload_is_the_servers():
+    with pytest.raises(TypeError, match="server's configuration"):
+        Bus("nats://127.0.0.1:1", max_payload=10_000_000)
+
+
 async def test_a_loop_of_emits_does_not_outrun_a_quick_subscriber():
     heard = asyncio.Queue()
     async with Bus() as bus:
