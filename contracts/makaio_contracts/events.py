@@ -33,7 +33,7 @@ class UserMessageSent(AgentEvent, frozen=True, kw_only=True):
 
 
 class UserMessageAcknowledged(AgentEvent, frozen=True, kw_only=True):
-    """A message's turn is starting, carrying those in `mergedFrom` too."""
+    """A message's turn is starting, with each of `mergedFrom` that no hook rejects."""
 
     subject: ClassVar[str] = "agent.user_message.acknowledged"
     merged_from: list[str] = []
@@ -253,12 +253,22 @@ class Idle(AgentEvent, frozen=True, kw_only=True):
 
 
 class ModelChanged(AgentEvent, frozen=True, kw_only=True):
-    """The agent's model or reasoning effort changed."""
+    """The agent's model or reasoning effort changed. A turn under way keeps those it had."""
 
     subject: ClassVar[str] = "agent.model.changed"
     previous_model: str
     new_model: str
     reasoning_effort: str | None = None
+
+
+class OptionsChanged(AgentEvent, frozen=True, kw_only=True):
+    """These options of the session were replaced. They apply from the next turn.
+
+    Only `toolsets`, `allowedTools`, `disallowedTools` and `approver` apply at once.
+    """
+
+    subject: ClassVar[str] = "agent.options.changed"
+    changed: list[str]
 
 
 class SessionClosed(AgentEvent, frozen=True, kw_only=True):

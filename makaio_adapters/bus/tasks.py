@@ -44,6 +44,16 @@ async def _logged(job: Job) -> None:
         logger().exception("A background task failed")
 
 
+async def repeat(step: Job, seconds: float, failure: str, **fields: object) -> None:
+    """Run `step` for ever, with a pause after each run. An error is logged as `failure`."""
+    while True:
+        try:
+            await step()
+        except Exception as error:
+            logger(**fields).warning(failure, error=f"{type(error).__name__}: {error}")
+        await asyncio.sleep(seconds)
+
+
 class Tasks:
     """Tasks that come and go with messages, and that handle their own errors."""
 

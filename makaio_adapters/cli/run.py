@@ -176,14 +176,14 @@ class _Run:
             await toolbox.serve(stack, bus, run_id)
             toolbox.check_offered(state)
             start = self._start_options(state)
-            usual = state.options.model or adapter.connector.default_model or DEFAULT_MODEL
+            usual = state.next_options.model or adapter.connector.default_model or DEFAULT_MODEL
             self._introduce(state, start.setdefault("model", usual))
             bus.handle(ToolApprove, self._approver, approver=run_id)
             bus.on("agent.*", self._view.show, on_gap=lambda gap: None, agent_id=run_id)
             # Entering it carries an unfinished turn on at once, so everything else is ready first.
             await stack.enter_async_context(adapter)
             client = AgentClient.open(bus, run_id, agent_id=run_id, **start)
-            agents = start.get("agents", state.options.agents) or ()
+            agents = start.get("agents", state.next_options.agents) or ()
             unfinished = [*([state.turn.message.message_id] if state.turn else []), *state.queue]
             agent = await stack.enter_async_context(client)
             self._talk = Conversation(agent, self._approver, unfinished, [a.name for a in agents])
@@ -204,7 +204,7 @@ class _Run:
         start: dict[str, Any] = {"model": flags.model} if flags.model else {}
         if flags.max_turns:
             start["limits"] = replace(
-                manifest.options.limits or state.options.limits or Limits(),
+                manifest.options.limits or state.next_options.limits or Limits(),
                 max_steps=flags.max_turns,
             )
         if flags.manifest:

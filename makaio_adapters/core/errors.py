@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from makaio_adapters.bus import BusError
+from makaio_adapters.stores import StoreError
 
 _TRANSIENT = frozenset({"rate_limit", "timeout", "network", "provider"})
 
@@ -32,7 +33,8 @@ class ProviderError(TurnError):
         super().__init__(category, message)
         self.retry = category in _TRANSIENT if retry is None else retry
         self.retry_after = retry_after
-        # Set by the core: whether part of the response had already arrived.
+        # Set by the core: the model that was asked, and whether part of its response had arrived.
+        self.model = ""
         self.began = False
 
 
@@ -45,6 +47,12 @@ class StorageError(BusError):
 
 class OwnershipLost(Exception):
     """This copy of a session was unloaded or taken over, and may write nothing more."""
+
+
+def store_failure(error: Exception) -> StorageError:
+    """The error for whatever a store raised, which should have been a `StoreError`."""
+    why = error if isinstance(error, StoreError) else repr(error)
+    return StorageError(f"The session's store failed: {safe_text(why)}")
 
 
 def safe_text(text: object, max_chars: int = 2000) -> str:

@@ -130,6 +130,7 @@ class ResponsesReader(Reader[Event]):
         return ("\n\n" if item.get("summary") else "").join(texts)
 
     def _ending(self, kind: str, response: Summary, data: bytes) -> None:
+        self.draft.usage = token_usage(response.usage or {})
         if response.error:
             raise stream_failure(msgspec.json.encode({"error": self.keep(response.error)}))
         if kind == "response.failed" or response.status in ("failed", "cancelled"):
@@ -138,7 +139,6 @@ class ResponsesReader(Reader[Event]):
             for index, item in enumerate(response.output or ()):
                 self._item(item, index, done=True)
         self.draft.model = response.model
-        self.draft.usage = token_usage(response.usage or {})
         self.done, self.reason = True, "refusal" if self._refused else "stop"
         if kind == "response.incomplete" or response.status == "incomplete":
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"

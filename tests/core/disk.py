@@ -15,6 +15,8 @@ class Disk(MemoryStore):
     def __init__(self):
         super().__init__()
         self.down = False
+        # By method name: an error to raise. That of `heads` is raised once.
+        self.errors = {}
         # By the name of a record that is being appended, or "read". Each is used once.
         self.holds = {}
         self._changed = asyncio.Event()
@@ -28,6 +30,21 @@ class Disk(MemoryStore):
             raise StoreError("the disk is away")
         await super().append(head, batch)
         self._changed.set()
+
+    async def lease(self, owner, until):
+        if error := self.errors.get("lease"):
+            raise error
+        await super().lease(owner, until)
+
+    async def head(self, *where):
+        if error := self.errors.get("head"):
+            raise error
+        return await super().head(*where)
+
+    async def heads(self, *args, **filters):
+        if error := self.errors.pop("heads", None):
+            raise error
+        return await super().heads(*args, **filters)
 
     async def read(self, *where):
         found = await super().read(*where)

@@ -13,7 +13,7 @@ from makaio_adapters import AgentClient, Bus, ToolContext, Toolset, tool
 from makaio_adapters.core.state import records
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import JetStreamStore, SqliteStore, StoreError
-from makaio_adapters.testing import Call, Fail
+from makaio_adapters.testing import Call, Fail, Raw
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts import Allow, Confirm, Defer, ListApprovals, ListTools, ToolApprove
 
@@ -24,6 +24,8 @@ PATIENCE = 60
 # Each process is forked from one that has done the slow imports.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["tests.crash.warm"])
+# The tags of the requests that were cut off, each once.
+_cut = set()
 
 
 def respond(request):
@@ -31,6 +33,11 @@ def respond(request):
     name, _, tag = request.text.partition(" ")
     if name == "overflow" and len(request.messages) > 1:
         return Fail("context_overflow")
+    if name == "cut" and tag not in _cut:
+        _cut.add(tag)
+        return Raw(
+            b'data: {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}\n\n'
+        )
     if name in request.tools and request.messages[-1].text:
         return Call(name, {"tag": tag} if tag else {})
     return '{"fine": true}' if request.text.startswith("That answer is invalid") else "done"

@@ -40,8 +40,8 @@ async def check_only_others_work(app):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version":1', b'"version":2', "version 2.*upgrade"),
-        (b'"type":"heard"', b'"type":"dreamt"', "dreamt.*upgrade"),
+        (b'"version":2', b'"version":3', "version 3.*written by a newer release.*upgrade"),
+        (b'"type":"heard"', b'"type":"dreamt"', "dreamt.*written by a newer release.*upgrade"),
         (b'"type":"began"', b'"type":"be', "damaged"),
     ],
 )

@@ -149,3 +149,20 @@ async def test_a_parked_session_is_carried_on(dump, store, tmp_path, model, requ
     said = [message.text for message in history if message.text]
     assert said == ["pay first", "done", "pay confirm", "done"]
     assert site.effects == ["confirm"]
+
+
+@dumps("format1-all/*")
+async def test_an_old_session_is_marked_before_its_first_new_record(store):
+    async def added():
+        journal = await store.read(ADAPTER, "fork", length)
+        return [json.loads(data)["type"] for data in journal]
+
+    length = (await store.head(ADAPTER, "fork")).length
+    async with running_shop(store) as shop:
+        agent = await shop.open("fork", principal={"user": "Ada"})
+        await agent.history()
+        assert set(await added()) <= {"loaded"}
+        await agent.ask("one")
+        await agent.ask("two")
+    kinds = [kind for kind in await added() if kind != "loaded"]
+    assert (kinds[:2], kinds.count("upgraded")) == (["upgraded", "accepted"], 1)

@@ -11,6 +11,7 @@ from makaio_adapters import AgentError
 from makaio_adapters.bus import BusError
 from makaio_adapters.core.state import records
 from makaio_adapters.ids import now
+from makaio_adapters.stores import Head
 from makaio_adapters.testing import Hold
 from makaio_adapters.testing.dialect import check_history
 from makaio_contracts import Allow, ChangeModel, Result, SignalApprovals, ToolApprove
@@ -97,6 +98,25 @@ async def overflowed(app):
     await app.ask(agent, "overflow")
 
 
+async def timed(app):
+    agent = await app.open(limits={"timeoutSeconds": 600})
+    [approval] = (await app.ask(agent, "pay confirm")).approvals
+    await agent.resolve(approval.approval_id, Allow(), by="Ada")
+    await agent.wait("pay confirm")
+
+
+async def retried(app):
+    await app.ask(await app.open(), f"cut {app.site.stream}")
+
+
+async def upgraded(app):
+    opened = b'{"type":"opened","version":1,"agentId":"old","owner":"gone","options":{"model":"m"}}'
+    ids = {"adapter_id": ADAPTER, "session_id": SESSION, "agent_id": "old"}
+    head = Head(**ids, length=2, status="idle", role="lead", model="m", updated_at=0)
+    await app.store.append(head, [opened, b'{"type":"released"}'])
+    await plain(app)
+
+
 async def outage(app):
     agent = await app.open()
     app.store.refuses.add("Ended")
@@ -120,6 +140,9 @@ MATRIX = {
     corrected: "Corrected",
     overflowed: "Trimmed",
     outage: "Unsaved",
+    timed: "Timed",
+    retried: "Used",
+    upgraded: "Upgraded",
 }
 CASES = [
     (story, Trap(when, kind))

@@ -16,7 +16,7 @@ from makaio_contracts.adapter import Forward, Forwarded
 from makaio_contracts.semantic import ToolApproval
 
 from ..agent import requests
-from ..errors import StorageError, TurnError
+from ..errors import TurnError, store_failure
 from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
 from .infer import infer
@@ -206,7 +206,7 @@ async def _with_bus_errors(handler: Callable[[Any], Awaitable[Any]], request: ob
     try:
         return await handler(request)
     except StoreError as error:
-        raise StorageError(f"The adapter's store failed: {error}") from error
+        raise store_failure(error) from error
     except TurnError as error:
         raise BusError(error.category, str(error)) from None
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from makaio_contracts import AgentOptions, Infer, Inference, Settings, TextBlock
+from makaio_contracts import AgentOptions, Infer, Inference, Settings, TextBlock, TokenUsage
 
 from ..connector.base import ModelRequest
 from ..errors import TurnError
@@ -27,14 +27,19 @@ async def infer(runtime: Runtime, request: Infer) -> Inference:
         history=[Entry.user(request.prompt)],
         settings=request.settings or Settings(),
     )
-    if schema is None:
-        response = await runtime.models.respond(asked)
-        return Inference(response.entry.text, response.usage)
-    form, usage = answer_format(schema), None
-    asked = prompt.with_format(runtime, asked, form)
+    usage: TokenUsage | None = None
+
+    def count(model: str, used: TokenUsage | None) -> None:
+        nonlocal usage
+        usage = used + usage if used else usage
+
+    form = None if schema is None else answer_format(schema)
+    asked = prompt.with_format(runtime, asked, form) if form else asked
     for _ in range(1 + (DEFAULT_LIMITS.max_output_retries or 0)):
-        response = await runtime.models.respond(asked)
-        usage = response.usage + usage if response.usage else usage
+        response = await runtime.models.respond(asked, count)
+        count(response.model, response.usage)
+        if form is None:
+            return Inference(response.entry.text, usage)
         output, fault = form.read(response.entry)
         if not fault:
             return Inference(msgspec.json.encode(output).decode(), usage)

@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from makaio_adapters.bus import BusError
+from makaio_adapters.bus.tasks import Job, repeat
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, StoreError
-from makaio_contracts import Request
+from makaio_contracts import MessageResult, Request
 
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, StorageError
@@ -36,7 +37,7 @@ class AgentPool:
         self._agents: dict[str, Agent] = {}
         # For each session that could not be woken: when to try again, and the next delay.
         self._wake_retries: dict[str, tuple[int, int]] = {}
-        self._closing = False
+        self._closing = self._lease_lapsed = False
         self._replica = replica
         self.replica_id = replica.id
 
@@ -58,25 +59,54 @@ class AgentPool:
             with suppress(OwnershipLost):
                 found = await self._locate(agent_id, session_id)
                 if isinstance(found, Agent):
-                    try:
-                        return await act(found, request)
-                    except BusError:
-                        # Until its claim is stored, the state that refused may be out of date.
-                        if not found.claimed:
-                            await found.sync()
-                        raise
+                    return await self._answer(found, request, act)
                 if forwarded:
                     raise BusError("not_owner", "The session has moved to another replica.")
                 return await self._replica.forward(found, request)
         raise BusError("session_busy", "The session's owner keeps changing. Try again.")
+
+    async def _answer(
+        self, agent: Agent, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]
+    ) -> Any:
+        """An answer or a refusal, once it is known not to come from a stale copy."""
+        length = agent.state.length
+        try:
+            answer = await act(agent, request)
+        except StorageError:
+            raise
+        except BusError:
+            await agent.sync()  # The refusal may be due to a record that is not stored yet.
+            await self._confirm(agent, length)
+            raise
+        try:
+            await self._confirm(agent, length)
+        except StoreError:
+            # An outcome does not change, and `pending` only asks the caller to wait on.
+            if not isinstance(answer, MessageResult) or answer.status == "paused":
+                raise
+        return answer
+
+    async def _confirm(self, agent: Agent, length: int) -> None:
+        """Raise `OwnershipLost` unless the session has been ours since it had `length` records.
+
+        A lease cannot show that, since a replica that saw it lapse may store its claim much later.
+        Having stored another record does, and otherwise the store is asked.
+        """
+        if agent.stored_length > length or not (agent.task and self._store.durable):
+            return
+        if not agent.claimed:
+            await agent.sync()
+        head = await self._store.head(self._adapter_id, agent.session_id)
+        if not agent.unloading and not (head and head.owner == self.replica_id):
+            agent.disown()
+        if agent.unloading and agent.stored_length <= length:
+            raise OwnershipLost
 
     async def _locate(self, agent_id: str, session_id: str) -> Agent | str:
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
         if agent and agent.unloading and agent.task:
             await asyncio.wait([agent.task])
         elif agent:
-            if self._store.durable and self._replica.lapsed:
-                await self._check_still_ours(agent)
             return agent
         if agent_id:
             head = await self._store.find(self._adapter_id, agent_id)
@@ -84,26 +114,19 @@ class AgentPool:
             head = await self._store.head(self._adapter_id, session_id)
         if head is None:
             raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
-        if head.owner and head.owner in await self._replica.others():
+        if head.owner and await self._replica.alive({head.owner}):
             return head.owner
         return await self._load(head)
 
-    async def _check_still_ours(self, agent: Agent) -> None:
-        head = await self._store.head(self._adapter_id, agent.session_id)
-        if head and head.owner != self.replica_id and agent.claimed and not agent.unloading:
-            agent.disown()
-        if agent.unloading:
-            raise OwnershipLost
-
-    async def read(self, head: Head) -> State:
-        """A session's state, as stored."""
-        state = fold(await self._store.read(self._adapter_id, head.session_id))
-        if 0 < state.length < head.length:
-            raise StorageError(f"The journal has {state.length} of its {head.length} records.")
-        return state
+    async def read(self, head: Head) -> tuple[State, list[bytes]]:
+        """A session's state and records, as stored."""
+        journal = await self._store.read(self._adapter_id, head.session_id)
+        if 0 < len(journal) < head.length:
+            raise StorageError(f"The journal has {len(journal)} of its {head.length} records.")
+        return fold(journal), journal
 
     async def _load(self, head: Head) -> Agent:
-        state = await self.read(head)
+        state, _ = await self.read(head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = Agent(self._runtime, head.session_id, state)
@@ -128,35 +151,37 @@ class AgentPool:
             del self._agents[agent.state.agent_id]
 
     async def keep_lease(self) -> None:
-        """Renew the lease for ever. After a lapse, unload the sessions that others took."""
-        while True:
-            await asyncio.sleep(self._replica.interval)
-            try:
-                if self._store.durable and self._replica.lapsed:
-                    for agent in list(self._sessions.values()):
-                        with suppress(OwnershipLost):
-                            await self._check_still_ours(agent)
-                await self._replica.renew()
-            except StoreError as error:
-                logger(adapter_id=self._adapter_id).warning(
-                    "The lease could not be renewed", error=str(error)
-                )
+        """Renew the lease for ever."""
+        await asyncio.sleep(self._replica.interval)
+        await self._repeat(self._renew, "The lease could not be renewed")
 
     async def keep_waking(self) -> None:
         """Keep loading the sessions that have no live owner, and have work or an expiry due."""
-        while True:
-            try:
-                heads = await self._store.heads(self._adapter_id, due=now())
-                heads = [head for head in heads if head.session_id not in self._sessions]
-                others = await self._replica.others() if heads else {}
-                for head in heads:
-                    if head.owner not in others:
-                        await self._wake(head)
-            except StoreError as error:
-                logger(adapter_id=self._adapter_id).warning(
-                    "The store could not be read", error=str(error)
-                )
-            await asyncio.sleep(self._replica.interval)
+        await self._repeat(self._wake_due, "The store could not be searched for sessions to wake")
+
+    async def _repeat(self, step: Job, failure: str) -> None:
+        await repeat(step, self._replica.interval, failure, adapter_id=self._adapter_id)
+
+    async def _renew(self) -> None:
+        if not await self._replica.renew():
+            self._lease_lapsed = True
+
+    async def _wake_due(self) -> None:
+        heads = await self._store.heads(self._adapter_id, due=now())
+        heads = [head for head in heads if head.session_id not in self._sessions]
+        alive = await self._replica.alive({head.owner for head in heads if head.owner})
+        for head in heads:
+            if head.owner not in alive:
+                await self._wake(head)
+        if self._lease_lapsed:
+            await self._unload_taken()
+            self._lease_lapsed = False
+
+    async def _unload_taken(self) -> None:
+        """Stop work on the sessions that others took, rather than find out at the next append."""
+        for agent in list(self._sessions.values()):
+            with suppress(OwnershipLost):
+                await self._confirm(agent, agent.state.length)
 
     async def _wake(self, head: Head) -> None:
         retry_at, pause = self._wake_retries.get(head.session_id, (0, 1000))

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 import anyio
@@ -26,30 +27,47 @@ class Replica:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
-        self._until = 0
+        self._renewed_at = monotonic()
+        # Until then, another replica's lapsed lease may be due to an outage that we shared.
+        self._doubt_until = 0.0
         self.id = new_id("replica")
         self.interval = runtime.config.lease_seconds / RENEWALS_PER_LEASE
 
-    @property
-    def lapsed(self) -> bool:
-        """Whether others may have taken this replica's sessions."""
-        return now() > self._until
+    async def renew(self) -> bool:
+        """Extend the lease. False means that it had lapsed, so sessions may have been taken."""
+        seconds, began = self._runtime.config.lease_seconds, monotonic()
+        await self._store.lease(self.id, now() + int(seconds * 1000))
+        self._doubt_if_late()
+        in_time, self._renewed_at = monotonic() < self._renewed_at + seconds, began
+        return in_time
 
-    async def renew(self) -> None:
-        """Extend the lease."""
-        until = now() + int(self._runtime.config.lease_seconds * 1000)
-        await self._store.lease(self.id, until)
-        self._until = until
+    def _doubt_if_late(self) -> None:
+        if monotonic() > self._renewed_at + 3 * self.interval:
+            self._doubt_until = monotonic() + 2 * self.interval
 
     async def resign(self) -> None:
         """End the lease."""
         with suppress(StoreError):  # The lease then runs out by itself.
             await self._store.lease(self.id, None)
 
-    async def others(self) -> dict[str | None, int]:
-        """The other live replicas, and when their leases end."""
-        leases, at = await self._store.leases(), now()
-        return {owner: until for owner, until in leases.items() if owner != self.id and until > at}
+    async def alive(self, owners: set[str]) -> set[str]:
+        """Those of these replicas, apart from this one, whose leases are in force.
+
+        If our own renewals have been late, the store was probably out of everyone's reach. The
+        others then get time to renew, and to store how their turns ended.
+        """
+        others = owners - {self.id}
+        alive = await self._leased(others)
+        if alive != others:
+            self._doubt_if_late()
+            if (wait := self._doubt_until - monotonic()) > 0:
+                await asyncio.sleep(wait)
+                return await self._leased(others)
+        return alive
+
+    async def _leased(self, owners: set[str]) -> set[str]:
+        leases = await self._store.leases() if owners else {}
+        return {owner for owner in owners if leases.get(owner, 0) > now()}
 
     async def forward(self, owner: str, request: Request[Any]) -> Any:
         """Have the owner answer. Raises `OwnershipLost` if it no longer owns the session."""
@@ -62,7 +80,7 @@ class Replica:
             while not asking.cancel_called:
                 await asyncio.sleep(self.interval)
                 with suppress(StoreError):
-                    if owner not in await self.others():
+                    if not await self.alive({owner}):
                         asking.cancel()
 
         try:

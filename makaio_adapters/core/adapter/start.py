@@ -5,11 +5,12 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import new_id
+from makaio_contracts.base import Json
 
 from ..agent import requests
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, TurnError
-from ..session.inputs import accepted, check_options, entries_of, invalid
+from ..session.inputs import accepted, check_options, configured, context_fault, entries_of, invalid
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, overlay
@@ -64,8 +65,9 @@ class AgentStarter:
     async def _create(self, session_id: str) -> c.AgentStarted:
         request, runtime = self._request, self._runtime
         source, big_results = await self._source()
-        options = overlay(source.options, request)
+        options = overlay(source.next_options, request)
         check_options(options)
+        self._check_context(source.settled_context)
         await self._check_id_is_free(session_id)
         try:
             runtime.catalogs.of(State(options=options))
@@ -79,7 +81,7 @@ class AgentStarter:
             options,
             [*settled, *self._history],
             source.settled_context | (request.context or {}),
-            source.active_agent,
+            source.settled_agent,
         )
         agent = Agent(runtime, session_id, State())
         self._pool.claim(agent, opened, *big_results)
@@ -89,17 +91,18 @@ class AgentStarter:
         """What a new session starts from, and the big results that its history refers to."""
         request, runtime = self._request, self._runtime
         if (source_id := request.source_session_id) is None:
-            return State(options=c.AgentOptions(model=runtime.default_model)), []
+            return State(next_options=c.AgentOptions(model=runtime.default_model)), []
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
-        source = await self._pool.read(head)
+        source, journal = await self._pool.read(head)
         _check_principal(source, request)
-        source.options = replace(source.options, ephemeral=None, parent=None)
-        key = (request.adapter_id, source_id)
-        found = [
-            await self._store.read(*key, position, 1) for position in source.big_results.values()
-        ]
-        return source, [r.decode(data) for records in found for data in records]
+        source.next_options = replace(source.next_options, ephemeral=None, parent=None)
+        return source, [r.decode(journal[position]) for position in source.big_results.values()]
+
+    def _check_context(self, old: Json) -> None:
+        given = self._request.context
+        if given and (fault := context_fault(self._runtime.bus, old, old | given)):
+            raise invalid(f"The `context` was refused: {fault}")
 
     async def _check_id_is_free(self, session_id: str) -> None:
         if agent_id := self._request.agent_id:
@@ -111,8 +114,10 @@ class AgentStarter:
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
         _check_principal(state, request)
-        options = overlay(state.options, request)
+        options = overlay(state.next_options, request)
         check_options(options)
+        if request.mode == "resume":
+            self._check_context(state.context)
         if request.mode == "resume" and self._history:
             raise invalid(
                 "On `resume`, give `messageHistory` with a message, in agent.sendMessage."
@@ -124,8 +129,8 @@ class AgentStarter:
             raise BusError("session_active", message)
         # `open` uses a context and a history only for a new session, as callers repeat them.
         context = (request.mode == "resume" and request.context) or {}
-        if context or options != state.options:
-            agent.write(r.Configured(options, context))
+        if context or options != state.next_options:
+            agent.write(configured(state, options, context))
         return await self._begin(agent)
 
     async def _reopen(self, agent: Agent) -> None:

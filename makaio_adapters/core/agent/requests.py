@@ -15,9 +15,9 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import encode, pack_event
 
-from ..errors import StorageError, safe_text
+from ..errors import StorageError
 from ..events.from_records import completion
-from ..session.inputs import accepted, invalid
+from ..session.inputs import accepted, configured, invalid
 from ..session.runtime import Runtime
 from ..session.subagents import wake_parent
 from ..state import records as r
@@ -41,9 +41,12 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
     """Store a message, and what its delivery mode does to the others."""
     state, max_queue = agent.state, runtime.config.max_queue
     if state.knows(message.message_id):
-        return await agent.store_and_wake()
+        await agent.store_and_wake()
+        # The first attempt may have been refused meanwhile.
+        if state.knows(message.message_id):
+            return
     _check_running(agent)
-    names = [each.name for each in state.options.agents or ()]
+    names = [each.name for each in state.next_options.agents or ()]
     if message.active_agent not in (None, *names):
         raise invalid(f"No agent is named {message.active_agent!r}. This session has {names}.")
     if len(state.queue) >= max_queue and message.mode != "replace":
@@ -59,12 +62,7 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
     try:
         await agent.store_and_wake()
     except StorageError as error:
-        if message.message_id not in state.queue:
-            agent.fail_turn(error)  # It began or joined a turn while it was being stored.
-        elif not agent.unloading:
-            agent.write(
-                r.Dropped(message.message_id, r.Ending("rejected", safe_text(error), "storage"))
-            )
+        agent.refuse(message, error)
         raise
 
 
@@ -107,12 +105,15 @@ async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -
         raise BusError("turn_active", "A turn is under way. Wait for it, or interrupt it.")
     if not (request.new_model or request.reasoning_effort):
         raise invalid("Give `newModel`, `reasoningEffort` or both.")
-    previous = state.model
     change = c.AgentOptions(model=request.new_model, reasoning_effort=request.reasoning_effort)
-    agent.write(r.Configured(overlay(state.options, change)))
+    options = overlay(state.options, change)
+    if (active := state.definition) and request.new_model not in (None, state.model_with(options)):
+        raise invalid(
+            f"The agent {active.name!r} holds the conversation, and names its own model, "
+            f"{active.model}. To change that, open the session with new `agents`."
+        )
+    agent.write(configured(state, options, {}))
     await agent.sync()
-    now = {"new_model": state.model, "reasoning_effort": state.options.reasoning_effort}
-    agent.publish(c.ModelChanged, previous_model=previous, **now)
     return DONE
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from makaio_adapters.bus.tracing import Tracer
 from makaio_adapters.log import logger
-from makaio_contracts import ModelInfo
+from makaio_contracts import ModelInfo, TokenUsage
 
 from ..config import Config
 from ..errors import ProviderError, causes, safe_text
@@ -31,6 +31,8 @@ _WORTH_A_FALLBACK = ("model_unavailable", "quota_exceeded")
 
 # Called with the failed attempt's number, its error, the delay, and the model to ask next.
 OnRetry = Callable[[int, ProviderError, float, str], None]
+# Called with the model and the usage of an attempt that failed or was cancelled.
+OnUnused = Callable[[str, TokenUsage], None]
 
 
 class ModelClient:
@@ -48,6 +50,7 @@ class ModelClient:
     async def respond(
         self,
         request: ModelRequest,
+        on_unused: OnUnused,
         listener: Listener | None = None,
         on_retry: OnRetry | None = None,
         deadline: Deadline | None = None,
@@ -61,7 +64,7 @@ class ModelClient:
             with deadline.paused() if deadline and deadline.left is not None else nullcontext():
                 await self._limiter.enter(request.model)
             try:
-                return await self._attempt(request, Draft(listener))
+                return await self._attempt(request, Draft(listener), on_unused)
             except ProviderError as error:
                 if retry_after := error.retry_after:
                     self._limiter.hold(request.model, min(retry_after, MAX_RETRY_AFTER))
@@ -85,7 +88,7 @@ class ModelClient:
             await asyncio.sleep(pause)
         raise AssertionError
 
-    async def _attempt(self, request: ModelRequest, draft: Draft) -> Response:
+    async def _attempt(self, request: ModelRequest, draft: Draft, on_unused: OnUnused) -> Response:
         with self._tracer.span(request) as note:
             watchdog = _Watchdog(draft, self._config)
             try:
@@ -94,9 +97,13 @@ class ModelClient:
                 if watchdog.error and watchdog.scope.cancelled_caught:
                     raise watchdog.error
                 response = draft.close(self._connector.origin, request.model, request.answer_tool)
-            except Exception as error:
+            except BaseException as error:
+                if draft.usage:
+                    on_unused(draft.model or request.model, draft.usage)
+                if not isinstance(error, Exception):
+                    raise
                 failure = watchdog.error or self._classify(error)
-                failure.began = bool(draft.steps)
+                failure.model, failure.began = request.model, bool(draft.steps)
                 raise failure from None
             finally:
                 watchdog.stop()

@@ -65,6 +65,10 @@ class RecordEvents:
                 self._began(record, turn, about)
             case r.Ended() if turn:
                 self._ended(turn.message.message_id, about)
+            case r.Used():
+                self._usage(record.model, record.usage, about)
+            case r.Configured():
+                self._configured(record)
             case r.Dropped() | r.Steered():
                 self._complete(record.message_id)
             case r.HandedOff():
@@ -75,11 +79,23 @@ class RecordEvents:
                 events.publish(c.SessionClosed, about)
                 events.publish_for_adapter(c.AdapterSessionClosed)
 
+    def _configured(self, record: r.Configured) -> None:
+        if record.changed:
+            self._events.publish(c.OptionsChanged, (None, None), changed=record.changed)
+        if record.previous_model is not None:
+            self._events.publish(
+                c.ModelChanged,
+                (None, None),
+                previous_model=record.previous_model,
+                new_model=self._state.model_with(record.options),
+                reasoning_effort=record.options.reasoning_effort,
+            )
+
     def _began(self, record: r.Began, turn: Turn, about: About) -> None:
         events = self._events
         for merged in record.merged:
             self._complete(merged)
-        events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged)
+        events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged or turn.earlier)
         events.publish(c.TurnStarted, about, content=turn.message.message)
         model = self._state.model
         events.publish_local(s.RunStarted, model=model)

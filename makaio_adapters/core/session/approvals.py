@@ -39,19 +39,13 @@ _WHY_USED = {
 class Approvals:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
-    __slots__ = ("_events", "_inherited", "_journal", "_runtime", "_state")
+    __slots__ = ("_events", "_journal", "_runtime", "_state")
 
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
         self._events = events
-        turn = journal.state.turn
-        self._inherited = (*journal.state.queue, turn and turn.message.message_id)
-
-    def recovered(self, turn: Turn) -> bool:
-        """Whether the message was accepted before this load, so its approver may not be up yet."""
-        return turn.message.message_id in self._inherited
 
     def review(self, call: Call, args: Json | None = None) -> CallReview:
         """The call, by default with the arguments that it is parked with or would run with."""
@@ -68,7 +62,10 @@ class Approvals:
             decision, by = await self._ask(turn, review, tool), self._approver
         except BusError as error:
             why, by = safe_text(error), None
-            if error.code in _NO_ANSWER or self.recovered(turn):
+            restarting = (
+                error.code == "no_handler" and turn.message.message_id in self._state.delayed
+            )
+            if restarting or error.code in _NO_ANSWER:
                 decision = Confirm(f"Run {call.name}? Its approver did not answer: {why}")
             else:
                 message = f"{call.name} was not run, because nobody approved it. {why}"
@@ -160,7 +157,8 @@ class Approvals:
                 self._journal.write(r.Nudged(call.id))
             else:
                 review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
-                self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
+                audit = review.audit(denial, None, approval, at=now())
+                self._journal.write(audit, *review.deny(denial))
         return min(left, default=None)
 
     def _find(self, approval_id: str) -> tuple[Turn, Call, Approval]:

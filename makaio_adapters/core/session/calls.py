@@ -6,16 +6,19 @@ from msgspec.structs import replace
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
+from makaio_adapters.log import logger
 from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
 
 from ..errors import StorageError, safe_text
 from ..state import records as r
+from ..state.fold import changed_context
 from ..state.turn import Call, Turn
 from ..waiting import Notifier
 from .approvals import Approvals
 from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
 from .catalog import AvailableTool
 from .decisions import tampered
+from .inputs import context_fault
 from .journal import Journal
 from .runtime import Runtime
 from .structured import ANSWER_TOOL
@@ -232,9 +235,15 @@ class CallRunner:
         images = result.images
         if images and "images" not in self._runtime.connector.capabilities:
             text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []
+        change, context = result.context, self._state.context
+        if change and (
+            fault := context_fault(self._runtime.bus, context, changed_context(context, change))
+        ):
+            text, change = f"{text}\n[The tool ran, but its context was not saved: {fault}]", None
+            logger(tool=call.name).warning("A change to the context was refused", why=fault)
         failed = not result.success
         self._journal.write(
-            r.Finished(call.id, call.name, text, failed, images, result.context, result.usage)
+            r.Finished(call.id, call.name, text, failed, images, change, result.usage)
         )
 
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+from makaio_adapters.log import logger
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_adapters.tools.schema import Schema, for_providers
-from makaio_contracts import ToolInfo
+from makaio_contracts import AgentOptions, ToolInfo
 from makaio_contracts.base import Json
 
 from ..connector.base import ToolSpec
@@ -16,6 +17,7 @@ from ..state.fold import State
 
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAX_CACHED = 256
+_MAX_WARNINGS = 1000
 _Names = frozenset[str] | None
 
 
@@ -75,11 +77,28 @@ class Catalogs:
         self._registry = registry
         self._version = registry.version
         self._cache: dict[tuple[_Names, ...], Catalog] = {}
+        self._warned: set[tuple[str, str]] = set()
 
     def toolsets(self, state: State) -> list[str]:
         """The live toolsets that this session has chosen."""
         live, chosen = self._registry.toolsets(), state.options.toolsets
         return sorted(live if chosen is None else live.intersection(chosen))
+
+    def warn_of_unknown_names(self, options: AgentOptions) -> None:
+        """A misspelt name would silently leave a tool out, or leave a forbidden one in."""
+        for option in ("toolsets", "allowed_tools", "disallowed_tools"):
+            if names := getattr(options, option):
+                for name in set(names) - self._names(option):
+                    if (option, name) not in self._warned and len(self._warned) < _MAX_WARNINGS:
+                        self._warned.add((option, name))
+                        logger(option=option, value=name).warning(
+                            "A name matches nothing on the bus"
+                        )
+
+    def _names(self, option: str) -> set[str]:
+        if option == "toolsets":
+            return self._registry.toolsets()
+        return {tool.name for tool in self._registry.tools()}
 
     def of(self, state: State) -> Catalog:
         """What this session may use now. Calls are looked up here too, which enforces its lists."""

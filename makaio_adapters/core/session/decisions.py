@@ -44,7 +44,11 @@ class CallReview:
         return hashlib.sha256(bound).hexdigest()
 
     def audit(
-        self, decision: Decision | Resolution, by: str | None, answers: Approval | None = None
+        self,
+        decision: Decision | Resolution,
+        by: str | None,
+        answers: Approval | None = None,
+        at: int | None = None,
     ) -> r.Judged:
         """The audit record. The approval that it `answers` cannot be answered again."""
         said = getattr(decision, "message", None) or getattr(decision, "reason", None)
@@ -57,7 +61,7 @@ class CallReview:
                 action=decision.action,
                 basis=decision.basis or said or getattr(decision, "prompt", None),
                 by=by,
-                at=now(),
+                at=at or now(),
                 approval_id=answers.approval_id if answers else None,
                 updated_input=getattr(decision, "updated_input", None),
             )

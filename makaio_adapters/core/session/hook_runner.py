@@ -15,10 +15,13 @@ from ..connector.base import ModelRequest
 from ..errors import TurnError, safe_text
 from ..history import Entry
 from ..hooks import HookContext, Reject, Respond
+from ..state.records import Ending
 from ..state.turn import Turn
 from .inputs import check_message, entries_of
 from .journal import Journal
 from .runtime import Runtime
+
+Verdict = Message | Respond | Ending | None
 
 
 class HookRunner:
@@ -31,8 +34,14 @@ class HookRunner:
         self._journal = journal
         self._turn = turn
 
-    async def before_turn(self, message: Message) -> Message | Respond | Reject | None:
-        """What to do with an input. `None` keeps it as it is."""
+    async def before_turn(self, message: Message) -> Verdict:
+        """What to do with an input: keep it (`None`), replace it, answer it, or end it."""
+        try:
+            return await self._before_turn(message)
+        except TurnError as error:
+            return Ending("error", str(error), error.category)
+
+    async def _before_turn(self, message: Message) -> Verdict:
         if (hook := self._runtime.hooks.before_turn) is None:
             return None
         await self._journal.sync()
@@ -41,7 +50,7 @@ class HookRunner:
                 case None:
                     return None
                 case Reject(reason):
-                    return Reject(safe_text(reason))
+                    return Ending("rejected", safe_text(reason), "content_filter")
                 case Respond(text):
                     return Respond(_copied(text, str))
                 case returned:

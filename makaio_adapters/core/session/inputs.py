@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
-from makaio_adapters.bus import BusError
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.codec import encode
 from makaio_adapters.ids import new_id
 from makaio_contracts import (
     AgentOptions,
@@ -21,7 +22,8 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from ..history import Entry, Part
-from ..state.records import Accepted
+from ..state.fold import State
+from ..state.records import Accepted, Configured
 from .catalog import wire_name
 from .runtime import Runtime
 from .structured import answer_format
@@ -52,6 +54,31 @@ def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
         request.limits,
         request.active_agent,
         runtime.bus.tracer.inject(),
+    )
+
+
+def configured(state: State, options: AgentOptions, context: Json) -> Configured:
+    """The record of new options, which notes how they differ from the session's."""
+    old = state.next_options
+    changed = [
+        each.encode_name
+        for each in fields(options)
+        if getattr(options, each.name) != getattr(old, each.name)
+    ]
+    model = state.model_with(old)
+    announce = model != state.model_with(options) or "reasoningEffort" in changed
+    return Configured(options, context, changed, model if announce else None)
+
+
+def context_fault(bus: Bus, old: Json, new: Json) -> str | None:
+    """Why a session's context cannot become `new`. It may always shrink."""
+    # It is sent with every call and snapshot, which need some room too.
+    size, limit = len(encode(new)), bus.max_payload * 7 // 8
+    if size <= limit or size <= len(encode(old)):
+        return None
+    return (
+        f"the context would be {size:,} bytes, and its limit is {limit:,}, seven eighths of the "
+        "bus's max_payload. Keep large values in a database, and only their keys in the context."
     )
 
 

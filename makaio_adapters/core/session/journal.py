@@ -2,16 +2,26 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from makaio_adapters.ids import now
-from makaio_adapters.stores import ConflictError, Head, Store, StoreError
+from makaio_adapters.stores import ConflictError, Head, Store
 
-from ..errors import OwnershipLost, StorageError
+from ..errors import OwnershipLost, store_failure
 from ..state.fold import State
-from ..state.records import Record, encode
+from ..state.records import VERSION, Loaded, Record, Released, Upgraded, encode
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
+
+
+@dataclass(slots=True)
+class _Unstored:
+    data: bytes
+    record: Record
+    turn: Turn | None
+    # Whether to pass it to `on_stored`.
+    report: bool = True
 
 
 class Journal:
@@ -25,7 +35,6 @@ class Journal:
     __slots__ = (
         "_lock",
         "_on_stored",
-        "_reported",
         "_store",
         "_tried",
         "_unstored",
@@ -45,10 +54,7 @@ class Journal:
         self._store = store
         self._on_stored = on_stored
         self._lock = asyncio.Lock()
-        # Each record, encoded too, with the turn that it belongs to.
-        self._unstored: list[tuple[bytes, Record, Turn | None]] = []
-        # How many of those `take_unreported` has handed out.
-        self._reported = 0
+        self._unstored: list[_Unstored] = []
         self._tried = False
         # Whether an append has succeeded, which proves that the state was up to date.
         self.claimed = False
@@ -62,14 +68,22 @@ class Journal:
         """Whether the state is ahead of the store."""
         return bool(self._unstored)
 
+    @property
+    def stored_length(self) -> int:
+        """How many of the records are in the store."""
+        return self.state.length - len(self._unstored)
+
     def write(self, *records: Record) -> None:
         """Apply the records. They will be stored together."""
         if self.closed_by or (self.claimed and self.state.owner is None):
             raise self.closed_by or OwnershipLost()
+        # An older release can still read a session that has only been loaded and unloaded.
+        if self.state.version < VERSION and {*map(type, records)} - {Loaded, Released}:
+            records = (Upgraded(VERSION), *records)
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             turn = self.state.turn
             self.state.apply(record)
-            self._unstored.append((data, record, turn or self.state.turn))
+            self._unstored.append(_Unstored(data, record, turn or self.state.turn))
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
@@ -78,43 +92,49 @@ class Journal:
         wanted = self.state.length
         async with self._lock:
             # Return if our records are stored, even if later ones failed.
-            if self.state.length - len(self._unstored) >= wanted:
+            if self.stored_length >= wanted:
                 return
             if self.closed_by:
                 raise self.closed_by
             batch = self._unstored[:]
             try:
-                await self._append(self._head(), [data for data, _, _ in batch])
-            except StoreError as error:
-                failure = StorageError(f"The session's store failed: {error}")
+                await self._append(self._head(), [each.data for each in batch])
+            except OwnershipLost:
+                raise
+            except Exception as error:
+                failure = store_failure(error)
                 # If the claim was not stored, the session is not ours to retry.
                 self.closed_by = self.closed_by if self.claimed else failure
                 raise failure from error
             self.claimed = True
             del self._unstored[: len(batch)]
-            reported, self._reported = self._reported, max(0, self._reported - len(batch))
-            for _, record, turn in batch[reported:]:
-                self._on_stored(record, turn)
+            for each in batch:
+                if each.report:
+                    self._on_stored(each.record, each.turn)
 
-    def take_unreported(self) -> list[tuple[Record, Turn | None]]:
-        """The records that are not stored yet. They will not be reported again when they are."""
-        taken, self._reported = self._unstored[self._reported :], len(self._unstored)
-        return [(record, turn) for _, record, turn in taken]
+    def take_unreported(self, *only: Record) -> list[tuple[Record, Turn | None]]:
+        """The unstored records, or only these. They will not be reported when they are stored."""
+        taken = []
+        for each in self._unstored:
+            if each.report and (not only or any(each.record is record for record in only)):
+                each.report = False
+                taken.append((each.record, each.turn))
+        return taken
 
     async def read(self, position: int) -> bytes | None:
         """One stored record."""
         await self.sync()
         try:
             found = await self._store.read(*self.key, position, 1)
-        except StoreError as error:
-            raise StorageError(f"The session's store failed: {error}") from error
+        except Exception as error:
+            raise store_failure(error) from error
         return found[0] if found else None
 
     async def _append(self, head: Head, batch: list[bytes]) -> None:
         first, self._tried = not self._tried, True
         try:
             await self._store.append(head, batch)
-        except StoreError as error:
+        except Exception as error:
             conflict, found = isinstance(error, ConflictError), []
             # This append, or an earlier one that failed or was cancelled, may have been stored.
             # A claim that conflicts was not, even if this replica stored an identical one.

@@ -6,7 +6,14 @@ from time import monotonic
 from msgspec.structs import replace
 
 from makaio_adapters.log import logger
-from makaio_contracts import ContextWindowUpdated, Message, ResolveApproval, Retry, TextBlock
+from makaio_contracts import (
+    ContextWindowUpdated,
+    Message,
+    ResolveApproval,
+    Retry,
+    TextBlock,
+    TokenUsage,
+)
 
 from ..connector.base import ModelRequest
 from ..errors import OwnershipLost, ProviderError, StorageError, TurnError, safe_text
@@ -19,7 +26,7 @@ from ..waiting import Deadline, Notifier
 from . import prompt
 from .approvals import Approvals
 from .calls import CallRunner
-from .hook_runner import HookRunner
+from .hook_runner import HookRunner, Verdict
 from .inputs import sendable
 from .journal import Journal
 from .prompt import tokens
@@ -41,7 +48,6 @@ class Session:
         "_journal",
         "_recovery_from",
         "_runtime",
-        "_seconds_used",
         "_state",
     )
 
@@ -55,22 +61,27 @@ class Session:
         self._deadline: Deadline | None = None
         # The wait for toolsets counts from now after a takeover, and else from the adapter's start.
         self._recovery_from = monotonic() if self._state.status == "running" else runtime.started_at
-        # The seconds that the turn used before it paused.
-        self._seconds_used = 0.0
+
+    def begin(self) -> None:
+        """Start the next waiting message's turn."""
+        # A message that a hook may still reject must not be reported as merged.
+        self._journal.write(self._state.queue.begin(merge=not self._runtime.hooks.before_turn))
 
     async def run(self, turn: Turn, changed: Notifier) -> None:
         """Return once the turn's end is written, or the turn pauses, or `cancel` is called."""
         tracer, limit = self._runtime.bus.tracer, self._state.limits.timeout_seconds
         self._events.current_turn = turn.about
         with tracer.attach(turn.message.trace), tracer.span(self._span(turn)) as note:
-            deadline = self._deadline = Deadline(limit and limit - self._seconds_used)
+            deadline = self._deadline = Deadline(limit and limit - turn.seconds_used)
             try:
                 async with deadline.scope:
-                    if self._approvals.recovered(turn):
+                    if turn.message.message_id in self._state.delayed:
                         with deadline.paused():
                             await self._await_toolsets(turn)
+                    self._runtime.catalogs.warn_of_unknown_names(self._state.options)
                     ending = await self._loop(turn, changed)
-                self._seconds_used = limit - (deadline.left or 0) if limit else 0
+                if limit and turn.paused:
+                    self._journal.write(r.Timed(limit - (deadline.left or 0)))
             except OwnershipLost:
                 raise
             except Exception as error:
@@ -99,7 +110,6 @@ class Session:
         return self._approvals.signal(name)
 
     async def _loop(self, turn: Turn, changed: Notifier) -> r.Ending | None:
-        write = self._journal.write
         while not turn.ending:
             if turn.calls:
                 await CallRunner(self._runtime, self._journal, self._approvals, turn).settle(
@@ -110,8 +120,6 @@ class Session:
                 continue
             if limit := turn.exceeded(self._state.limits):
                 raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
-            if self._state.queue:
-                write(*self._state.queue.steer())
             if ending := await self._add_inputs(turn):
                 return ending
             response = await self._respond(turn)
@@ -132,45 +140,68 @@ class Session:
             await asyncio.sleep(0.05)
 
     async def _add_inputs(self, turn: Turn) -> r.Ending | None:
-        """Pass each of the turn's inputs through `before_turn`, and add it to the history."""
-        while turn.inputs:
-            accepted = turn.inputs[0]
-            verdict = await self._hooks(turn).before_turn(accepted.message)
-            if isinstance(verdict, Reject):
-                return r.Ending("rejected", verdict.reason, "content_filter")
-            self._journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
-            active = self._state.definition
-            if active and accepted.active_agent not in (None, active.name):
-                self._journal.write(r.HandedOff(active.name, accepted.active_agent or ""))
-            if isinstance(verdict, Respond):
-                self._events.text(verdict.text)
-                entry = Entry("assistant", [Part(TextBlock(verdict.text))])
-                self._record(Response(entry, self._state.model, "stop"))
-            # An answer ends the turn only if no input is left. There must be no await until that
-            # end is written, or recovery would ask the model.
-            if isinstance(verdict, Respond) and not turn.inputs:
-                form = prompt.format_of(self._state, turn)
-                output, fault = form.read(entry) if form else (None, None)
-                return _invalid(fault) if fault else r.Ending("completed", output=output)
-        return None
+        """Add the turn's message, and those that join it, to the history if `before_turn` agrees.
+
+        There must be no await from the first record until the turn's end is written, or recovery
+        would ask the model about a message that the hook has answered.
+        """
+        queue, hooks = self._state.queue, self._hooks(turn)
+        earlier = [queue[each] for each in turn.earlier if each in queue]
+        steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
+        messages = [*earlier, *turn.inputs, *steering]
+        verdicts = [(each, await hooks.before_turn(each.message)) for each in messages]
+        answer = None
+        for message, verdict in verdicts:
+            if isinstance(verdict, r.Ending):
+                if message in turn.inputs:
+                    return verdict  # The others stay in the queue, for turns of their own.
+                if message.message_id in queue:
+                    self._journal.write(r.Dropped(message.message_id, verdict))
+        for message, verdict in verdicts:
+            if message.message_id in queue:
+                self._journal.write(r.Steered(message.message_id))
+            if message in turn.inputs:
+                answer = self._add_input(message, verdict)
+        if answer is None:
+            return None
+        form = prompt.format_of(self._state, turn)
+        output, fault = form.read(answer) if form else (None, None)
+        return _invalid(fault) if fault else r.Ending("completed", output=output)
+
+    def _add_input(self, message: r.Accepted, verdict: Verdict) -> Entry | None:
+        """Returns the hook's answer to the message, if it gave one."""
+        self._journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
+        active = self._state.definition
+        if active and message.active_agent not in (None, active.name):
+            self._journal.write(r.HandedOff(active.name, message.active_agent or ""))
+        if not isinstance(verdict, Respond):
+            return None
+        self._events.text(verdict.text)
+        entry = Entry("assistant", [Part(TextBlock(verdict.text))])
+        self._record(Response(entry, self._state.model, "stop"))
+        return entry
 
     async def _respond(self, turn: Turn) -> Response:
-        """Ask the model. If the history is too long for it, try once more with half."""
+        """Ask the model. If the history is too long for it, try once more with less."""
         await self._journal.sync()
-        request = await self._request(turn, self._state.history_limits.get(self._state.model))
+        limits = self._state.history_limits
+        request = await self._request(turn, limits.get(self._state.model))
         try:
             return await self._stream(request)
         except ProviderError as error:
             if error.category != "context_overflow":
                 raise
-            budget = sum(map(tokens, request.history)) // 2 or 1
-            shorter = await self._request(turn, budget)
+            # It may be a fallback model that overflowed, and its limit is not the others'.
+            model, sent = error.model, sum(map(tokens, request.history))
+            known = model != request.model and limits.get(model, sent) < sent
+            budget = limits[model] if known else sent // 2 or 1
+            shorter = replace(await self._request(turn, budget), model=model)
             if len(shorter.history) == len(request.history):
                 raise
-            self._retrying(1, error, 0, shorter.model)
+            self._retrying(1, error, 0, model)
         response = await self._stream(shorter)
         # Store the size that fitted: the history keeps growing, so half of it may not fit later.
-        self._journal.write(r.Trimmed(request.model, budget))
+        self._journal.write(r.Trimmed(model, budget))
         return response
 
     async def _request(self, turn: Turn, budget: int | None) -> ModelRequest:
@@ -183,7 +214,14 @@ class Session:
             runtime.models.want_windows()
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
-        return await runtime.models.respond(request, listener, self._retrying, self._deadline)
+        return await runtime.models.respond(
+            request, self._count, listener, self._retrying, self._deadline
+        )
+
+    def _count(self, model: str, usage: TokenUsage | None) -> None:
+        """Count the usage of a response that is not kept."""
+        if usage:
+            self._journal.write(r.Used(model, usage))
 
     def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
         events = self._events
@@ -215,7 +253,11 @@ class Session:
     async def _conclude(self, turn: Turn, response: Response) -> r.Ending | None:
         """A response without calls ends the turn, unless it must be corrected."""
         if self._runtime.hooks.after_turn:
-            verdict = await self._hooks(turn).after_turn(response.entry.text)
+            try:
+                verdict = await self._hooks(turn).after_turn(response.entry.text)
+            except BaseException:
+                self._count(response.model, response.usage)
+                raise
             if isinstance(verdict, Reject):
                 self._record(_with_parts(response, []))
                 return r.Ending("rejected", verdict.reason, "content_filter")
@@ -255,7 +297,7 @@ class Session:
         unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
         forget = ending.outcome == "error" and ending.category in _REFUSED_INPUT and not turn.steps
         self._journal.write(*unanswered, r.Ended(ending, self._events.take_partial(), forget))
-        self._events.current_turn, self._seconds_used = (None, None), 0
+        self._events.current_turn = (None, None)
 
     def _hooks(self, turn: Turn) -> HookRunner:
         return HookRunner(self._runtime, self._journal, turn)

@@ -10,6 +10,7 @@ from makaio_contracts import (
     AgentDefinition,
     AgentOptions,
     Approval,
+    ContextChange,
     Limits,
     TextBlock,
     TokenUsage,
@@ -26,6 +27,8 @@ from .turn import DEFAULT_LIMITS, Turn
 S = TypeVar("S", bound=msgspec.Struct)
 
 RESULT_ID_LENGTH = 12
+# These say who may run what, so a change to them does not wait for the next turn.
+_APPLY_AT_ONCE = ("toolsets", "allowed_tools", "disallowed_tools", "approver")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,21 +47,29 @@ class Outcome:
 class State:
     """The result of applying the records so far."""
 
+    version: int = r.VERSION
     length: int = 0
     epoch: int = 0
     agent_id: str = ""
     owner: str | None = None
     closed_at: int | None = None
+    # The options in force, and the latest ones. They differ only during a turn.
     options: AgentOptions = field(default_factory=AgentOptions)
+    next_options: AgentOptions = field(default_factory=AgentOptions)
     active_agent: str | None = None
     history: list[Entry] = field(default_factory=list)
     # Replaced, never changed in place, so `settled_context` can share it.
     context: Json = field(default_factory=dict)
+    # The context and the active agent without the running turn's changes, for a fork.
     settled_context: Json = field(default_factory=dict)
+    settled_agent: str | None = None
     usage: TokenUsage = field(default_factory=TokenUsage)
     queue: MessageQueue = field(default_factory=MessageQueue)
     turn: Turn | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    # The messages that have waited through a pause or a takeover. Their approver and their
+    # toolsets may have been restarted since, and may not be up yet.
+    delayed: set[str] = field(default_factory=set)
     # Why an approval can no longer be answered, by its id.
     used_approvals: dict[str, str] = field(default_factory=dict)
     # Where in the journal each big result is, by the start of its hash.
@@ -81,15 +92,22 @@ class State:
     @property
     def definition(self) -> AgentDefinition | None:
         """The named agent that holds the conversation, if there are any."""
-        if not (agents := self.options.agents):
-            return None
-        return next((agent for agent in agents if agent.name == self.active_agent), agents[0])
+        return self._definition(self.options)
 
     @property
     def model(self) -> str:
         """The model that the next request asks for."""
-        definition = self.definition
-        return (definition and definition.model) or self.options.model or ""
+        return self.model_with(self.options)
+
+    def model_with(self, options: AgentOptions) -> str:
+        """The model that a request would ask for with these options."""
+        definition = self._definition(options)
+        return (definition and definition.model) or options.model or ""
+
+    def _definition(self, options: AgentOptions) -> AgentDefinition | None:
+        if not (agents := options.agents):
+            return None
+        return next((agent for agent in agents if agent.name == self.active_agent), agents[0])
 
     @property
     def limits(self) -> Limits:
@@ -98,11 +116,9 @@ class State:
         return overlay(limits, self.turn.message.limits) if self.turn else limits
 
     def knows(self, message_id: str) -> bool:
-        """Whether this message was ever acknowledged."""
-        if outcome := self.outcomes.get(message_id):
-            return outcome.turn_id is not None or outcome.ending.category != "storage"
+        """Whether this message was ever accepted."""
         running = self.turn is not None and self.turn.message.message_id == message_id
-        return running or message_id in self.queue
+        return running or message_id in self.queue or message_id in self.outcomes
 
     def apply(self, record: r.Record) -> None:
         """Apply one record."""
@@ -113,17 +129,18 @@ class State:
     def _apply_to_session(self, record: r.Record) -> bool:
         match record:
             case r.Accepted():
-                self.outcomes.pop(record.message_id, None)
                 self.queue[record.message_id] = record
+                if self.approvals:
+                    self.delayed.add(record.message_id)
             case r.Began():
                 self._begin(record)
             case r.Opened():
-                self.epoch, self.agent_id, self.owner = 1, record.agent_id, record.owner
-                self.options, self.active_agent = record.options, record.active_agent
-                self.history = list(record.history)
-                self.context = self.settled_context = record.context
+                self._open(record)
+            case r.Upgraded():
+                self.version = _readable(record.version)
             case r.Loaded():
                 self.epoch, self.owner = self.epoch + 1, record.owner
+                self._delay_all()
             case r.Released():
                 self.owner = None
             case r.Closed():
@@ -131,12 +148,11 @@ class State:
             case r.Reopened():
                 self.closed_at, self.agent_id = None, record.agent_id
             case r.Configured():
-                self.options = record.options
-                self.context = self.context | record.context
-                self.settled_context = self.settled_context | record.context
+                self._configure(record)
             case r.Dropped():
                 del self.queue[record.message_id]
-                self.outcomes[record.message_id] = Outcome(record.ending)
+                if not record.refused:
+                    self.outcomes[record.message_id] = Outcome(record.ending)
             case r.Stored():
                 self.big_results[record.sha256[:RESULT_ID_LENGTH]] = self.length
             case r.Trimmed():
@@ -169,7 +185,12 @@ class State:
             case r.Ended():
                 self._end(turn, record)
             case r.Steered():
-                turn.inputs.append(self._merge(record.message_id, turn.message.message_id))
+                at = 0 if record.message_id in turn.earlier else len(turn.inputs)
+                turn.inputs.insert(at, self._merge(record.message_id, turn.message.message_id))
+            case r.Used():
+                self._add_usage(turn, record.usage)
+            case r.Timed():
+                turn.seconds_used = record.seconds
             case r.Corrected():
                 turn.corrections += 1
                 self.history.append(Entry.user(record.text))
@@ -182,9 +203,10 @@ class State:
     def _apply_to_call(self, turn: Turn, record: r.Record) -> bool:
         match record:
             case r.Judged(audit):
-                if audit.approval_id:
-                    why = "expired" if audit.basis == "expired" else "resolved"
-                    self.used_approvals[audit.approval_id] = why
+                if audit.approval_id and (approval := turn.calls[audit.tool_call_id].approval):
+                    # A person may give "expired" as their reason too, but only in time.
+                    expired = audit.basis == "expired" and audit.at >= approval.expires_at
+                    self.used_approvals[audit.approval_id] = "expired" if expired else "resolved"
             case r.Allowed():
                 call = turn.calls[record.call_id]
                 call.stage, call.approval = "allowed", None
@@ -199,6 +221,7 @@ class State:
                 call.stage, call.approval, call.parkings = "parked", approval, call.parkings + 1
                 # Check it once straight away, in case the signal came before the call was parked.
                 call.signals, call.signals_seen = int(approval.signal is not None), 0
+                self._delay_all()
             case r.Nudged():
                 turn.calls[record.call_id].signals += 1
             case r.Rechecked(approval):
@@ -208,10 +231,31 @@ class State:
                 return False
         return True
 
+    def _open(self, record: r.Opened) -> None:
+        self.version, self.epoch = record.version, 1
+        self.agent_id, self.owner = record.agent_id, record.owner
+        self.options = self.next_options = record.options
+        self.active_agent = self.settled_agent = record.active_agent
+        self.context = self.settled_context = record.context
+        self.history = list(record.history)
+
+    def _configure(self, record: r.Configured) -> None:
+        self.next_options = options = record.options
+        if self.turn:
+            at_once = {name: getattr(options, name) for name in _APPLY_AT_ONCE}
+            options = msgspec.structs.replace(self.options, **at_once)
+        self.options = options
+        self.context = self.context | record.context
+        self.settled_context = self.settled_context | record.context
+
+    def _delay_all(self) -> None:
+        self.delayed = {*self.queue, *([self.turn.message.message_id] if self.turn else ())}
+
     def _begin(self, record: r.Began) -> None:
         inputs = [self._merge(each, record.message_id) for each in record.merged]
+        earlier = self.queue.before(record.message_id)
         message = self.queue.pop(record.message_id)
-        self.turn = Turn(record.turn_id, message, [*inputs, message], len(self.history))
+        self.turn = Turn(record.turn_id, message, [*inputs, message], len(self.history), earlier)
 
     def _merge(self, message_id: str, into: str) -> r.Accepted:
         self.outcomes[message_id] = Outcome(r.Ending("merged", other=into))
@@ -230,9 +274,8 @@ class State:
             turn.orphans[call.id] = call.dispatched.delegates_to
         call.stage, call.approval, call.result = "done", None, record
         self._add_usage(turn, record.usage)
-        if change := record.context:
-            kept = {key: value for key, value in self.context.items() if key not in change.removed}
-            self.context = kept | change.set
+        if record.context:
+            self.context = changed_context(self.context, record.context)
         if results := turn.results():
             self.history.append(results)
 
@@ -247,11 +290,18 @@ class State:
         self.outcomes[turn.message.message_id] = Outcome(
             record.ending, turn.id, text, finish_reason, turn.usage, turn.summaries
         )
-        self.turn, self.settled_context = None, self.context
+        self.turn, self.options = None, self.next_options
+        self.settled_context, self.settled_agent = self.context, self.active_agent
 
 
 class _Versioned(msgspec.Struct):
     version: int
+
+
+def _readable(version: int) -> int:
+    if version > r.VERSION:
+        raise ValueError(f"its format is version {version}, and ours is {r.VERSION}")
+    return version
 
 
 def fold(journal: Iterable[bytes]) -> State:
@@ -260,16 +310,20 @@ def fold(journal: Iterable[bytes]) -> State:
     try:
         for data in journal:
             if not state.length:
-                version = msgspec.json.decode(data, type=_Versioned).version
-                if version > r.VERSION:
-                    raise ValueError(f"its format is version {version}, and ours is {r.VERSION}")
+                _readable(msgspec.json.decode(data, type=_Versioned).version)
             state.apply(r.decode(data))
     except (ValueError, LookupError, RecursionError, msgspec.DecodeError) as error:
         raise StorageError(
-            f"Record {state.length} of the session's journal cannot be read: {error}. It is "
-            "damaged, or was written by a newer makaio-adapters; if so, upgrade."
+            f"Record {state.length} of the session's journal cannot be read: {error}. Either it "
+            "was written by a newer release of makaio-adapters, and this process must be upgraded, "
+            "or it is damaged."
         ) from None
     return state
+
+
+def changed_context(context: Json, change: ContextChange) -> Json:
+    """A copy of the context, with a tool's change."""
+    return {key: value for key, value in context.items() if key not in change.removed} | change.set
 
 
 def overlay(base: S, top: msgspec.Struct | None) -> S:

@@ -1,8 +1,10 @@
 """The waiting messages, and what each delivery mode does to them. No I/O."""
 
+from itertools import takewhile
+
 from makaio_adapters.ids import new_id
 
-from .records import Accepted, Began, Dropped, Ending, Record, Steered, Stopping
+from .records import Accepted, Began, Dropped, Ending, Record, Stopping
 
 
 class MessageQueue(dict[str, Accepted]):
@@ -23,13 +25,16 @@ class MessageQueue(dict[str, Accepted]):
         """End every waiting message."""
         return [Dropped(message_id, ending) for message_id in self]
 
-    def begin(self) -> Began:
-        """Start the oldest message, or the latest `immediate` one with all those before it."""
+    def begin(self, *, merge: bool = True) -> Began:
+        """Start the oldest message, or the latest `immediate` one with all those before it.
+
+        Without `merge`, those stay in the queue, and the turn decides which of them join it.
+        """
         ids = list(self)
         urgent = [at for at, message in enumerate(self.values()) if message.mode == "immediate"]
         at = urgent[-1] if urgent else 0
-        return Began(new_id("turn"), ids[at], ids[:at])
+        return Began(new_id("turn"), ids[at], ids[:at] if merge else [])
 
-    def steer(self) -> list[Record]:
-        """Bring the `steer` messages into the running turn."""
-        return [Steered(each.message_id) for each in self.values() if each.mode == "steer"]
+    def before(self, message_id: str) -> list[str]:
+        """The ids of the messages that came before this one."""
+        return list(takewhile(message_id.__ne__, self))

@@ -19,7 +19,7 @@ from makaio_contracts.base import Json
 
 from ..history import Entry, Response
 
-VERSION = 1
+VERSION = 2
 
 
 class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -54,6 +54,12 @@ class Opened(_Record, frozen=True, tag="opened"):
     active_agent: str | None = None
 
 
+class Upgraded(_Record, frozen=True, tag="upgraded"):
+    """The records after this one have a newer format than `Opened` said."""
+
+    version: int
+
+
 class Loaded(_Record, frozen=True, tag="loaded"):
     """A replica took the session. The previous owner's next append fails."""
 
@@ -81,6 +87,9 @@ class Configured(_Record, frozen=True, tag="configured"):
 
     options: AgentOptions
     context: Json = {}
+    # For the events: the options that differ, and the old model if it or the effort is one.
+    changed: list[str] = []
+    previous_model: str | None = None
 
 
 class Accepted(_Record, frozen=True, tag="accepted"):
@@ -105,6 +114,11 @@ class Dropped(_Record, frozen=True, tag="dropped"):
 
     message_id: str
     ending: Ending
+
+    @property
+    def refused(self) -> bool:
+        """Whether its sender was told that it was not accepted. It then has no outcome."""
+        return self.ending.category == "storage"
 
 
 class Began(_Record, frozen=True, tag="began"):
@@ -132,6 +146,19 @@ class Responded(_Record, frozen=True, tag="responded"):
 
     response: Response
     names: dict[str, str] = {}
+
+
+class Used(_Record, frozen=True, tag="used"):
+    """The usage of a model request whose response was not kept."""
+
+    model: str
+    usage: TokenUsage
+
+
+class Timed(_Record, frozen=True, tag="timed"):
+    """The turn paused, having used this much of its `timeoutSeconds`."""
+
+    seconds: float
 
 
 class Corrected(_Record, frozen=True, tag="corrected"):
@@ -240,6 +267,7 @@ class Unsaved(_Record, frozen=True, tag="unsaved"):
 
 Record = (
     Opened
+    | Upgraded
     | Loaded
     | Released
     | Closed
@@ -251,6 +279,8 @@ Record = (
     | Steered
     | Heard
     | Responded
+    | Used
+    | Timed
     | Corrected
     | Trimmed
     | Judged

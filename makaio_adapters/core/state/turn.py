@@ -71,13 +71,18 @@ class Turn:
     message: Accepted
     # Messages that are part of the turn and not yet of the history.
     inputs: list[Accepted]
-    # The history's length before the turn, and where its own message is.
+    # The history's length before the turn.
     start: int
+    # The waiting messages that came before its own. They join it unless a hook rejects them.
+    earlier: list[str]
+    # Where its own message is in the history.
     message_at: int | None = None
     # The `turnContext` of all inputs so far.
     turn_context: Json = field(default_factory=dict)
     steps: int = 0
     corrections: int = 0
+    # The part of `timeoutSeconds` that it had used when it last paused.
+    seconds_used: float = 0
     usage: TokenUsage | None = None
     response: Response | None = None
     # The latest response's calls, until all have results.

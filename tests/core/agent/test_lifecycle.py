@@ -234,3 +234,66 @@ async def test_a_client_gets_past_a_replica_that_is_leaving(nats_url):
                     pass
             hold.release()
             await leaving
+
+
+async def test_a_refused_message_has_no_outcome_and_its_resend_has_one():
+    disk = Disk()
+    async with rig("ok", store=disk) as r, r.agent() as agent:
+        disk.down = True
+        assert (await refusal(agent.send("go", message_id="go"))).code == "storage"
+        disk.down = False
+        assert (await refusal(agent.wait("go"))).code == "unknown_message"
+        assert (await agent.ask("go", message_id="go")).text == "ok"
+        assert [event.outcome for event in r.of(c.Complete)] == ["completed"]
+        assert len(r.of(c.UserMessageSent)) == 1
+
+
+async def test_a_resend_that_crosses_a_refusal_is_accepted_and_runs():
+    disk, accepting = Disk(), Hold()
+    async with rig("ok", store=disk) as r, r.agent() as agent:
+        disk.down, disk.holds = True, {"Accepted": accepting}
+        first = asyncio.create_task(refusal(agent.send("go", message_id="go")))
+        await accepting.reached()
+        second = asyncio.create_task(agent.ask("go", message_id="go"))
+        await r.request("adapter.getCapabilities")
+        await asyncio.sleep(0)
+        disk.down = False
+        accepting.release()
+        assert ((await first).code, (await second).text) == ("storage", "ok")
+        assert len(r.of(c.Complete)) == 1
+
+
+@pytest.mark.parametrize("unload", [False, True])
+@pytest.mark.parametrize(("approver", "outcome"), [("raises", "approval"), ("left", "paused")])
+async def test_unloading_does_not_change_what_a_failing_approver_means(unload, approver, outcome):
+    disk = Disk()
+    async with rig(PAY, PAY, tools=[recorder([])], approve=None, store=disk) as r:
+        async with r.agent() as agent:
+            with r.bus.handle(c.ToolApprove, confirm):
+                paused = await agent.ask("go")
+            if approver == "raises":
+                r.bus.handle(c.ToolApprove, lambda call: 1 / 0)
+            if unload:
+                await disk.unloaded(agent)
+            await agent.resolve(paused.approvals[0].approval_id, c.Deny())
+            try:
+                ended = (await agent.wait(paused.message_id)).outcome
+            except AgentError as error:
+                ended = error.category
+            assert ended == outcome
+
+
+async def test_unloading_does_not_give_a_turn_its_time_back():
+    disk = Disk()
+
+    async def slowly(request):
+        await asyncio.sleep(1.2)
+        return "late" if request.results else PAY
+
+    async with rig(slowly, tools=[recorder([])], approve=confirm, store=disk) as r:
+        async with r.agent(limits={"timeoutSeconds": 2.3}) as agent:
+            paused = await agent.ask("go")
+            await disk.unloaded(agent)
+            await agent.resolve(paused.approvals[0].approval_id, c.Deny())
+            with pytest.raises(AgentError, match="timeoutSeconds"):
+                await agent.wait(paused.message_id)

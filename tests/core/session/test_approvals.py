@@ -216,3 +216,36 @@ async def test_time_spent_parked_counts_toward_no_limit():
             with pytest.raises(AgentError, match="timeoutSeconds"):
                 await agent.wait(paused.message_id)
         assert r.model.requests[1].results == ["paid 9"]
+
+
+async def test_a_persons_reason_is_never_taken_for_an_expiry():
+    ask = Call("pay", {"amount": 1})
+    async with rig(ask, "ok", tools=[recorder([])], approve=lambda call: c.Confirm("?")) as r:
+        async with r.agent() as agent:
+            paused = await agent.ask("go")
+            approval_id = paused.approvals[0].approval_id
+            await agent.resolve(approval_id, c.Deny("expired"))
+            await agent.wait(paused.message_id)
+            assert (await refusal(agent.resolve(approval_id, c.Deny()))).code == "approval_resolved"
+
+
+async def test_a_denial_does_not_wait_for_the_recheck_of_another_call():
+    recheck, ran = Hold(), []
+
+    async def approve(call):
+        if call.confirmed:
+            await recheck.wait()
+        return c.Confirm("?")
+
+    calls = Answer(Call("pay", {"amount": 1}), Call("pay", {"amount": 2}))
+    async with rig(calls, "ok", tools=[recorder(ran)], approve=approve) as r, r.agent() as agent:
+        paused = await agent.ask("go")
+        first, second = (each.approval_id for each in paused.approvals)
+        allowing = asyncio.create_task(agent.resolve(first, c.Allow()))
+        await recheck.reached()
+        too_late = asyncio.create_task(refusal(agent.resolve(first, c.Deny())))
+        await agent.resolve(second, c.Deny())
+        recheck.release()
+        await allowing
+        await agent.wait(paused.message_id)
+        assert ((await too_late).code, ran) == ("approval_resolved", [1])

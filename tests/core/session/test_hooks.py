@@ -82,3 +82,41 @@ async def test_a_hook_that_goes_wrong_fails_the_turn(hooks):
     async with rig(hooks=hooks) as r, r.agent() as agent:
         with pytest.raises(AgentError, match="hook"):
             await agent.ask("go")
+
+
+def screen(ctx, message):
+    if message.text == "broken":
+        raise KeyError("odd")
+    return Reject("No.") if message.text == "bad" else None
+
+
+@pytest.mark.parametrize(
+    ("mode", "texts", "outcomes", "seen"),
+    [
+        ("steer", ["bad", "good"], ["rejected", "merged"], ["good"]),
+        ("steer", ["broken", "good"], ["error", "merged"], ["good"]),
+        (
+            "immediate",
+            ["bad", "good", "last"],
+            ["rejected", "merged", "completed"],
+            ["good", "last"],
+        ),
+        ("immediate", ["good", "bad"], ["completed", "rejected"], ["good"]),
+    ],
+)
+async def test_only_the_message_that_a_hook_rejects_is_rejected(mode, texts, outcomes, seen):
+    hold = Hold()
+    steps = Answer(hold, PAY), "ok"
+    async with rig(*steps, tools=[recorder([])], hooks=Hooks(before_turn=screen)) as r:
+        async with r.agent() as agent:
+            await agent.send("first", message_id="first")
+            await hold.reached()
+            for text in texts:
+                waits = mode == "immediate" and text != texts[-1]
+                await agent.send(text, message_id=text, delivery_mode="enqueue" if waits else mode)
+            hold.release()
+            await r.until(c.Complete, 1 + len(texts))
+        ended = {event.message_id: event.outcome for event in r.of(c.Complete)}
+        assert ended.pop("first") == ("completed" if mode == "steer" else "superseded")
+        assert ended == dict(zip(texts, outcomes, strict=True))
+        assert [text for text in r.texts() if text] == ["first", *seen]

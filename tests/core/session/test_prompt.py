@@ -72,3 +72,23 @@ def test_a_trimmed_history_is_valid_and_fits(seed):
     assert (kept[0].role, kept[-1], history[anchor] in kept) == ("user", history[-1], True)
     assert len(kept) <= max(most or len(history), len(history) - anchor)
     assert sum(map(tokens, kept)) <= (budget or 10**6) or len(kept) <= 3
+
+
+async def test_a_fallbacks_overflow_does_not_shorten_the_primary_models_history():
+    def respond(request):
+        if request.model == "small":
+            return Fail("context_overflow") if len(request.messages) > 7 else "short"
+        return Fail("provider") if request.text == "down" else "ok"
+
+    async with rig(respond, fallback_models=["small"], max_retries=0) as r, r.agent() as agent:
+        for _ in range(5):
+            await agent.ask("up")
+        assert (await agent.ask("down")).text == "short"
+        await agent.ask("up")
+        assert [each.model for each in r.model.requests[5:]] == [
+            "scripted",
+            "small",
+            "small",
+            "scripted",
+        ]
+        assert len(r.texts()) == 13

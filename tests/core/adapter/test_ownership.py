@@ -1,0 +1,98 @@
+"""No answer comes from a copy of a session that another replica has taken."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+import makaio_contracts as c
+from makaio_adapters import AgentError
+from makaio_adapters.stores import StoreError
+from makaio_adapters.testing import Answer, Call, Hold
+from tests.core.disk import Disk
+from tests.core.rig import recorder, refusal, rig
+
+PAY = Call("pay", {"amount": 9})
+
+
+@asynccontextmanager
+async def taken_over(*steps, **options):
+    """The first replica has a session loaded, and cannot tell that the second has taken it."""
+    disk = Disk()
+    shared = {"store": disk, "adapter_id": "main", "lease_seconds": 600}
+    async with (
+        rig("hi", **shared) as first,
+        first.open("s") as stale,
+        rig(*steps, **shared, **options) as second,
+    ):
+        await stale.ask("hello")
+        await disk.lease((await disk.head("main", "s")).owner, None)
+        async with second.open("s") as fresh:
+            yield disk, first, stale, fresh
+
+
+@pytest.mark.parametrize("request_", ["history", "wait", "resolve", "interrupt", "open", "model"])
+async def test_a_stale_copy_answers_nothing(request_):
+    options = {"tools": [recorder([])], "approve": lambda call: c.Confirm("?")}
+    async with taken_over(PAY, **options) as (disk, first, stale, fresh):
+        paused = await fresh.ask("pay")
+        [approval] = paused.approvals
+        await disk.unloaded(fresh)
+        match request_:
+            case "history":
+                assert (await stale.history()).approvals == [approval]
+            case "wait":
+                assert (await stale.wait(paused.message_id)).approvals == [approval]
+            case "resolve":
+                await stale.resolve(approval.approval_id, c.Deny(should_abort=True))
+                assert (await stale.wait(paused.message_id)).outcome == "cancelled"
+            case "interrupt":
+                await stale.interrupt()
+                assert (await stale.wait(paused.message_id)).outcome == "cancelled"
+            case "open":
+                await fresh.stop()
+                async with first.open("s"):
+                    assert (await disk.head("main", "s")).status == "idle"
+            case "model":
+                change = first.request(c.ChangeModel, agentId=stale.agent_id, newModel="other")
+                assert (await refusal(change)).code == "turn_active"
+
+
+async def test_a_read_is_refused_while_the_store_cannot_confirm_it():
+    disk = Disk()
+    async with rig("hi", store=disk) as r, r.agent() as agent:
+        reply = await agent.ask("hello")
+        disk.errors["head"] = StoreError("the disk is away")
+        assert (await refusal(agent.history())).code == "storage"
+        assert (await agent.wait(reply.message_id)).text == "hi"
+        disk.errors.clear()
+
+
+async def test_an_outage_that_all_replicas_share_gives_no_message_a_second_outcome():
+    disk, hold = Disk(), Hold()
+    shared = {"store": disk, "adapter_id": "main", "lease_seconds": 1.5}
+    async with rig(Answer(hold, "late"), **shared) as owner, owner.open("s") as agent:
+        async with rig(**shared) as other:
+            await agent.send("go", message_id="go")
+            await hold.reached()
+            disk.down, disk.errors["lease"] = True, StoreError("the disk is away")
+            hold.release()
+            with pytest.raises(AgentError, match="disk is away"):
+                await agent.wait("go")
+            await asyncio.sleep(1.6)  # Both leases lapse.
+            disk.down, disk.errors = False, {}
+            refused = await refusal(other.open("s").__aenter__())
+            assert refused.code == "owner_unreachable"
+            assert not other.events
+        assert [event.outcome for event in owner.of(c.Complete)] == ["error"]
+
+
+async def test_an_unexpected_error_from_the_store_does_not_stop_expiries(caplog):
+    disk = Disk()
+    options = {"tools": [recorder([])], "store": disk, "lease_seconds": 0.1}
+    async with rig(PAY, "ok", approve=lambda call: c.Confirm("?", 600), **options) as r:
+        async with r.agent() as agent:
+            disk.errors["heads"] = KeyError("odd")
+            await agent.ask("go")
+            assert (await r.until(c.Complete)).tool_calls[0].result == "No answer came in time."
+    assert "KeyError: 'odd'" in caplog.text
