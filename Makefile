@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test lint faults bench nats servers
+.PHONY: demo test lint faults mutants bench nats servers
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -22,6 +22,10 @@ MINUTES ?= 3
 STORE ?= sqlite jetstream
 faults: .venv/installed nats
 	$(BIN)/python -m tests.faults --seeds $(strip $(SEEDS)) --minutes $(MINUTES) --store $(STORE)
+
+# Measures the conformance suite on faults made in the Ollama example. ONLY names lines.
+mutants: .venv/installed
+	nice $(BIN)/python -m tests.mutants $(ONLY)
 
 # The peers get an environment of their own, so that they pin nothing in ours.
 bench: .tools/bench/installed nats

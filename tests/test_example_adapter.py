@@ -24,8 +24,8 @@ def test_it_is_found_and_passes_the_suite(wheel_env):
     assert [file.startswith(str(wheel_env.path)) for file in files] == [True, True]
 
     output = wheel_env.run("pytest", "-q", "-p", "no:cacheprovider", cwd=EXAMPLE)
-    skipped = sum(bool(case.needs & {"documents", "signatures"}) for case in CASES)
-    assert re.search(rf"\b{len(CASES) - skipped} passed, {skipped} skipped in", output), output
+    # What Ollama lacks, as its config and its dialect's features say.
+    assert re.search(rf"\b{len(CASES) - 10} passed, 10 skipped in", output), output
 
 
 def test_without_its_extra_the_anthropic_adapter_says_what_to_install(wheel_env):
@@ -33,7 +33,10 @@ def test_without_its_extra_the_anthropic_adapter_says_what_to_install(wheel_env)
     assert "pip install 'makaio-adapters[anthropic]'" in wheel_env.run("python", "-c", script)
 
 
-@pytest.mark.parametrize("file", sorted(EXAMPLE.glob("*/*.py")), ids=lambda file: file.name)
+OUTSIDERS = [*EXAMPLE.glob("*/*.py"), *ROOT.glob("tests/conformance/gemini/*.py")]
+
+
+@pytest.mark.parametrize("file", sorted(OUTSIDERS), ids=lambda f: f"{f.parent.name}/{f.name}")
 def test_it_uses_only_public_names(file):
     ours = ("makaio_adapters", "makaio_contracts", "makaio_conformance")
     for node in ast.walk(ast.parse(file.read_text())):

@@ -9,15 +9,20 @@ class Broken(AssertionError):
     """The adapter did not do what the rule says."""
 
 
+class Skipped(Exception):
+    """The case cannot be tried here, for this reason."""
+
+
 def check(condition: object, otherwise: str) -> None:
     """Fail with `otherwise` unless `condition` holds."""
     if not condition:
         raise Broken(otherwise)
 
 
-def same(what: str, actual: object, expected: object) -> None:
-    """Fail unless `actual` is as expected."""
-    check(actual == expected, f"{what}: expected {expected!r}, got {actual!r}")
+def same(what: str, actual: object, expected: object, fix: str = "") -> None:
+    """Fail unless `actual` is as expected. `fix` tells the author what to do about it."""
+    problem = f"{what}: expected {expected!r}, got {actual!r}"
+    check(actual == expected, f"{problem}. {fix}" if fix else problem)
 
 
 def holds(what: str, text: str | None, part: str) -> None:

@@ -15,7 +15,7 @@ from makaio_contracts import AgentEvent, Complete, Event, ToolCompleted, ToolUse
 
 from .case import Case
 from .cases import CASES
-from .checks import check, same
+from .checks import Skipped, check, same
 from .world import Endpoint, World
 
 PATIENCE = 10
@@ -61,6 +61,8 @@ def run_case(
         # With a factory, the runner leaves the caller's own event loop alone.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             runner.run(_run(case, world, bus_url))
+    except Skipped as reason:
+        return Result(*about, "skipped", str(reason))
     except Exception as error:
         return Result(*about, "failed", _report(case, world, error), monotonic() - start)
     return Result(*about, "passed", seconds=monotonic() - start)
@@ -68,7 +70,8 @@ def run_case(
 
 async def _run(case: Case, world: World, bus_url: str | None) -> None:
     # Each wait has its own bound. This one is for an adapter that hangs while it opens or closes.
-    async with asyncio.timeout(30 + 3 * world.patience), world.open(bus_url, **case.options):
+    world.deadline = asyncio.timeout(30 + 3 * world.patience)
+    async with world.deadline, world.open(bus_url, **case.options):
         await case.run(world)
         for agent in list(world.agents):
             await agent.stop()

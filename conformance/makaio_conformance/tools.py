@@ -5,6 +5,10 @@ from typing import Any
 
 from makaio_adapters.testing import Hold
 from makaio_adapters.tools import tool
+from makaio_contracts import Base64Source, ImageBlock, ToolResult
+
+PNG = "iVBORw0KGgo="
+IMAGE = ImageBlock(Base64Source(PNG, "image/png"))
 
 
 class Tools:
@@ -42,4 +46,8 @@ class Tools:
             self.ran.append("pay")
             return f"Paid {amount}"
 
-        self.all: list[Any] = [get_weather, wait, explode, pay]
+        async def photograph() -> ToolResult:
+            """Take a picture."""
+            return ToolResult(success=True, data="Taken", images=[IMAGE])
+
+        self.all: list[Any] = [get_weather, wait, explode, pay, photograph]

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from secrets import token_hex
 from typing import Any, Self, TypeVar
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.testing import AdapterTestConfig, Hold, Request, ScriptedModel, Step
+from makaio_adapters.core import Adapter
+from makaio_adapters.testing import AdapterTestConfig, Features, Hold, Request, ScriptedModel, Step
 from makaio_adapters.testing.model import Responder
 from makaio_adapters.tools import Toolset
 from makaio_adapters.tools.registry import ToolRegistry
@@ -33,7 +35,7 @@ from makaio_contracts import (
     ToolApprove,
 )
 
-from .checks import Broken, same
+from .checks import Broken, Skipped, same
 from .tools import Tools
 
 E = TypeVar("E", bound=Event)
@@ -58,11 +60,14 @@ class World:
     # The application's bus, and the adapter's. In one process they are the same.
     bus: Bus
     host: Bus
+    # The bound on the whole case.
+    deadline: asyncio.Timeout
 
     def __init__(
         self, config: AdapterTestConfig, live: Endpoint | None, patience: float, tools: bool
     ) -> None:
         self.config = config
+        self.features: Features = getattr(config.dialect, "features", Features())
         self.live = live
         self.patience = patience
         # Unique, so that runs on one NATS server stay apart. It names the toolset too.
@@ -101,18 +106,25 @@ class World:
             await self.open_adapter(**options)
             yield self
 
-    async def open_adapter(self, **options: Any) -> None:
+    async def open_adapter(
+        self, build: Callable[..., Adapter] | None = None, **options: Any
+    ) -> None:
         """Build and enter the adapter, with quick retries and no patience for running turns."""
         where = {"base_url": self.live.base_url if self.live else self.model.url}
         given = {k: v for k, v in (where | {"api_key": self.key}).items() if v is not None}
         options = {"retry_delay": 1 if self.live else 0.001, "drain_timeout": 0.01} | options
-        adapter = self.config.build(self.host, adapter_id=self.id, **given | options)
+        adapter = (build or self.config.build)(self.host, adapter_id=self.id, **given | options)
         self.adapter = await self._adapter.enter_async_context(adapter)
 
     async def close_adapter(self) -> None:
         """Leave the adapter, and nothing else."""
         self.agents.clear()
         await self._adapter.aclose()
+
+    def require(self, feature: str) -> None:
+        """Skip the case unless the wire format has this feature."""
+        if feature not in self.features.supports:
+            raise Skipped(f"The dialect's features.supports does not list {feature!r}.")
 
     def script(self, *steps: Step | Responder) -> None:
         """Say what the model will do. A live model does as it likes."""
@@ -123,6 +135,15 @@ class World:
     def sent(self) -> Request:
         """The latest request to the model."""
         return self.model.requests[-1]
+
+    @property
+    def body(self) -> str:
+        """The latest request's JSON, in which to look for what no dialect reads back."""
+        return json.dumps(self.sent.json)
+
+    def sent_blocks(self, kind: type[T]) -> list[T]:
+        """The blocks of this class in the latest request."""
+        return [b for message in self.sent.messages for b in message.blocks if isinstance(b, kind)]
 
     async def start(self, *steps: Step | Responder, **options: Any) -> "Agent":
         """Add to the script, and start an agent with `StartAgent`'s fields."""
@@ -167,6 +188,16 @@ class World:
         with suppress(TimeoutError):
             return await asyncio.wait_for(awaitable, self.patience)
         raise Broken(f"Waited {self.patience:g} s for {what}")
+
+    async def skip_ahead(self, seconds: float) -> None:
+        """Move the case's own event loop's clock, and let the timers that are then due fire."""
+        loop = asyncio.get_running_loop()
+        if not isinstance(loop, asyncio.BaseEventLoop):
+            raise Skipped("The clock of this event loop cannot be moved.")
+        self.deadline.reschedule((self.deadline.when() or 0) + seconds)
+        time = loop.time
+        loop.time = lambda: time() + seconds  # type: ignore[method-assign]
+        await asyncio.sleep(0.01)
 
     def _hear(self, event: Event) -> None:
         self.events.append(event)

@@ -2,7 +2,7 @@
 
 from .chat import ChatCompletions
 from .config import AdapterTestConfig, create_test_config
-from .dialect import Dialect, Request, sse
+from .dialect import Dialect, Features, Request, sse
 from .model import ScriptedModel, ScriptError
 from .responses import Responses
 from .steps import Answer, Call, Control, Cut, Fail, Hold, Raw, Step, Thought
@@ -16,6 +16,7 @@ __all__ = [
     "Cut",
     "Dialect",
     "Fail",
+    "Features",
     "Hold",
     "Raw",
     "Request",

@@ -25,7 +25,7 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from .config import CAPABILITIES, AdapterTestConfig
-from .dialect import Request, require, sse
+from .dialect import OPTIONAL, Features, Request, require, sse
 from .steps import Answer, Call, Control, Fail, Thought
 
 __all__ = ["AnthropicMessages", "create_test_config"]
@@ -41,6 +41,7 @@ _ERRORS = {
     "timeout": ("timeout_error", ""),
 }
 _REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
+_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _ALLOWED = {
     "user": {"text", "image", "document", "tool_result"},
     "assistant": {"text", "thinking", "redacted_thinking", "tool_use"},
@@ -62,6 +63,10 @@ class AnthropicMessages:
     path = "/v1/messages"
     models_path = "/v1/models"
     content_type = "text/event-stream"
+    features = Features(
+        supports=set(OPTIONAL) - {"seed", "frequency_penalty", "presence_penalty"},
+        keep_alive=sse({"type": "ping"}, "ping"),
+    )
 
     def read(self, body: Json) -> Request:
         require(body.get("stream") is True, "the scripted model only streams")
@@ -69,6 +74,7 @@ class AnthropicMessages:
         messages = [(m["role"], _content(m["content"])) for m in body["messages"]]
         _check_messages(messages)
         _check_generation(body, messages)
+        choice = body.get("tool_choice", {})
         return Request(
             model=body["model"],
             system="\n".join(block["text"] for block in _content(body.get("system", []))),
@@ -76,6 +82,11 @@ class AnthropicMessages:
             tools=_tools(body),
             temperature=body.get("temperature"),
             max_tokens=body["max_tokens"],
+            top_p=body.get("top_p"),
+            stop=body.get("stop_sequences"),
+            tool_choice=choice.get("name") or _CHOICES.get(choice.get("type")),
+            parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
+            reasoning_effort=_effort(body),
         )
 
     def render(self, answer: Answer) -> Iterator[Control]:
@@ -225,6 +236,14 @@ def _check_generation(body: Json, messages: list[tuple[str, list[Json]]]) -> Non
         start = max(i for i, (role, b) in enumerate(messages) if role == "user" and _asks(b))
         opening = [blocks[0]["type"] for _, blocks in messages[start + 1 : start + 2]]
         require(all(kind.endswith("thinking") for kind in opening), "thinking must come first")
+
+
+def _effort(body: Json) -> str | None:
+    """Thinking without a named effort, as with a budget, reads as `high`."""
+    if "thinking" not in body:
+        return None
+    usual = "none" if body["thinking"]["type"] == "disabled" else "high"
+    return str(body.get("output_config", {}).get("effort", usual))
 
 
 def _asks(blocks: list[Json]) -> bool:

@@ -15,8 +15,8 @@ from makaio_contracts.messages import (
     ToolOutputBlock,
 )
 
-from .dialect import Request, require, sse
-from .openai import OpenAIDialect, read_call, read_source, read_tools
+from .dialect import OPTIONAL, Features, Request, require, sse
+from .openai import CHAT_ONLY, OpenAIDialect, read_call, read_settings, read_source, read_tools
 from .steps import Answer, Call, Control, Fail, Thought
 
 
@@ -24,6 +24,7 @@ class ChatCompletions(OpenAIDialect):
     """The default dialect. Reasoning and its signatures are written as compatible servers do."""
 
     path = "/chat/completions"
+    features = Features(supports=set(OPTIONAL) - {"is_error"})
 
     def read(self, body: Json) -> Request:
         messages = [_message(message) for message in body["messages"]]
@@ -33,8 +34,9 @@ class ChatCompletions(OpenAIDialect):
             messages=[m for m in messages if m.role != "system"],
             tools=read_tools(body, [tool["function"] for tool in body.get("tools", ())]),
             response_schema=body.get("response_format", {}).get("json_schema", {}).get("schema"),
-            temperature=body.get("temperature"),
             max_tokens=body.get("max_completion_tokens", body.get("max_tokens")),
+            reasoning_effort=body.get("reasoning_effort", body.get("reasoning", {}).get("effort")),
+            **read_settings(body, *CHAT_ONLY),
         )
 
     def render(self, answer: Answer) -> Iterator[Control]:

@@ -1,7 +1,7 @@
 """What a provider's wire format must supply to be scripted."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,6 +10,32 @@ from makaio_contracts.base import Json
 from makaio_contracts.messages import Message, ToolCallBlock, ToolOutputBlock
 
 from .steps import Answer, Control, Fail
+
+# What only some wire formats have. docs/write-an-adapter.md says what each asks of a dialect.
+OPTIONAL = (
+    *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty"),
+    *("tool_choice", "parallel_tool_calls", "reasoning_effort", "reasoning_history"),
+    *("is_error", "image_urls", "content_filter", "reasoning_tokens", "cached_tokens"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """What the conformance suite may expect of a wire format. A dialect has it as `features`."""
+
+    supports: Collection[str] = ()
+    # What the provider sends to keep a quiet stream open. For SSE, a comment is assumed.
+    keep_alive: bytes | None = None
+    # The header that carries the key. If none is named, the key may be anywhere in the request.
+    key_header: str | None = None
+    # The provider takes no key, or takes a signature or a token that is made from it.
+    keyless: bool = False
+    # A call's arguments are always a JSON object, so the model cannot send broken ones.
+    object_arguments: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(set(self.supports) - set(OPTIONAL)):
+            raise ValueError(f"Unknown features {unknown}. Known: {', '.join(OPTIONAL)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +49,16 @@ class Request:
     response_schema: Json | None = None
     temperature: float | None = None
     max_tokens: int | None = None
-    # The body and headers as they came. The model sets these; a dialect need not.
+    top_p: float | None = None
+    stop: list[str] | None = None
+    seed: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    tool_choice: str | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: str | None = None
+    # The path with its query, the body and the headers, as they came. The model sets these.
+    url: str = field(default="", repr=False)
     json: Json = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -48,13 +83,15 @@ class Dialect(Protocol):
 
     # What `ScriptedModel.url` ends with, such as "/v1". The two paths follow it.
     base: str
+    # A `*` in it matches anything, such as the model's name.
     path: str
     models_path: str
     content_type: str
 
-    def read(self, body: Json) -> Request:
+    def read(self, body: Json, *args: Any, **kwargs: Any) -> Request:
         """Read a request, raising `ValueError` for one that the provider would refuse.
 
+        If it has a parameter named `url` or `headers`, it is given that too.
         The model itself checks that each call has one result, before the next message.
         """
 

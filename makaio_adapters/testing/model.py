@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import count
 from typing import Any, Self
 
@@ -43,6 +44,7 @@ class ScriptedModel:
         port: int = 0,
     ) -> None:
         self.dialect: Dialect = dialect or ChatCompletions()
+        self._read_parameters = inspect.signature(self.dialect.read).parameters
         self.models = models
         self.requests: list[Request] = []
         # What will be raised at exit. A test that expects a fault clears it.
@@ -115,11 +117,10 @@ class ScriptedModel:
 
     async def _step(self, http: web.BaseRequest, body: bytes) -> Answer | Raw:
         """The step that answers this request."""
-        if http.path != (path := self.dialect.base + self.dialect.path):
+        if not fnmatchcase(http.path, path := self.dialect.base + self.dialect.path):
             return self._refuse(f"The request went to {http.path}; the dialect serves {path}.")
         try:
-            data = json.loads(body)
-            request = replace(self.dialect.read(data), json=data, headers=http.headers)
+            request = self._read(http, json.loads(body))
             check_history(request.messages)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return self._refuse(f"The provider would refuse this: {error!r} in {body[:2000]!r}")
@@ -135,6 +136,11 @@ class ScriptedModel:
             return self._fill(_whole(await made if inspect.isawaitable(made) else made), request)
         except Exception as error:
             return self._refuse(f"The script's function raised {error!r} for {request}")
+
+    def _read(self, http: web.BaseRequest, body: Any) -> Request:
+        head: dict[str, Any] = {"url": http.raw_path, "headers": http.headers}
+        wanted = {name: value for name, value in head.items() if name in self._read_parameters}
+        return replace(self.dialect.read(body, **wanted), json=body, **head)
 
     def _refuse(self, fault: str) -> Answer:
         self.faults.append(fault)

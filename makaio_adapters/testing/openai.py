@@ -12,6 +12,8 @@ from makaio_contracts.messages import Base64Source, ToolCallBlock, UrlSource
 from .dialect import require
 from .steps import Fail
 
+# The settings that the Responses API lacks.
+CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
 _ERRORS = {
     "auth": ("invalid_request_error", "invalid_api_key"),
     "context_overflow": ("invalid_request_error", "context_length_exceeded"),
@@ -57,6 +59,15 @@ def read_tools(body: Json, functions: list[Json]) -> dict[str, Json]:
     for name in tools:
         require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"the tool name {name!r} is invalid")
     return tools
+
+
+def read_settings(body: Json, *more: str) -> Json:
+    """The fields of a `Request` that both APIs have, and `more` that one has."""
+    choice = body.get("tool_choice")
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice)["name"]
+    shared = ("temperature", "top_p", "parallel_tool_calls", *more)
+    return {"tool_choice": choice} | {name: body.get(name) for name in shared}
 
 
 def read_call(call_id: str, function: Json, longest_id: int) -> ToolCallBlock:

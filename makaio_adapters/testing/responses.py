@@ -16,8 +16,8 @@ from makaio_contracts.messages import (
     ToolOutputBlock,
 )
 
-from .dialect import Request, require, sse
-from .openai import OpenAIDialect, read_call, read_source, read_tools
+from .dialect import OPTIONAL, Features, Request, require, sse
+from .openai import CHAT_ONLY, OpenAIDialect, read_call, read_settings, read_source, read_tools
 from .steps import Answer, Call, Control, Fail, Thought
 
 
@@ -25,6 +25,7 @@ class Responses(OpenAIDialect):
     """The Responses API, without stored responses."""
 
     path = "/responses"
+    features = Features(supports=set(OPTIONAL) - {"is_error", "reasoning_history", *CHAT_ONLY})
 
     def read(self, body: Json) -> Request:
         messages: list[Message] = []
@@ -40,8 +41,9 @@ class Responses(OpenAIDialect):
             messages=[m for m in messages if m.role != "system"],
             tools=read_tools(body, body.get("tools", [])),
             response_schema=body.get("text", {}).get("format", {}).get("schema"),
-            temperature=body.get("temperature"),
             max_tokens=body.get("max_output_tokens"),
+            reasoning_effort=body.get("reasoning", {}).get("effort"),
+            **read_settings(body),
         )
 
     def render(self, answer: Answer) -> Iterator[Control]:

@@ -1,6 +1,7 @@
 """The suite is tested: each adapter here has one fault, and fails the case meant for it."""
 
 import asyncio
+import inspect
 import json
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,8 @@ from makaio_contracts import (
     ToolApprove,
     ToolCallBlock,
 )
+from tests.conformance import gemini
+from tests.conformance.gemini.dialect import CONFIG as GEMINI
 
 GOOD = create_test_config()
 BROKEN = []
@@ -323,10 +326,141 @@ def test_a_broken_adapter_fails_its_case(sabotage, name, problem):
         sabotage(adapter, bus)
         return adapter
 
+    assert_fails(replace(GOOD, build=build), name, problem)
+
+
+# Each is a mistake in the Gemini-style adapter's source: the right code, the wrong code, the case
+# that must fail, and the advice that it must give.
+MISTAKES = {
+    "never_sends_the_key": (
+        'headers={"x-goog-api-key": self.secrets[0]},',
+        "",
+        "connection.key",
+        "Send `api_key`",
+    ),
+    "sends_the_key_in_another_header": (
+        '"x-goog-api-key"',
+        '"x-api-key"',
+        "connection.key",
+        "not in the header x-goog-api-key",
+    ),
+    "follows_redirects": (
+        ", allow_redirects=False",
+        "",
+        "connection.redirect.307",
+        "Turn redirects off",
+    ),
+    "follows_redirects_of_the_model_list": (
+        "allow_redirects=False",
+        "allow_redirects=not body",
+        "connection.redirect.302",
+        "Turn redirects off",
+    ),
+    "limits_the_pool": ("limit=0", "", "connection.many_streams", "pool no limit"),
+    "has_a_timeout_of_its_own": (
+        "timeout=aiohttp.ClientTimeout(),",
+        "",
+        "connection.no_timeout_of_its_own",
+        "no timeouts",
+    ),
+    "takes_a_keep_alive_for_data": (
+        "for _, data in parser.feed(chunk):",
+        "for _, data in draft.alive() or parser.feed(chunk):",
+        "connection.keep_alives",
+        "do not call `draft.alive()`",
+    ),
+    "does_not_count_reasoning_as_data": (
+        "draft.alive()",
+        "b'thought' in data or draft.alive()",
+        "connection.data_restarts_the_stall_clock",
+        "`draft.alive()` was not called",
+    ),
+    "drops_is_error": ('"error" if is_error else ', "", "tools.is_error", "output's `is_error`"),
+    "drops_tool_descriptions": (
+        '"description": t.description, ',
+        "",
+        "tools.described",
+        "ToolSpec's `description`",
+    ),
+    "drops_a_tools_images": (
+        'yield {"inlineData"',
+        'if entry.role != "tool": yield {"inlineData"',
+        "media.from_a_tool",
+        "Send the images in a `tool` entry",
+    ),
+    "drops_tool_choice": (
+        "choice = settings.tool_choice",
+        "choice = None",
+        "settings.tool_choice.get_weather",
+        "Send `request.settings.tool_choice`",
+    ),
+    "drops_tool_choice_none": (
+        '"NONE"',
+        '"AUTO"',
+        "settings.no_tool_calls",
+        "leave the tools out",
+    ),
+    "drops_reasoning_effort": (
+        "request.reasoning_effort",
+        "None",
+        "settings.reasoning_effort",
+        "Send `request.reasoning_effort`",
+    ),
+    **{
+        f"drops_{name}": (
+            f"settings.{name}",
+            "None",
+            f"settings.sampling.{name}",
+            f"Send `request.settings.{name}`",
+        )
+        for name in ("top_p", "stop", "seed")
+    },
+    "drops_a_zero": (
+        "if value is not None",
+        "if value",
+        "settings.sampling.temperature",
+        "expected 0, got None",
+    ),
+    "sends_another_origins_signature": (
+        "entry.origin == origin",
+        "True",
+        "history.foreign_data",
+        "Use `opaque` only when",
+    ),
+    "has_one_origin_for_all_endpoints": (
+        'f"gemini:{base_url}"',
+        '"gemini"',
+        "history.another_endpoint",
+        "Put the endpoint's address in `origin`",
+    ),
+    "leaves_reasoning_out_of_the_output_count": (
+        " + thought",
+        "",
+        "usage.reasoning_tokens",
+        "Add the reasoning tokens",
+    ),
+    "hides_the_content_filter": (
+        '"content_filter"',
+        '"stop"',
+        "streaming.filtered",
+        "Pass the provider's reason",
+    ),
+}
+
+
+@pytest.mark.parametrize(("right", "wrong", "name", "advice"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_in_a_new_adapter_fails_its_case(right, wrong, name, advice):
+    source, module = inspect.getsource(gemini.adapter), {}
+    assert source.count(right) == 1
+    exec(source.replace(right, wrong), module)
+    assert_fails(replace(GEMINI, build=module["build"]), name, advice)
+
+
+def assert_fails(config, name, problem):
     (case,) = (case for case in CASES if case.name == name)
     # Some faults show only as a wait that never ends. A busy machine gets a longer try.
     for patience in (0.3, 10):
-        result = run_case(case, replace(GOOD, build=build), patience=patience)
+        result = run_case(case, config, patience=patience)
         if problem in result.detail:
             break
     assert result.status == "failed"

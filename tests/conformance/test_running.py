@@ -12,7 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from makaio_adapters.cli.conformance import conformance
-from makaio_adapters.testing import Answer, Call, ScriptedModel
+from makaio_adapters.testing import Answer, Call, ChatCompletions, Features, ScriptedModel
 from makaio_conformance import AdapterSuite, Endpoint, create_test_config
 from makaio_conformance.cases import CASES
 from makaio_conformance.runner import cases_for, run_case
@@ -46,7 +46,7 @@ def test_an_authors_pytest_needs_no_plugin_or_setting(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "1 failed, 2 passed, 1 skipped" in run.stdout
+    assert "1 failed, 3 passed, 2 skipped" in run.stdout
     assert "Rule: An adapter announces itself" in run.stdout
 
 
@@ -91,6 +91,46 @@ def test_an_undeclared_capability_skips_but_cannot_be_hidden(makaio):
     hidden = makaio(f"{__name__}:TEXT_ONLY", "--only", "lifecycle.capabilities")
     assert "Problem: The adapter's capabilities" in hidden.output
     assert hidden.exit_code == 1
+
+
+class WithoutFeatures:
+    """A dialect that has only what every dialect must."""
+
+    def __init__(self, content_type="text/event-stream"):
+        self.content_type = content_type
+        for name in ("base", "path", "models_path", "read", "render", "error", "models"):
+            setattr(self, name, getattr(ChatCompletions(), name))
+
+
+def run_named(name, dialect):
+    (case,) = (case for case in CASES if case.name == name)
+    return run_case(case, replace(create_test_config(), dialect=dialect))
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("settings.sampling.seed", "skipped", "features.supports does not list 'seed'"),
+        ("settings.no_tool_calls", "passed", ""),
+        ("media.image_url", "passed", ""),
+        ("connection.key", "passed", ""),
+        ("connection.keep_alives", "passed", ""),
+        ("tools.bad_call.broken_json", "passed", ""),
+    ],
+)
+def test_a_dialect_without_features_skips_only_what_it_cannot_express(name, status, reason):
+    result = run_named(name, WithoutFeatures())
+    assert result.status == status, result.detail
+    assert reason in result.detail
+
+
+def test_features_decide_what_is_skipped():
+    dialect = WithoutFeatures("application/x-ndjson")
+    assert "no `keep_alive`" in run_named("connection.keep_alives", dialect).detail
+    dialect.features = Features(keyless=True)
+    assert run_named("connection.key", dialect).status == "skipped"
+    with pytest.raises(ValueError, match=r"Unknown features \['topP'\]. Known: .*top_p"):
+        Features(supports=["topP"])
 
 
 def test_an_adapter_that_cannot_be_built_does_not_flood_the_screen(makaio):

@@ -1,10 +1,22 @@
 """Every case, in the report's order."""
 
-from . import approvals, delivery, errors, history, lifecycle, output, streaming, tools
+from . import (
+    approvals,
+    connection,
+    delivery,
+    errors,
+    history,
+    lifecycle,
+    output,
+    settings,
+    streaming,
+    tools,
+)
 
 _GROUPS = (
     lifecycle.lifecycle,
     lifecycle.models,
+    settings.settings,
     lifecycle.infer,
     streaming.streaming,
     streaming.reasoning,
@@ -18,6 +30,7 @@ _GROUPS = (
     output.output,
     errors.limits,
     errors.errors,
+    connection.connection,
     lifecycle.safety,
 )
 CASES = tuple(case for group in _GROUPS for case in group.cases)

@@ -132,6 +132,13 @@ async def cut_stream(w: World, how: str) -> None:
     same("The retried request", w.sent.messages, w.model.requests[0].messages)
 
 
+@errors(max_retries=0)
+async def error_event(w: World) -> None:
+    """An error inside a stream is reported with the provider's own words."""
+    agent = await w.start(Answer("Half", Fail("provider", "Reference 7Q.")))
+    holds("The error", (await agent.ask(outcome="provider")).error, "Reference 7Q.")
+
+
 @errors("tools", max_retries=0)
 async def cut_after_a_call(w: World) -> None:
     """A cut response runs nothing, even if a call in it was whole."""

@@ -1,8 +1,14 @@
 """What the model is shown of a conversation."""
 
-from makaio_adapters.testing import Answer, Request
+from typing import Any
+
+from makaio_adapters.bus import Bus
+from makaio_adapters.core import Adapter, Connector, Draft, ModelRequest
+from makaio_adapters.stores import MemoryStore
+from makaio_adapters.testing import Answer, Call, Request, ScriptedModel, Thought
 from makaio_contracts import (
     Base64Source,
+    Complete,
     DocumentBlock,
     ImageBlock,
     Message,
@@ -11,14 +17,19 @@ from makaio_contracts import (
     TextBlock,
     ToolCallBlock,
     ToolOutputBlock,
+    UrlSource,
 )
 
 from ..case import Group
 from ..checks import check, holds, same
+from ..tools import IMAGE, PNG
 from ..world import World
+from .tools import OSLO
 
 history = Group("history")
 media = Group("media")
+
+_FOREIGN = "Zm9yZWlnbiBkYXRh"
 
 
 def _said(request: Request) -> list[tuple[str, str]]:
@@ -84,11 +95,68 @@ async def from_another_provider(w: World) -> None:
     agent = await w.start("Bye.", session_context=context, allowed_tools=["get_weather"])
     await agent.ask("Say bye.")
     if not w.live:
-        blocks = [block for message in w.sent.messages for block in message.blocks]
-        calls = [(b.name, b.args) for b in blocks if isinstance(b, ToolCallBlock)]
+        calls = [(block.name, block.args) for block in w.sent_blocks(ToolCallBlock)]
         same("The calls", calls, [("get_weather", {"city": "Oslo"})])
-        same("The results", [b.output for b in blocks if isinstance(b, ToolOutputBlock)], ["Sleet"])
+        same("The results", [block.output for block in w.sent_blocks(ToolOutputBlock)], ["Sleet"])
         same("The tools that ran", w.tools.ran, [])
+
+
+class _Foreign(Connector):
+    """Another provider, which keeps data of its own on every block, under likely names."""
+
+    name = provider = origin = "foreign"
+
+    async def stream(self, request: ModelRequest, draft: Draft) -> None:
+        if request.history[-1].role == "user":
+            draft.reasoning("Look it up.")
+            draft.text("Looking.")
+            draft.arguments(draft.call(OSLO.name), OSLO.arguments)
+        else:
+            draft.text("Sunny.")
+        for step in draft.steps:
+            step.opaque = dict.fromkeys(("id", "type", "signature", "thoughtSignature"), _FOREIGN)
+        draft.finish()
+
+
+def _foreign(bus: Bus, base_url: str, api_key: str, **options: Any) -> Adapter:
+    return Adapter(bus, _Foreign(), **options)
+
+
+async def _carry_on(w: World, **first: Any) -> None:
+    """Run a turn on an adapter that is opened with `first`, and the next on the usual one."""
+    store = MemoryStore()
+    await w.close_adapter()
+    await w.open_adapter(store=store, **first)
+    agent = await w.start()
+    await agent.ask()
+    await agent.stop()
+    await w.close_adapter()
+    await w.open_adapter(store=store)
+    await (await w.start(mode="resume", session_id=agent.started.session_id)).goes_on()
+    same("The earlier results", len(w.sent_blocks(ToolOutputBlock)), 1)
+
+
+@history("tools")
+async def foreign_data(w: World) -> None:
+    """Another origin's signatures and ids are not sent: a part's `opaque` is for its own origin."""
+    await _carry_on(w, build=_foreign)
+    check(
+        _FOREIGN not in w.body,
+        "Another origin's data was sent. Use `opaque` only when `entry.origin` is your own.",
+    )
+
+
+@history("tools", "reasoning", "signatures")
+async def another_endpoint(w: World) -> None:
+    """One endpoint's signature is not sent to another that speaks the same API."""
+    steps = Answer(Thought("Look it up.", signature=_FOREIGN), OSLO), "Sunny."
+    async with ScriptedModel(*steps, dialect=w.config.dialect) as other:
+        await _carry_on(w, base_url=other.url)
+    check(
+        _FOREIGN not in w.body,
+        "Another endpoint's signature was sent. Put the endpoint's address in `origin`, "
+        "and use `opaque` only when `entry.origin` is your own.",
+    )
 
 
 @history()
@@ -104,7 +172,36 @@ async def turn_context(w: World) -> None:
 @media("images")
 async def image(w: World) -> None:
     """An image reaches the provider with its message's text."""
-    await _carries(w, ImageBlock(Base64Source("iVBORw0KGgo=", "image/png")))
+    await _carries(w, IMAGE)
+
+
+@media("images")
+async def image_url(w: World) -> None:
+    """An image's URL is passed on. Where it cannot be, the model or the caller is told so."""
+    # Nothing is to fetch it, and the scripted model fails the case if something does.
+    image = ImageBlock(UrlSource(f"{w.model.url}/photo.png"))
+    await (await w.start(lambda request: "Seen.")).ask("Look.")
+    without = w.body
+    message = await (await w.start()).send(Message(blocks=[TextBlock("Look."), image]))
+    end = await w.event(Complete, message_id=message)
+    if "image_urls" in w.features.supports:
+        same("The images", w.sent_blocks(ImageBlock), [image], "Pass the URL on.")
+    elif end.error_category != "invalid_request":
+        same(f"The outcome ({end.error})", end.outcome, "completed")
+        holds("The text", w.sent.text, "Look.")
+        check(w.body != without, "The image was dropped. Say so in the text, or refuse it.")
+
+
+@media("images", "tools")
+async def from_a_tool(w: World) -> None:
+    """An image that a tool returns reaches the provider, with the tool's result."""
+    await (await w.start(Call("photograph"), "Seen.")).ask()
+    holds("The result", "".join(w.sent.results), "Taken")
+    check(
+        PNG in w.body,
+        "The tool's image is not in the request. Send the images in a `tool` entry: in a "
+        "user's message after the results, if the provider's results hold only text.",
+    )
 
 
 @media("documents")

@@ -34,7 +34,7 @@ async def valid(w: World) -> None:
     """The model is shown the schema, and its answer comes back as a validated value."""
     agent = await w.start(lambda request: _answer(request, {"degrees": 21}))
     same("The output", (await agent.ask(response_schema=SCHEMA)).output, {"degrees": 21})
-    holds("The request", json.dumps(w.sent.json), "degrees")
+    holds("The request", w.body, "degrees")
 
 
 @output("native_schema")

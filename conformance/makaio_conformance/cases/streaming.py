@@ -1,19 +1,19 @@
 """Deltas, events, reasoning and usage."""
 
-import json
+from msgspec.structs import asdict, replace
 
-from msgspec.structs import asdict
-
-from makaio_adapters.testing import Answer, Call, Fail, Hold, Thought
+from makaio_adapters.testing import Answer, Fail, Hold, Thought
 from makaio_contracts import (
     AgentEvent,
     AgentMessage,
+    Complete,
     ContextWindowUpdated,
     Deny,
     Event,
     Idle,
     MessageDelta,
     Reasoning,
+    ReasoningBlock,
     ReasoningDelta,
     StepFinished,
     StepStarted,
@@ -25,11 +25,14 @@ from makaio_contracts.semantic import Chunk, SdkEvent, SdkRaw, ToolApproval
 from ..case import Group
 from ..checks import check, holds, same
 from ..world import World
+from .tools import OSLO
 
 streaming = Group("streaming")
 reasoning = Group("reasoning", needs=["reasoning"])
 usage = Group("usage", needs=["usage"])
 
+# Valid base64, with both of its symbols and its padding.
+SIGNATURE = "c2lnbmVk+/8="
 AWKWARD = [" lead", " ", "é☃", "😀", "\n\n", "data: x\r\n", "\u2028", '"\\', "the", "the", "end "]
 
 
@@ -111,6 +114,18 @@ async def finish_reasons(w: World) -> None:
 
 
 @streaming()
+async def filtered(w: World) -> None:
+    """An answer that the provider's content filter cut short is not reported as whole."""
+    w.require("content_filter")
+    agent = await w.start(Answer("Cut sho", finish="content_filter"))
+    end = await w.event(Complete, message_id=await agent.send())
+    check(
+        {end.finish_reason, end.error_category} & {"content_filter", "refusal"},
+        f"The turn ended as {end}. Pass the provider's reason to `draft.finish`.",
+    )
+
+
+@streaming()
 async def semantic_subjects(w: World) -> None:
     """The connector's namespace has the semantic events, their envelopes, and the raw stream."""
     heard = _listen(w)
@@ -129,8 +144,7 @@ async def semantic_subjects(w: World) -> None:
 async def every_semantic_subject(w: World) -> None:
     """Reasoning, usage, calls and errors each have their subject; `tool_approval` is forwarded."""
     heard = _listen(w)
-    call = Call("get_weather", {"city": "Oslo"})
-    agent = await w.start(Answer(Thought("Hm."), "So.", call, usage=_tokens(1, 1)), Fail())
+    agent = await w.start(Answer(Thought("Hm."), "So.", OSLO, usage=_tokens(1, 1)), Fail())
     await agent.ask(outcome="provider")
     expected = {
         *("agent_started", "reasoning_delta", "reasoning_complete", "chunk", "message_complete"),
@@ -164,11 +178,21 @@ async def apart_from_text(w: World) -> None:
 @reasoning("signatures", "tools")
 async def signature(w: World) -> None:
     """Signed reasoning goes back unchanged with its call's result, and is in no event."""
-    signed = Thought("Look it up.", signature="c2lnbmVk+/==")
-    agent = await w.start(Answer(signed, Call("get_weather", {"city": "Oslo"})), "Sunny.")
+    signed = Thought("Look it up.", signature=SIGNATURE)
+    agent = await w.start(Answer(signed, OSLO), "Sunny.")
     await agent.ask()
-    holds("The next request", json.dumps(w.sent.json), '"c2lnbmVk+/=="')
-    check("c2lnbmVk" not in repr(w.events), "The signature is in an event")
+    # An SDK that holds a signature as bytes may write it in base64's other alphabet.
+    holds("The next request", w.body.replace("-", "+").replace("_", "/"), f'"{SIGNATURE}"')
+    check(SIGNATURE not in repr(w.events), "The signature is in an event")
+
+
+@reasoning("tools")
+async def sent_back(w: World) -> None:
+    """Where the provider reads earlier reasoning, a call goes back with the reasoning before it."""
+    w.require("reasoning_history")
+    await (await w.start(Answer(Thought("Look it up."), OSLO), "Sunny.")).ask()
+    thoughts = [b.content for b in w.sent.messages[1].blocks if isinstance(b, ReasoningBlock)]
+    same("The reasoning sent back", thoughts, ["Look it up."], "Send the entry's `reasoning`.")
 
 
 @usage(live=True)
@@ -183,6 +207,37 @@ async def once_a_response(w: World) -> None:
     same("The turn's total", end.usage and end.usage.total_tokens, used.total_tokens)
     if not w.live:
         same("Usage", (used.input_tokens, used.output_tokens, used.model), (12, 5, "scripted-v2"))
+
+
+@usage()
+async def not_reported(w: World) -> None:
+    """A response without token counts is an answer all the same."""
+    same("The answer", (await (await w.start(Answer("Hi.", usage=None))).ask()).message, "Hi.")
+
+
+@usage("reasoning")
+async def reasoning_tokens(w: World) -> None:
+    """Reasoning tokens are part of the output, whether or not the provider counts them apart."""
+    used = await _usage(w, Thought("Hm."), reasoning_tokens=3)
+    counts = (used.output_tokens, used.total_tokens)
+    same("The output and total tokens", counts, (5, 17), "Add the reasoning tokens to both.")
+    if "reasoning_tokens" in w.features.supports:
+        same("The reasoning tokens", used.reasoning_tokens, 3, "Set them in `draft.usage`.")
+
+
+@usage()
+async def cached_tokens(w: World) -> None:
+    """Cached tokens are part of the input, whether or not the provider counts them apart."""
+    used = await _usage(w, input_cached_tokens=8)
+    counts = (used.input_tokens, used.total_tokens)
+    same("The input and total tokens", counts, (12, 17), "Add the cached tokens to both.")
+    if "cached_tokens" in w.features.supports:
+        same("The cached tokens", used.input_cached_tokens, 8, "Set them in `draft.usage`.")
+
+
+async def _usage(w: World, *thoughts: Thought, **details: int) -> Usage:
+    await (await w.start(Answer(*thoughts, "Hi.", usage=replace(_tokens(12, 5), **details)))).ask()
+    return await w.event(Usage)
 
 
 @usage(context_window=100)

@@ -10,7 +10,7 @@ from makaio_contracts import (
 )
 
 from ..case import Group
-from ..checks import check, holds, same
+from ..checks import Skipped, check, holds, same
 from ..world import Agent, World
 
 tools = Group("tools", needs=["tools"])
@@ -35,9 +35,8 @@ def never_ran(w: World) -> None:
 
 def _exchanges(w: World) -> list[tuple[str, object, str]]:
     """Each call in the latest request, with the result that has its id."""
-    blocks = [block for message in w.sent.messages for block in message.blocks]
-    outputs = {b.tool_call_id: b.output for b in blocks if isinstance(b, ToolOutputBlock)}
-    calls = [block for block in blocks if isinstance(block, ToolCallBlock)]
+    outputs = {block.tool_call_id: block.output for block in w.sent_blocks(ToolOutputBlock)}
+    calls = w.sent_blocks(ToolCallBlock)
     return [(call.name, call.args, outputs[call.tool_call_id]) for call in calls]
 
 
@@ -69,6 +68,16 @@ async def offered(w: World) -> None:
     same("The parameter's type", schema.get("properties", {}).get("city", {}).get("type"), "string")
     same("The required parameters", schema.get("required"), ["city"])
     never_ran(w)
+
+
+@tools()
+async def described(w: World) -> None:
+    """The model is shown what each tool is for."""
+    await (await w.start("Hi.", allowed_tools=["get_weather"])).ask()
+    check(
+        "Weather in a city." in w.body,
+        "The tool's description is not in the request. Send each ToolSpec's `description`.",
+    )
 
 
 @tools()
@@ -109,6 +118,8 @@ _BAD_CALLS = {
 @tools(each=_BAD_CALLS)
 async def bad_call(w: World, kind: str) -> None:
     """A bad call is not repaired, put to approval or run. The model is told, and goes on."""
+    if w.features.object_arguments and isinstance(_BAD_CALLS[kind].args, str):
+        raise Skipped("The dialect says that a call's arguments are always an object.")
     same("The answer", (await (await w.start(_BAD_CALLS[kind], "Sorry.")).ask()).message, "Sorry.")
     never_ran(w)
     same("The approvals asked", w.asked, [])
@@ -124,6 +135,15 @@ async def exception(w: World) -> None:
     same(
         "Success", [event.success for event in w.seen(ToolCompleted, tool_name="explode")], [False]
     )
+
+
+@tools()
+async def is_error(w: World) -> None:
+    """Where the provider can mark a result as an error, a failed call's is, and no other."""
+    w.require("is_error")
+    await (await w.start(Answer(Call("explode"), OSLO), "Oh.")).ask()
+    marks = [block.is_error for block in w.sent_blocks(ToolOutputBlock)]
+    same("The results' error marks", marks, [True, False], "Send each output's `is_error`.")
 
 
 @tools()

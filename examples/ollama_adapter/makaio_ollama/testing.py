@@ -1,16 +1,26 @@
 """Ollama's side of the wire, for the scripted model and the conformance suite."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from makaio_adapters.testing import AdapterTestConfig, Answer, Call, Control, Fail, Request, Thought
+from makaio_adapters.testing import (
+    AdapterTestConfig,
+    Answer,
+    Call,
+    Control,
+    Fail,
+    Features,
+    Request,
+    Thought,
+)
 from makaio_contracts import (
     Base64Source,
     Block,
     ImageBlock,
     Message,
     ModelInfo,
+    ReasoningBlock,
     TextBlock,
     ToolCallBlock,
     ToolOutputBlock,
@@ -24,6 +34,8 @@ WORDINGS = {
     "model_unavailable": "model not found: ",
     "quota_exceeded": "you have reached your usage limit: ",
 }
+SETTINGS = ("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty")
+EFFORTS = {None: None, False: "none", True: "high"}
 
 
 class OllamaDialect:
@@ -33,18 +45,28 @@ class OllamaDialect:
     path = "/api/chat"
     models_path = "/api/tags"
     content_type = "application/x-ndjson"
+    features = Features(
+        supports={*SETTINGS, "reasoning_effort", "reasoning_history"},
+        keep_alive=b"\n",
+        key_header="Authorization",
+        object_arguments=True,
+    )
 
-    def read(self, body: Json) -> Request:
+    def read(self, body: Json, headers: Mapping[str, str]) -> Request:
+        if not headers.get("Authorization", "Bearer ").startswith("Bearer "):
+            raise ValueError("the key must be a bearer token")
         messages = [read_message(message) for message in body["messages"]]
-        functions = [tool["function"] for tool in body.get("tools", ())]
+        functions = [read_tool(tool) for tool in body.get("tools", ())]
+        options = body.get("options", {})
         return Request(
             model=body["model"],
             system="\n".join(m.text for m in messages if m.role == "system"),
             messages=[m for m in messages if m.role != "system"],
             tools={function["name"]: function["parameters"] for function in functions},
             response_schema=body.get("format"),
-            temperature=body["options"].get("temperature"),
-            max_tokens=body["options"].get("num_predict"),
+            max_tokens=options.get("num_predict"),
+            reasoning_effort=EFFORTS[body.get("think")],
+            **{name: options.get(name) for name in SETTINGS},
         )
 
     def render(self, answer: Answer) -> Iterator[Control]:
@@ -81,11 +103,20 @@ def line(data: Json) -> bytes:
     return json.dumps(data, ensure_ascii=False).encode() + b"\n"
 
 
+def read_tool(tool: Json) -> Json:
+    function: Json = tool["function"]
+    if tool["type"] != "function" or "description" not in function:
+        raise ValueError("a tool must be a function with a description")
+    return function
+
+
 def read_message(message: Json) -> Message:
     role, text = message["role"], message["content"]
     blocks: list[Block] = [
         ToolOutputBlock(message["tool_call_id"], text) if role == "tool" else TextBlock(text)
     ]
+    if thinking := message.get("thinking"):
+        blocks.insert(0, ReasoningBlock(thinking))
     blocks += [ImageBlock(Base64Source(data, "image/*")) for data in message.get("images", ())]
     for call in message.get("tool_calls", ()):
         function = call["function"]

@@ -1,0 +1,131 @@
+"""Measures the conformance suite: `make mutants` breaks the Ollama example in one place at a time.
+
+A mutant is caught if a case fails. Each runs in a process of its own, up to its first failure.
+"""
+
+import argparse
+import ast
+import copy
+import importlib
+import logging
+import multiprocessing
+import sys
+import types
+from pathlib import Path
+
+from makaio_conformance.cases import CASES
+from makaio_conformance.runner import run_case
+
+SOURCE = Path(__file__).parent.parent / "examples/ollama_adapter/makaio_ollama/__init__.py"
+SECONDS = 120
+OPPOSITES = {ast.Eq: ast.NotEq, ast.In: ast.NotIn, ast.Is: ast.IsNot}
+OPPOSITES |= {after: before for before, after in OPPOSITES.items()}
+STATEMENTS = ast.Expr | ast.Assign | ast.AugAssign | ast.Raise | ast.Return
+# The lists from which one item at a time is left out.
+LISTS = ("elts", "keywords", "cases", "ifs")
+
+
+def changes(node):
+    """The nodes that could stand in place of this one by mistake."""
+    match node:
+        case ast.Constant(bool(value)):
+            yield ast.Constant(not value)
+        case ast.Constant(int(value)):
+            yield ast.Constant(value + 1)
+        case ast.Constant(str(value) | bytes(value)):
+            yield ast.Constant(value + ("X" if isinstance(value, str) else b"X"))
+        case ast.Compare(ops=[operator]):
+            yield changed(node, ops=[OPPOSITES[type(operator)]()])
+        case ast.BoolOp(values=values):
+            yield from values
+        case ast.BinOp(left, _, right):
+            yield from (left, right)
+        case ast.If() | ast.IfExp():
+            yield from (changed(node, test=ast.Constant(value)) for value in (True, False))
+        case ast.Dict(keys, values):
+            for n in range(len(keys)):
+                yield ast.Dict(without(keys, n), without(values, n))
+    if isinstance(node, STATEMENTS):
+        yield ast.Pass()
+    for name in LISTS:
+        items = getattr(node, name, ())
+        yield from (changed(node, **{name: without(items, n)}) for n in range(len(items)))
+
+
+def changed(node, **fields):
+    twin = copy.copy(node)
+    vars(twin).update(fields)
+    return twin
+
+
+def without(items, n):
+    return items[:n] + items[n + 1 :]
+
+
+def mutants(node, line=0):
+    """Each copy of `node` with one change, with the line and the code before and after."""
+    line = getattr(node, "lineno", line)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return  # A docstring.
+    for change in changes(node):
+        yield change, (line, node, change)
+    for name, value in ast.iter_fields(node):
+        if name in ("annotation", "returns"):
+            continue
+        if isinstance(value, ast.AST):
+            for child, about in mutants(value, line):
+                yield changed(node, **{name: child}), about
+        for n, item in enumerate(value if isinstance(value, list) else ()):
+            for child, about in mutants(item, line) if isinstance(item, ast.AST) else ():
+                yield changed(node, **{name: [*value[:n], child, *value[n + 1 :]]}), about
+
+
+def run_suite(code):
+    """Exit with 1 at the first failure of the adapter that has this code."""
+    logging.disable()
+    package = sys.modules["makaio_ollama"] = types.ModuleType("makaio_ollama")
+    package.__path__ = [str(SOURCE.parent)]
+    try:
+        exec(code, vars(package))
+        config = importlib.import_module("makaio_ollama.testing").CONFIG
+    except Exception:
+        sys.exit(1)
+    sys.exit(any(run_case(case, config).status == "failed" for case in CASES))
+
+
+def passes(tree):
+    process = multiprocessing.get_context("fork").Process(
+        target=run_suite, args=[ast.unparse(ast.fix_missing_locations(tree))]
+    )
+    process.start()
+    process.join(SECONDS)
+    process.kill()
+    process.join()
+    return process.exitcode == 0
+
+
+def brief(node):
+    return " ".join(ast.unparse(node).split())[:150]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lines", nargs="*", type=int, help="change only these lines")
+    lines = parser.parse_args().lines
+    tree = ast.parse(SOURCE.read_text())
+    if not passes(tree):
+        sys.exit("The example fails the suite before any change.")
+    total = caught = 0
+    for mutant, (line, before, after) in mutants(tree):
+        if lines and line not in lines:
+            continue
+        total += 1
+        if passes(mutant):
+            print(f"line {line}: {brief(before)}\n    -> {brief(after)}", flush=True)
+        else:
+            caught += 1
+    print(f"The suite caught {caught} of {total} mutants.")
+
+
+if __name__ == "__main__":
+    main()
