@@ -34,6 +34,8 @@ from .toolbox import Toolbox
 from .view import TerminalView, View
 
 _MAX_INPUT = 8 * 1024 * 1024
+# These serve OpenAI's models, apart from llama.cpp, which answers to any name.
+_TAKE_THE_DEFAULT_MODEL = ("openai", "azure", "openrouter", "nanogpt", "llama.cpp")
 
 
 @dataclass(frozen=True)
@@ -173,11 +175,11 @@ class _Run:
                 start_within=10 if flags.bus else 3,
             )
             state = await self._stored(store, run_id)
+            model = self._model(state.next_options.model or adapter.connector.default_model)
             await toolbox.serve(stack, bus, run_id)
             toolbox.check_offered(state)
-            start = self._start_options(state)
-            usual = state.next_options.model or adapter.connector.default_model or DEFAULT_MODEL
-            self._introduce(state, start.setdefault("model", usual))
+            start = self._start_options(state, model)
+            self._introduce(state, model)
             bus.handle(ToolApprove, self._approver, approver=run_id)
             bus.on("agent.*", self._view.show, on_gap=lambda gap: None, agent_id=run_id)
             # Entering it carries an unfinished turn on at once, so everything else is ready first.
@@ -198,10 +200,23 @@ class _Run:
                 raise CommandError(f"Another makaio run is using the session {self._session_id}.")
         return fold(await store.read(run_id, self._session_id))
 
-    def _start_options(self, state: State) -> dict[str, Any]:
+    def _model(self, usual: str | None) -> str:
+        """The model to ask for. `usual` is the session's or the adapter's."""
+        manifest = self._manifest
+        default = DEFAULT_MODEL if self._provider in _TAKE_THE_DEFAULT_MODEL else None
+        from_manifest = manifest.options.model if manifest.names_model or default else None
+        if model := self._flags.model or from_manifest or usual or default:
+            return model
+        raise CommandError(
+            f"{self._provider} has no default model. Choose one with --model; "
+            f"makaio models --provider {shlex.quote(self._provider)} lists them.",
+            BAD_INPUT,
+        )
+
+    def _start_options(self, state: State, model: str) -> dict[str, Any]:
         """What is not given here stays as the session had it."""
         flags, manifest, toolbox = self._flags, self._manifest, self._approver.toolbox
-        start: dict[str, Any] = {"model": flags.model} if flags.model else {}
+        start: dict[str, Any] = {"model": model}
         if flags.max_turns:
             start["limits"] = replace(
                 manifest.options.limits or state.next_options.limits or Limits(),

@@ -41,6 +41,8 @@ class Manifest:
     provider: str = "openai"
     fallback_models: Sequence[str] = ()
     options: AgentOptions = field(default_factory=AgentOptions)
+    # False when the model in `options` is only the default.
+    names_model: bool = False
     # Set when memory is persistent: the session that every run carries on.
     session_id: str | None = None
     tools: Sequence[ToolDeclaration] = ()

@@ -86,9 +86,26 @@ def test_only_the_user_chooses_the_key_for_their_url(makaio, model, monkeypatch,
     monkeypatch.setenv("GROQ_API_KEY", "groq")
     monkeypatch.setenv("MINE", "mine")
     model.add("Hello.")
-    path = manifest({"llm": {"provider": "groq"}})
+    path = manifest({"llm": {"provider": "groq", "model": "llama"}})
     assert makaio("run", path, "--base-url", model.url, *flags.split(), "-m", "Hi").status == 0
     assert model.requests[0].headers.get("Authorization") == (key and f"Bearer {key}")
+
+
+@pytest.mark.parametrize("provider", ["ollama", "anthropic"])
+@pytest.mark.parametrize("spec", [None, {"role": "Kind."}])
+def test_a_provider_without_the_default_model_needs_one_named(makaio, model, provider, spec):
+    paths = [manifest(spec)] if spec else []
+    failed = makaio("run", *paths, "--provider", provider, "--base-url", model.url, "-m", "Hi")
+    assert (failed.status, model.requests) == (2, [])
+    assert "--model" in failed.err
+
+
+def test_another_providers_model_may_come_from_the_session_or_the_manifest(makaio, model):
+    model.add(lambda request: request.model)
+    run = ("run", "--provider", "ollama", "--base-url", model.url, "-m", "Hi")
+    assert makaio(*run, "--session", "s", "--model", "qwen3").out == "qwen3\n"
+    assert makaio(*run, "--session", "s", manifest({"role": "Kind."})).out == "qwen3\n"
+    assert makaio(*run, manifest({"llm": {"model": "gemma"}})).out == "gemma\n"
 
 
 def test_a_session_keeps_its_model_and_prompt(makaio, model, monkeypatch):
