@@ -16,7 +16,8 @@ from .subjects import Topic, check_namespace, invalid, resolve
 from .subscription import QUEUE_SIZE, Callback, Gap, Stream, Subscriber, Subscription
 from .tasks import Tasks
 from .tracing import Tracer
-from .transport import Transport
+from .transport import Link, Transport
+from .urls import PREFIX, make_link
 
 E = TypeVar("E", bound=Event)
 Q = TypeVar("Q", bound=Request[Any])
@@ -174,8 +175,8 @@ class Scope:
     async def flush(self) -> None:
         """Wait until other processes can see this bus's subscriptions, handlers and events."""
         self._bus._check_open()
-        if self._bus._transport is not None:
-            await self._bus._transport.flush()
+        if self._bus._link is not None:
+            await self._bus._link.flush()
 
     def scoped(self, namespace: str) -> "Scope":
         """A view of one namespace, such as `agent` or a connector's `adapter:openai`."""
@@ -203,37 +204,32 @@ class Scope:
 
 
 class Bus(Scope):
-    """Events and requests within this process or, given a NATS URL or several, between processes.
+    """Events and requests within this process or, given a URL or a transport, between processes.
 
-    `prefix` starts every NATS subject. The other `options` go to nats-py's `connect`: `user`,
-    `password`, `token`, `user_credentials`, `tls` and so on. `max_payload` is the most bytes in
-    one message within this process.
+    `prefix` starts every subject between processes. `max_payload` is the most bytes in one message.
+    The other `options` go to the transport that the URL's scheme names. For NATS they are those of
+    nats-py's `connect`: `user`, `password`, `token`, `user_credentials`, `tls` and so on.
     """
 
     def __init__(
         self,
-        url: str | Sequence[str] | Transport | None = None,
+        url: str | Sequence[str] | Transport | Link | None = None,
         *,
         tracer: Tracer | None = None,
-        prefix: str = "makaio",
+        prefix: str = PREFIX,
         max_payload: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(self, "")
-        if url is None and options:
-            raise TypeError(f"Bus() takes {', '.join(options)} only with a NATS URL.")
-        if url is not None and max_payload is not None:
-            raise TypeError("On NATS, set max_payload in the server's configuration.")
         self._max_payload = codec.MAX_PAYLOAD if max_payload is None else _limit(max_payload)
-        if isinstance(url, str | Sequence):
-            from .nats.transport import NatsTransport
-
-            url = NatsTransport(url, prefix, options)
+        if url is not None and max_payload is not None:
+            options["max_payload"] = max_payload
+        link = make_link(url, prefix, options)
         self.tracer = tracer or Tracer()
-        self.remote = url is not None
-        self._transport: Transport | None = url
-        self._events = Events(url, lambda: self.max_payload)
-        self._requests = Requests(url, lambda: self.max_payload, self.tracer)
+        self.remote = link is not None
+        self._link = link
+        self._events = Events(link, lambda: self.max_payload)
+        self._requests = Requests(link, lambda: self.max_payload, self.tracer)
         self._scopes: dict[str, Scope] = {}
         self._tasks = Tasks()
         self._entered = AsyncExitStack()
@@ -243,12 +239,12 @@ class Bus(Scope):
     @property
     def max_payload(self) -> int:
         """The most bytes in one message: 8 MiB by default, or the server's limit."""
-        return self._max_payload if self._transport is None else self._transport.max_payload
+        return self._max_payload if self._link is None else self._link.max_payload
 
     @property
     def connected(self) -> bool:
-        """False while a bus on NATS has no connection."""
-        return self._transport is None or self._transport.connected
+        """False while a bus between processes has no connection."""
+        return self._link is None or self._link.connected
 
     async def enter(self, resource: AbstractAsyncContextManager[T]) -> T:
         """Enter a context manager, which is left when the bus closes and while it still works."""
@@ -257,8 +253,8 @@ class Bus(Scope):
 
     async def __aenter__(self) -> Self:
         self._check_open()
-        if self._transport is not None:
-            await self._transport.open(self._events.gap)
+        if self._link is not None:
+            await self._link.open(self._events.gap)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -269,8 +265,8 @@ class Bus(Scope):
         async with AsyncExitStack() as steps:  # Last to first, and each even if another fails.
             steps.push_async_callback(self._tasks.close, _GRACE)
             steps.callback(self._shut)
-            if self._transport is not None:
-                steps.push_async_callback(self._transport.close, _GRACE)
+            if self._link is not None:
+                steps.push_async_callback(self._link.close, _GRACE)
             await self._entered.aclose()
 
     def _shut(self) -> None:
@@ -283,9 +279,9 @@ class Bus(Scope):
             raise BusError("closed", "The bus is closed. Use it inside its `async with` block.")
 
     async def _catch_up(self) -> None:
-        if self._transport is not None and self._transport.behind:
+        if self._link is not None and self._link.behind:
             with suppress(BusError):  # Subscribers hear of a lost connection as a gap.
-                await self._transport.flush()
+                await self._link.flush()
 
 
 def _function(fn: Callable[[Any], object]) -> Callable[[Any], object]:

@@ -13,7 +13,7 @@ from .errors import InvalidPayloadError
 from .index import Index
 from .subjects import NO_KEY, Topic, key_of, patterns_of
 from .subscription import Gap, Subscriber
-from .transport import Stop, Transport
+from .transport import Link, Stop
 
 E = TypeVar("E", bound=Event)
 
@@ -24,46 +24,46 @@ _MAX_CASCADE = 100_000
 class Outlet(Generic[E]):
     """Publishes one class of event with no lookup. Skip building it unless `heard`."""
 
-    __slots__ = ("_audience", "_cls", "_hub", "_name", "_transport", "heard")
+    __slots__ = ("_audience", "_cls", "_hub", "_link", "_name", "heard")
 
     def __init__(self, hub: "Events", topic: Topic) -> None:
         self._hub = hub
         self._name = topic.name
         self._cls = topic.classes[0]
-        self._transport = None if self._cls.local else hub.transport
+        self._link = None if self._cls.local else hub.link
         self._refresh()
 
     def _refresh(self) -> None:
         indexes = self._hub.indexes
         self._audience = [indexes[p] for p in patterns_of(self._name) if p in indexes]
-        self.heard: bool = bool(self._audience or self._transport)
+        self.heard: bool = bool(self._audience or self._link)
 
     def send(self, event: E) -> None:
         """Publish the event, as `Bus.publish` does."""
         cls, hub, body = self._cls, self._hub, None
         if not cls.delta:
             event, body = codec.pack_event(cls, event, hub.max_payload())
-        if self._transport is not None:
-            self._export(self._transport, event, body)
+        if self._link is not None:
+            self._export(self._link, event, body)
         found: list[Subscriber] = []
         for index in self._audience:
             index.match(event, found)
         if found:
             hub.deliver(found, event, body)
 
-    def _export(self, transport: Transport, event: E, body: bytes | None) -> None:
+    def _export(self, link: Link, event: E, body: bytes | None) -> None:
         cls = self._cls
         if body is None:
-            body = codec.pack_delta(cls, event, transport.max_payload)
+            body = codec.pack_delta(cls, event, link.max_payload)
         key = key_of(getattr(event, cls.address)) if cls.address else None
-        transport.publish(key or NO_KEY, self._name, body, not cls.delta)
+        link.publish(key or NO_KEY, self._name, body, not cls.delta)
 
 
 class Events:
     """One bus's subscribers."""
 
-    def __init__(self, transport: Transport | None, max_payload: Callable[[], int]) -> None:
-        self.transport = transport
+    def __init__(self, link: Link | None, max_payload: Callable[[], int]) -> None:
+        self.link = link
         self.max_payload = max_payload
         self.indexes: dict[str, Index[Subscriber]] = {}
         self._outlets: dict[str, list[Outlet[Any]]] = {}
@@ -88,11 +88,11 @@ class Events:
             partial(self._remove, subscriber),
             self.indexes[topic.name].add(subscriber, where),
         ]
-        if self.transport is not None and not topic.classes[0].local:
+        if self.link is not None and not topic.classes[0].local:
             feed = (topic.key(where), topic.name)
             if feed not in self._feeds:
                 index: Index[Subscriber] = Index()
-                self._feeds[feed] = index, self.transport.listen(*feed, partial(self._take, index))
+                self._feeds[feed] = index, self.link.listen(*feed, partial(self._take, index))
             subscriber._undo += [
                 partial(self._release, feed),
                 self._feeds[feed][0].add(subscriber, where),

@@ -19,7 +19,7 @@ from .subjects import NO_KEY, Topic, invalid, key_of
 from .subscription import Subscription
 from .tasks import being_cancelled
 from .tracing import Tracer
-from .transport import Stop, Transport
+from .transport import Link, Stop
 
 # These promise something about one request, so they must not pass from an inner one to an outer.
 _PROMISES = {"no_handler", "disconnected", "payload_too_large", "timeout", "closed", "forbidden"}
@@ -44,10 +44,8 @@ class _Handler(Subscription):
 class Requests:
     """One bus's handlers."""
 
-    def __init__(
-        self, transport: Transport | None, max_payload: Callable[[], int], tracer: Tracer
-    ) -> None:
-        self._transport = transport
+    def __init__(self, link: Link | None, max_payload: Callable[[], int], tracer: Tracer) -> None:
+        self._link = link
         self._max_payload = max_payload
         self._tracer = tracer
         self._order = count()
@@ -68,11 +66,11 @@ class Requests:
             partial(self._handlers.remove, handler),
             self._indexes.setdefault(topic.name, Index()).add(handler, where),
         ]
-        if self._transport is not None and named and not cls.local:
+        if self._link is not None and named and not cls.local:
             place = (key, topic.name)
             if place not in self._served:
                 answer = partial(self._serve, cls, key)
-                self._served[place] = Index(), self._transport.serve(*place, answer)
+                self._served[place] = Index(), self._link.serve(*place, answer)
             handler._undo += [
                 partial(self._release, place),
                 self._served[place][0].add(handler, where),
@@ -96,16 +94,16 @@ class Requests:
         request = codec.read_request(cls, body)
         key = _key_of_request(request)
         try:
-            if self._transport is not None and self._transport.behind:
+            if self._link is not None and self._link.behind:
                 async with _until(deadline):
                     with suppress(BusError):  # A local handler needs no connection.
-                        await self._transport.flush()
+                        await self._link.flush()
             if (index := self._indexes.get(topic.name)) is not None:
                 reply = await _run(index, request, body, deadline)
                 if reply is not None:
                     return codec.pack_reply(cls, reply, self._max_payload())[0]
-            if self._transport is not None and not cls.local:
-                return await self._ask_others(self._transport, cls, key, body, deadline)
+            if self._link is not None and not cls.local:
+                return await self._ask_others(self._link, cls, key, body, deadline)
         except TimeoutError as error:
             if isinstance(error, BusError):
                 raise
@@ -114,13 +112,11 @@ class Requests:
         raise _no_handler(cls, key)
 
     async def _ask_others(
-        self, transport: Transport, cls: Any, key: str, body: bytes, deadline: float
+        self, link: Link, cls: Any, key: str, body: bytes, deadline: float
     ) -> Any:
         headers = self._tracer.inject()
         for _ in range(_TRIES):
-            answer = await transport.request(
-                key, cls.subject, body, headers, deadline - monotonic()
-            )
+            answer = await link.request(key, cls.subject, body, headers, deadline - monotonic())
             if answer is None:
                 break
             try:

@@ -145,4 +145,4 @@ def test_only_the_connection_uses_a_private_member(private_to_nats):
             classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
             bases = {ast.unparse(base).split(".")[-1] for cls in classes for base in cls.bases}
             assert not bases & {"Client", "Connection", "Msg", "Subscription"}, path
-    assert {"api.py", "outbox.py", "transport.py"} <= set(checked)
+    assert {"api.py", "transport.py"} <= set(checked)

@@ -17,8 +17,7 @@ from nats.errors import Error as NatsError
 from makaio_adapters.log import logger
 
 from ..subjects import is_subject, key_of
-
-INBOX = "_INBOX"
+from ..transport import INBOX
 
 Receive = Callable[[Msg], None]
 

@@ -1,265 +1,111 @@
-"""The bus on NATS: subjects, headers, inboxes, deadlines and cancellation."""
+"""The transport for NATS, whose subjects, wildcards and queue groups are the bus's own."""
 
 import asyncio
-import math
-import secrets
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
-from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.errors import Error as NatsError
 
 from makaio_adapters.log import logger
 
-from .. import codec
 from ..errors import BusError
-from ..subjects import is_subject
+from ..subjects import suggest
 from ..tasks import Tasks
-from ..transport import Answer, OnGap, Stop
-from .connection import INBOX, Servers
-from .outbox import RECONNECT_WAIT, Outbox
+from ..transport import Envelope, Transport, TransportListener
+from .connection import Connection, Receive, Servers
 
 QUEUE = "makaio"
-TIMEOUT_HEADER = "Makaio-Timeout-Ms"
-MAX_SERVING = 10_000
-# A longer reply subject could overflow the protocol's line, which ends the connection.
-_MAX_REPLY_SUBJECT = 512
+# The bus has its own timeout for a flush, and pings decide when a silent server is given up.
+_FLUSH_SECONDS = 3600
+_FORBIDDEN = re.compile(r'permissions violation for \w+ to "(.*?)"')
 
 
-class NatsTransport:
-    def __init__(self, url: str | Sequence[str], prefix: str, options: Mapping[str, Any]) -> None:
-        servers = Servers(url, options)
-        if not is_subject(prefix):
-            raise ValueError(f"The prefix {prefix!r} may contain only A-Z a-z 0-9 _ - and dots.")
-        self._prefix = prefix
-        self._outbox = Outbox(servers, self)
-        self._inbox = f"{servers.inbox_prefix}.{secrets.token_hex(8)}"
-        self._on_gap: OnGap = lambda reason, namespace: None
-        self._published: set[str] = set()
-        self._reconnected_at = -math.inf
-        self._inbox_refused = False
-        # The subject and the future reply of each pending request, by reply subject.
-        self._pending: dict[str, tuple[str, asyncio.Future[bytes | None]]] = {}
-        self._services: set[_Service] = set()
-        self._handlers = Tasks()
+class NatsTransport(Transport):
+    def __init__(self, url: str | Sequence[str], /, **options: Any) -> None:
+        if "max_payload" in options:
+            raise TypeError("On NATS, set max_payload in the server's configuration.")
+        known = inspect.signature(Connection.connect).parameters
+        if unknown := min(options.keys() - known.keys(), default=None):
+            raise TypeError(f"NATS has no option {unknown!r}.{suggest(unknown, known)}")
+        self._servers = Servers(url, options)
+        self._inbox_prefix = self._servers.inbox_prefix
+        self.name = f"NATS at {self._servers.names}"
+        self._connection: Connection | None = None
+        self._subscriptions: dict[str, tuple[Subscription, bool]] = {}
+        self._drains = Tasks()
 
-    @property
-    def max_payload(self) -> int:
-        return self._outbox.max_payload
-
-    @property
-    def connected(self) -> bool:
-        return self._outbox.connected
-
-    @property
-    def behind(self) -> bool:
-        return self._outbox.behind
-
-    async def open(self, on_gap: OnGap) -> None:
-        await self._outbox.open()
-        self._on_gap = on_gap
-        self._outbox.subscribe(f"{self._inbox}.>", self._on_reply)
-        self._outbox.subscribe(f"{self._prefix}.gap.*", self._on_gap_notice)
+    async def connect(self, listener: TransportListener) -> None:
+        self._listener = listener
         try:
-            await self._outbox.flush()
-        except BaseException:
-            await self._outbox.close()
+            self._connection = connection = await self._servers.connect(self._on_error)
+        except ConnectionError as error:
+            raise BusError("disconnected", str(error)) from None
+        self.max_payload, self._clustered = connection.max_payload, connection.clustered
+
+    async def run(self) -> None:
+        assert self._connection
+        try:
+            await self._connection.lost.wait()
+        except asyncio.CancelledError:
+            # nats-py can swallow the cancellation of `send`, which then ends only with the socket.
+            await self._connection.close()
             raise
 
-    async def close(self, grace: float) -> None:
-        try:
-            for service in list(self._services):
-                service.stop()
-            await self._try_flush(grace)
-            await self._handlers.close(grace)
-            await self._try_flush(grace)
-        finally:
-            await self._outbox.close()
-            await self._handlers.close()
+    async def subscribe(
+        self, pattern: str, receive: Callable[[Envelope], None], shared: bool
+    ) -> None:
+        assert self._connection
+        # A Msg has an envelope's fields, and copying them would add to the cost of every delta.
+        deliver = cast(Receive, receive)
+        if pattern.startswith(f"{self._inbox_prefix}."):
+            deliver = partial(self._on_reply, deliver)
+        subscription = await self._connection.listen(pattern, QUEUE if shared else "", deliver)
+        self._subscriptions[pattern] = subscription, shared
 
-    async def _try_flush(self, timeout: float) -> None:
-        if self._outbox.connected:
-            with suppress(BusError, TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._outbox.flush()
+    async def unsubscribe(self, pattern: str) -> None:
+        subscription, shared = self._subscriptions.pop(pattern)
+        if shared:
+            self._drains.spawn(_drain(subscription))
+        else:
+            await subscription.unsubscribe()
+
+    async def send(self, envelopes: Sequence[Envelope]) -> None:
+        assert self._connection
+        publish = self._connection.publish
+        for each in envelopes:
+            await publish(each.subject, each.data, each.reply, each.headers)
 
     async def flush(self) -> None:
-        await self._outbox.flush()
+        assert self._connection
+        await self._connection.flush(_FLUSH_SECONDS)
+        if not self._connection.is_connected:  # nats-py's flush also returns when disconnected.
+            raise ConnectionError("The connection ended during a flush.")
 
-    def publish(self, key: str, subject: str, body: bytes, urgent: bool) -> None:
-        self._published.add(subject)
-        self._outbox.send((f"{self._prefix}.evt.{key}.{subject}", body, "", None), urgent)
+    async def close(self) -> None:
+        self._subscriptions.clear()
+        if self._connection is not None:
+            await self._connection.close()
+        await self._drains.close()
 
-    def listen(self, key: str | None, pattern: str, receive: Callable[[str, bytes], None]) -> Stop:
-        subject = f"{self._prefix}.evt.{key or '*'}.{pattern.replace('*', '>')}"
-        return self._outbox.subscribe(subject, lambda m: receive(self._split(m.subject)[1], m.data))
-
-    def serve(self, key: str, subject: str, answer: Answer) -> Stop:
-        return _Service(self, f"{key}.{subject}", answer).stop
-
-    async def request(
-        self, key: str, subject: str, body: bytes, headers: Mapping[str, str], timeout: float
-    ) -> bytes | None:
-        if self._inbox_refused:
-            why = f"this user may not subscribe to {self._inbox}.>. Permit it, or set inbox_prefix."
-            raise BusError("forbidden", f"{subject} was not sent: {why}")
-        began = monotonic()
-        deadline = began + timeout
-        while True:
-            if not self._outbox.connected:
-                await self._outbox.ready(deadline - monotonic())
-            reply = await self._attempt(key, subject, body, dict(headers), deadline - monotonic())
-            if reply is not None:
-                return reply
-            # "No responders" may be temporary, so retry briefly. After a server restart, the
-            # handler's process may reconnect later than ours. In a cluster, it may be moving from a
-            # server that died.
-            retry_from = self._reconnected_at
-            if self._outbox.clustered:
-                retry_from = max(retry_from, began)
-            if monotonic() + 0.1 > min(deadline, retry_from + RECONNECT_WAIT):
-                return None
-            await asyncio.sleep(0.05)
-
-    async def _attempt(
-        self, key: str, subject: str, body: bytes, headers: dict[str, str], timeout: float
-    ) -> bytes | None:
-        if timeout <= 0:
-            raise TimeoutError
-        if timeout < math.inf:
-            headers[TIMEOUT_HEADER] = str(math.ceil(timeout * 1000))
-        # The server counts headers towards max_payload, and disconnects a client that exceeds it.
-        size = len(body) + 12 + sum(len(f"{k}: {v}\r\n".encode()) for k, v in headers.items())
-        if size > self.max_payload:
-            what = f"The {subject} request, with its headers,"
-            raise codec.too_large("payload_too_large", what, size, self.max_payload)
-        # The reply subject is random, so it cannot be guessed. It ends in the request's subject, so
-        # that server permissions can limit who answers which requests.
-        inbox = f"{self._inbox}.{secrets.token_hex(8)}.{subject}"
-        target = f"{self._prefix}.rpc.{key}.{subject}"
-        reply: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
-        self._pending[inbox] = target, reply
-        self._outbox.send((target, body, inbox, headers or None))
-        try:
-            async with asyncio.timeout(timeout if timeout < math.inf else None):
-                return await reply
-        except (TimeoutError, asyncio.CancelledError):
-            self._outbox.send((f"{self._prefix}.cancel.{key}.{subject}", inbox.encode(), "", None))
-            raise
-        finally:
-            del self._pending[inbox]
-
-    def _split(self, subject: str) -> tuple[str, str]:
-        """Split a NATS subject into its kind (`evt`, `rpc`, ...) and the bus's subject."""
-        kind, _key, name = subject[len(self._prefix) + 1 :].split(".", 2)
-        return kind, name
-
-    def _on_reply(self, message: Msg) -> None:
-        if (pending := self._pending.get(message.subject)) and not pending[1].done():
-            no_responders = message.headers and message.headers.get("Status") == "503"
-            pending[1].set_result(None if no_responders else message.data)
-
-    def _on_gap_notice(self, message: Msg) -> None:
-        self._on_gap("publisher", message.subject.rpartition(".")[2])
-
-    def _fail(self, inbox: str, code: str, why: str) -> None:
-        if (pending := self._pending.get(inbox)) and not pending[1].done():
-            pending[1].set_exception(BusError(code, f"{self._split(pending[0])[1]} {why}"))
-
-    def _announce_gap(self, subject: str) -> None:
-        self._outbox.announce(f"{self._prefix}.gap.{subject.partition('.')[0]}")
-
-    def reconnected(self) -> None:
-        self._reconnected_at, self._inbox_refused = monotonic(), False
-        # The last messages written to the old connection may never have arrived.
-        for subject in self._published:
-            self._announce_gap(subject)
-        self._on_gap("reconnect", None)
-
-    def disconnected(self) -> None:
-        why = "was sent, but the connection to NATS ended. Its handler may have acted."
-        for inbox in self._pending:
-            self._fail(inbox, "connection_lost", why)
-
-    def dropped(self, subject: str, reply: str) -> None:
-        if subject.startswith(f"{self._prefix}.evt."):
-            self._announce_gap(self._split(subject)[1])
-        self._fail(reply, "disconnected", "was not sent: NATS is disconnected or too slow.")
-
-    def forbidden(self, subject: str) -> None:
-        self._inbox_refused |= subject == f"{self._inbox}.>".lower()
-        for inbox, (target, _) in self._pending.items():
-            if target.lower() == subject:
-                self._fail(inbox, "forbidden", f"was refused: this user may not publish {target}.")
-
-
-class _Service:
-    """Serves one key and subject, as one member of a NATS queue group."""
-
-    def __init__(self, transport: NatsTransport, route: str, answer: Answer) -> None:
-        self._transport, self._outbox, self._answer = transport, transport._outbox, answer
-        self._running: dict[str, asyncio.Task[bytes]] = {}
-        prefix = transport._prefix
-        self._stop_requests = self._outbox.subscribe(f"{prefix}.rpc.{route}", self._accept, QUEUE)
-        self._stop_cancels = self._outbox.subscribe(f"{prefix}.cancel.{route}", self._cancel)
-        transport._services.add(self)
-
-    def stop(self) -> None:
-        self._transport._services.discard(self)
-        self._stop_requests()
-        if not self._running:
-            self._stop_cancels()
-
-    def _accept(self, message: Msg) -> None:
-        inbox = message.reply
-        # Reply only to inboxes. Otherwise a caller could make this process publish to any subject,
-        # with this process's permissions.
-        if not (inbox.startswith(INBOX) and _is_literal(inbox)) or inbox in self._running:
-            logger(subject=message.subject, reply=inbox[:100]).warning(
-                f"Ignored a request: its reply subject must be unique and start with {INBOX}"
-            )
-        elif len(self._running) >= MAX_SERVING:
-            self._refuse(inbox, "busy", f"The handler already has {MAX_SERVING:,} requests.")
+    def _on_reply(self, receive: Receive, message: Msg) -> None:
+        if message.headers and message.headers.get("Status") == "503":
+            self._listener.unserved(message.subject)
         else:
-            task = self._transport._handlers.spawn(self._run(message), Context())
-            task.add_done_callback(partial(self._reply, inbox))
-            self._running[inbox] = task
+            receive(message)
 
-    def _cancel(self, message: Msg) -> None:
-        if task := self._running.get(message.data.decode(errors="replace")):
-            task.cancel()
-
-    async def _run(self, message: Msg) -> bytes:
-        headers = message.headers or {}
-        millis = headers.get(TIMEOUT_HEADER, "")
-        timeout = float(millis) / 1000 if millis.isdecimal() else None
-        try:
-            async with asyncio.timeout(timeout):
-                return await self._answer(message.data, headers)
-        except BusError as error:
-            return codec.pack_error(error)
-        except TimeoutError:
-            return codec.pack_error(BusError("timeout", f"No answer within {timeout:g} s."))
-
-    def _reply(self, inbox: str, task: asyncio.Task[bytes]) -> None:
-        del self._running[inbox]
-        if task.cancelled():
-            self._refuse(inbox, "connection_lost", "The handler was stopped. It may have acted.")
-        elif fault := task.exception():
-            logger().error("Could not serve a request", exc_info=fault)
-            self._refuse(inbox, "handler_error", f"The handler raised {type(fault).__name__}.")
-        else:
-            self._outbox.send((inbox, task.result(), "", None))
-        if self not in self._transport._services:
-            self.stop()
-
-    def _refuse(self, inbox: str, code: str, message: str) -> None:
-        self._outbox.send((inbox, codec.pack_error(BusError(code, message)), "", None))
+    def _on_error(self, error: Exception) -> None:
+        if "permissions violation" in str(error):
+            logger(error=str(error)).error("The NATS server denied this bus a permission")
+        if refused := _FORBIDDEN.search(str(error)):
+            self._listener.forbidden(refused[1])
 
 
-def _is_literal(subject: str) -> bool:
-    plain = subject.isascii() and subject.isprintable() and len(subject) <= _MAX_REPLY_SUBJECT
-    return plain and {"", "*", ">"}.isdisjoint(subject.split("."))
+async def _drain(subscription: Subscription) -> None:
+    with suppress(OSError, NatsError):
+        await subscription.drain()  # type: ignore[no-untyped-call]
