@@ -25,12 +25,14 @@ from .adapter import (
 )
 from .agent import (
     ChangeModel,
+    CheckOutput,
     GetHistory,
     GetResult,
     History,
     Interrupt,
     MessageAccepted,
     MessageResult,
+    OutputChecked,
     SendMessage,
 )
 from .approvals import (
@@ -149,6 +151,7 @@ __all__ = [
     "CallContext",
     "Capabilities",
     "ChangeModel",
+    "CheckOutput",
     "Complete",
     "Confirm",
     "Confirmation",
@@ -188,6 +191,7 @@ __all__ = [
     "ModelInfo",
     "ModelList",
     "OptionsChanged",
+    "OutputChecked",
     "Parent",
     "Paused",
     "Payload",

@@ -1,11 +1,12 @@
 """`agent.*` requests: talking to an agent."""
 
-from typing import Annotated, ClassVar
+from hashlib import sha256
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
 from .adapter import AdapterRequest, PageSize
-from .base import Done, Json, Key, Name, Payload, R
+from .base import Done, Json, Key, Name, Payload, R, Request
 from .events import Complete, Paused
 from .messages import Message, TokenUsage
 from .options import DeliveryMode, Limits, ReasoningEffort, SessionContext, Settings
@@ -36,6 +37,31 @@ class SendMessage(AgentRequest[MessageAccepted], frozen=True, kw_only=True):
     settings: Settings | None = None
     limits: Limits | None = None
     active_agent: Name | None = None
+
+
+class OutputChecked(Payload, frozen=True, kw_only=True):
+    """The answer is accepted, unless `fault` says what the model must correct."""
+
+    fault: str | None = None
+
+
+class CheckOutput(Request[OutputChecked], frozen=True, kw_only=True):
+    """Ask a message's sender about a structured answer, if its schema has `"x-askSender": true`.
+
+    `sender` is the SHA-256, in hex, of the adapter's, agent's and message's ids, joined by spaces.
+    If nobody answers within 10 s, the schema decides.
+    """
+
+    subject: ClassVar[str] = "agent.checkOutput"
+    address: ClassVar[str | None] = "sender"
+    keyword: ClassVar[str] = "x-askSender"
+    sender: Key
+    output: Any
+
+    @staticmethod
+    def key_for(adapter_id: str, agent_id: str, message_id: str) -> str:
+        """The `sender` of a message."""
+        return sha256(f"{adapter_id} {agent_id} {message_id}".encode(errors="replace")).hexdigest()
 
 
 class Interrupt(AgentRequest[Done], frozen=True, kw_only=True):

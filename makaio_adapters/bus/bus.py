@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, overload
 from makaio_contracts import Event, Request
 
 from . import codec
+from .callers import Callers
 from .errors import BusError
 from .events import Events, Outlet
 from .requests import Requests
@@ -226,6 +227,7 @@ class Bus(Scope):
             options["max_payload"] = max_payload
         link = make_link(url, prefix, options)
         self.tracer = tracer or Tracer()
+        self.callers = Callers()
         self.remote = link is not None
         self._link = link
         self._events = Events(link, lambda: self.max_payload)

@@ -1,8 +1,8 @@
 """One agent, as an application sees it."""
 
-import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar, overload
 
@@ -12,16 +12,18 @@ from makaio_adapters.ids import agent_of, new_id
 from makaio_contracts.base import Json
 
 from .feeds import after_snapshots, until_settled
-from .reply import Reply, answerable, reply_of
+from .options import wire
+from .outputs import Expected, Outputs, correction_options
+from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
-from .typed import Mistyped, continuing, joined, parse_output, schema_of
+from .typed import Mistyped, output_type_of
 
 T = TypeVar("T")
 _Message = str | c.Message | Json
 
 # How long one request for a result waits. On NATS it is also how soon a dead adapter is noticed.
 _LOCAL_WAIT_MS, _REMOTE_WAIT_MS = 30_000, 5_000
-_MENDS = 2
+_MAX_CORRECTIONS = 2
 # A yes goes to the approver again, which has a minute by default.
 _RESOLVE_SECONDS = 90
 
@@ -41,6 +43,7 @@ class AgentClient:
         self._stops = True
         # Which adapter a sub-agent's approval is on.
         self._elsewhere: dict[str, str] = {}
+        self._outputs = Outputs()
 
     @classmethod
     def open(cls, bus: Bus, adapter_id: str, *, session_id: str, **start: Any) -> Self:
@@ -50,13 +53,16 @@ class AgentClient:
         return client
 
     async def __aenter__(self) -> Self:
-        fields = _wire(self._start) | {"adapterId": self.adapter_id}
-        started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
+        fields = wire(c.StartAgent, self._start) | {"adapterId": self.adapter_id}
+        with self.bus.callers.sending():
+            started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
         self.agent_id, self.session_id = started.agent_id, started.session_id
         self.message_id = started.message_id
+        self._outputs.attach(self.bus, self.adapter_id, self.agent_id)
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        self._outputs.detach()
         try:
             if self._stops:
                 await self.stop()
@@ -71,41 +77,38 @@ class AgentClient:
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
     async def ask(self, message: _Message, *, output_type: Any = None, **send: Any) -> Reply[Any]:
         """Send a message and wait for its outcome or a pause. A failure raises `AgentError`."""
-        if output_type is None:
-            return await self.wait(await self.send(message, **send))
-        first = await self.send(message, output_type=output_type, **send)
-        reply, mends = await self.wait(first), 0
-        while reply.outcome == "completed":
-            try:
-                return parse_output(reply, output_type)
-            except Mistyped as error:
-                if (mends := mends + 1) > _MENDS:
-                    raise
-                # The type has rules that its JSON Schema does not, so only this side can tell.
-                again = continuing(send) | {"message_id": f"{first}#{mends}"}
-                message_id = await self.send(error.correction, output_type=output_type, **again)
-            reply = joined(reply, await self.wait(message_id))
-        return reply
+        return await self.wait(await self.send(message, output_type=output_type, **send))
 
     async def send(self, message: _Message, *, output_type: Any = None, **send: Any) -> str:
         """Send a message, with any of `SendMessage`'s fields, and return its id."""
-        own = {"message": message, "messageId": send.pop("message_id", None) or new_id("msg")}
-        if output_type is not None:
-            send["response_schema"] = schema_of(output_type)
-        fields = _wire(send) | self._ids | own
-        return (await request_with_retry(self.bus, c.SendMessage, fields)).message_id
+        fields = wire(c.SendMessage, send | {"message": message})
+        fields["messageId"] = fields.get("messageId") or new_id("msg")
+        if output_type is None:
+            return await self._send(fields)
+        return await self._send_typed(fields, Expected(output_type_of(output_type)))
 
     @overload
     async def wait(self, message_id: str, *, output_type: type[T]) -> Reply[T]: ...
     @overload
     async def wait(self, message_id: str) -> Reply[Any]: ...
     async def wait(self, message_id: str, *, output_type: Any = None) -> Reply[Any]:
-        """Wait for a message's outcome, or for a pause. A failure raises `AgentError`."""
-        reply = reply_of(message_id, await self._settled(message_id))
-        self._remember(reply.approvals)
-        if output_type is not None and reply.outcome == "completed":
-            return parse_output(reply, output_type)
-        return reply
+        """Wait for a message's outcome, or for a pause. A failure raises `AgentError`.
+
+        The `output_type` is by default the one that this client sent the message with.
+        """
+        expected = self._outputs.get(message_id)
+        if output_type is not None and not (expected and expected.kind.source == output_type):
+            expected = self._outputs.add(message_id, Expected(output_type_of(output_type)))
+        found = await self._settled(message_id)
+        self._remember(found.approvals)
+        reply = reply_of(message_id, found)
+        if expected is None:
+            return reply
+        reply = expected.joined(reply)
+        try:
+            return expected.parse(reply) if reply.outcome == "completed" else reply
+        except Mistyped as error:
+            return await self.wait(await self._correct(reply, expected, str(error)))
 
     @asynccontextmanager
     async def stream(
@@ -157,12 +160,8 @@ class AgentClient:
                 message = f"This session has no pending approval {approval_id!r}."
                 raise BusError("unknown_approval", message)
         adapter_id = self._elsewhere.get(approval_id, self.adapter_id)
-        answer = {
-            "adapterId": adapter_id,
-            "approvalId": approval_id,
-            "decision": decision,
-            "by": by,
-        }
+        ids = {"adapterId": adapter_id, "approvalId": approval_id}
+        answer = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
         await request_with_retry(
             self.bus, c.ResolveApproval, answer, _RESOLVE_SECONDS, repeatable=False
         )
@@ -170,6 +169,32 @@ class AgentClient:
     @property
     def _ids(self) -> Json:
         return {"adapterId": self.adapter_id, "agentId": self.agent_id}
+
+    async def _send(self, fields: Json) -> str:
+        with self.bus.callers.sending():
+            accepted = await request_with_retry(self.bus, c.SendMessage, fields | self._ids)
+        return accepted.message_id
+
+    async def _send_typed(self, fields: Json, expected: Expected) -> str:
+        schema = expected.kind.schema | {c.CheckOutput.keyword: True}
+        self._outputs.add(fields["messageId"], expected)
+        message_id = await self._send(fields | {"responseSchema": schema})
+        expected.options = correction_options(fields)
+        return message_id
+
+    async def _correct(self, reply: Reply[Any], expected: Expected, fault: str) -> str:
+        """Send back an answer that passed its schema at a time when its type could not be asked."""
+        if reply.output is None or expected.number == _MAX_CORRECTIONS:
+            message = f"The answer does not fit its type: {fault}"
+            raise AgentError("invalid_output", message, replace(reply, output=None)) from None
+        first, number = expected.first or reply.message_id, expected.number + 1
+        fields = {
+            "message": f"That answer is invalid. Fix these errors and answer again: {fault}",
+            # With this id, two clients that wait for one message send one correction.
+            "messageId": f"{first}#{number}",
+        }
+        again = Expected(expected.kind, first=first, number=number, earlier=reply)
+        return await self._send_typed(expected.options | fields, again)
 
     def _remember(self, approvals: list[c.Approval]) -> None:
         if approvals:
@@ -182,10 +207,7 @@ class AgentClient:
         timeout = wait_ms / 1000 + 3 if self.bus.remote else None
         while True:
             found = await request_with_retry(self.bus, c.GetResult, question, timeout)
+            if found.result and (expected := self._outputs.get(message_id)):
+                expected.finish()
             if found.status != "pending":
                 return found
-
-
-def _wire(fields: dict[str, Any]) -> Json:
-    """Keyword arguments under their wire names. The bus checks them, and names a misspelt one."""
-    return {re.sub("_(.)", lambda m: m[1].upper(), name): value for name, value in fields.items()}

@@ -35,6 +35,9 @@ class AgentError(Exception):
         self.category = category
         self.reply = reply
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.category, str(self), self.reply), vars(self)
+
 
 def reply_of(message_id: str, found: MessageResult) -> Reply[Any]:
     """The reply to a message that is complete or paused. A failure is raised."""

@@ -15,6 +15,9 @@ class TurnError(Exception):
         super().__init__(message)
         self.category = category
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.category, str(self)), vars(self)
+
 
 class ProviderError(TurnError):
     """A failed model request.

@@ -40,7 +40,7 @@ async def infer(runtime: Runtime, request: Infer) -> Inference:
         count(response.model, response.usage)
         if form is None:
             return Inference(response.entry.text, usage)
-        output, fault = form.read(response.entry)
+        output, fault = await form.check(response, runtime.bus)
         if not fault:
             return Inference(msgspec.json.encode(output).decode(), usage)
         said = Entry("assistant", [Part(TextBlock(response.entry.text or "(no answer)"))])

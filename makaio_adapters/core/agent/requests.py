@@ -56,7 +56,7 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
             "`replace`, or raise the adapter's max_queue.",
         )
     message = replace(message, toolsets=runtime.catalogs.toolsets(state))
-    agent.write(*state.queue.admit(message, turn_active=state.turn is not None))
+    agent.accept(message)
     if message.mode == "immediate":
         agent.cancel()
     try:

@@ -15,7 +15,7 @@ from ..connector.base import ModelRequest
 from ..errors import TurnError, safe_text
 from ..history import Entry
 from ..hooks import HookContext, Reject, Respond
-from ..state.records import Ending
+from ..state.records import Accepted, Ending
 from ..state.turn import Turn
 from .inputs import check_message, entries_of
 from .journal import Journal
@@ -34,19 +34,19 @@ class HookRunner:
         self._journal = journal
         self._turn = turn
 
-    async def before_turn(self, message: Message) -> Verdict:
+    async def before_turn(self, message: Accepted) -> Verdict:
         """What to do with an input: keep it (`None`), replace it, answer it, or end it."""
         try:
             return await self._before_turn(message)
         except TurnError as error:
             return Ending("error", str(error), error.category)
 
-    async def _before_turn(self, message: Message) -> Verdict:
+    async def _before_turn(self, message: Accepted) -> Verdict:
         if (hook := self._runtime.hooks.before_turn) is None:
             return None
         await self._journal.sync()
         with _fail_turn_on_error("before_turn"):
-            match await self._call(hook, _copied(message, Message)):
+            match await self._call(hook, _copied(message.message, Message), message):
                 case None:
                     return None
                 case Reject(reason):
@@ -84,12 +84,21 @@ class HookRunner:
                 return Reject(safe_text(returned.reason))
             return text if returned is None else str(_copied(returned, str))
 
-    async def _call(self, hook: Callable[..., Any], value: object) -> Any:
+    async def _call(
+        self, hook: Callable[..., Any], value: object, of: Accepted | None = None
+    ) -> Any:
+        """Call the hook with the ContextVars of a message's sender: by default, the turn's."""
         state, (_, session_id) = self._journal.state, self._journal.key
         principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
         ids = (state.agent_id, session_id, self._turn.message.message_id)
-        result = hook(HookContext(*ids, principal, context), value)
-        return await result if inspect.isawaitable(result) else result
+        message_id = (of or self._turn.message).message_id
+        caller = self._runtime.bus.callers.of(self._journal.key, message_id)
+        return await caller.run(_result_of(hook, HookContext(*ids, principal, context), value))
+
+
+async def _result_of(hook: Callable[..., Any], ctx: HookContext, value: object) -> Any:
+    result = hook(ctx, value)
+    return await result if inspect.isawaitable(result) else result
 
 
 @contextmanager

@@ -35,7 +35,6 @@ from .structured import correction
 
 # A message that the provider refuses would fail every later turn if it stayed in the history.
 _REFUSED_INPUT = ("invalid_request", "context_overflow", "content_filter")
-_COMPLETED = r.Ending("completed")
 
 
 class Session:
@@ -112,9 +111,9 @@ class Session:
     async def _loop(self, turn: Turn, changed: Notifier) -> r.Ending | None:
         while not turn.ending:
             if turn.calls:
-                await CallRunner(self._runtime, self._journal, self._approvals, turn).settle(
-                    changed
-                )
+                calls = CallRunner(self._runtime, self._journal, self._approvals, turn)
+                caller = self._runtime.bus.callers.of(self._journal.key, turn.message.message_id)
+                await caller.run(calls.settle(changed))
                 if turn.paused:
                     return None
                 continue
@@ -149,7 +148,12 @@ class Session:
         earlier = [queue[each] for each in turn.earlier if each in queue]
         steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
         messages = [*earlier, *turn.inputs, *steering]
-        verdicts = [(each, await hooks.before_turn(each.message)) for each in messages]
+        verdicts = [(each, await hooks.before_turn(each)) for each in messages]
+        checked = {
+            verdict: await self._check(turn, self._answer_of(verdict))
+            for _, verdict in verdicts
+            if isinstance(verdict, Respond)
+        }
         answer = None
         for message, verdict in verdicts:
             if isinstance(verdict, r.Ending):
@@ -164,11 +168,10 @@ class Session:
                 answer = self._add_input(message, verdict)
         if answer is None:
             return None
-        form = prompt.format_of(self._state, turn)
-        output, fault = form.read(answer) if form else (None, None)
+        output, fault = checked[answer]
         return _invalid(fault) if fault else r.Ending("completed", output=output)
 
-    def _add_input(self, message: r.Accepted, verdict: Verdict) -> Entry | None:
+    def _add_input(self, message: r.Accepted, verdict: Verdict) -> Respond | None:
         """Returns the hook's answer to the message, if it gave one."""
         self._journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
         active = self._state.definition
@@ -177,9 +180,12 @@ class Session:
         if not isinstance(verdict, Respond):
             return None
         self._events.text(verdict.text)
+        self._record(self._answer_of(verdict))
+        return verdict
+
+    def _answer_of(self, verdict: Respond) -> Response:
         entry = Entry("assistant", [Part(TextBlock(verdict.text))])
-        self._record(Response(entry, self._state.model, "stop"))
-        return entry
+        return Response(entry, self._state.model, "stop")
 
     async def _respond(self, turn: Turn) -> Response:
         """Ask the model. If the history is too long for it, try once more with less."""
@@ -265,16 +271,24 @@ class Session:
                 response = _with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
             if verdict:
                 self._events.text(verdict)
-        self._record(response)
-        if (form := prompt.format_of(self._state, turn)) is None:
-            return _COMPLETED
-        output, fault = form.read(response.entry)
+        try:
+            output, fault = await self._check(turn, response)
+        finally:
+            # Only now, since nothing may be awaited between this record and the turn's next.
+            self._record(response)
         if not fault:
             return r.Ending("completed", output=output)
         if turn.corrections >= (self._state.limits.max_output_retries or 0):
             return _invalid(fault)
         self._journal.write(r.Corrected(correction(fault)))
         return None
+
+    async def _check(self, turn: Turn, response: Response) -> tuple[object, str | None]:
+        """An answer's structured output, and what is wrong with it."""
+        if (form := prompt.format_of(self._state, turn)) is None:
+            return None, None
+        ids = (self._runtime.adapter_id, self._state.agent_id, turn.message.message_id)
+        return await form.check(response, self._runtime.bus, ids)
 
     def _failure(
         self, error: Exception, deadline: Deadline, limit: float | None

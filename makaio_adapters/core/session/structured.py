@@ -1,51 +1,115 @@
 """Structured output: the schema that the model is given, and the check of its answer."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.tools.schema import Schema, for_providers
-from makaio_contracts import TextBlock
+from makaio_contracts import CheckOutput, TextBlock
 from makaio_contracts.base import Json
 
 from ..connector.base import ToolSpec
 from ..connector.draft import too_deep
-from ..history import Entry
+from ..errors import TurnError, safe_text
+from ..history import Response
+from . import json_text
 
 ANSWER_TOOL = "final_answer"
 INSTRUCTION = f"Give your final answer by calling {ANSWER_TOOL}, alone, when you have all you need."
+SENDER_SECONDS = 10
+_NOT_JSON = (msgspec.DecodeError, RecursionError)
+
+
+class _Unreadable(Exception):
+    """No value can be read from an answer. The message says why."""
 
 
 class AnswerFormat:
     """A response schema. Providers take only objects, so any other is wrapped in `value`."""
 
     def __init__(self, schema: Json) -> None:
+        self._asks_sender = schema.pop(CheckOutput.keyword, None) is True
         self._schema = Schema(schema)
         self._wrapped = schema.get("type") != "object"
+        kinds = [each.get("type") for each in schema.get("anyOf", [schema]) if type(each) is dict]
+        self._takes_prose = self._asks_sender and "string" in kinds
         self.wire = for_providers(_wrap(schema) if self._wrapped else schema)
         self.tool = ToolSpec(ANSWER_TOOL, "Give the final answer.", self.wire)
 
-    def read(self, entry: Entry) -> tuple[Any, str | None]:
-        """The answer's value, or what is wrong with it."""
-        texts = [part.block.content for part in entry.parts if isinstance(part.block, TextBlock)]
+    async def check(
+        self, response: Response, bus: Bus, ids: tuple[str, str, str] | None = None
+    ) -> tuple[Any, str | None]:
+        """The answer's value, and what is wrong with it. `ids` are those of `CheckOutput.key_for`.
+
+        An answer that asking again would not mend, a refusal or a cut one, raises `TurnError`.
+        """
+        parts = response.entry.parts
+        texts = [part.block.content for part in parts if isinstance(part.block, TextBlock)]
+        text = texts[-1].strip() if texts else ""
+        _check_finished(response.finish_reason, text)
         try:
-            value = _json_in(texts[-1].strip() if texts else "")
-        except (msgspec.DecodeError, RecursionError) as error:
-            return None, f"it is not JSON ({error})"
-        if too_deep(value):
-            return None, "it is nested too deeply"
-        if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
-            value = value["value"]
+            value = self._read(text)
+        except _Unreadable as error:
+            return None, str(error)
+        if self._asks_sender and ids:
+            with suppress(BusError):  # The sender has left, so the schema decides.
+                question = CheckOutput(sender=CheckOutput.key_for(*ids), output=value)
+                fault = (await bus.request(question, timeout=SENDER_SECONDS)).fault
+                return value, fault and safe_text(fault)
         return value, self._schema.fault(value)
 
+    def _read(self, text: str) -> Any:
+        if self._takes_prose and text and not text.startswith("{"):
+            return self._read_prose(text)
+        for whole in (text, json_text.fenced(text)):
+            with suppress(_Unreadable):
+                return self._decode(whole or "")
+        *others, longest = sorted(json_text.spans(text), key=len) or [text]
+        value = self._decode(longest)
+        if any(self._fits(other) and self._decode(other) != value for other in others):
+            raise _Unreadable("it holds more than one JSON value. Give only the answer")
+        return value
 
-def _json_in(text: str) -> Any:
-    """The JSON that ends an answer. ModelClient fence it, or put a few words before it."""
-    if text.endswith("```"):
-        return msgspec.json.decode(text[:-3].partition("```")[2].removeprefix("json"))
-    start = 0 if text.startswith(("[", '"')) else max(text.find("{"), 0)
-    return msgspec.json.decode(text[start:])
+    def _read_prose(self, text: str) -> Any:
+        """Text is itself the answer, even if it quotes some JSON, unless that JSON is an answer."""
+        wrapped = [each for each in json_text.spans(text) if each[1:].lstrip()[:7] == '"value"']
+        return next((self._decode(each) for each in (text, *wrapped) if self._fits(each)), text)
+
+    def _fits(self, text: str) -> bool:
+        try:
+            return not self._schema.fault(self._decode(text))
+        except _Unreadable:
+            return False
+
+    def _decode(self, text: str) -> Any:
+        try:
+            value = msgspec.json.decode(text)
+        except _NOT_JSON as error:
+            raise _Unreadable(f"it is not JSON ({error})") from None
+        if too_deep(value):
+            raise _Unreadable("it is nested too deeply")
+        wrapped = self._wrapped and isinstance(value, dict) and value.keys() == {"value"}
+        return value["value"] if wrapped else value
+
+
+def _check_finished(reason: str, text: str) -> None:
+    if reason == "refusal":
+        raise TurnError("content_filter", f"The model refused to answer. {safe_text(text)}".strip())
+    if reason == "content_filter":
+        raise TurnError("content_filter", "The provider's content filter stopped the answer.")
+    if reason == "length":
+        with suppress(*_NOT_JSON):
+            # The limit may have come just after the closing bracket.
+            if isinstance(msgspec.json.decode(text), dict | list):
+                return
+        raise TurnError(
+            "limit",
+            "The answer was cut off at the token limit (finish reason `length`). Raise "
+            "maxTokens in `settings`, or ask for less.",
+        )
 
 
 def correction(fault: str) -> str:

@@ -1,0 +1,89 @@
+"""What a message's sender shares with this process's tools and hooks, and never sends."""
+
+import asyncio
+import types
+from collections.abc import Callable, Container, Coroutine, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+# An adapter's id and a session's.
+_Key = tuple[str, str]
+
+# A session that another replica finishes never comes back to release its callers.
+MAX_UNLOADED_SESSIONS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The sender of one message."""
+
+    context: Context = field(default_factory=Context)
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do the work with the sender's ContextVars. Those of this task, such as a span, win."""
+        for variable, value in copy_context().items():
+            self.context.run(variable.set, value)
+        return await _stepping(self.context, work)
+
+
+@types.coroutine
+def _stepping(context: Context, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Run each step in the context. A new task would too, but other tasks would run before it."""
+    step: Callable[[Any], Any] = work.send
+    value = None
+    while True:
+        try:
+            waiting_for = context.run(step, value)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        finally:
+            value = None  # An exception's traceback holds this frame.
+        try:
+            step, value = work.send, (yield waiting_for)
+        except BaseException as error:
+            step, value = work.throw, error
+
+
+class Callers:
+    """The senders of the unfinished messages that were both sent and accepted on one bus."""
+
+    def __init__(self) -> None:
+        self._sending: dict[asyncio.Task[Any] | None, Caller] = {}
+        self._sessions: dict[_Key, dict[str, Caller]] = {}
+        # The keys of `_sessions` that no agent has loaded, oldest first.
+        self._unloaded: dict[_Key, None] = {}
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """The client sends a message in this block. A handler on this bus runs in the same task."""
+        task = asyncio.current_task()
+        self._sending[task] = Caller(copy_context())
+        try:
+            yield
+        finally:
+            self._sending.pop(task, None)
+
+    def accept(self, key: _Key, message_id: str) -> None:
+        """Note who is sending this message, if it is a client on this bus."""
+        caller = self._sending.get(asyncio.current_task())
+        self._sessions.setdefault(key, {})[message_id] = caller or Caller()
+
+    def of(self, key: _Key, message_id: str) -> Caller:
+        """A message's sender. One that is not known has no ContextVars."""
+        callers = self._sessions.setdefault(key, {})
+        return callers.get(message_id) or callers.setdefault(message_id, Caller())
+
+    def keep(self, key: _Key, unfinished: Container[str], *, loaded: bool = True) -> None:
+        """Forget the senders of a session's other messages."""
+        self._unloaded.pop(key, None)
+        callers = self._sessions.pop(key, {})
+        if kept := {each: caller for each, caller in callers.items() if each in unfinished}:
+            self._sessions[key] = kept
+            if not loaded:
+                self._unloaded[key] = None
+        if len(self._unloaded) > MAX_UNLOADED_SESSIONS:
+            self.keep(next(iter(self._unloaded)), ())

@@ -1,0 +1,51 @@
+"""Keyword arguments and option dicts, in snake_case or camelCase, as a request's fields."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from msgspec import inspect
+
+from makaio_adapters.bus import InvalidPayloadError
+from makaio_contracts.base import Json
+
+
+def wire(request: type, fields: Json) -> Json:
+    """The fields under their wire names. The bus checks them, and names a misspelt one.
+
+    The request's type says which dicts are options, so the keys of a user's own data stay.
+    """
+    renamed: Json = _renamed(fields, _type_of(request))
+    return renamed
+
+
+_type_of = cache(inspect.type_info)
+
+
+def _renamed(value: Any, kind: inspect.Type | None) -> Any:
+    if not isinstance(value, Mapping | list | tuple):
+        return value
+    for member in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
+        if isinstance(value, Mapping):
+            if isinstance(member, inspect.StructType) and _has_tag(value, member):
+                return _renamed_fields(value, member)
+        elif isinstance(member, inspect.ListType):
+            return [_renamed(each, member.item_type) for each in value]
+    return value
+
+
+def _has_tag(value: Mapping[Any, Any], struct: inspect.StructType) -> bool:
+    return bool(value.get(struct.tag_field, struct.tag) == struct.tag)
+
+
+def _renamed_fields(value: Mapping[Any, Any], struct: inspect.StructType) -> Json:
+    kinds = {field.encode_name: field.type for field in struct.fields}
+    fields: Json = {}
+    for key, each in value.items():
+        name = re.sub("_(.)", lambda match: match[1].upper(), str(key))
+        if name in fields:
+            message = f"`{name}` is given twice, in snake_case and in camelCase. Give one."
+            raise InvalidPayloadError("invalid_payload", message)
+        fields[name] = _renamed(each, kinds.get(name))
+    return fields

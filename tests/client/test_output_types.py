@@ -1,0 +1,134 @@
+"""Which answers a Python type accepts."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from typing_extensions import TypedDict
+
+import makaio_contracts as c
+from makaio_adapters import AgentClient, AgentError, Bus, Hooks, Respond
+from tests.core.rig import rig
+
+
+class Flight(BaseModel):
+    number: str
+    price: int
+
+
+class NoFlight(BaseModel):
+    pass
+
+
+@dataclass
+class NoTrain:
+    reason: str = ""
+
+
+class NoBus(TypedDict, total=False):
+    reason: str
+
+
+class Trip(BaseModel):
+    legs: list[Flight | NoFlight]
+    spare: NoFlight | None = None
+
+
+class Booked(BaseModel):
+    item: Flight
+
+
+class Unbooked(BaseModel):
+    item: NoFlight
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class Tree(BaseModel):
+    type: Literal["tree"] = "tree"
+    default: "Tree | Flight | NoFlight"
+
+
+class Dated(BaseModel):
+    model_config = ConfigDict(strict=True)
+    day: date = Field(alias="Day")
+
+
+GOOD, BAD = {"number": "LA1", "price": 5}, {"number": "LA1", "price": "cheap"}
+FLIGHT = Flight(**GOOD)
+Words = Annotated[list[str], BeforeValidator(str.split)]
+
+
+async def output_of(kind, answer):
+    async with rig(json.dumps(answer)) as r, r.agent(limits={"max_output_retries": 0}) as agent:
+        return (await agent.ask("go", output_type=kind)).output
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "output"),
+    [
+        (Flight, GOOD | {"price": "5"}, FLIGHT),
+        (Flight, GOOD | {"note": 1}, FLIGHT),
+        (Words, {"value": "a b"}, ["a", "b"]),
+        (bool, {"value": "true"}, True),
+        (Flight | NoFlight, {}, NoFlight()),
+        (Flight | NoFlight, GOOD | {"price": "5"}, FLIGHT),
+        (Flight | NoFlight, GOOD | {"note": 1}, FLIGHT),
+        (Flight | Open, {"note": 1}, Open(note=1)),
+        (Dated | NoFlight, {"Day": "2020-01-02"}, Dated(Day=date(2020, 1, 2))),
+        (Trip, {"legs": [GOOD, {}], "spare": {"a": 1}}, Trip(legs=[FLIGHT, {}], spare={})),
+        (Tree, {"default": {"default": GOOD}}, Tree(default=Tree(default=FLIGHT))),
+    ],
+)
+async def test_the_type_decides_what_it_accepts(kind, answer, output):
+    assert await output_of(kind, answer) == output
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        (Flight | NoFlight, BAD),
+        (Flight | NoFlight, {"number": "LA1"}),
+        (Flight | NoFlight, {"flight": "LA1", "cost": 5}),
+        (Flight | NoFlight | None, BAD),
+        (Flight | NoTrain, BAD),
+        (Flight | NoTrain, BAD | {"reason": "none"}),
+        (Flight | NoBus, BAD),
+        (Annotated[NoFlight | Flight, Field(union_mode="left_to_right")], BAD),
+        (dict[str, Flight | NoFlight], {"a": BAD}),
+        (list[Flight] | list[NoFlight], [BAD]),
+        (Trip, {"legs": [GOOD, BAD]}),
+        (Booked | Unbooked, {"item": BAD}),
+        (Tree, {"default": {"default": BAD}}),
+    ],
+)
+async def test_an_answer_does_not_fit_a_member_by_having_its_fields_ignored(kind, answer):
+    with pytest.raises(AgentError, match=r"price|cost") as failure:
+        await output_of(kind, answer)
+    assert failure.value.category == "invalid_output"
+
+
+async def test_a_type_in_another_process_decides_within_the_turn(nats_url):
+    answers = [json.dumps(each) for each in (BAD, GOOD | {"price": "5"})]
+    async with rig(*answers, url=nats_url) as r, Bus(nats_url) as bus:
+        async with AgentClient(bus, r.id) as agent:
+            assert (await agent.ask("go", output_type=Flight | NoFlight)).output == FLIGHT
+        assert len(r.of(c.Complete)) == 1
+    assert "askSender" not in json.dumps(r.model.requests[0].json)
+
+
+async def test_the_type_decides_on_a_hooks_answer_too():
+    hooks = Hooks(before_turn=lambda ctx, message: Respond('{"value": "7"}'))
+    async with rig(hooks=hooks) as r, r.agent() as agent:
+        assert (await agent.ask("go", output_type=int)).output == 7
+
+
+async def test_a_schema_without_a_type_stays_strict():
+    async with rig('{"value": "7"}', '{"value": 7}', "Hi.", '"Hi."') as r, r.agent() as agent:
+        assert (await agent.ask("go", response_schema={"type": "integer"})).output == 7
+        assert (await agent.ask("go", response_schema={"type": "string"})).output == "Hi."
