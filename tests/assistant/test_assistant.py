@@ -2,9 +2,13 @@
 
 import asyncio
 
+import pytest
+
 import makaio_contracts as c
-from makaio_adapters import Assistant
+from makaio_adapters import Assistant, BusError
 from makaio_adapters.testing import Call, ScriptedModel
+from tests.client.test_context import acting_as, guarded
+from tests.client.test_typed import LOWER, TITLE, City
 from tests.core.rig import recorder
 
 PAY = Call("pay", {"amount": 1})
@@ -31,3 +35,22 @@ async def test_an_assistants_pause_can_be_answered_by_a_later_call():
         paused = await assistant.ask("go")
         reply = await assistant.resolve(paused, paused.approvals[0].approval_id, c.Allow())
         assert (reply.text, ran) == ("ok", [1])
+
+
+async def test_a_message_keeps_its_type_and_its_context_across_pauses():
+    async with ScriptedModel(Call("guarded"), LOWER, Call("guarded"), TITLE) as model:
+        assistant = Assistant("m", [guarded], base_url=model.url)
+        reply = await acting_as("asker", assistant.ask("go", output_type=City))
+        for _ in range(2):
+            answer = assistant.resolve(reply, reply.approvals[0].approval_id, c.Allow())
+            reply = await acting_as("manager", answer)
+    assert reply.output == City(name="Lima")
+    assert [call.result for call in reply.tool_calls] == ["asker", "asker"]
+
+
+async def test_max_payload_bounds_a_message():
+    async with ScriptedModel("ok") as model:
+        with pytest.raises(BusError, match="max_payload"):
+            await Assistant("m", base_url=model.url, max_payload=100_000).ask("x" * 200_000)
+        roomy = Assistant("m", base_url=model.url, max_payload=10_000_000)
+        assert (await roomy.ask("x" * 9_000_000)).text == "ok"
