@@ -22,7 +22,7 @@ BATCH_DELAY = 0.005
 # How long a caller waits for a lost connection to return.
 RECONNECT_WAIT = 2.0
 CONNECT_TIMEOUT = 30.0
-_CLOSE_TIMEOUT = 2.0
+CLOSE_TIMEOUT = 2.0
 _MAX_RETRY_DELAY = 1.0
 _OVERHEAD = 256
 
@@ -230,7 +230,7 @@ class Outbox:
 
     async def _close_transport(self) -> None:
         try:
-            async with asyncio.timeout(_CLOSE_TIMEOUT):
+            async with asyncio.timeout(CLOSE_TIMEOUT):
                 await self._transport.close()
         except Exception:
             logger(server=self._transport.name).exception("The bus's transport did not close")

@@ -258,7 +258,6 @@ class _Service:
         if task.cancelled():
             self._refuse(inbox, "connection_lost", "The handler was stopped. It may have acted.")
         elif fault := task.exception():
-            logger().error("Could not serve a request", exc_info=fault)
             self._refuse(inbox, "handler_error", f"The handler raised {type(fault).__name__}.")
         else:
             self._outbox.send(Envelope(inbox, task.result()))

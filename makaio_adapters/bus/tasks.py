@@ -55,7 +55,7 @@ async def repeat(step: Job, seconds: float, failure: str, **fields: object) -> N
 
 
 class Tasks:
-    """Tasks that come and go with messages, and that handle their own errors."""
+    """Tasks that come and go with messages. A task's failure is logged."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -65,8 +65,13 @@ class Tasks:
     ) -> asyncio.Task[Any]:
         task = asyncio.create_task(work, context=context)
         self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        task.add_done_callback(self._forget)
         return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (fault := task.exception()):
+            logger().error("A background task failed", exc_info=fault)
 
     async def close(self, grace: float = 0) -> None:
         """Give the tasks `grace` seconds to finish, then cancel them and wait."""

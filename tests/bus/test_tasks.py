@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from makaio_adapters.bus.tasks import background
+from makaio_adapters.bus.tasks import Tasks, background
 
 
 async def test_a_failed_job_is_logged_and_the_others_run_until_the_block_ends(caplog):
@@ -25,6 +25,14 @@ async def test_a_failed_job_is_logged_and_the_others_run_until_the_block_ends(ca
             assert not ended
             raise ZeroDivisionError
     assert ended
+
+
+async def test_a_spawned_task_that_fails_is_logged(caplog):
+    async def fail():
+        raise KeyError("lost")
+
+    await asyncio.wait([Tasks().spawn(fail())])
+    assert "KeyError: 'lost'" in caplog.records[0].exception
 
 
 async def test_the_block_may_be_left_in_another_task():
