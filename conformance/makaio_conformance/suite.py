@@ -14,7 +14,7 @@ from .world import Endpoint
 class AdapterSuite:
     """Subclass this as `TestSomething` and set `config`. It needs no plugin or setting.
 
-    Override the `bus_url` fixture to run over NATS, and set `live` to use a real endpoint.
+    Override the `bus_url` fixture to run over a transport, and set `live` to use a real endpoint.
     """
 
     config: ClassVar[AdapterTestConfig]
@@ -30,7 +30,7 @@ class AdapterSuite:
 
     @pytest.fixture
     def bus_url(self) -> str | None:
-        """A NATS server to put between the application and the adapter."""
+        """Any transport's URL, to put it between the application and the adapter."""
         return None
 
     @final
