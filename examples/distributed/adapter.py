@@ -10,15 +10,15 @@ from makaio_adapters.testing import Answer, Call, ScriptedModel
 
 
 async def main() -> None:
-    url = os.environ["NATS_URL"]
-    async with Bus(url) as bus:
+    async with Bus(os.environ["BUS_URL"]) as bus:
         endpoint = {}
         if not (os.getenv("OPENAI_API_KEY") or os.getenv("OPENAI_BASE_URL")):
             call, answer = Call("get_weather", {"city": "Paris"}), Answer("It is ", "sunny.")
             model = await bus.enter(ScriptedModel(lambda asked: answer if asked.results else call))
             endpoint = {"base_url": model.url, "model": "scripted"}
-        # With the journal in JetStream, more copies of this process are replicas.
-        async with OpenAIAdapter(bus, adapter_id="main", store=url, **endpoint):
+        # With the journal in a shared store, more copies of this process are replicas.
+        store = os.getenv("STORE_URL")
+        async with OpenAIAdapter(bus, adapter_id="main", store=store, **endpoint):
             print("adapter: ready" + (", using the scripted model" if endpoint else ""), flush=True)
             await asyncio.Event().wait()
 

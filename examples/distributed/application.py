@@ -9,7 +9,7 @@ from makaio_adapters import AgentClient, Bus
 async def main() -> None:
     settings = {"temperature": 0, "maxTokens": 100}
     async with (
-        Bus(os.environ["NATS_URL"]) as bus,
+        Bus(os.environ["BUS_URL"]) as bus,
         AgentClient(bus, "main", approver="desk", settings=settings) as agent,
     ):
         reply = await agent.ask("What is the weather in Paris?")

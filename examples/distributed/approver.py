@@ -15,7 +15,7 @@ def decide(call: ToolApprove) -> Decision:
 
 
 async def main() -> None:
-    async with Bus(os.environ["NATS_URL"]) as bus:
+    async with Bus(os.environ["BUS_URL"]) as bus:
         bus.handle(ToolApprove, decide, approver="desk")
         await bus.flush()
         print("approver: ready", flush=True)

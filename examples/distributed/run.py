@@ -1,7 +1,8 @@
 """Starts a NATS server and the four processes, each as its own user, and stops them afterwards.
 
-It needs nats-server on PATH. Given OPENAI_MODEL with OPENAI_API_KEY or OPENAI_BASE_URL, it uses
-that model, and otherwise a scripted one.
+It needs nats-server on PATH. Given a URL, as in `run.py redis://127.0.0.1:6379`, it uses that bus
+instead. Given OPENAI_MODEL with OPENAI_API_KEY or OPENAI_BASE_URL, it uses that model, and
+otherwise a scripted one.
 """
 
 import asyncio
@@ -26,8 +27,10 @@ async def stop(process: Process) -> None:
     await process.wait()
 
 
-async def start_server(stack: AsyncExitStack) -> str:
-    """Start the server on a free port, and return its address."""
+async def start_server(stack: AsyncExitStack) -> dict[str, str]:
+    """Start the server on a free port, and return each role's URL."""
+    if not shutil.which("nats-server"):
+        sys.exit("nats-server is not on PATH. Install it with apt-get or brew.")
     data = stack.enter_context(tempfile.TemporaryDirectory())
     options = ["-c", HERE / "nats.conf", "-p", "-1", "-sd", data]
     env = os.environ | {f"{role.upper()}_PASSWORD": word for role, word in PASSWORDS.items()}
@@ -36,27 +39,29 @@ async def start_server(stack: AsyncExitStack) -> str:
     line = b""
     async for line in server.stderr:
         if b"Listening for client connections" in line:
-            return line.split()[-1].decode()
+            address = line.split()[-1].decode()
+            return {role: f"nats://{role}:{word}@{address}" for role, word in PASSWORDS.items()}
     raise RuntimeError(f"nats-server did not start: {line.decode()}")
 
 
-async def start(stack: AsyncExitStack, role: str, address: str) -> Process:
-    env = os.environ | {"NATS_URL": f"nats://{role}:{PASSWORDS[role]}@{address}"}
+async def start(stack: AsyncExitStack, role: str, url: str) -> Process:
+    store = {"STORE_URL": url} if url.startswith("nats://") else {}  # JetStream, on that server.
+    env = store | os.environ | {"BUS_URL": url}
     script = HERE / f"{role}.py"
     process = await asyncio.create_subprocess_exec(sys.executable, script, env=env, stdout=PIPE)
     stack.push_async_callback(stop, process)
     return process
 
 
-async def main() -> int:
+async def main(url: str | None = None) -> int:
     async with AsyncExitStack() as stack:
-        address = await start_server(stack)
-        services = [await start(stack, role, address) for role in SERVICES]
+        urls = dict.fromkeys(PASSWORDS, url) if url else await start_server(stack)
+        services = [await start(stack, role, urls[role]) for role in SERVICES]
         for service in services:
             if not (ready := await service.stdout.readline()):
                 return 1
             print(ready.decode(), end="")
-        application = await start(stack, "application", address)
+        application = await start(stack, "application", urls["application"])
         await application.wait()
     worker, approver, _ = services
     for process in (approver, worker, application):
@@ -64,6 +69,4 @@ async def main() -> int:
     return application.returncode
 
 
-if not shutil.which("nats-server"):
-    sys.exit("nats-server is not on PATH. Install it with apt-get or brew.")
-sys.exit(asyncio.run(main()))
+sys.exit(asyncio.run(main(*sys.argv[1:2])))

@@ -14,7 +14,7 @@ def get_weather(city: str) -> str:
 
 
 async def main() -> None:
-    async with Bus(os.environ["NATS_URL"]) as bus, Toolset(bus, [get_weather], name="weather"):
+    async with Bus(os.environ["BUS_URL"]) as bus, Toolset(bus, [get_weather], name="weather"):
         print("worker: ready", flush=True)
         await asyncio.Event().wait()
 

@@ -39,7 +39,7 @@ app.add_typer(approvals, name="approvals")
 
 Text = str | None
 Texts = list[str] | None
-BusUrl = Annotated[Text, _option("A NATS server, as nats://HOST:PORT.", "URL", env="BUS")]
+BusUrl = Annotated[Text, _option("A bus, such as nats://HOST:PORT.", "URL", env="BUS")]
 StoreUrl = Annotated[
     Text,
     _option(
@@ -159,7 +159,7 @@ def serve(
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Host adapters, toolsets and approvers on a NATS bus."""
+    """Host adapters, toolsets and approvers on a bus."""
     from .serve import serve
     from .serve_config import read_serve_config
 
@@ -172,7 +172,7 @@ def serve(
 
 @app.command()
 def watch(
-    bus: Annotated[str, _option("A NATS server, as nats://HOST:PORT.", "URL", env="BUS")],
+    bus: Annotated[str, _option("A bus, such as nats://HOST:PORT.", "URL", env="BUS")],
     subject: Annotated[str, Argument(help="A subject, or a pattern such as agent.*")] = "*",
     agent: Annotated[Text, _option("Only this agent.", "ID")] = None,
     session: Session = None,

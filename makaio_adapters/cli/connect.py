@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from makaio_adapters.bus import Bus
+from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.core import Adapter
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.stores import Store, make_store
@@ -34,8 +35,13 @@ def data_directory() -> Path:
 
 
 def make_bus(url: str | None, nats: Mapping[str, str] | None = None) -> Bus:
-    """A bus on NATS, or one within this process."""
-    return Bus(url, **_nats_options(nats)) if url else Bus()
+    """A bus at this URL, or one within this process."""
+    if not url:
+        return Bus()
+    options = _nats_options(nats)
+    if not is_nats(url):  # The rest are for a JetStream store.
+        options = {name: value for name, value in options.items() if name == "prefix"}
+    return Bus(url, **options)
 
 
 @asynccontextmanager

@@ -12,7 +12,9 @@ import anyio
 import msgspec
 
 from makaio_adapters.bus import Bus, Gap
+from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.core import Adapter
+from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.tools import Toolset, file_tools
 from makaio_contracts import AgentEvent, Event, ToolApprove
 
@@ -33,11 +35,15 @@ _ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
 async def serve(config: ServeConfig) -> None:
     """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
     if not config.bus:
-        raise CommandError("Name the NATS server with --bus or MAKAIO_BUS.", BAD_INPUT)
+        raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS.", BAD_INPUT)
     factories = [
         adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
+    on_nats = is_nats(config.bus) or (scheme_of(config.store or "") in ("nats", "tls"))
+    if not on_nats and (unused := config.nats.keys() - {"prefix"}):
+        message = f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS."
+        raise CommandError(message, BAD_INPUT)
     bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
     if not (factories or approvers or config.tools or config.files or config.mcp):

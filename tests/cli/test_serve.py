@@ -132,12 +132,15 @@ def test_a_run_on_a_bus_uses_workers_but_not_another_runs_tools(url, child, mode
         ("--adapter openai --set model", "KEY=VALUE"),
         ("--adapter openai --adapter openai", "given twice"),
         ("--model x", "Add --adapter"),
+        ("--config login.yaml --bus redis://127.0.0.1", "nats.user is set, but neither"),
+        ("--tools tools.py --bus amqp://127.0.0.1", "'amqp', is unknown. Known: nats,"),
         ("--approver desk=tools.py", "is not an approver"),
         ("--config serve.yaml", "serve.yaml: Object contains unknown field `adaptors`"),
     ],
 )
 def test_bad_settings_are_refused_before_connecting(makaio, model, home, args, message):
     (home / "serve.yaml").write_text("adaptors: {}")
+    (home / "login.yaml").write_text("nats: {user: ada}")
     result = makaio("serve", "--bus", model.url.replace("http", "nats"), *args.split())
     assert (result.status, message in result.err) == (2, True), result.err
 

@@ -13,6 +13,12 @@ from tests.distributed.conftest import EXAMPLE, ROLES, ROOT
 from tests.distributed.team import Team
 from tests.nats import find_server
 
+PRINTED = [
+    "approver: allow 'get_weather' with {'city': 'Paris'}",
+    "worker: running get_weather for 'Paris'",
+    "application: 'It is sunny.'",
+]
+
 
 def test_four_processes():
     env = os.environ | {"PATH": str(Path(find_server()).parent)}
@@ -20,11 +26,7 @@ def test_four_processes():
         [sys.executable, EXAMPLE / "run.py"], env=env, capture_output=True, text=True, timeout=100
     )
     assert (run.returncode, run.stderr) == (0, "")
-    assert run.stdout.splitlines()[3:] == [
-        "approver: allow 'get_weather' with {'city': 'Paris'}",
-        "worker: running get_weather for 'Paris'",
-        "application: 'It is sunny.'",
-    ]
+    assert run.stdout.splitlines()[3:] == PRINTED
 
 
 async def test_a_worker_and_a_client_that_import_nothing_of_ours(server, spawn):
