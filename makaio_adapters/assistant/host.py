@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -174,10 +175,16 @@ _hosts: WeakSet[Host[Any]] = WeakSet()
 
 
 @atexit.register
-def _release_all() -> None:
-    for ended in [host.release() for host in list(_hosts) if host._run and not host._run.users]:
-        if ended:
-            ended.wait_sync(UNWIND_SECONDS)
+def _release_idle() -> None:
+    idle = [host for host in list(_hosts) if host._run and not host._run.users]
+    for ended in filter(None, [host.release() for host in idle]):
+        ended.wait_sync(UNWIND_SECONDS)
+
+
+# A store may need a thread pool to close, and those shut down before `atexit` runs. They use this
+# hook, which runs the latest function first, and so are imported above.
+with suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_release_idle)  # type: ignore[attr-defined]
 
 
 def _after_fork() -> None:

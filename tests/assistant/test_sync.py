@@ -13,6 +13,7 @@ import pytest
 import makaio_contracts as c
 from makaio_adapters import Assistant, BusError
 from makaio_adapters.assistant import host
+from makaio_adapters.stores import make_store
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.core.rig import recorder
 
@@ -204,3 +205,40 @@ async def test_a_call_within_a_forwarded_stream_is_served_while_the_entering_loo
             asyncio.get_running_loop().call_soon(leaving.set)
         assert await guest == "b"
         assistant.close()
+
+
+async def test_the_interpreters_exit_closes_a_durable_store(tmp_path):
+    url = f"sqlite:///{tmp_path}/s.db"
+    code = f"""
+assistant = Assistant("m", base_url=sys.argv[1], store={url!r})
+print(assistant.ask_sync("a").text)
+"""
+    async with ScriptedModel(echo) as model:
+        assert await printed(await start(model, code)) == ["a"]
+    await (store := make_store(url)).open()
+    try:
+        assert [head.owner for head in await store.heads("assistant")] == [None]
+    finally:
+        await store.close()
+
+
+async def test_a_child_forked_during_a_call_does_not_run_that_turn_again():
+    code = """
+running, forked = threading.Event(), threading.Event()
+def slow() -> None:
+    running.set()
+    forked.wait()
+assistant = Assistant("m", [slow], base_url=sys.argv[1])
+(asking := threading.Thread(target=assistant.ask_sync, args=["a"])).start()
+running.wait()
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+    forked.set()
+    asking.join()
+else:
+    print(assistant.ask_sync("child").text, flush=True)
+    os._exit(0)
+"""
+    async with ScriptedModel(Call("slow"), echo) as model:
+        assert await printed(await start(model, code)) == ["child"]
+    assert [len(request.messages) for request in model.requests] == [1, 1, 3]
