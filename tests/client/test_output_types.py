@@ -11,6 +11,9 @@ from typing_extensions import TypedDict
 
 import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Bus, Hooks, Respond
+from makaio_adapters.core.session import structured
+from makaio_adapters.testing import Answer
+from tests.bus.shop import Stuck
 from tests.core.rig import rig
 
 
@@ -132,3 +135,22 @@ async def test_a_schema_without_a_type_stays_strict():
     async with rig('{"value": "7"}', '{"value": 7}', "Hi.", '"Hi."') as r, r.agent() as agent:
         assert (await agent.ask("go", response_schema={"type": "integer"})).output == 7
         assert (await agent.ask("go", response_schema={"type": "string"})).output == "Hi."
+
+
+async def test_the_schema_decides_if_the_sender_does_not_answer(monkeypatch):
+    monkeypatch.setattr(structured, "SENDER_SECONDS", 0.01)
+    async with rig('{"value": "7"}', '{"value": 8}') as r, r.agent() as agent:
+        r.bus.handle(c.CheckOutput, Stuck(), priority=1)
+        assert (await agent.ask("go", output_type=int)).output == 8
+
+
+async def test_a_turn_that_is_suspended_during_a_check_is_asked_again_and_counted(tmp_path):
+    options = {"store": f"sqlite:///{tmp_path}/s.db", "adapter_id": "a"}
+    usage, checking = c.TokenUsage(input_tokens=5), Stuck()
+    async with rig(Answer("1", usage=usage), **options) as r, r.open("s") as agent:
+        r.bus.handle(c.CheckOutput, checking, priority=1)
+        message_id = await agent.send("go", output_type=int)
+        await checking.started.wait()
+    async with rig(Answer("2", usage=usage), **options) as r, r.open("s") as agent:
+        reply = await agent.wait(message_id, output_type=int)
+        assert (reply.output, reply.usage.input_tokens, r.texts()) == (2, 10, ["go"])

@@ -129,3 +129,10 @@ async def test_a_bus_that_could_not_hear_the_reply_sends_nothing(server):
     async with Bus(server.url_of("application"), inbox_prefix="_INBOX.other") as bus:
         with pytest.raises(BusError, match="set inbox_prefix"):
             await bus.request(ListTools())
+
+
+async def test_an_application_may_judge_its_own_typed_answer(server):
+    async with Team(server) as team:
+        await team.adapter('{"value": "7"}')
+        assert (await (await team.agent()).ask("Go.", output_type=int)).output == 7
+    assert "Violation" not in (server.directory / "nats.log").read_text()

@@ -271,11 +271,16 @@ class Session:
                 response = _with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
             if verdict:
                 self._events.text(verdict)
+        # The check comes first: a turn that is suspended during it must not end in an answer.
         try:
             output, fault = await self._check(turn, response)
-        finally:
-            # Only now, since nothing may be awaited between this record and the turn's next.
+        except asyncio.CancelledError:
+            self._count(response.model, response.usage)
+            raise
+        except TurnError:
             self._record(response)
+            raise
+        self._record(response)
         if not fault:
             return r.Ending("completed", output=output)
         if turn.corrections >= (self._state.limits.max_output_retries or 0):
