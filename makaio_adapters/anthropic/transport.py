@@ -10,6 +10,7 @@ from anthropic import AsyncAnthropic, omit
 
 from makaio_adapters.core.connector.http import HttpClient, SdkTransport, address_of, parse_url
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
+from makaio_adapters.settings import text_of
 
 HOME = "https://api.anthropic.com"
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -59,7 +60,7 @@ class OwnEndpoint(Endpoint):
         self, base_url: str | None, api_key: str | None, headers: Mapping[str, str]
     ) -> None:
         default = os.environ.get("ANTHROPIC_BASE_URL") or HOME
-        self._url = parse_url(base_url or default)
+        self._url = parse_url(text_of(base_url or default, "base_url"))
         super().__init__(_address(self._url), headers)
         # The ANTHROPIC_* variables are set on many machines that also talk to other servers.
         self._ambient = self.address == _address(parse_url(default))

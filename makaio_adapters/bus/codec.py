@@ -22,7 +22,21 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNKNOWN_FIELD = re.compile("Object contains unknown field `(.*?)`")
 _FAULTS = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
 
-encode = msgspec.json.Encoder().encode
+
+def _plain(value: Any) -> object:
+    """A scalar's subclass as its base type, and a NumPy scalar as a Python one."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
+    if type(value).__module__ == "numpy" and value.shape == () and value.dtype.kind in "biuf":
+        return value.item()
+    raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 # Equal JSON gives equal bytes. Stored approvals' hashes are made of these, so it must not change.
 canonical = msgspec.json.Encoder(order="sorted").encode
 

@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from makaio_adapters.core.connector.http import is_local, parse_url
 from makaio_adapters.core.connector.secrets import resolve_secret
+from makaio_adapters.settings import text_of
 
 from .presets import COMPATIBLE, PRESETS, Preset
 
@@ -31,6 +32,7 @@ class Endpoint:
             raise ValueError(
                 f"The provider {named.name!r} has no address: pass base_url{variable}."
             )
+        address = text_of(address, "base_url")
         url = parse_url(address, named.default_path)
         preset = named if provider else preset_at(address)
         if named is not _OPENAI:

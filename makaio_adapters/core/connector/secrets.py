@@ -5,14 +5,17 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from makaio_adapters.settings import Setting, text_of
+
 MAX_SECRET_CHARS = 16 * 1024
 
 
-def resolve_secret(reference: str) -> str:
+def resolve_secret(reference: Setting) -> str:
     """The secret itself, `env:NAME` or `file:PATH`, without the whitespace around it.
 
     Raises `ValueError` if it is missing or cannot go in a header. No message shows the secret.
     """
+    reference = text_of(reference, "A credential, such as api_key,")
     kind, colon, where = reference.partition(":")
     if colon and kind == "env":
         source, secret = f"The environment variable {where}", os.environ.get(where, "")

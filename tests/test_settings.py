@@ -1,0 +1,32 @@
+"""Options that come from a pydantic settings object."""
+
+import pytest
+from pydantic import HttpUrl, SecretStr
+
+from makaio_adapters import AgentClient, Bus
+from makaio_adapters.anthropic import AnthropicAdapter
+from makaio_adapters.openai import OpenAIAdapter
+from makaio_adapters.testing import ChatCompletions, ScriptedModel
+from makaio_adapters.testing.anthropic import AnthropicMessages
+
+
+@pytest.mark.parametrize(
+    ("kind", "dialect"), [(OpenAIAdapter, ChatCompletions), (AnthropicAdapter, AnthropicMessages)]
+)
+async def test_secrets_and_urls_are_taken_as_their_text(kind, dialect):
+    async with ScriptedModel("Hello.", dialect=dialect()) as model, Bus() as bus:
+        options = {"api_key": SecretStr("sk-test"), "headers": {"x-team": SecretStr("blue")}}
+        adapter = await bus.enter(kind(bus, base_url=HttpUrl(model.url), model="m", **options))
+        async with AgentClient(bus, adapter.adapter_id) as agent:
+            assert (await agent.ask("Hi.")).text == "Hello."
+        sent = {name.lower(): value for name, value in model.requests[0].headers.items()}
+    assert (sent["authorization"], sent["x-team"]) == ("Bearer sk-test", "blue")
+
+
+@pytest.mark.parametrize("option", ["api_key", "base_url"])
+async def test_another_type_is_refused_by_name_and_not_shown(option):
+    options = {"base_url": "http://127.0.0.1:1/v1", option: b"sk-test"}
+    async with Bus() as bus:
+        with pytest.raises(TypeError, match=f"{option}.* not bytes") as raised:
+            await bus.enter(OpenAIAdapter(bus, **options))
+    assert "sk-test" not in str(raised.value)
