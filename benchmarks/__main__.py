@@ -17,7 +17,17 @@ from .report import Report
 
 PAGE = ROOT / "docs" / "performance.md"
 # Each is a module with `run(quick) -> Report`, and a section of the page.
-NAMES = ("workloads", "bus", "scale", "growth", "soak", "durability", "imports", "capacity")
+NAMES = (
+    "workloads",
+    "bus",
+    "scale",
+    "growth",
+    "soak",
+    "durability",
+    "schemas",
+    "imports",
+    "capacity",
+)
 WORKLOADS = {workload.name: workload for workload in workloads.WORKLOADS}
 
 

@@ -23,13 +23,14 @@ class ToolAnnotations(Strict, frozen=True, kw_only=True, omit_defaults=False):
 
 
 class ToolInfo(Payload, frozen=True, kw_only=True):
-    """A tool on offer."""
+    """A tool on offer. If it `mends`, its toolset answers `tool.mend`."""
 
     name: str
     description: str
     toolset_name: Key
     input_schema: Json
     annotations: ToolAnnotations = ToolAnnotations()
+    mends: bool = False
 
 
 class ToolList(Payload, frozen=True):
@@ -103,6 +104,23 @@ class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
     input: Json
     context_overrides: CallContext = CallContext()
     start_by: int | None = None
+
+
+class MendedInput(Payload, frozen=True, kw_only=True):
+    """Arguments that fit the tool's schema, or the `fault` for which there are none."""
+
+    input: Json | None = None
+    fault: str | None = None
+
+
+class MendInput(Request[MendedInput], frozen=True, kw_only=True):
+    """Rewrite arguments that do not fit a tool's schema, such as "7" for 7. Nothing is run."""
+
+    subject: ClassVar[str] = "tool.mend"
+    address: ClassVar[str | None] = "toolset_name"
+    toolset_name: Key = "default"
+    tool_name: str
+    input: Json
 
 
 class ToolProgress(Event, frozen=True, kw_only=True):

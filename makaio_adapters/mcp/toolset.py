@@ -13,6 +13,7 @@ import mcp
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.log import logger
+from makaio_adapters.settings import Setting, text_of
 from makaio_adapters.tools import Tool, ToolContext, Toolset, tool
 from makaio_adapters.tools.results import failure, reason
 from makaio_contracts import ExecuteTool, ToolResult
@@ -34,13 +35,13 @@ class McpToolset(Toolset):
     def __init__(
         self,
         bus: Bus,
-        server: str | Sequence[str | os.PathLike[str]],
+        server: Setting | Sequence[str | os.PathLike[str]],
         *,
         name: str = "mcp",
         prefix: str = "",
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, Setting] | None = None,
         cwd: str | Path | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Setting] | None = None,
         sse: bool = False,
         read_only: bool | Collection[str] = False,
         idempotent: bool | Collection[str] = False,
@@ -58,10 +59,18 @@ class McpToolset(Toolset):
             "requires_approval": requires_approval,
         }
         self._listed_names: set[str] = set()
+        server = server if isinstance(server, Sequence) else text_of(server, "server")
+        env, headers = _texts(env, "env"), _texts(headers, "headers")
+        self._server = (
+            server if isinstance(server, str) else [*map(str, server)],
+            env,
+            cwd,
+            headers,
+        )
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             if env or cwd:
                 raise ValueError("env and cwd are for an MCP server that is a command, not a URL.")
-            ways = _url_transports(server, headers or {}, connect_timeout, sse)
+            ways = _url_transports(server, headers, connect_timeout, sse)
         else:
             ways = [partial(transports.stdio, _command(server, env, cwd))]
             if headers or sse:
@@ -85,6 +94,9 @@ class McpToolset(Toolset):
             await super().__aexit__(*exc_info)
         finally:
             await self._link.close()
+
+    def _origin(self, tool: Tool) -> object:
+        return self._server, self._prefix
 
     def _check_names(self) -> None:
         """A misspelt name in `requires_approval` must not leave a tool unguarded."""
@@ -153,6 +165,10 @@ class McpToolset(Toolset):
             message = f"the MCP server {self.name!r} gave no result ({reason(error)})."
             raise RuntimeError(f"{message} The call may have run.") from error
         return to_tool_result(self._prefix + name, result)
+
+
+def _texts(given: Mapping[str, Setting] | None, option: str) -> dict[str, str]:
+    return {name: text_of(value, f"{option}[{name!r}]") for name, value in (given or {}).items()}
 
 
 def _url_transports(

@@ -1,15 +1,18 @@
 """A tool: a name, a schema, its author's promises, and a way to call it."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import partial, wraps
+from pathlib import PurePath
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
+from weakref import WeakSet
 
 from makaio_contracts import ToolAnnotations
 from makaio_contracts.base import Json
 
 from .context import ToolContext
+from .mending import mend
 from .results import to_json, valid_text
 from .schema import Schema
 from .signature import Function, Signature, documentation, layers, name_of, parameters
@@ -17,6 +20,10 @@ from .signature import Function, Signature, documentation, layers, name_of, para
 F = TypeVar("F", bound=Function)
 
 MAX_TIMEOUT = 7 * 86_400
+
+_VALUES = (str, bytes, int, float, PurePath)
+# The wrappers that `@tool` made. An attribute would not tell, since `wraps` copies those.
+_marked: WeakSet[Function] = WeakSet()
 
 
 class ToolOptions(TypedDict, total=False):
@@ -37,8 +44,12 @@ class Tool:
     input_schema: Json
     annotations: ToolAnnotations
     # Checks the arguments and returns the call, not yet made.
-    bind: Callable[[Json, ToolContext[Any]], Callable[[], Any]]
+    bind: Callable[[Json, ToolContext[Any]], Awaitable[Callable[[], Any]]]
     threaded: bool
+    # Rewrites arguments to fit the schema, or raises `ValueError`. Not for the event loop.
+    mend: Callable[[Json], Json] | None = None
+    # The function or handler that it was made from.
+    function: Function | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -60,8 +71,8 @@ class Tool:
         schema = Schema(input_schema)
         wanted = [each.name for each in parameters(handler) if each.annotation is ToolContext]
 
-        def bind(arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
-            if fault := schema.fault(arguments):
+        async def bind(arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
+            if fault := await schema.check(arguments):
                 raise ValueError(fault)
             return partial(handler, arguments, **dict.fromkeys(wanted, ctx))
 
@@ -72,6 +83,7 @@ class Tool:
             annotations=_annotations(**options),
             bind=bind,
             threaded=not _is_async(handler),
+            function=handler,
         )
 
     @classmethod
@@ -90,7 +102,7 @@ class Tool:
             if _yields(fn):
                 raise TypeError("it yields. Return the result, and use ToolContext.progress.")
             signature = Signature(fn, described)
-            Schema(signature.schema)
+            schema = Schema(signature.schema)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} cannot be a tool: {error}") from None
         return cls(
@@ -100,6 +112,8 @@ class Tool:
             annotations=_annotations(**marks),
             bind=signature.bind,
             threaded=not _is_async(fn),
+            mend=partial(mend, signature, schema),
+            function=fn,
         )
 
 
@@ -129,7 +143,19 @@ def tool(fn: Function | None = None, /, **options: Any) -> Any:
 
     marked = wraps(fn)(call_async if _is_async(fn) else call)
     cast(Any, marked)._tool_options = options
+    _marked.add(marked)
     return marked
+
+
+def identity(fn: Any) -> object:
+    """Equal for two callables that run the same function on the same objects."""
+    if isinstance(fn, partial):
+        keywords = {name: identity(value) for name, value in fn.keywords.items()}
+        return identity(fn.func), [identity(each) for each in fn.args], keywords
+    if inspect.isfunction(fn) and fn in _marked:
+        return identity(cast(Any, fn).__wrapped__)
+    # Two empty dicts are equal, but each may be another tenant's.
+    return fn if inspect.isroutine(fn) or isinstance(fn, _VALUES) else (type(fn), id(fn))
 
 
 def _is_async(fn: Function) -> bool:

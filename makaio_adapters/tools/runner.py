@@ -39,7 +39,7 @@ class _Call:
         self.loop, self.home = asyncio.get_running_loop(), threading.current_thread()
         self.limit = asyncio.timeout(tool.annotations.timeout_seconds)
         self.ended: asyncio.Future[None] = self.loop.create_future()
-        self.queued = tool.threaded
+        self.queued = True
         self.answered = self.abandoned = False
 
     def start(self, bound: Callable[[], Any]) -> Any:
@@ -121,9 +121,10 @@ class Runner:
         """What the tool returned, or a failed result."""
         name, cancels = call.tool.name, _cancels()
         try:
-            bound = call.tool.bind(call.request.input, ctx)
+            bound = await call.tool.bind(call.request.input, ctx)
         except Exception as error:
             return failure("invalid_arguments", f"Invalid arguments for {name}: {reason(error)}")
+        call.queued = call.tool.threaded
         try:
             value = await self._in_thread(call, bound) if call.tool.threaded else call.start(bound)
             return await value if inspect.isawaitable(value) else value

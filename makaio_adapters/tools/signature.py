@@ -13,9 +13,14 @@ import msgspec
 from makaio_contracts.base import Json
 
 from .context import ToolContext
-from .schema import word_faults
+from .effort import FEW_STEPS, MAX_STEPS, within
+from .schema import Schema, word_faults
+from .schema.budget import in_thread, on_loop
 
 Function = Callable[..., Any]
+
+# pydantic lists all of its errors or none, and holds the GIL meanwhile.
+_MOST_ERRORS_LISTED = 2000
 
 # Where a docstring describes parameters: Google and Sphinx style, and then NumPy's.
 _PARAMETERS = re.compile(
@@ -37,9 +42,19 @@ def _partials(fn: Function) -> list[partial[Any]]:
 
 
 def _source(fn: Function, attribute: str) -> Any:
-    """The innermost function, unless a partial around it was given this attribute."""
-    *_, inner = layers(fn)
-    return next((each for each in _partials(fn) if attribute in vars(each)), inner)
+    """The outermost layer that was given this attribute, and did not just copy it."""
+    *outer, inner = layers(fn)
+    for layer, wrapped in zip(outer, [*outer[1:], inner], strict=False):
+        if isinstance(layer, partial):
+            if attribute in vars(layer):
+                return layer
+        elif inspect.isroutine(layer) or attribute in getattr(layer, "__dict__", ()):
+            own = getattr(layer, attribute, None)
+            # A wrapper of something that has no name, such as a partial, keeps its `def`'s.
+            given = getattr(getattr(layer, "__code__", None), "co_name", None)
+            if own and own != getattr(wrapped, attribute, given):
+                return layer
+    return inner
 
 
 def name_of(fn: Function) -> str:
@@ -122,16 +137,36 @@ class Signature:
                 "An object that is not JSON goes in the toolset's deps, for a ToolContext."
             ) from None
 
-    def bind(self, arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
-        """The call, ready to make. Raises `ValueError` for arguments that do not fit."""
+    def validate(self, arguments: Json) -> Any:
+        """The arguments as the function's types. Raises `ValueError`. Not for the event loop."""
+        if not within(MAX_STEPS, self.schema, arguments):
+            raise ValueError(
+                f"checking them would take over {MAX_STEPS:,} steps. "
+                "Send fewer values, or nest them less deeply."
+            )
+        return self._parse(arguments)
+
+    def _parse(self, arguments: Json) -> Any:
         from pydantic import ValidationError
-        from pydantic.fields import FieldInfo
 
         try:
             # As JSON, so that a strict model still takes a date as a string.
-            parsed = self._model.model_validate_json(msgspec.json.encode(arguments))
+            return self._model.model_validate_json(msgspec.json.encode(arguments))
         except ValidationError as error:
-            raise ValueError(word_faults((e["loc"], e["msg"]) for e in error.errors())) from None
+            if error.error_count() > _MOST_ERRORS_LISTED:
+                fault = Schema(self.schema).fault(arguments)
+                raise ValueError(fault or f"{error.error_count():,} values are invalid") from None
+            errors = error.errors(include_url=False, include_context=False, include_input=False)
+            raise ValueError(word_faults((e["loc"], e["msg"]) for e in errors)) from None
+
+    async def bind(self, arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
+        """The call, ready to make. Raises `ValueError` for arguments that do not fit."""
+        from pydantic.fields import FieldInfo
+
+        if within(FEW_STEPS, self.schema, arguments):
+            parsed = await on_loop(partial(self._parse, arguments))
+        else:
+            parsed = await in_thread(partial(self.validate, arguments))
         positional, named = [], dict(parsed.model_extra or ())
         if taken := self._reserved.intersection(named):
             raise ValueError(f"{min(taken)}: this argument cannot be set")

@@ -29,9 +29,10 @@ class _Worker(Thread):
 
 
 class Threads:
-    """At most `limit` threads, started as they are needed."""
+    """At most `limit` threads, started as they are needed. Without `keep`, none stays idle."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, *, keep: bool = True) -> None:
+        self._keep = keep
         self._free = asyncio.Semaphore(limit)
         self._idle: list[_Worker] = []
         # Each job's end, whether or not its caller still waits.
@@ -54,6 +55,8 @@ class Threads:
         worker = self._idle.pop() if self._idle else self._spawn()
         self.busy[worker] = loop.create_future()
         worker.jobs.put(partial(copy_context().run, job))
+        if not self._keep:
+            worker.jobs.put(None)
         return outcome
 
     def close(self) -> None:
@@ -75,7 +78,8 @@ class Threads:
     def _finish(self, worker: _Worker, outcome: asyncio.Future[Outcome], ending: Outcome) -> None:
         self._free.release()
         if (ended := self.busy.pop(worker, None)) is not None:
-            self._idle.append(worker)
+            if self._keep:
+                self._idle.append(worker)
             ended.set_result(None)
         if not outcome.done():
             outcome.set_result(ending)

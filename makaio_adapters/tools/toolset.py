@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 import msgspec
@@ -10,13 +11,25 @@ import msgspec
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.ids import new_id
-from makaio_contracts import ExecuteTool, ToolInfo, ToolProbe, ToolRegistryChanged, ToolResult
+from makaio_contracts import (
+    ExecuteTool,
+    MendedInput,
+    MendInput,
+    ToolInfo,
+    ToolProbe,
+    ToolRegistryChanged,
+    ToolResult,
+)
 
 from . import registry
-from .definition import Tool
-from .results import failure
+from .definition import Tool, identity
+from .results import error_text, failure, reason
 from .runner import OnError, Runner
+from .schema.budget import in_thread
 from .signature import Function
+
+# The toolsets that are being served, by bus object and name.
+_served: dict[tuple[Bus, str], list["Toolset"]] = {}
 
 
 class Toolset:
@@ -45,6 +58,7 @@ class Toolset:
             raise TypeError("A toolset takes a list of tools: Toolset(bus, [function]).")
         self.name = name
         self._bus = bus
+        self._deps = deps
         self._runner = Runner(bus, deps, on_error, max_threads)
         self._drain_timeout = drain_timeout
         self._instance_id = new_id("toolset")
@@ -74,12 +88,15 @@ class Toolset:
         if self._serving:
             raise RuntimeError(f"The toolset {self.name!r} is already being served.")
         self._check_size(self._infos)
+        self._check_replicas(self._tools)
         self._serving = ExitStack()
+        _served.setdefault((bus, self.name), []).append(self)
         try:
             for subscription in (
                 bus.handle(ExecuteTool, self._execute, toolset_name=self.name),
                 # Last, so that another toolset of this name in this process is asked first.
                 bus.handle(ExecuteTool, _not_found, priority=-1, toolset_name=self.name),
+                bus.handle(MendInput, self._mend, toolset_name=self.name),
                 bus.on(ToolProbe, self._answer_probe, on_gap=self._answer_probe),
             ):
                 self._serving.callback(subscription.close)
@@ -98,6 +115,10 @@ class Toolset:
 
     def _withdraw(self) -> None:
         if self._serving:
+            replicas = _served[self._bus, self.name]
+            replicas.remove(self)
+            if not replicas:
+                del _served[self._bus, self.name]
             self._announce("exit")
             self._serving.close()
             self._serving = None
@@ -119,11 +140,13 @@ class Toolset:
                 toolset_name=self.name,
                 input_schema=tool.input_schema,
                 annotations=tool.annotations,
+                mends=tool.mend is not None,
             )
             for tool in tools.values()
         ]
         if self._serving:
             self._check_size(infos)
+            self._check_replicas(tools)
         self._tools = tools
         if infos != self._infos:
             self._infos = infos
@@ -135,6 +158,21 @@ class Toolset:
                 f"The tools of {self.name!r} take {size} bytes to describe, and max_payload is "
                 f"{self._bus.max_payload}. Split them among several toolsets."
             )
+
+    def _check_replicas(self, tools: dict[str, Tool]) -> None:
+        """Either of two toolsets may get a call, so it must not matter which does."""
+        for other in _served.get((self._bus, self.name), ()):
+            for name in tools.keys() & other._tools.keys() if other is not self else ():
+                if self._origin(tools[name]) != other._origin(other._tools[name]):
+                    raise ValueError(
+                        f"This bus already has a toolset named {self.name!r}, whose tool {name!r} "
+                        "has another function, deps or server. Toolsets of one name share their "
+                        "calls, so give this one another name."
+                    )
+
+    def _origin(self, tool: Tool) -> object:
+        """Equal for two toolsets' tools if they do the same thing."""
+        return identity(tool.function or tool.bind), identity(self._deps)
 
     def _answer_probe(self, cause: object) -> None:
         self._announce("probe")
@@ -163,6 +201,14 @@ class Toolset:
             result = await self._runner.run(tool, request)
             note(result)
         return result
+
+    async def _mend(self, request: MendInput) -> MendedInput | None:
+        if (tool := self._tools.get(request.tool_name)) is None or tool.mend is None:
+            return None
+        try:
+            return MendedInput(input=await in_thread(partial(tool.mend, request.input)))
+        except Exception as error:
+            return MendedInput(fault=error_text(reason(error)))
 
 
 def _not_found(request: ExecuteTool) -> ToolResult:

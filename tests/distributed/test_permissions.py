@@ -12,6 +12,7 @@ from makaio_contracts import (
     ExecuteTool,
     ListApprovals,
     ListTools,
+    MendInput,
     ToolApprove,
     ToolOutput,
 )
@@ -136,3 +137,11 @@ async def test_an_application_may_judge_its_own_typed_answer(server):
         await team.adapter('{"value": "7"}')
         assert (await (await team.agent()).ask("Go.", output_type=int)).output == 7
     assert "Violation" not in (server.directory / "nats.log").read_text()
+
+
+async def test_a_worker_may_mend_arguments(server):
+    async with Team(server) as team:
+        await team.worker()
+        adapter = await team.bus("adapter")
+        mended = await adapter.request(MendInput(tool_name="pay", input={"cents": "1"}), timeout=30)
+        assert (mended.input, team.paid) == ({"cents": 1}, [])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -251,3 +252,23 @@ async def test_content_is_traced_when_asked_for(model):
     assert kinds == ["text", "tool_call", "tool_call_response"]
     (answer,) = json.loads(chat["gen_ai.output.messages"])
     assert answer["parts"] == [{"type": "text", "content": "Done."}]
+
+
+async def test_calls_wait_for_a_thread_beyond_their_first_start_by(model, tmp_path):
+    ran = []
+
+    def work(n: int):
+        ran.append(n)
+        time.sleep(0.25)
+        return n
+
+    store = f"sqlite:///{tmp_path}/sessions.db"
+    async with (
+        Bus() as bus,
+        Toolset(bus, [work], max_threads=1),
+        OpenAIAdapter(bus, base_url=model.url, model="m", store=store, start_within=0.2) as adapter,
+        AgentClient(bus, adapter.adapter_id) as agent,
+    ):
+        bus.handle(ToolApprove, Policy())
+        told = await results(model, agent, *(Call("work", {"n": n}) for n in range(7)))
+    assert (told, sorted(ran)) == (list("0123456"), list(range(7)))

@@ -359,3 +359,59 @@ def test_a_schema_never_fetches(tmp_path):
             assert Schema({"$ref": "#/unknown", "unknown": {"$ref": ref}}).fault({})
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_a_wrappers_own_name_and_docstring_count():
+    def lookup(query: str):
+        """Internal."""
+
+    def renamed(fn, **own):
+        wrapper = functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs))
+        for name, value in own.items():
+            setattr(wrapper, name, value)
+        return wrapper
+
+    books = renamed(lookup, __name__="books", __doc__="Finds books.")
+    marked = tool(lookup)
+    marked.__name__ = "marked"
+    for fn, expected in [
+        (books, ("books", "Finds books.")),
+        (functools.partial(renamed(tool(books))), ("books", "Finds books.")),
+        (renamed(books, __name__="novels"), ("novels", "Finds books.")),
+        (renamed(functools.partial(lookup), __name__="bound"), ("bound", "Internal.")),
+        (marked, ("marked", "Internal.")),
+    ]:
+        assert (Tool.of(fn).name, Tool.of(fn).description) == expected
+
+
+async def test_missing_values_and_exceptions_reach_the_model():
+    import pandas as pd
+
+    days = pd.to_datetime(["2030-03-01", None])
+    value = {
+        "frame": pd.DataFrame({"n": pd.array([1, None]), "on": days}),
+        "array": days.as_unit("ns").to_numpy(),
+        "fields": Point(pd.NaT, pd.NA),
+        "repeats": pd.Series([1, 2], index=["a", "a"]),
+        "month": pd.Period("2030-03"),
+        "errors": [TimeoutError("no answer"), KeyError()],
+    }
+    assert (await run(lambda: value)).data == {
+        "frame": {"n": {"0": 1, "1": None}, "on": {"0": "2030-03-01T00:00:00", "1": None}},
+        "array": ["2030-03-01T00:00:00", None],
+        "fields": {"x": None, "label": None},
+        "repeats": [["a", 1], ["a", 2]],
+        "month": "2030-03",
+        "errors": ["TimeoutError: no answer", "KeyError"],
+    }
+
+
+async def test_subclasses_of_scalars_cross_the_bus():
+    import numpy as np
+
+    class Text(str):
+        def __str__(self):
+            return "not the text"
+
+    args = {"x": [Text("a"), np.str_("b"), np.float64(0.5), np.int64(2), np.True_, {Text("k"): 1}]}
+    assert (await run(lambda x: x, args)).data == ["a", "b", 0.5, 2, True, {"k": 1}]

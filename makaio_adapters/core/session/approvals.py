@@ -1,5 +1,9 @@
 """Asks the approver about each call, and resolves, signals and expires the parked ones."""
 
+from typing import TypeVar
+
+from msgspec.structs import replace
+
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
 from makaio_contracts import (
@@ -16,15 +20,19 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 from makaio_contracts.semantic import ToolApproval
 
+from ..connector.draft import too_deep
 from ..errors import safe_text
 from ..events.publisher import EventPublisher
 from ..state import records as r
 from ..state.turn import Call, Turn
+from .arguments import InvalidArguments, fitting
 from .builtin_tools import as_text, shorten
 from .catalog import AvailableTool
-from .decisions import CallReview, argument_error, tampered
+from .decisions import CallReview, tampered
 from .journal import Journal
 from .runtime import Runtime
+
+D = TypeVar("D", bound=Decision)
 
 MAX_PARKINGS = 20
 # The approver may exist and have missed the request, so a person is asked instead.
@@ -56,10 +64,18 @@ class Approvals:
     async def ask_approver(self, turn: Turn, call: Call, tool: AvailableTool) -> None:
         """Ask about a new call, or again about a deferred one."""
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
-        parked, stop = call.approval, []
+        parked, stop, fault = call.approval, [], None
+        try:
+            review.args = await fitting(self._runtime.bus, tool, review.args)
+        except InvalidArguments as error:
+            if (call.stage, call.approval) == before:
+                why = f"Error: invalid arguments for {call.name}: {error}"
+                self._journal.write(call.failed(why))
+            return
         await self._journal.sync()
         try:
             decision, by = await self._ask(turn, review, tool), self._approver
+            decision, fault = await self._mend_edit(decision, tool)
         except BusError as error:
             why, by = safe_text(error), None
             restarting = (
@@ -79,8 +95,20 @@ class Approvals:
             # A call with a new signal is checked again at once, so this could loop for ever.
             why = f"{call.name} was not run, as it was deferred {MAX_PARKINGS} times."
             decision, by = Deny(why), None
-        audit = review.audit(decision, by, parked)
-        self._journal.write(audit, *review.records_for(decision, tool), *stop)
+        records = review.invalid_edit(fault) if fault else review.records_for(decision, tool)
+        self._journal.write(review.audit(decision, by, parked), *records, *stop)
+
+    async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
+        """The decision with its `updatedInput` made to fit the tool, or else with the fault."""
+        if (edit := getattr(decision, "updated_input", None)) is None:
+            return decision, None
+        if too_deep(edit):
+            return decision, "they are nested too deeply"
+        try:
+            args = await fitting(self._runtime.bus, tool, edit)
+        except InvalidArguments as error:
+            return decision, str(error)
+        return replace(decision, updated_input=args), None
 
     async def resolve(self, request: ResolveApproval) -> None:
         """Take a person's answer. If this raises, the approval stays open."""
@@ -119,8 +147,11 @@ class Approvals:
                 f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
             )
             raise BusError("tool_unavailable", message)
+        yes, fault = await self._mend_edit(yes, tool)
         asked = self.review(call, yes.updated_input)
-        if fault := argument_error(tool, asked.args):
+        if yes.updated_input is None:
+            fault = await tool.fault(asked.args)
+        if fault:
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
             # Ask again, since the reasons for the decision may have changed.
@@ -130,11 +161,12 @@ class Approvals:
                 f"The approver could not check this answer, so the approval is still open. {error}"
             )
             raise BusError("approver_unavailable", message) from None
+        decision, fault = await self._mend_edit(decision, tool)
         self._find(approval.approval_id)
         self._journal.write(
             review.audit(yes, by, approval),
             asked.audit(decision, self._approver),
-            *asked.records_for(decision, tool, approval),
+            *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool, approval)),
         )
 
     def signal(self, name: str) -> int:

@@ -134,8 +134,6 @@ class CallRunner:
         review = self._approvals.review(call)
         if call.approval and review.digest(review.args) != call.approval.hash:
             self._refuse_tampered(call)
-        elif fault := tool.fault(review.args):
-            self._journal.write(call.failed(f"Error: invalid arguments for {call.name}: {fault}"))
         else:
             await self._approvals.ask_approver(self._turn, call, tool)
 
@@ -147,10 +145,7 @@ class CallRunner:
         if self._approvals.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
         earlier = call.dispatched
-        for _ in range(_TRIES_TO_START):
-            result = await self._send(call, tool, await self._dispatch(call, tool))
-            if not (result.error and result.error.code == "too_late"):
-                break
+        result = await self._start(call, tool)
         if result.error and result.error.code == "timeout" and not tool.rerunnable:
             self._journal.write(
                 self._approvals.review(call).park_unknown(safe_text(result.error.message))
@@ -159,6 +154,21 @@ class CallRunner:
             self._journal.write(r.Parked(self._waiting(call, result)))
         else:
             self._finish(call, result, retried=earlier is not None)
+
+    async def _start(self, call: Call, tool: AvailableTool) -> ToolResult:
+        """Send the call, and again with a new `startBy` while its worker says `too_late`."""
+        patience = now() + tool.info.annotations.timeout_seconds * 1000
+        tries = 0
+        while True:
+            start_by = await self._dispatch(call, tool)
+            sent = now()
+            result = await self._send(call, tool, start_by)
+            if not (result.error and result.error.code == "too_late") or self._turn.ending:
+                return result
+            # Waiting for a thread until `startBy` is no failure, while the tool's timeout lasts.
+            waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
+            if not (waited and now() < patience) and (tries := tries + 1) == _TRIES_TO_START:
+                return result
 
     async def _dispatch(self, call: Call, tool: AvailableTool) -> int | None:
         """Store the call's start, which proves that the session is ours. Returns its `startBy`."""
@@ -228,7 +238,7 @@ class CallRunner:
         text = shorten(self._journal, text, self._runtime.config.big_result_bytes)
         if retried and not result.success:
             text += " An earlier attempt may have run."
-        if call.args != call.block.args:
+        if call.edited and call.args != call.block.args:
             text = (
                 f"[The approver changed the arguments to {safe_text(as_text(call.args))}]\n{text}"
             )

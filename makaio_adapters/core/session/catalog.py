@@ -3,11 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import partial
 
 from makaio_adapters.log import logger
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_adapters.tools.schema import Schema, for_providers
+from makaio_adapters.tools.schema.budget import on_loop
 from makaio_contracts import AgentOptions, ToolInfo
 from makaio_contracts.base import Json
 
@@ -35,17 +36,15 @@ class AvailableTool:
     def __init__(self, info: ToolInfo) -> None:
         self.info = info
         self.rerunnable = info.annotations.read_only or info.annotations.idempotent
+        self._schema: Schema | None = None
 
-    @cached_property
-    def _schema(self) -> Schema:
-        return Schema(self.info.input_schema)
-
-    def fault(self, args: Json) -> str | None:
+    async def fault(self, args: Json) -> str | None:
         """Why these arguments do not fit."""
         try:
-            return self._schema.fault(args)
+            self._schema = self._schema or await on_loop(partial(Schema, self.info.input_schema))
         except ValueError as error:
             return f"the tool's own schema is unusable: {error}"
+        return await self._schema.check(args)
 
 
 class Catalog:

@@ -19,7 +19,6 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
-from ..connector.draft import too_deep
 from ..state import records as r
 from ..state.fold import State
 from ..state.turn import Call
@@ -99,10 +98,18 @@ class CallReview:
             self.approval("outcome_unknown", self.args, prompt=prompt, not_before=not_before)
         )
 
+    def invalid_edit(self, fault: str) -> list[r.Record]:
+        """The records of a decision whose `updatedInput` does not fit the tool."""
+        why = f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
+        return [self.call.failed(why)]
+
     def records_for(
         self, decision: Decision, tool: AvailableTool, confirmed: Approval | None = None
     ) -> list[r.Record]:
-        """The records of an approver's decision. `confirmed` is what a person just allowed."""
+        """The records of an approver's decision, whose `updatedInput` must fit the tool.
+
+        `confirmed` is what a person just allowed.
+        """
         if isinstance(decision, Deny):
             return self.deny(decision)
         if isinstance(decision, Defer):
@@ -111,11 +118,6 @@ class CallReview:
         args, rewritten = self.args, False
         if decision.updated_input is not None:
             args = decision.updated_input
-            if fault := argument_error(tool, args):
-                why = (
-                    f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
-                )
-                return [self.call.failed(why)]
             rewritten = canonical(args) != canonical(self.args)
         if confirmed:
             runs = not (
@@ -131,11 +133,6 @@ class CallReview:
             ]
         ask = decision if isinstance(decision, Confirm) else Confirm(f"Run {self.call.name}?")
         return [r.Parked(self.approval("confirm", args, ask.timeout_ms, prompt=ask.prompt))]
-
-
-def argument_error(tool: AvailableTool, args: Json) -> str | None:
-    """Why arguments that a person or an approver wrote cannot run."""
-    return "they are nested too deeply" if too_deep(args) else tool.fault(args)
 
 
 def tampered(call: Call) -> str:

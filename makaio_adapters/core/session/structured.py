@@ -1,13 +1,14 @@
 """Structured output: the schema that the model is given, and the check of its answer."""
 
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.tools.schema import Schema, for_providers
+from makaio_adapters.tools.schema.budget import in_thread
 from makaio_contracts import CheckOutput, TextBlock
 from makaio_contracts.base import Json
 
@@ -20,6 +21,7 @@ from . import json_text
 ANSWER_TOOL = "final_answer"
 INSTRUCTION = f"Give your final answer by calling {ANSWER_TOOL}, alone, when you have all you need."
 SENDER_SECONDS = 10
+_SHORT_CHARS = 16 * 1024
 _NOT_JSON = (msgspec.DecodeError, RecursionError)
 
 
@@ -51,7 +53,7 @@ class AnswerFormat:
         text = texts[-1].strip() if texts else ""
         _check_finished(response.finish_reason, text)
         try:
-            value = self._read(text)
+            value = await self._value_in(text)
         except _Unreadable as error:
             return None, str(error)
         if self._asks_sender and ids:
@@ -59,7 +61,14 @@ class AnswerFormat:
                 question = CheckOutput(sender=CheckOutput.key_for(*ids), output=value)
                 fault = (await bus.request(question, timeout=SENDER_SECONDS)).fault
                 return value, fault and safe_text(fault)
-        return value, self._schema.fault(value)
+        return value, await self._schema.check(value)
+
+    async def _value_in(self, text: str) -> Any:
+        """Only a short, plain object is read on the loop. Reading any other may check values."""
+        if text.startswith("{") and len(text) <= _SHORT_CHARS:
+            with suppress(_Unreadable):
+                return self._decode(text)
+        return await in_thread(partial(self._read, text))
 
     def _read(self, text: str) -> Any:
         if self._takes_prose and text and not text.startswith("{"):

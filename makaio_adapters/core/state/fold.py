@@ -203,6 +203,8 @@ class State:
     def _apply_to_call(self, turn: Turn, record: r.Record) -> bool:
         match record:
             case r.Judged(audit):
+                if audit.updated_input not in (None, audit.args):
+                    turn.calls[audit.tool_call_id].edited = True
                 if audit.approval_id and (approval := turn.calls[audit.tool_call_id].approval):
                     # A person may give "expired" as their reason too, but only in time.
                     expired = audit.basis == "expired" and audit.at >= approval.expires_at

@@ -34,6 +34,8 @@ class Call:
     # What would run, which an approver may have changed.
     args: Json
     hash: str = ""
+    # Whether an approver or a person changed the arguments. Mending them is no change.
+    edited: bool = False
     stage: Literal["new", "parked", "allowed", "dispatched", "done"] = "new"
     approval: Approval | None = None
     parkings: int = 0

@@ -1,0 +1,7 @@
+"""JSON Schema: checking values in bounded time, and the copy that a provider is sent."""
+
+from .checking import Schema
+from .providers import for_providers
+from .wording import word_faults
+
+__all__ = ["Schema", "for_providers", "word_faults"]
