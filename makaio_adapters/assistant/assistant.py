@@ -1,5 +1,6 @@
 """One conversation, for callers in any thread and on any event loop."""
 
+import asyncio
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -12,7 +13,7 @@ from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.ids import new_id
 from makaio_adapters.tools import Tool
-from makaio_contracts import AgentEvent, Message, Resolution, ToolApprove
+from makaio_contracts import AgentEvent, Complete, Message, Paused, Resolution, ToolApprove
 from makaio_contracts.base import Json
 
 from .host import Host, Run
@@ -95,13 +96,15 @@ class Assistant:
     async def stream(self, message: _Message, **send: Any) -> AsyncIterator[AsyncIterator[_Event]]:
         """As `AgentClient.stream`."""
         message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        async with self._attending(message_id, block=True) as (run, agent):
-            stack, feed = AsyncExitStack(), agent.stream(message, **send)
+        async with self._host.use(block=True) as (run, agent):
+            stack, events = AsyncExitStack(), None
             try:
-                events = await self._send(run, stack.enter_async_context(feed))
-                yield events if run.loop is running_loop() else _Forwarded(run, events)
+                entering = stack.enter_async_context(agent.stream(message, **send))
+                yield (events := _Events(run, await self._send(run, entering)))
             finally:
                 await run.call(stack.aclose())
+                if not (events and events.settled):
+                    await self._abandon(run, agent, message_id)
 
     async def resolve(
         self, reply: Reply[Any], approval_id: str, decision: Resolution | Json
@@ -158,26 +161,34 @@ class Assistant:
 
     @asynccontextmanager
     async def _attending(
-        self, message_id: str, *, block: bool = False
+        self, message_id: str
     ) -> AsyncIterator[tuple[Run[AgentClient], AgentClient]]:
-        """The running parts. Leaving interrupts the message, except inside `async with`."""
-        async with self._host.use(block=block) as (run, agent):
+        """The running parts, for a call that waits for this message."""
+        async with self._host.use(block=False) as (run, agent):
             try:
                 yield run, agent
-            finally:
-                if not self._entered or current_portal():
-                    await run.call(interrupt_message(agent, message_id))
+            except asyncio.CancelledError:
+                await self._abandon(run, agent, message_id)
+                raise
+
+    async def _abandon(self, run: Run[AgentClient], agent: AgentClient, message_id: str) -> None:
+        """Interrupt a message that nobody waits for. In `async with`, only blocking calls do."""
+        if not self._entered or current_portal():
+            await run.call(interrupt_message(agent, message_id))
 
 
-class _Forwarded:
-    """Events from another loop."""
+class _Events:
+    """A message's events, for a reader on any loop."""
 
     def __init__(self, run: Run[AgentClient], events: AsyncIterator[_Event]) -> None:
         self._run = run
         self._events = events
+        self.settled = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> _Event:
-        return await self._run.call(anext(self._events))
+        event = await self._run.call(anext(self._events))
+        self.settled = isinstance(event, Complete | Paused)
+        return event

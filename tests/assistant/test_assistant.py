@@ -6,7 +6,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import Assistant, BusError
-from makaio_adapters.testing import Call, ScriptedModel
+from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.client.test_context import acting_as, guarded
 from tests.client.test_typed import LOWER, TITLE, City
 from tests.core.rig import recorder
@@ -54,3 +54,19 @@ async def test_max_payload_bounds_a_message():
             await Assistant("m", base_url=model.url, max_payload=100_000).ask("x" * 200_000)
         roomy = Assistant("m", base_url=model.url, max_payload=10_000_000)
         assert (await roomy.ask("x" * 9_000_000)).text == "ok"
+
+
+async def test_neither_a_refused_answer_nor_a_paused_streams_end_interrupts_the_turn():
+    hold = Hold()
+    async with ScriptedModel(PAY, Answer(hold, "paid")) as model:
+        assistant = Assistant("m", [recorder([], requires_approval=True)], base_url=model.url)
+        async with assistant.stream("go", message_id="1") as events:
+            assert isinstance([event async for event in events][-1], c.Paused)
+            paused = await assistant.ask("go", message_id="1")
+            answer = (paused, paused.approvals[0].approval_id, c.Allow())
+            first = asyncio.create_task(assistant.resolve(*answer))
+            await hold.reached()
+        with pytest.raises(BusError, match="already"):
+            await assistant.resolve(*answer)
+        hold.release()
+        assert (await first).text == "paid"
