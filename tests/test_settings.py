@@ -1,7 +1,7 @@
 """Options that come from a pydantic settings object."""
 
 import pytest
-from pydantic import HttpUrl, SecretStr
+from pydantic import HttpUrl, NatsDsn, SecretStr
 
 from makaio_adapters import AgentClient, Bus
 from makaio_adapters.anthropic import AnthropicAdapter
@@ -30,3 +30,19 @@ async def test_another_type_is_refused_by_name_and_not_shown(option):
         with pytest.raises(TypeError, match=f"{option}.* not bytes") as raised:
             await bus.enter(OpenAIAdapter(bus, **options))
     assert "sk-test" not in str(raised.value)
+
+
+async def test_a_bus_and_a_store_take_their_urls_from_settings(nats_url, tmp_path):
+    class Text(str): ...
+
+    store = SecretStr(f"sqlite:///{tmp_path}/sessions.db")
+    async with (
+        ScriptedModel("Hello.") as model,
+        Bus(NatsDsn(nats_url)) as bus,
+        OpenAIAdapter(
+            bus, base_url=model.url, model=Text("m"), system_prompt=Text("Be brief."), store=store
+        ) as adapter,
+        AgentClient(bus, adapter.adapter_id) as agent,
+    ):
+        assert (await agent.ask(Text("Hi."))).text == "Hello."
+    assert (tmp_path / "sessions.db").exists()

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar, overload
 
 from makaio_contracts import Event, Request
 
+from ..settings import Setting, unwrapped
 from . import codec
 from .callers import Callers
 from .errors import BusError
@@ -214,7 +215,7 @@ class Bus(Scope):
 
     def __init__(
         self,
-        url: str | Sequence[str] | Transport | Link | None = None,
+        url: Setting | Sequence[str] | Transport | Link | None = None,
         *,
         tracer: Tracer | None = None,
         prefix: str = PREFIX,
@@ -225,7 +226,7 @@ class Bus(Scope):
         self._max_payload = codec.MAX_PAYLOAD if max_payload is None else _limit(max_payload)
         if url is not None and max_payload is not None:
             options["max_payload"] = max_payload
-        link = make_link(url, prefix, options)
+        link = make_link(unwrapped(url), prefix, {k: unwrapped(v) for k, v in options.items()})
         self.tracer = tracer or Tracer()
         self.callers = Callers()
         self.remote = link is not None

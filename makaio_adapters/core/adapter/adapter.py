@@ -8,6 +8,7 @@ from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.bus.tasks import background
 from makaio_adapters.ids import new_id
+from makaio_adapters.settings import unwrapped
 from makaio_adapters.stores import make_store
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts import AdapterInitialized
@@ -39,7 +40,7 @@ class Adapter:
                 f"Every adapter takes: {known}."
             )
         self._bus = bus
-        self._config = Config(**options)
+        self._config = Config(**{name: unwrapped(value) for name, value in options.items()})
         self._store = make_store(self._config.store)
         self._stack: AsyncExitStack | None = None
         self.connector = connector
