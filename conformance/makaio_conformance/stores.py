@@ -1,6 +1,7 @@
 """The checks that a store must pass."""
 
 import asyncio
+import random
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -10,6 +11,7 @@ import pytest
 import pytest_asyncio
 
 from makaio_adapters.stores import ConflictError, Head, Store, StoreError
+from makaio_adapters.stores.base import unstopped_filter
 from makaio_contracts import Approval
 
 _ODD_IDS = [
@@ -247,6 +249,40 @@ class StoreSuite:
         await store.delete("one", "b")
         assert await _ids(other, parked=True) == ["c"]
         assert await _ids(other, due=20) == ["d"]
+
+    async def test_stopped_sessions_can_be_left_out(self, store: Store, other: Store) -> None:
+        if not (unstopped := unstopped_filter(store)):
+            pytest.skip("`heads` does not take `unstopped`, so listing agents will be slower.")
+        for session_id in "abcde":
+            await store.append(_head(session_id, 1, status="closed"), [b"x"])
+        await store.append(_head("b", 2), [b"x"])
+        await store.append(_head("d", 2, wake_at=5, approvals=[_approval(status="closed")]), [b"x"])
+        await store.append(_head("e", 2, status="closed", wake_at=5), [b"x"])
+        assert await _ids(other, **unstopped) == ["b", "d"]
+        assert await _ids(other, limit=1, **unstopped) == ["b"]
+        assert await _ids(other, after="b", **unstopped) == ["d"]
+        assert await _ids(other, due=5, **unstopped) == ["d"]
+        assert await _ids(other, parked=True, **unstopped) == ["d"]
+        await store.append(_head("b", 3, status="closed"), [b"x"])
+        assert await _ids(other, **unstopped) == ["d"]
+
+    async def test_many_approvals_come_back_after_any_change(
+        self, store: Store, other: Store
+    ) -> None:
+        dice = random.Random(1)
+        choices = [_approval(n=n, text="x" * 1000) for n in range(40)]
+        approvals, length = choices[:], 0
+        for step in range(80):
+            at = dice.randrange(len(approvals) + 1)
+            approvals[at : at + dice.randrange(4)] = dice.choices(choices, k=dice.randrange(3))
+            if step % 20 == 19:
+                approvals = dice.sample(choices, dice.choice([0, 2, 40]))
+            records = [b"x"] * (dice.randrange(3) if step else 1)
+            length += len(records)
+            head = _head("s", length, approvals=tuple(approvals) and approvals[:])
+            await dice.choice([store, other]).append(head, records)
+            same = await dice.choice([store, other]).head("one", "s") == head
+            assert same, f"The head came back changed after {step + 1} appends."
 
     async def test_a_deleted_session_can_only_start_again(self, store: Store, other: Store) -> None:
         await store.append(_head("s", 2), [b"a", b"b"])

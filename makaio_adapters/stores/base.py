@@ -1,7 +1,8 @@
 """What an adapter needs from a place that keeps journals."""
 
+import inspect
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -91,6 +92,7 @@ class Store(Protocol):
         """Heads in the order of their session ids, from the first past `after`.
 
         `parked` keeps those with approvals, and `due` those whose `wake_at` is at most that.
+        A store may also take `unstopped: bool = False`, which leaves out the closed sessions.
         """
 
     async def adapters(self) -> list[str]:
@@ -104,3 +106,12 @@ class Store(Protocol):
 
     async def leases(self) -> dict[str, int]:
         """When each lease ends. Those that have ended may be left out."""
+
+
+def unstopped_filter(store: Store) -> dict[str, Any]:
+    """The arguments that make this store's `heads` leave out closed sessions, if it can."""
+    return {"unstopped": True} if "unstopped" in inspect.signature(store.heads).parameters else {}
+
+
+def not_open() -> StoreError:
+    return StoreError("The store is not open. Call its open() first.")

@@ -1,5 +1,6 @@
 """The questions that a store answers about heads, for the stores that answer from memory."""
 
+from collections.abc import Collection
 from heapq import nsmallest
 from typing import Generic, Protocol, TypeVar
 
@@ -13,6 +14,8 @@ class Entry(Protocol):
     def wake_at(self) -> int | None: ...
     @property
     def parked(self) -> bool: ...
+    @property
+    def stopped(self) -> bool | None: ...
 
 
 E = TypeVar("E", bound=Entry)
@@ -25,8 +28,10 @@ class Index(Generic[E]):
         self.sessions: dict[str, E] = {}
         # The sessions that name an agent, latest last. There is nearly always one.
         self._agents: dict[str, tuple[str, ...]] = {}
-        # Kept apart, so that looking for due work does not visit the idle sessions.
+        # Kept apart, so that a filtered list does not visit the other sessions.
         self._wake_at: dict[str, int] = {}
+        self._parked: set[str] = set()
+        self._unstopped: set[str] = set()
 
     def put(self, session_id: str, entry: E) -> None:
         self.drop(session_id)
@@ -34,11 +39,17 @@ class Index(Generic[E]):
         self._agents[entry.agent_id] = (*self._agents.get(entry.agent_id, ()), session_id)
         if entry.wake_at is not None:
             self._wake_at[session_id] = entry.wake_at
+        if entry.parked:
+            self._parked.add(session_id)
+        if not entry.stopped:
+            self._unstopped.add(session_id)
 
     def drop(self, session_id: str) -> E | None:
         entry = self.sessions.pop(session_id, None)
         if entry is not None:
             self._wake_at.pop(session_id, None)
+            self._parked.discard(session_id)
+            self._unstopped.discard(session_id)
             named = self._agents.pop(entry.agent_id)
             if len(named) > 1:
                 self._agents[entry.agent_id] = tuple(s for s in named if s != session_id)
@@ -49,15 +60,19 @@ class Index(Generic[E]):
         return self.sessions[named[-1]] if named else None
 
     def select(
-        self, after: str | None, limit: int | None, parked: bool, due: int | None
+        self, after: str | None, limit: int | None, parked: bool, due: int | None, unstopped: bool
     ) -> list[E]:
         """The sessions that `Store.heads` asks for."""
-        if due is None:
-            ids = list(self.sessions)
-        else:
-            ids = [s for s, wake_at in self._wake_at.items() if wake_at <= due]
+        filters: list[Collection[str]] = []
+        if due is not None:
+            filters.append({s for s, wake_at in self._wake_at.items() if wake_at <= due})
+        if parked:
+            filters.append(self._parked)
+        if unstopped:
+            filters.append(self._unstopped)
+        ids, *others = sorted(filters, key=len) or [self.sessions]
+        for other in others:
+            ids = [s for s in ids if s in other]
         if after is not None:
             ids = [s for s in ids if s > after]
-        if parked:
-            ids = [s for s in ids if self.sessions[s].parked]
         return [self.sessions[s] for s in (sorted(ids) if limit is None else nsmallest(limit, ids))]

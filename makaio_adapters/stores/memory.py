@@ -15,6 +15,7 @@ class _Session(Struct):
     agent_id: str
     wake_at: int | None
     parked: bool
+    stopped: bool
 
 
 class MemoryStore:
@@ -46,12 +47,13 @@ class MemoryStore:
         index = self._adapters.get(head.adapter_id)
         if index is None:
             index = self._adapters[head.adapter_id] = Index()
+        stopped = head.status == "closed"
         index.put(
             head.session_id,
-            _Session(head, journal, head.agent_id, head.wake_at, bool(head.approvals)),
+            _Session(head, journal, head.agent_id, head.wake_at, bool(head.approvals), stopped),
         )
         self._closed.pop(key, None)
-        if head.status == "closed" and head.wake_at is None:
+        if stopped and head.wake_at is None:
             self._closed[key] = None
             if len(self._closed) > self._max_closed:
                 await self.delete(*next(iter(self._closed)))
@@ -79,9 +81,11 @@ class MemoryStore:
         limit: int | None = None,
         parked: bool = False,
         due: int | None = None,
+        unstopped: bool = False,
     ) -> list[Head]:
         index = self._adapters.get(adapter_id)
-        return [s.head for s in index.select(after, limit, parked, due)] if index else []
+        sessions = index.select(after, limit, parked, due, unstopped) if index else []
+        return [session.head for session in sessions]
 
     async def adapters(self) -> list[str]:
         return sorted(self._adapters)

@@ -1,15 +1,16 @@
 import asyncio
+import json
 import signal
-from contextlib import asynccontextmanager
 from secrets import token_hex
 
+import msgspec
 import nats
 import pytest
 
 from makaio_adapters.stores import JetStreamStore, StoreError
 from makaio_conformance import StoreSuite
 from tests.nats import NatsServer
-from tests.stores.helpers import head, ids, opened
+from tests.stores.helpers import Link, approvals, head, ids, opened, park_and_answer
 
 
 @pytest.fixture(scope="module")
@@ -64,38 +65,52 @@ async def test_a_dead_or_frozen_server_is_an_error_in_bounded_time(nats_server):
         assert await store.read("one", "s") == []
 
 
-@asynccontextmanager
-async def link(server, lose):
-    """A connection to the server that breaks in place of the first answer holding `lose`."""
-    lost = []
-
-    async def carry(reader, writer, breaks):
-        while data := await reader.read(1 << 20):
-            if breaks and not lost and lose in data:
-                lost.append(data)
-                break
-            writer.write(data)
-        writer.close()
-
-    async def serve(reader, writer):
-        upstream, to_upstream = await asyncio.open_connection("127.0.0.1", server.port)
-        both = carry(reader, to_upstream, False), carry(upstream, writer, True)
-        await asyncio.gather(*both, return_exceptions=True)
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
-        yield f"nats://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-    assert lost
+def through(link, name, **options):
+    return opened(JetStreamStore(f"nats://127.0.0.1:{link.port}", name=name, **options))
 
 
 @pytest.mark.parametrize("lose", [b'"seq":1}', b"the first record"])
 async def test_a_lost_answer_is_made_good(server, name, lose):
-    async with (
-        link(server, lose) as url,
-        opened(JetStreamStore(url, name=name, timeout=3)) as store,
-    ):
+    async with Link(server.port) as link, through(link, name, timeout=3) as store:
+        link.lose = lose
         await store.append(head("s", 1), [b"the first record"])
         await store.append(head("s", 2), [b"b"])
         assert await store.read("one", "s") == [b"the first record", b"b"]
+        assert link.lose is None
+
+
+async def test_bytes_written_follow_the_number_of_parked_calls(server, name):
+    async with Link(server.port) as link, through(link, name) as one, through(link, name) as two:
+        await park_and_answer([one, two], 15)
+        few, link.sent = link.sent, 0
+        await park_and_answer([one, two], 150)
+        assert link.sent < 15 * few
+
+
+async def test_reading_a_head_does_not_cost_more_as_its_journal_grows(server, name):
+    async with Link(server.port) as link, through(link, name) as store:
+        for length in range(1, 200):
+            await store.append(written := head("s", length, approvals=approvals(20)), [b"x" * 2000])
+        link.received = 0
+        assert await store.head("one", "s") == written
+        assert link.received < 60_000
+
+
+@pytest.mark.parametrize("released", [False, True])
+async def test_listing_does_not_fetch_stopped_sessions(server, name, js, released):
+    async with Link(server.port) as link, through(link, name) as store:
+        for n in range(300):
+            written = head(f"s{n}", 1, status="idle" if n == 7 else "closed")
+            if released:
+                body = [b"", 0, 1, msgspec.json.encode(written), msgspec.msgpack.encode([b"x"])]
+                summary = {"Makaio-Session": json.dumps([f"s{n}", "agent", None, False, None])}
+                subject = f"{name}_journal.log.one.s{n}"
+                await js.publish(subject, msgspec.msgpack.encode(body), headers=summary)
+            else:
+                await store.append(written, [b"x"])
+        link.sent = 0
+        assert await ids(store, unstopped=True) == ["s7"]
+        assert link.sent < 3000
 
 
 async def test_credentials_are_used_and_never_shown(tmp_path):
@@ -148,6 +163,51 @@ async def test_a_full_stream_refuses_and_loses_nothing(server, name, js):
         await js.update_stream(config, max_bytes=-1)
         await store.append(head("s", 2), [b"c"])
         assert await store.read("one", "s") == [b"a" * 15_000, b"c"]
+
+
+@pytest.mark.parametrize("limit", ["stream", "account"])
+@pytest.mark.parametrize("sizes", [[1], [1, 1, 1], [40_000]])
+async def test_a_session_can_be_deleted_when_there_is_no_room(tmp_path, limit, sizes):
+    account = "accounts {A {jetstream {max_file: 50000}, users [{user: me}]}}\nno_auth_user: me"
+    with NatsServer(tmp_path, account if limit == "account" else "") as server:
+        async with (
+            opened(JetStreamStore(server.url)) as store,
+            opened(JetStreamStore(server.url)) as other,
+            await nats.connect(server.url) as client,
+        ):
+            await store.append(head("kept", 1), [b"x"])
+            for length, size in enumerate(sizes, 1):
+                await store.append(head("s", length, wake_at=0), [b"x" * size])
+            assert await ids(other) == ["kept", "s"]
+            js = client.jetstream()
+            if limit == "stream":
+                info = await js.stream_info("makaio_journal")
+                await js.update_stream(info.config, max_bytes=info.state.bytes + 1)
+            with pytest.raises(nats.js.errors.APIError, match="exceeded"):
+                for _ in range(1000):
+                    await js.publish("makaio_journal.filler", b"x" * 50)
+            assert await store.delete("one", "s")
+            assert await ids(other) == ["kept"]
+            assert await ids(other, due=0) == []
+            assert await other.read("one", "s") == []
+            assert await other.read("one", "kept") == [b"x"]
+
+
+async def test_max_bytes_on_a_server_that_miscounts_is_warned_of(server, name, js, caplog):
+    async with opened(store := JetStreamStore(server.url, name=name)):
+        assert not caplog.records
+    await js.update_stream((await js.stream_info(f"{name}_journal")).config, max_bytes=20_000)
+    async with opened(store):
+        assert ("can drop the oldest" in caplog.text) == store._js.miscounts_bytes
+
+
+async def test_an_append_that_does_not_fit_leaves_its_room_to_others(server, name, js):
+    async with opened(JetStreamStore(server.url, name=name)) as store:
+        config = (await js.stream_info(f"{name}_journal")).config
+        await js.update_stream(config, max_bytes=1_200_000)
+        with pytest.raises(StoreError, match="maximum bytes exceeded"):
+            await store.append(head("big", 1), [b"a" * 2_000_000])
+        await store.append(head("s", 1), [b"a" * 1_000_000])
 
 
 async def test_deleting_frees_everything_but_a_marker(server, name, js):

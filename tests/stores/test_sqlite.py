@@ -1,13 +1,16 @@
 import asyncio
 import sqlite3
 import sys
+import threading
 from contextlib import closing
 
+import psutil
 import pytest
+from msgspec.structs import replace
 
 from makaio_adapters.stores import SqliteStore, StoreError
 from makaio_conformance import StoreSuite
-from tests.stores.helpers import disk_of, head, ids, opened
+from tests.stores.helpers import approvals, disk_of, head, ids, opened, park_and_answer
 
 
 @pytest.fixture
@@ -36,7 +39,8 @@ async def test_the_files_are_private(tmp_path):
 
 async def test_a_deleted_session_leaves_no_text_behind(path):
     async with opened(SqliteStore(path)) as store:
-        await store.append(head("s", 1), [b"private" * 2000])
+        parked = [replace(each, prompt="private") for each in approvals(20)]
+        await store.append(head("s", 1, approvals=parked), [b"private" * 2000])
         await store.delete("one", "s")
     assert [b"private" in file.read_bytes() for file in path.parent.iterdir()] == [False]
 
@@ -53,6 +57,65 @@ async def test_appends_that_wait_together_share_a_commit(path):
         assert len(await ids(store)) == 200
         # Every commit adds pages to the log.
         assert path.with_name("sessions.db-wal").stat().st_size < 100 * 4096
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux counts the bytes written.")
+async def test_bytes_written_follow_the_number_of_parked_calls(path):
+    async def written(count):
+        before = psutil.Process().io_counters().write_chars
+        await park_and_answer([store], count)
+        return psutil.Process().io_counters().write_chars - before
+
+    async with opened(SqliteStore(path)) as store:
+        assert await written(200) < 15 * await written(20)
+
+
+async def test_a_file_of_the_first_release_gains_what_it_lacks(path):
+    async with opened(SqliteStore(path)) as store:
+        await store.append(head("open", 1), [b"x"])
+        await store.append(head("stopped", 1, status="closed"), [b"x"])
+    sql(path, "DROP INDEX by_unstopped; DROP TRIGGER delete_edits; DROP TABLE edits")
+    async with opened(store):
+        assert await ids(store, unstopped=True) == ["open"]
+        await store.append(parked := head("open", 2, approvals=approvals(20)), [b"x"])
+        assert await store.head("one", "open") == parked
+
+
+async def test_lost_approvals_are_damage_until_the_next_append(path):
+    async with opened(SqliteStore(path)) as store:
+        await store.append(head("s", 1, approvals=approvals(20)), [b"x"])
+        await store.append(head("s", 2, approvals=approvals(21)), [b"x"])
+        sql(path, "DELETE FROM edits WHERE position = 1")
+        with pytest.raises(StoreError, match="Session 's' is damaged: its approvals"):
+            await store.head("one", "s")
+        await store.append(parked := head("s", 3, approvals=approvals(21)), [b"x"])
+        assert await store.head("one", "s") == parked
+
+
+async def test_a_session_can_be_deleted_when_no_file_can_grow(path):
+    async with opened(SqliteStore(path)) as store:
+        await store.append(head("s", 1), [b"x" * 20_000])
+        with disk_of(1_000_000):
+            with pytest.raises(StoreError, match="full"):
+                for length in range(1, 1000):
+                    await store.append(head("filler", length), [b"x" * 5000])
+            assert await store.delete("one", "s")
+
+
+async def test_a_loop_that_ended_does_not_hold_up_its_commits_other_writes(path):
+    async def abandon():
+        append = asyncio.create_task(store.append(head("abandoned", 1), [b"x"]))
+        await asyncio.sleep(0)
+        append.cancel()
+
+    async with opened(SqliteStore(path)) as store:
+        busy = threading.Event()
+        store._writer._thread.submit(busy.wait)
+        await asyncio.to_thread(asyncio.run, abandon())
+        append = asyncio.create_task(store.append(head("s", 1), [b"x"]))
+        await asyncio.sleep(0)
+        busy.set()
+        await asyncio.wait_for(append, 30)
 
 
 async def test_a_locked_database_is_an_error_until_it_is_free(path):

@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 
 from makaio_adapters.bus.nats.connection import Servers
 
-from ..base import StoreError
+from ..base import StoreError, not_open
 
 T = TypeVar("T")
 
@@ -28,6 +28,8 @@ _UNAVAILABLE = {10004, 10008, 10009, 10118}
 # writer's, or our own first try), and that write may yet fail.
 _STILL_REPLICATING = {10158, 10164}
 _TRY_AGAIN = _UNAVAILABLE | _STILL_REPLICATING
+# The stream, the account or the server has reached its limit.
+NO_ROOM = {10077, 10002, 10023}
 _BATCH = 200
 
 
@@ -62,6 +64,13 @@ class JetStream:
     @property
     def max_payload(self) -> int:
         return self._client.max_payload if self._client else 0
+
+    @property
+    def miscounts_bytes(self) -> bool:
+        """Whether the server can accept a message past `max_bytes`, and then drop the oldest."""
+        assert self._client
+        version = self._client.connected_server_version
+        return (version.major, version.minor, version.patch) <= (2, 10, 4)
 
     async def connect(self) -> None:
         """Try once, so that a wrong address or password is reported at once."""
@@ -128,11 +137,11 @@ class JetStream:
             raise
 
     async def scan(
-        self, stream: str, subject: str, after: int, until: int, *, summary: bool = False
+        self, stream: str, subject: str, after: int, until: int, **config: Any
     ) -> AsyncGenerator[list[tuple[int, Msg]]]:
         """Yield a subject's messages in ordered batches, at least as far as sequence `until`.
 
-        With `summary`, only headers are read, and all but each subject's last may be skipped.
+        `config` is for the consumer. Its `deliver_policy` applies only from the stream's start.
         """
         consumer = None
 
@@ -140,7 +149,7 @@ class JetStream:
             nonlocal consumer
             # After a failure we cannot know what the consumer sent, so create a new one.
             current, consumer = consumer, None
-            current = current or await self._consumer(stream, subject, after, summary)
+            current = current or await self._consumer(stream, subject, after, config)
             batch = await self._pull(client, current)
             consumer = current
             if not batch:
@@ -159,20 +168,17 @@ class JetStream:
                 subject = f"$JS.API.CONSUMER.DELETE.{consumer}"
                 await self._client.publish(subject, reply=self._client.new_inbox())
 
-    async def _consumer(self, stream: str, subject: str, after: int, summary: bool) -> str:
+    async def _consumer(self, stream: str, subject: str, after: int, config: dict[str, Any]) -> str:
         name = token_hex(8)
-        config = {
+        config = config | {
             "name": name,
             "filter_subject": subject,
-            "headers_only": summary,
             "ack_policy": "none",
             "mem_storage": True,
             "num_replicas": 1,
             "inactive_threshold": int(self._timeout * 1e9),
         }
-        if summary and not after:
-            config |= {"deliver_policy": "last_per_subject"}
-        else:
+        if after or "deliver_policy" not in config:
             config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
         api = f"CONSUMER.CREATE.{stream}.{name}.{subject}"
         await self.call(api, stream_name=stream, config=config)
@@ -235,7 +241,7 @@ class JetStream:
     async def _connected(self) -> Client:
         async with self._connecting:
             if self._closed:
-                raise StoreError("The store is not open. Call its open() first.")
+                raise not_open()
             if not (self._client and self._client.is_connected):
                 self._client = await self._servers.connect(self._record_error)
                 self._error = None

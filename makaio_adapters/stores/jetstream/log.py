@@ -1,67 +1,31 @@
-"""How journals are laid out in a stream: one subject per session, one message per append."""
+"""Reading and writing one session's messages."""
 
-import asyncio
-import json
-import re
-import time
 from contextlib import aclosing, suppress
-from hashlib import sha256
 from secrets import token_bytes
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..base import Head, StoreError
 from ..codec import DamagedError, decode_head, encode_head
-from ..index import Index
-from .api import JetStream, Stored
+from ..edits import EditLog
+from .api import NO_ROOM, JetStream, RefusedError, Stored
+from .messages import APPEND, SUMMARY, Append, Blob, Summary, token, write_summary
 
-_SUMMARY = "Makaio-Session"
 _MAX_SUMMARY = 32 * 1024
 _MAX_INLINE = 32 * 1024
 _MAX_PART = 512 * 1024
-
-# The bytes themselves, or the sequence numbers of the messages that hold them.
-Blob = bytes | list[int]
-
-
-class Append(Struct, array_like=True):
-    """One message's body, in MessagePack. An empty body says that the session was deleted."""
-
-    # Lets a writer whose acknowledgement was lost recognise its own message.
-    nonce: bytes
-    start: int
-    length: int
-    head: Blob
-    records: Blob
-
-
-class Summary(Struct, array_like=True, gc=False):
-    """A session's summary, sent in a message header. A deleted session has no `agent_id`."""
-
-    session_id: str
-    agent_id: str = ""
-    wake_at: int | None = None
-    parked: bool = False
-    # The whole head of a running session, which saves every replica a fetch on every poll.
-    head: Head | None = None
-
-
-_APPEND = msgspec.msgpack.Decoder(Append)
 _RECORDS = msgspec.msgpack.Decoder(list[bytes])
-_SUMMARIES = msgspec.json.Decoder(Summary)
 
 
-def _header(summary: Summary) -> str:
-    # Unlike msgspec, `json` writes only ASCII.
-    return json.dumps(msgspec.to_builtins(summary), separators=(",", ":"))
+class Tail(Struct, frozen=True):
+    """What a writer must know of a journal's last message in order to add the next."""
 
-
-def token(text: str) -> str:
-    """Encode any text as one token of a subject."""
-    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
-        return text
-    return "~" + sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
+    seq: int = 0
+    length: int = 0
+    edits: EditLog = EditLog()
+    edits_from: int = 0
 
 
 class Journal:
@@ -78,54 +42,93 @@ class Journal:
     async def last(self) -> Stored:
         return await self._js.get(self._stream, last_by_subj=self.subject) or Stored(0)
 
-    def decode(self, data: bytes) -> Append:
+    def _decode(self, data: bytes) -> Append:
         try:
-            return _APPEND.decode(data)
+            return APPEND.decode(data)
         except ValueError as error:
             raise DamagedError(self._id, f"a message cannot be read ({error})") from error
 
     async def head(self) -> Head | None:
-        if not (data := (await self.last()).data):
+        last = await self.last()
+        if not last.data:
             return None
-        return decode_head(self._id, await self._read_blob(self.decode(data).head))
+        append = self._decode(last.data)
+        try:
+            edits, _ = await self._edits(last.seq, append)
+            return decode_head(self._id, await self._read_blob(append.head), edits)
+        except DamagedError:
+            # What is missing may have been deleted since the last message was read.
+            if (await self.last()).seq == last.seq:
+                raise
+            return await self.head()
 
-    async def append(self, seq: int, head: Head, records: list[bytes]) -> int | None:
-        """Append only if the last message has sequence `seq`. Return the new sequence, or None."""
-        data = encode_head(head)
-        whole = head if head.wake_at == 0 and not head.approvals and len(data) < 512 else None
-        summary = _header(
-            Summary(self._id, head.agent_id, head.wake_at, bool(head.approvals), whole)
+    async def tail(self) -> Tail:
+        last = await self.last()
+        if not last.data:
+            return Tail(last.seq)
+        append = self._decode(last.data)
+        edits, size = await self._edits(last.seq, append)
+        log = EditLog.of(edits)
+        log = replace(log, size=log.size + size)
+        return Tail(last.seq, append.length, log, append.edits_from or last.seq)
+
+    async def append(self, tail: Tail, head: Head, records: list[bytes]) -> Tail | None:
+        """Append only if this is still the journal's tail. Return the new tail, or None."""
+        data, approvals = encode_head(head)
+        parked, stopped = bool(head.approvals), head.status == "closed"
+        whole = head if head.wake_at == 0 and not parked and len(data) < 512 else None
+        summary = write_summary(
+            Summary(self._id, head.agent_id, head.wake_at, parked, whole, stopped)
         )
         if len(summary) > min(_MAX_SUMMARY, self._js.max_payload // 4):
             raise StoreError("The session's id is too long for JetStream. Use a shorter one.")
+        log, edit = tail.edits.advance(approvals)
+        continued = log.count > bool(edit)
+        head_blob, records_blob, edit_blob = await self._write_blobs(
+            data, msgspec.msgpack.encode(records), edit or b""
+        )
         append = Append(
             nonce=token_bytes(8),
             start=head.length - len(records),
             length=head.length,
-            head=await self._write_blob(data),
-            records=await self._write_blob(msgspec.msgpack.encode(records)),
+            head=head_blob,
+            records=records_blob,
+            edit=edit_blob or None,
+            edits_from=tail.edits_from if continued else 0,
         )
-        return await self._swap(seq, msgspec.msgpack.encode(append), {_SUMMARY: summary})
+        body = msgspec.msgpack.encode(append)
+        if not (seq := await self._swap(tail.seq, body, {SUMMARY: summary})):
+            return None
+        if continued:
+            log = replace(log, size=log.size + _size(append))
+        return Tail(seq, head.length, log, append.edits_from or seq)
 
     async def delete(self, seq: int) -> None:
         """Replace all messages with a deletion marker, only if the last has sequence `seq`.
 
         The marker tells each `SessionIndex` that the session is gone.
         """
-        headers = {_SUMMARY: _header(Summary(self._id)), "Nats-Rollup": "sub"}
-        await self._js.swap(self.subject, seq, b"", headers)
+        if await self._mark_deleted(seq):
+            return
+        # A full stream refuses even the marker, so make room first. Without a marker the session is
+        # gone all the same, but it stays in the indexes, and lists must fetch it to find that out.
+        await self._js.call(f"STREAM.PURGE.{self._stream}", filter=self.subject)
+        await self.purge_parts(seq)
+        await self._mark_deleted(0, {"Nats-Msg-Id": f"deleted {seq}"})
 
-    async def purge_parts(self, marker: int) -> None:
-        await self._js.call(f"STREAM.PURGE.{self._stream}", filter=self._parts, seq=marker)
+    async def purge_parts(self, before: int) -> None:
+        await self._js.call(f"STREAM.PURGE.{self._stream}", filter=self._parts, seq=before)
 
     async def read(self, start: int, limit: int | None) -> list[bytes]:
         last = await self.last()
         if not last.data:
             return []
-        appends = [self.decode(last.data)]
+        appends = [self._decode(last.data)]
         end = appends[0].length if limit is None else min(appends[0].length, start + limit)
         if start < min(appends[0].start, end):
-            appends = await self._appends(last.seq)
+            appends = await self._appends(0, last.seq)
+            if [a.start for a in appends] != [0, *(a.length for a in appends)][:-1]:
+                raise DamagedError(self._id, "records are missing")
         records: list[bytes] = []
         for append in appends:
             if append.start < end and start < append.length:
@@ -133,17 +136,32 @@ class Journal:
                 records += (await self._records(append))[wanted]
         return records
 
-    async def _appends(self, until: int) -> list[Append]:
+    async def _mark_deleted(self, seq: int, headers: dict[str, str] | None = None) -> bool:
+        """Return whether the stream had room for the marker."""
+        marker = {SUMMARY: write_summary(Summary(self._id)), "Nats-Rollup": "sub"}
+        try:
+            await self._js.swap(self.subject, seq, b"", marker | (headers or {}))
+        except RefusedError as error:
+            if error.code not in NO_ROOM:
+                raise
+            return False
+        return True
+
+    async def _edits(self, seq: int, last: Append) -> tuple[list[bytes], int]:
+        """The edits up to this append, and how many other bytes were read along with them."""
+        appends = await self._appends(last.edits_from - 1, seq) if last.edits_from else [last]
+        edits = [await self._read_blob(append.edit) for append in appends if append.edit]
+        return edits, sum(map(_size, appends[1:]))
+
+    async def _appends(self, after: int, until: int) -> list[Append]:
         appends: list[Append] = []
-        async with aclosing(self._js.scan(self._stream, self.subject, 0, until)) as batches:
+        async with aclosing(self._js.scan(self._stream, self.subject, after, until)) as batches:
             async for batch in batches:
                 for seq, message in batch:
                     if not message.data:
                         appends.clear()
                     elif seq <= until:
-                        appends.append(self.decode(message.data))
-        if [a.start for a in appends] != [0, *(a.length for a in appends)][:-1]:
-            raise DamagedError(self._id, "records are missing")
+                        appends.append(self._decode(message.data))
         return appends
 
     async def _records(self, append: Append) -> list[bytes]:
@@ -160,15 +178,25 @@ class Journal:
         existing = await self._js.get(self._stream, seq=seq + 1, next_by_subj=self.subject)
         return existing.seq if existing and existing.data == data else None
 
-    async def _write_blob(self, data: bytes) -> Blob:
+    async def _write_blobs(self, *values: bytes) -> list[Blob]:
         """Store large data first, in parts. Readers ignore them until an append refers to them."""
-        if len(data) <= min(_MAX_INLINE, self._js.max_payload // 4):
-            return data
         size = min(_MAX_PART, self._js.max_payload)
-        return [
-            (await self._js.request(self._parts, data[at : at + size]))["seq"]
-            for at in range(0, len(data), size)
-        ]
+        blobs: list[Blob] = []
+        try:
+            for data in values:
+                if len(data) <= min(_MAX_INLINE, self._js.max_payload // 5):
+                    blobs.append(data)
+                    continue
+                blobs.append(parts := list[int]())
+                for at in range(0, len(data), size):
+                    parts.append((await self._js.request(self._parts, data[at : at + size]))["seq"])
+        except RefusedError:
+            # Give back the room, or an append that cannot fit would fill the stream for all others.
+            for seq in (seq for blob in blobs if isinstance(blob, list) for seq in blob):
+                with suppress(RefusedError):
+                    await self._js.call(f"STREAM.MSG.DELETE.{self._stream}", seq=seq, no_erase=True)
+            raise
+        return blobs
 
     async def _read_blob(self, blob: Blob) -> bytes:
         if isinstance(blob, bytes):
@@ -181,44 +209,6 @@ class Journal:
         return b"".join(parts)
 
 
-class SessionIndex:
-    """An index of one adapter's sessions, made from the headers of its messages."""
-
-    def __init__(self, js: JetStream, stream: str, adapter_id: str) -> None:
-        self._js = js
-        self._stream = stream
-        self._subject = f"{stream}.log.{token(adapter_id)}.*"
-        self._index: Index[Summary] = Index()
-        self._seq = 0
-        self._updated_at = float("-inf")
-        self._lock = asyncio.Lock()
-
-    async def current(self) -> Index[Summary]:
-        """The index, with every append that was acknowledged before this call."""
-        asked = time.monotonic()
-        async with self._lock:
-            # Callers that queued during one update share the next update.
-            if self._updated_at <= asked:
-                began = time.monotonic()
-                await self._update()
-                self._updated_at = began
-        return self._index
-
-    async def _update(self) -> None:
-        last = await self._js.get(self._stream, last_by_subj=self._subject) or Stored(0)
-        if last.seq < self._seq:
-            # The stream was purged, or restored from a backup.
-            self._index, self._seq = Index(), 0
-        scan = self._js.scan(self._stream, self._subject, self._seq, last.seq, summary=True)
-        async with aclosing(scan) as batches:
-            async for batch in batches:
-                for self._seq, message in batch:
-                    # A message that is not ours is reported when its session is read.
-                    with suppress(KeyError, ValueError):
-                        self._apply(_SUMMARIES.decode((message.headers or {})[_SUMMARY]))
-
-    def _apply(self, summary: Summary) -> None:
-        if summary.agent_id:
-            self._index.put(summary.session_id, summary)
-        else:
-            self._index.drop(summary.session_id)
+def _size(append: Append) -> int:
+    """The bytes that a reader of edits gets from an append, apart from the edit."""
+    return sum(len(blob) for blob in (append.head, append.records))

@@ -4,27 +4,28 @@ import asyncio
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from makaio_adapters.bus.nats.connection import Servers
 
-from ..base import ConflictError, Head, StoreError
-from ..codec import DamagedError, warn_skipped
+from ...log import logger
+from ..base import ConflictError, Head, StoreError, not_open
+from ..codec import DamagedError, newer_format, warn_skipped
 from ..index import Index
+from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
 from .api import NO_STREAM, JetStream, RefusedError, Stored
-from .log import Journal, SessionIndex, Summary, token
-
-T = TypeVar("T")
+from .log import Journal, Tail
+from .messages import Summary, token
+from .sessions import SessionIndex
 
 FORMAT = 1
 _DESCRIPTION = "makaio-adapters store, format "
 _MAX_CACHED_TAILS = 8192
 _FETCHED_AT_ONCE = 32
-_MAX_CONFLICTS = 50
 
 
 class JetStreamStore:
@@ -50,16 +51,18 @@ class JetStreamStore:
             raise ValueError(f"A store's name is 1 to 64 letters, digits, - or _, not {name!r}.")
         # Ping often, so that an unresponsive server is dropped before a request times out.
         self._servers = Servers(url, {"name": "makaio-store", "ping_interval": 2, **options})
+        if "?" in self._servers.names:
+            raise ValueError("A NATS URL takes no options after `?`. Give them to JetStreamStore.")
         self._timeout = timeout
         self._journal_stream = f"{name}_journal"
         self._lease_stream = f"{name}_leases"
         self._replicas = replicas or (3 if len(self._servers) >= 3 else 1)
         self._connection: JetStream | None = None
         self._opening = asyncio.Lock()
-        self._writes: set[asyncio.Task[Any]] = set()
+        self._writes = Writes()
         self._indexes: dict[str, SessionIndex] = {}
-        # The length and last sequence of recently written journals. It saves a read on each append.
-        self._tails: OrderedDict[str, tuple[int, int]] = OrderedDict()
+        # The tails of recently written journals. It saves a read on each append.
+        self._tails: OrderedDict[str, Tail] = OrderedDict()
 
     async def open(self) -> None:
         async with self._opening:
@@ -79,8 +82,7 @@ class JetStreamStore:
         async with self._opening:
             js, self._connection = self._connection, None
             try:
-                if self._writes:
-                    await asyncio.wait(self._writes)
+                await self._writes.finish()
             finally:
                 self._indexes.clear()
                 self._tails.clear()
@@ -91,7 +93,7 @@ class JetStreamStore:
         if token(head.adapter_id) != head.adapter_id:
             raise StoreError(f"{head.adapter_id!r} is not 1 to 64 letters, digits, - or _.")
         journal = self._journal(head.adapter_id, head.session_id)
-        await self._write(self._append(journal, head, list(records)))
+        await self._writes.run(self._append(journal, head, list(records)))
 
     async def read(
         self, adapter_id: str, session_id: str, start: int = 0, limit: int | None = None
@@ -114,19 +116,25 @@ class JetStreamStore:
         limit: int | None = None,
         parked: bool = False,
         due: int | None = None,
+        unstopped: bool = False,
     ) -> list[Head]:
         index = await self._index(adapter_id)
         heads: list[Head] = []
-        while page := index.select(after, limit and limit - len(heads), parked, due):
+        while page := index.select(after, limit and limit - len(heads), parked, due, unstopped):
             after = page[-1].session_id
+            # Only the poll for due work trusts the index's own copies: a session that was deleted
+            # from a full stream may have left one behind.
+            known = {s.session_id: s.head for s in page if s.head and due is not None}
+            missing = [s.session_id for s in page if s.session_id not in known]
             # Filter again: a session may have changed since the index was updated.
             heads += [
                 head
-                for head in await self._undamaged_heads(adapter_id, page)
+                for head in [*known.values(), *await self._undamaged_heads(adapter_id, missing)]
                 if (head.approvals or not parked)
+                and (head.status != "closed" or not unstopped)
                 and (due is None or (head.wake_at is not None and head.wake_at <= due))
             ]
-        return heads
+        return sorted(heads, key=lambda head: head.session_id)
 
     async def adapters(self) -> list[str]:
         stream = self._journal_stream
@@ -145,10 +153,10 @@ class JetStreamStore:
         return sorted(names)
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._write(_delete(self._journal(adapter_id, session_id)))
+        return await self._writes.run(_delete(self._journal(adapter_id, session_id)))
 
     async def lease(self, owner: str, until: int | None) -> None:
-        await self._write(self._lease(self._js, owner, until))
+        await self._writes.run(self._lease(self._js, owner, until))
 
     async def leases(self) -> dict[str, int]:
         return (await self._leases(self._js))[1]
@@ -156,7 +164,7 @@ class JetStreamStore:
     @property
     def _js(self) -> JetStream:
         if not self._connection:
-            raise StoreError("The store is not open. Call its open() first.")
+            raise not_open()
         return self._connection
 
     def _journal(self, adapter_id: str, session_id: str) -> Journal:
@@ -168,38 +176,25 @@ class JetStreamStore:
             self._indexes[adapter_id] = index
         return await self._indexes[adapter_id].current()
 
-    async def _write(self, write: Coroutine[Any, Any, T]) -> T:
-        """Run a write to completion even if the caller is cancelled. `close` waits for it."""
-        task = asyncio.create_task(write)
-        self._writes.add(task)
-        task.add_done_callback(self._written)
-        return await asyncio.shield(task)
-
-    def _written(self, task: asyncio.Task[Any]) -> None:
-        self._writes.discard(task)
-        if not task.cancelled():
-            task.exception()
-
     async def _append(self, journal: Journal, head: Head, records: list[bytes]) -> None:
         start = head.length - len(records)
-        length, seq = self._tails.pop(journal.subject, (0, 0))
-        for _ in range(_MAX_CONFLICTS):
-            if length == start and (written := await journal.append(seq, head, records)):
-                self._tails[journal.subject] = head.length, written
+        tail = self._tails.pop(journal.subject, Tail())
+        for _ in range(MAX_CONFLICTS):
+            if tail.length == start and (written := await journal.append(tail, head, records)):
+                self._tails[journal.subject] = written
                 if len(self._tails) > _MAX_CACHED_TAILS:
                     self._tails.popitem(last=False)
                 return
-            last = await journal.last()
-            length, seq = journal.decode(last.data).length if last.data else 0, last.seq
-            if length != start:
-                raise ConflictError.at(head, len(records), length)
-        raise _too_many_conflicts()
+            tail = await journal.tail()
+            if tail.length != start:
+                raise ConflictError.at(head, len(records), tail.length)
+        raise too_many_conflicts()
 
-    async def _undamaged_heads(self, adapter_id: str, page: list[Summary]) -> list[Head]:
-        heads = [summary.head for summary in page if summary.head]
-        missing = [summary.session_id for summary in page if not summary.head]
-        for at in range(0, len(missing), _FETCHED_AT_ONCE):
-            fetches = [self.head(adapter_id, each) for each in missing[at : at + _FETCHED_AT_ONCE]]
+    async def _undamaged_heads(self, adapter_id: str, session_ids: list[str]) -> list[Head]:
+        heads = []
+        for at in range(0, len(session_ids), _FETCHED_AT_ONCE):
+            some = session_ids[at : at + _FETCHED_AT_ONCE]
+            fetches = [self.head(adapter_id, each) for each in some]
             for outcome in await asyncio.gather(*fetches, return_exceptions=True):
                 if isinstance(outcome, DamagedError):
                     warn_skipped(str(outcome))
@@ -207,7 +202,7 @@ class JetStreamStore:
                     raise outcome
                 elif outcome:
                     heads.append(outcome)
-        return sorted(heads, key=lambda head: head.session_id)
+        return heads
 
     async def _leases(self, js: JetStream) -> tuple[int, dict[str, int]]:
         """All the leases are one message, so that one request reads them."""
@@ -219,7 +214,7 @@ class JetStreamStore:
         return last.seq, {}
 
     async def _lease(self, js: JetStream, owner: str, until: int | None) -> None:
-        for _ in range(_MAX_CONFLICTS):
+        for _ in range(MAX_CONFLICTS):
             seq, leases = await self._leases(js)
             now = time.time() * 1000
             leases = {name: end for name, end in leases.items() if name != owner and end >= now}
@@ -227,7 +222,7 @@ class JetStreamStore:
                 leases[owner] = until
             if await js.swap(f"{self._lease_stream}.all", seq, msgspec.json.encode(leases)):
                 return
-        raise _too_many_conflicts()
+        raise too_many_conflicts()
 
     async def _ensure_stream(self, js: JetStream, stream: str, **config: Any) -> None:
         """Create a stream, or check the format of the one that is there."""
@@ -251,14 +246,16 @@ class JetStreamStore:
         if not found:
             raise StoreError(f"The stream {stream} belongs to another program. Use another name.")
         if int(found[1]) != FORMAT:
-            raise StoreError(
-                f"The stream {stream} has format {found[1]}, from a newer version; "
-                f"this one reads format {FORMAT}. Upgrade makaio-adapters."
+            raise newer_format(f"The stream {stream}", int(found[1]), FORMAT)
+        if info["config"].get("max_bytes", -1) > 0 and js.miscounts_bytes:
+            logger(stream=stream).warning(
+                "This nats-server can drop the oldest records when the stream reaches max_bytes. "
+                "Upgrade it, or limit the account's storage instead."
             )
 
 
 async def _delete(journal: Journal) -> bool:
-    for tries in range(_MAX_CONFLICTS):
+    for tries in range(MAX_CONFLICTS):
         last = await journal.last()
         if last.data:
             await journal.delete(last.seq)
@@ -266,8 +263,4 @@ async def _delete(journal: Journal) -> bool:
         if last.seq:
             await journal.purge_parts(last.seq)
         return tries > 0
-    raise _too_many_conflicts()
-
-
-def _too_many_conflicts() -> StoreError:
-    return StoreError(f"Conflicted with other writers {_MAX_CONFLICTS} times in a row. Try again.")
+    raise too_many_conflicts()

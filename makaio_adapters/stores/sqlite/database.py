@@ -1,4 +1,4 @@
-"""Access to a SQLite file from the event loop: the schema, the threads and the errors."""
+"""Access to a SQLite file from the event loop: the threads and the errors."""
 
 import asyncio
 import os
@@ -13,34 +13,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..base import StoreError
+from .schema import prepare
 
 T = TypeVar("T")
 Job = Callable[[sqlite3.Connection], T]
 
-FORMAT = 1
-_APPLICATION_ID = int.from_bytes(b"MKIO")
-_SCHEMA = f"""
-    CREATE TABLE heads (
-        adapter TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, length INTEGER NOT NULL,
-        wake_at INTEGER, parked INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL);
-    CREATE UNIQUE INDEX by_session ON heads (adapter, session);
-    CREATE INDEX by_agent ON heads (adapter, agent);
-    CREATE INDEX by_wake_at ON heads (adapter, wake_at) WHERE wake_at IS NOT NULL;
-    CREATE INDEX by_parked ON heads (adapter, session) WHERE parked;
-    CREATE TABLE records (
-        adapter TEXT NOT NULL, session TEXT NOT NULL, position INTEGER NOT NULL,
-        crc INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (adapter, session, position));
-    CREATE TABLE leases (owner TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT}
-"""
-_SETTINGS = """
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
-    PRAGMA secure_delete = ON;
-    PRAGMA journal_size_limit = 16777216;
-"""
 _ERROR_MESSAGES = {
     sqlite3.SQLITE_BUSY: "is locked by another program. Close that, or raise the store's timeout",
     sqlite3.SQLITE_FULL: "cannot grow, because the disk is full. Free some space",
@@ -50,6 +27,7 @@ _ERROR_MESSAGES = {
     sqlite3.SQLITE_READONLY: "is read-only. Check its permissions, and its directory's",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
 }
+_NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
 _creating = threading.Lock()
 
 
@@ -63,6 +41,7 @@ class Connection:
         self._db: sqlite3.Connection | None = None
         self._writes: deque[tuple[Job[Any], asyncio.Future[Any]]] = deque()
         self._commit_scheduled = False
+        self._closed = False
 
     async def read(self, job: Job[T]) -> T:
         """Run a job on one snapshot of the database."""
@@ -83,11 +62,30 @@ class Connection:
             self._thread.submit(self._commit_queued)
         return _unwrap(await future)  # type: ignore[no-any-return]
 
+    async def make_room(self, job: Job[T]) -> T:
+        """Like `write`, for a job that frees space and so must also work when there is none."""
+        try:
+            return await self.write(job)
+        except StoreError as error:
+            if _code(error.__cause__) not in _NO_ROOM or self._closed:
+                raise
+        # Every write needs room in the write-ahead log. Once that is merged into the file, its
+        # space is used again.
+        self._thread.submit(self._checkpoint)
+        return await self.write(job)
+
     async def close(self) -> None:
+        self._closed = True
         closed = asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown(wait=False)
         await asyncio.shield(closed)
         self._thread.shutdown()
+
+    def _checkpoint(self) -> None:
+        # If it fails, so does the write after it, which reports the cause.
+        with suppress(sqlite3.Error):
+            if self._db:
+                self._db.execute("PRAGMA wal_checkpoint(RESTART)")
 
     def _disconnect(self) -> None:
         if self._db:
@@ -99,7 +97,10 @@ class Connection:
         if batch := [self._writes.popleft() for _ in range(len(self._writes))]:
             jobs, futures = zip(*batch, strict=True)
             outcomes = self._transact("BEGIN IMMEDIATE", list(jobs))
-            futures[0].get_loop().call_soon_threadsafe(_set_results, futures, outcomes)
+            # A program may use one store from several event loops, and one of them may have ended.
+            for loop in {future.get_loop() for future in futures}:
+                with suppress(RuntimeError):
+                    loop.call_soon_threadsafe(_set_results, futures, outcomes)
 
     def _transact(self, begin: str, jobs: list[Job[Any]]) -> list[Any]:
         """Run the jobs in one transaction, and return each job's result or error."""
@@ -133,12 +134,13 @@ def _unwrap(outcome: T | StoreError) -> T:
 
 
 def _set_results(futures: tuple[asyncio.Future[Any], ...], outcomes: list[Any]) -> None:
+    loop = asyncio.get_running_loop()
     for future, outcome in zip(futures, outcomes, strict=True):
-        if not future.cancelled():
+        if future.get_loop() is loop and not future.cancelled():
             future.set_result(outcome)
 
 
-def _code(error: Exception) -> int:
+def _code(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -161,7 +163,7 @@ def _connect(path: Path, timeout: float) -> sqlite3.Connection:
     while True:
         db = sqlite3.connect(path, timeout=timeout, isolation_level=None)
         try:
-            _prepare(db, path)
+            prepare(db, path)
             return db
         except Exception as error:
             db.close()
@@ -169,35 +171,3 @@ def _connect(path: Path, timeout: float) -> sqlite3.Connection:
             if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-
-
-def _prepare(db: sqlite3.Connection, path: Path) -> None:
-    # Check the format first, so that another program's file is left unchanged.
-    empty = _check_format(db, path)
-    db.executescript(_SETTINGS)
-    if empty:
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            if _check_format(db, path):
-                for statement in _SCHEMA.split(";"):
-                    db.execute(statement)
-
-
-def _check_format(db: sqlite3.Connection, path: Path) -> bool:
-    """Return whether the database is empty. Raise if this release cannot use it."""
-    application, version, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if not (application or version or tables):
-        return True
-    if application != _APPLICATION_ID:
-        raise StoreError(
-            f"The database {str(path)!r} belongs to another program. Use another path."
-        )
-    if version != FORMAT:
-        raise StoreError(
-            f"The database {str(path)!r} has format {version}, from a newer version; "
-            f"this one reads format {FORMAT}. Upgrade makaio-adapters."
-        )
-    return False

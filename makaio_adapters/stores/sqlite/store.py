@@ -10,12 +10,15 @@ from itertools import islice
 from pathlib import Path
 from zlib import crc32
 
-from ..base import ConflictError, Head, StoreError
+from ..base import ConflictError, Head, not_open
 from ..codec import DamagedError, decode_head, encode_head, warn_skipped
+from ..edits import EditLog
 from .database import Connection
+from .schema import UNSTOPPED
 
 # The casts keep damaged text from failing a whole query.
-_HEADS = "SELECT CAST(session AS BLOB), crc, CAST(data AS BLOB) FROM heads"
+_HEADS = "SELECT CAST(session AS BLOB), parked, crc, CAST(data AS BLOB) FROM heads"
+_Row = tuple[bytes, bool, int, bytes]
 _SESSION = "WHERE adapter = ? AND session = ?"
 
 
@@ -48,17 +51,21 @@ class SqliteStore:
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
         key = head.adapter_id, head.session_id
-        data = encode_head(head)
+        data, approvals = encode_head(head)
         start = head.length - len(records)
         rows = list(enumerate(records, start))
 
         def append(db: sqlite3.Connection) -> None:
-            if (length := _length(db, key)) != start:
+            row = db.execute(f"SELECT length, parked FROM heads {_SESSION}", key).fetchone()
+            length, was_parked = row or (0, False)
+            if length != start:
                 raise ConflictError.at(head, len(rows), length)
             db.executemany(
                 "INSERT INTO records VALUES (?, ?, ?, ?, ?)",
                 [(*key, position, crc32(record), record) for position, record in rows],
             )
+            if approvals or was_parked:
+                _store_approvals(db, key, approvals)
             # A replaced row gets the highest rowid, which is how `find` knows the latest.
             columns = head.agent_id, head.length, head.wake_at, bool(head.approvals)
             db.execute(
@@ -103,21 +110,24 @@ class SqliteStore:
         limit: int | None = None,
         parked: bool = False,
         due: int | None = None,
+        unstopped: bool = False,
     ) -> list[Head]:
         # Name the index, or the query planner scans every session to avoid a sort.
-        index = "by_wake_at" if due is not None else "by_parked" if parked else "by_session"
+        index = "by_parked" if parked else "by_unstopped" if unstopped else "by_session"
+        index = index if due is None else "by_wake_at"
         query = (
             f"{_HEADS} INDEXED BY {index} WHERE adapter = :adapter"
             + ("" if after is None else " AND session > :after")
             + ("" if due is None else " AND wake_at <= :due")
             + (" AND parked" if parked else "")
+            + (f" AND {UNSTOPPED}" if unstopped else "")
             + " ORDER BY session"
         )
         values = {"adapter": adapter_id, "after": after, "due": due}
 
         def heads(db: sqlite3.Connection) -> list[Head]:
             with closing(db.execute(query, values)) as rows:
-                return list(islice(_undamaged_heads(rows), limit))
+                return list(islice(_undamaged_heads(db, adapter_id, rows), limit))
 
         return await self._reader.read(heads)
 
@@ -131,7 +141,7 @@ class SqliteStore:
             db.execute(f"DELETE FROM records {_SESSION}", key)
             return db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0
 
-        return await self._writer.write(delete)
+        return await self._writer.make_room(delete)
 
     async def lease(self, owner: str, until: int | None) -> None:
         def lease(db: sqlite3.Connection) -> None:
@@ -145,9 +155,12 @@ class SqliteStore:
     async def leases(self) -> dict[str, int]:
         return await self._reader.read(lambda db: dict(db.execute("SELECT * FROM leases")))
 
-    async def _one(self, query: str, *values: str) -> Head | None:
-        row = await self._reader.read(lambda db: db.execute(query, values).fetchone())
-        return _head(*row) if row else None
+    async def _one(self, query: str, adapter_id: str, name: str) -> Head | None:
+        def one(db: sqlite3.Connection) -> Head | None:
+            row = db.execute(query, (adapter_id, name)).fetchone()
+            return _head(db, adapter_id, row) if row else None
+
+        return await self._reader.read(one)
 
     @property
     def _reader(self) -> Connection:
@@ -159,8 +172,19 @@ class SqliteStore:
 
     def _opened(self) -> tuple[Connection, ...]:
         if not self._connections:
-            raise StoreError("The store is not open. Call its open() first.")
+            raise not_open()
         return self._connections
+
+
+def from_url(url: str) -> SqliteStore:
+    path = url.partition(":///")[2]
+    if not (path and url.lower().startswith("sqlite:///")):
+        raise ValueError("A SQLite URL is sqlite:///relative.db or sqlite:////absolute.db.")
+    store = SqliteStore(path)
+    # Version 0.1 took a query for part of the file's name. Such a file still opens.
+    if "?" in path and not store.path.exists():
+        raise ValueError("A SQLite URL takes no options after `?`. Give them to SqliteStore.")
+    return store
 
 
 async def _close(connections: Iterable[Connection]) -> None:
@@ -173,16 +197,31 @@ def _length(db: sqlite3.Connection, key: tuple[str, str]) -> int:
     return row[0] if row else 0
 
 
-def _head(session: bytes, crc: int, data: bytes) -> Head:
+def _edits(db: sqlite3.Connection, key: tuple[str, str]) -> list[bytes]:
+    query = f"SELECT CAST(data AS BLOB) FROM edits {_SESSION} ORDER BY position"
+    return [data for (data,) in db.execute(query, key)]
+
+
+def _store_approvals(db: sqlite3.Connection, key: tuple[str, str], approvals: list[bytes]) -> None:
+    log, edit = EditLog.of(_edits(db, key) if approvals else []).advance(approvals)
+    db.execute(f"DELETE FROM edits {_SESSION} AND position >= ?", (*key, log.count))
+    if edit:
+        db.execute("REPLACE INTO edits VALUES (?, ?, ?, ?)", (*key, log.count - 1, edit))
+
+
+def _head(db: sqlite3.Connection, adapter_id: str, row: _Row) -> Head:
+    session, parked, crc, data = row
     session_id = session.decode(errors="replace")
     if crc32(data) != crc:
         raise DamagedError(session_id, "its head fails its checksum")
-    return decode_head(session_id, data)
+    return decode_head(session_id, data, _edits(db, (adapter_id, session_id)) if parked else ())
 
 
-def _undamaged_heads(rows: Iterable[tuple[bytes, int, bytes]]) -> Iterator[Head]:
+def _undamaged_heads(
+    db: sqlite3.Connection, adapter_id: str, rows: Iterable[_Row]
+) -> Iterator[Head]:
     for row in rows:
         try:
-            yield _head(*row)
+            yield _head(db, adapter_id, row)
         except DamagedError as error:
             warn_skipped(str(error))
