@@ -19,8 +19,8 @@ lint: .venv/installed
 
 SEEDS ?= 1 2 3 4 5 6
 MINUTES ?= 3
-STORE ?= sqlite jetstream
-faults: .venv/installed nats
+STORE ?= sqlite jetstream postgres
+faults: .venv/installed servers
 	$(BIN)/python -m tests.faults --seeds $(strip $(SEEDS)) --minutes $(MINUTES) --store $(STORE)
 
 # Measures the conformance suite on faults made in the Ollama example. ONLY names lines.
@@ -46,4 +46,4 @@ nats:
 	@sh tests/get-servers.sh nats-server
 
 servers:
-	@sh tests/get-servers.sh nats-server redis-server
+	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer

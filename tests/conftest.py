@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.nats", "tests.wheel"]
+pytest_plugins = ["tests.nats", "tests.postgres", "tests.wheel"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -43,7 +43,8 @@ BusUrl = Annotated[Text, _option("A bus, such as nats://HOST:PORT.", "URL", env=
 StoreUrl = Annotated[
     Text,
     _option(
-        "sqlite:///FILE, nats://HOST:PORT or memory. Default: in ~/.local/share/makaio.",
+        "sqlite:///FILE, postgresql://HOST/DATABASE, nats://HOST:PORT or memory. "
+        "Default: in ~/.local/share/makaio.",
         "URL",
         env="STORE",
     ),

@@ -12,6 +12,7 @@ from makaio_adapters.bus import Bus
 from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.core import Adapter
 from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.stores import Store, make_store
 
 from .errors import BAD_INPUT, CommandError
@@ -49,7 +50,7 @@ async def open_store(
     url: str | None, nats: Mapping[str, str] | None = None, *, create: bool = True
 ) -> AsyncIterator[Store]:
     """The store at this URL, or the user's own."""
-    if url and url.startswith(("nats://", "tls://")):
+    if url and scheme_of(url) in ("nats", "tls"):
         from makaio_adapters.stores import JetStreamStore
 
         options = _nats_options(nats)
@@ -57,7 +58,8 @@ async def open_store(
         store: Store = JetStreamStore(url, **options)
     else:
         store = make_store(url or f"sqlite:///{data_directory() / 'sessions.db'}")
-    if url and not create and (path := getattr(store, "path", None)) and not path.exists():
+    path = getattr(store, "path", None)
+    if url and not create and isinstance(path, Path) and not path.exists():
         raise CommandError(f"There is no store at {path}.", BAD_INPUT)
     await store.open()
     try:

@@ -1,19 +1,26 @@
-"""Places to keep sessions: memory, SQLite and JetStream, behind one protocol."""
+"""Places to keep sessions: memory, SQLite, Postgres and JetStream, behind one protocol."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ..entry_points import load_scheme, scheme_of
 from .base import ConflictError, Head, Store, StoreError
 from .memory import MemoryStore
 
 if TYPE_CHECKING:
     from .jetstream.store import JetStreamStore
+    from .postgres.store import PostgresStore as PostgresStore
     from .sqlite.store import SqliteStore
 else:
 
     def __getattr__(name):
-        # sqlite3 and nats are imported only by the programs that use them.
-        module = {"SqliteStore": ".sqlite.store", "JetStreamStore": ".jetstream.store"}.get(name)
+        # A driver is imported only by the programs that use it.
+        module = {
+            "JetStreamStore": ".jetstream.store",
+            "PostgresStore": ".postgres.store",
+            "SqliteStore": ".sqlite.store",
+        }.get(name)
         if module is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(module, __name__), name)
@@ -28,6 +35,13 @@ __all__ = [
     "Store",
     "StoreError",
 ]
+# `PostgresStore` is public too. It is not in `__all__`, so that `import *` needs no extra.
+
+_SCHEMES = {
+    "sqlite": f"{__name__}.sqlite.store:from_url",
+    **dict.fromkeys(["postgres", "postgresql"], f"{__name__}:PostgresStore"),
+    **dict.fromkeys(["nats", "tls"], f"{__name__}:JetStreamStore"),
+}
 
 
 def make_store(store: Store | str | None) -> Store:
@@ -38,15 +52,10 @@ def make_store(store: Store | str | None) -> Store:
         if not hasattr(store, "append"):
             raise TypeError(f"A store is a URL or a Store, not a {type(store).__name__}.")
         return store
-    if path := store.startswith("sqlite:///") and store.removeprefix("sqlite:///"):
-        from .sqlite.store import SqliteStore
-
-        return SqliteStore(path)
-    if store.startswith(("nats://", "tls://")):
-        from .jetstream.store import JetStreamStore
-
-        return JetStreamStore(store)
-    # The URL is not repeated, because it may hold a password.
-    raise ValueError(
-        "A store's URL is memory, sqlite:///relative.db, sqlite:////absolute.db or nats://host:port."
-    )
+    try:
+        from_url: Callable[[str], Store] = load_scheme("makaio.stores", scheme_of(store), _SCHEMES)
+    except ValueError as error:
+        raise ValueError(
+            f"A store is memory, or a URL such as sqlite:///relative.db. {error}"
+        ) from None
+    return from_url(store)

@@ -20,14 +20,15 @@ async def model():
         yield model
 
 
-@pytest.fixture(params=["sqlite", "jetstream"])
+@pytest.fixture(params=["sqlite", "jetstream", "postgres"])
 def new_site(request, tmp_path, model):
-    jetstream_url = request.getfixturevalue("server").url if request.param == "jetstream" else None
+    server = {"jetstream": "server", "postgres": "postgres"}.get(request.param)
+    store_url = server and request.getfixturevalue(server).url
 
     def new_site():
-        name = token_hex(4)
+        name = f"s{token_hex(4)}"
         (tmp_path / name).mkdir()
-        return Site(tmp_path / name, model.url, jetstream_url, name)
+        return Site(tmp_path / name, model.url, store_url, name)
 
     return new_site
 

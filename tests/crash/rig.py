@@ -12,7 +12,7 @@ from pathlib import Path
 from makaio_adapters import AgentClient, Bus, ToolContext, Toolset, tool
 from makaio_adapters.core.state import records
 from makaio_adapters.openai import OpenAIAdapter
-from makaio_adapters.stores import JetStreamStore, SqliteStore, StoreError
+from makaio_adapters.stores import JetStreamStore, PostgresStore, SqliteStore, StoreError
 from makaio_adapters.testing import Call, Fail, Raw
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts import Allow, Confirm, Defer, ListApprovals, ListTools, ToolApprove
@@ -81,8 +81,9 @@ class Site:
 
     directory: Path
     model_url: str
-    jetstream_url: str | None = None
-    stream: str = "makaio"
+    # Without one, the store is a SQLite file in the directory.
+    store_url: str | None = None
+    store_name: str = "makaio"
     bus_url: str | None = None
     trap: Trap | None = None
 
@@ -107,10 +108,12 @@ class Site:
 
     @asynccontextmanager
     async def store(self, **options):
-        if self.jetstream_url:
-            store = JetStreamStore(self.jetstream_url, name=self.stream, **options)
-        else:
+        if not self.store_url:
             store = SqliteStore(self.directory / "sessions.db", **options)
+        elif self.store_url.startswith("nats"):
+            store = JetStreamStore(self.store_url, name=self.store_name, **options)
+        else:
+            store = PostgresStore(self.store_url, schema=self.store_name, **options)
         await store.open()
         try:
             yield TrappedStore(store, self.spring)

@@ -1,4 +1,4 @@
-"""SIGKILL before and after every kind of journal write, and inside tools, on both stores."""
+"""SIGKILL before and after every kind of journal write, and inside tools, on each durable store."""
 
 import asyncio
 from contextlib import suppress
@@ -106,7 +106,7 @@ async def timed(app):
 
 
 async def retried(app):
-    await app.ask(await app.open(), f"cut {app.site.stream}")
+    await app.ask(await app.open(), f"cut {app.site.store_name}")
 
 
 async def upgraded(app):
@@ -162,7 +162,7 @@ OUTCOMES = {
 def test_the_matrix_has_every_kind_of_record(pytestconfig):
     kinds = {trap.kind for _, trap in CASES}
     assert kinds == {"tool", *(kind.__name__ for kind in get_args(records.Record))}
-    assert f"{len(CASES) * 2} kills" in (pytestconfig.rootpath / "docs/stores.md").read_text()
+    assert f"{len(CASES) * 3} kills" in (pytestconfig.rootpath / "docs/stores.md").read_text()
 
 
 @pytest.mark.timeout(600)

@@ -42,9 +42,11 @@ class Member:
 
 
 class Cluster:
-    def __init__(self, site, nats):
+    def __init__(self, site, nats, store_server):
         self.nats = nats
         self.nats_lock = asyncio.Lock()
+        self.store_server = store_server
+        self.store_lock = asyncio.Lock()
         self.replicas = [Member(app.replica, site, f"replica{n}") for n in range(3)]
         self.tool_hosts = [Member(app.tool_host, site, f"tools{n}") for n in range(2)]
         self.members = self.tool_hosts + self.replicas

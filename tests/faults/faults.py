@@ -63,12 +63,21 @@ def slow_renewals(cluster, dice):
 
 
 @fault
+def restart_nats(cluster, dice):
+    return _restarted("nats", cluster.nats, cluster.nats_lock)
+
+
+def restart_store(cluster, dice):
+    """Only for a store that has a server of its own."""
+    return _restarted("store", cluster.store_server, cluster.store_lock)
+
+
 @asynccontextmanager
-async def restart_nats(cluster, dice):
-    async with cluster.nats_lock:
-        cluster.nats.stop()
-        yield "nats"
-        await asyncio.to_thread(cluster.nats.start)
+async def _restarted(name, server, lock):
+    async with lock:
+        await asyncio.to_thread(server.stop)
+        yield name
+        await asyncio.to_thread(server.start)
 
 
 @asynccontextmanager

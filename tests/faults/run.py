@@ -14,7 +14,7 @@ from tests.faults.app import ADAPTER, LEASE_SECONDS, Site, respond
 from tests.faults.client import Client, on_the_wire
 from tests.faults.cluster import Cluster
 from tests.faults.evidence import Effect, Evidence
-from tests.faults.faults import FAULTS
+from tests.faults.faults import FAULTS, restart_store
 from tests.faults.journal import Journal
 from tests.faults.stores import STORES
 from tests.nats import NatsServer
@@ -30,12 +30,12 @@ async def run(directory, seed, seconds, store_name):
     evidence = Evidence()
     async with AsyncExitStack() as stack:
         nats = stack.enter_context(NatsServer(directory / "nats"))
-        new_store = stack.enter_context(STORES[store_name](directory, nats.url))
+        new_store, store_server = stack.enter_context(STORES[store_name](directory, nats.url))
         model = await stack.enter_async_context(ScriptedModel(respond))
         store = new_store()
         await store.open()
         stack.push_async_callback(store.close)
-        cluster = Cluster(Site(directory, nats.url, model.url, new_store), nats)
+        cluster = Cluster(Site(directory, nats.url, model.url, new_store), nats, store_server)
         stack.callback(cluster.kill)
         await cluster.start()
 
@@ -48,7 +48,8 @@ async def run(directory, seed, seconds, store_name):
                 await stack.enter_async_context(agent)
                 clients.append(Client(agent, store, evidence, Random(f"{seed} {n} {session_id}")))
 
-        until, plan = time.monotonic() + seconds, _plan(seed)
+        faults = FAULTS | ({"restart_store": restart_store} if store_server else {})
+        until, plan = time.monotonic() + seconds, _plan(seed, faults)
         async with asyncio.TaskGroup() as group:
             for _ in range(FAULTS_AT_ONCE):
                 group.create_task(_inflict(plan, cluster, evidence, until))
@@ -72,19 +73,19 @@ async def run(directory, seed, seconds, store_name):
     return evidence
 
 
-def _plan(seed):
+def _plan(seed, faults):
     """Faults without end, each with its own dice. Every kind comes once before any comes again."""
     dice = Random(seed)
     while True:
-        for name in dice.sample(list(FAULTS), len(FAULTS)):
-            yield name, Random(dice.random())
+        for name in dice.sample(list(faults), len(faults)):
+            yield name, faults[name], Random(dice.random())
 
 
 async def _inflict(plan, cluster, evidence, until):
     while time.monotonic() < until:
-        name, dice = next(plan)
+        name, fault, dice = next(plan)
         await asyncio.sleep(dice.uniform(0, 1))
-        async with FAULTS[name](cluster, dice) as victims:
+        async with fault(cluster, dice) as victims:
             evidence.faults.append((time.monotonic(), name, victims))
             await asyncio.sleep(dice.uniform(0.2, 2) * LEASE_SECONDS)
 

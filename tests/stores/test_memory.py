@@ -44,6 +44,27 @@ def test_a_wrong_url_is_told_the_right_forms(url):
     assert "secret" not in str(raised.value)
 
 
+def test_an_unknown_scheme_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"'mysql'.*nats, postgres, postgresql, sqlite, tls"):
+        make_store("mysql://db")
+
+
+def test_a_package_adds_a_scheme(tmp_path, monkeypatch):
+    (tmp_path / "own_store.py").write_text("def from_url(url): return ['made from', url]")
+    (info := tmp_path / "own_store-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: own-store\nVersion: 1")
+    (info / "entry_points.txt").write_text("[makaio.stores]\nown = own_store:from_url")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert make_store("own://a?b=c") == ["made from", "own://a?b=c"]
+
+
+@pytest.mark.parametrize("url", ["sqlite:///a.db?timeout=3", "nats://127.0.0.1:1?token=secret"])
+def test_an_option_that_does_not_apply_is_refused(url):
+    with pytest.raises(ValueError, match="takes no options") as raised:
+        make_store(url)
+    assert "secret" not in str(raised.value)
+
+
 def test_other_mistakes_are_named():
     with pytest.raises(ValueError, match="needs a file"):
         make_store("sqlite:///:memory:")
@@ -54,6 +75,6 @@ def test_other_mistakes_are_named():
 def test_the_memory_store_imports_no_driver():
     code = (
         "import sys; from makaio_adapters.stores import make_store; make_store(None);"
-        "assert not {'sqlite3', 'nats'} & set(sys.modules)"
+        "assert not {'sqlite3', 'nats', 'asyncpg'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

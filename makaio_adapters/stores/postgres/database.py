@@ -1,0 +1,136 @@
+"""A pool of connections that runs one statement at a time, and retries it until a deadline.
+
+No lock is held between round trips. So a process that freezes blocks no other, and PgBouncer may
+give each statement to a different server connection.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import asyncpg
+
+from ..base import StoreError, not_open
+from .url import Options
+
+T = TypeVar("T")
+
+# Failures that pass: a lost connection, a restart, a failover, a deadlock, too many clients.
+_TRY_AGAIN = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TooManyConnectionsError,
+    asyncpg.TransactionRollbackError,
+)
+
+
+class RefusedError(StoreError):
+    """The statement failed, and would fail again."""
+
+
+class Database:
+    """Every statement must be safe to run twice. Every failure is a `StoreError`."""
+
+    def __init__(self, dsn: str, name: str, options: Options) -> None:
+        self.name = name
+        self.schema = options.schema
+        self._timeout = options.timeout
+        self._pool = asyncpg.create_pool(
+            dsn,
+            min_size=0,
+            max_size=options.pool_size,
+            # Named statements belong to a server connection, which PgBouncer does not keep for us.
+            statement_cache_size=0,
+            init=_learn_array_types,
+            reset=_keep,
+        )
+
+    async def connect(self) -> None:
+        """Try once, so that a wrong address or password is reported at once."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._pool
+                await self._attempt(lambda connection: connection.execute("SELECT"))
+        except Exception as error:
+            why = str(error) or f"no answer within {self._timeout:g} s"
+            raise StoreError(f"Cannot connect to Postgres at {self.name}: {why}") from None
+
+    async def close(self) -> None:
+        # If closing fails or takes too long, the pool drops its connections.
+        with suppress(*_TRY_AGAIN):
+            async with asyncio.timeout(min(self._timeout, 1)):
+                await self._pool.close()
+
+    async def fetch(self, statement: str, *values: object) -> list[asyncpg.Record]:
+        """Run one statement, in which `{schema}` stands for the store's schema."""
+        statement = self._in_schema(statement)
+        return list(await self._retrying(lambda db: db.fetch(statement, *values)))
+
+    async def run_script(self, statements: str) -> None:
+        """Run several statements as one transaction."""
+        await self._retrying(lambda db: db.execute(self._in_schema(statements)))
+
+    def _in_schema(self, sql: str) -> str:
+        return sql.replace("{schema}", f'"{self.schema}"')
+
+    async def _retrying(self, job: Callable[[Any], Awaitable[T]]) -> T:
+        cause: Exception | None = None
+        delay = 0.005
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                while True:
+                    try:
+                        return await self._attempt(job)
+                    except Exception as error:
+                        if self._pool.is_closing():
+                            raise not_open() from error
+                        if not isinstance(error, _TRY_AGAIN):
+                            # The error's detail may quote a row, so it is left out.
+                            why = getattr(error, "message", None) or error
+                            raise RefusedError(
+                                f"Postgres at {self.name} refused the request: {why}."
+                            ) from error
+                        cause = error
+                    await asyncio.sleep(delay := min(2 * delay, 0.25))
+        raise StoreError(
+            f"Postgres at {self.name} did not answer within {self._timeout:g} s "
+            f"({str(cause or '') or 'timeout'}). Check that the server is running, and that "
+            "nothing has locked the store's tables."
+        ) from cause
+
+    async def _attempt(self, job: Callable[[Any], Awaitable[T]]) -> T:
+        async with self._pool.acquire() as connection:
+            with _dropped_on_failure(connection):
+                return await job(connection)
+
+
+@contextmanager
+def _dropped_on_failure(connection: Any) -> Iterator[None]:
+    try:
+        yield
+    except (asyncio.CancelledError, *_TRY_AGAIN):
+        # Its server may be frozen, or a standby now. Releasing it would wait for an answer.
+        with suppress(asyncpg.InterfaceError):
+            connection.terminate()
+        raise
+
+
+async def _learn_array_types(connection: Any) -> None:
+    """asyncpg turns `jit` off and on around a type's first use.
+
+    Outside a transaction, PgBouncer could send the two to different server connections, and leave
+    the setting changed for other programs.
+    """
+    with _dropped_on_failure(connection):
+        await connection.execute("BEGIN")
+        await connection.fetch("SELECT '{}'::bytea[], '{}'::bigint[], '{}'::boolean[]")
+        await connection.execute("COMMIT")
+
+
+async def _keep(connection: object) -> None:
+    """We change no setting of a connection, so the pool's round trip to reset them is skipped."""

@@ -1,0 +1,288 @@
+import asyncio
+import random
+import signal
+import subprocess
+import sys
+from secrets import token_hex
+from traceback import format_exception
+
+import asyncpg
+import pytest
+
+from makaio_adapters import AgentClient, Bus, Toolset
+from makaio_adapters.openai import OpenAIAdapter
+from makaio_adapters.stores import ConflictError, PostgresStore, StoreError, make_store
+from makaio_adapters.stores.postgres.schema import STEPS
+from makaio_adapters.testing import Call, ScriptedModel
+from makaio_conformance import StoreSuite
+from makaio_contracts import Allow, ToolApprove
+from tests.postgres import PASSWORD, PgBouncer, PostgresServer
+from tests.stores.helpers import Link, approvals, head, ids, opened, park_and_answer
+
+
+@pytest.fixture
+def schema():
+    return f"s{token_hex(4)}"
+
+
+@pytest.fixture
+def url(postgres, schema):
+    return f"{postgres.url}?schema={schema}"
+
+
+@pytest.fixture
+async def db(postgres, schema):
+    """The tables as an operator sees them."""
+    connection = await asyncpg.connect(postgres.url, server_settings={"search_path": schema})
+    yield connection
+    await connection.close()
+
+
+@pytest.fixture(scope="module")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    """For the tests that stop it."""
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def link(postgres, url):
+    async with Link(postgres.port) as link:
+        link.url = url.replace(f":{postgres.port}/", f":{link.port}/")
+        yield link
+
+
+class TestPostgresStore(StoreSuite):
+    @pytest.fixture
+    def new_store(self, url):
+        return lambda: make_store(url)
+
+
+class TestThroughPgBouncer(StoreSuite):
+    @pytest.fixture
+    def new_store(self, pgbouncer, schema):
+        return lambda: PostgresStore(pgbouncer.url, schema=schema)
+
+
+@pytest.mark.parametrize("server", ["postgres", "pgbouncer"])
+def test_replicas_create_the_schema_at_once(server, request):
+    async def race(url):
+        for _ in range(3):
+            stores = [PostgresStore(url, schema=name) for name in [f"s{token_hex(4)}"] * 6]
+            await asyncio.gather(*(store.open() for store in stores))
+            for length, store in enumerate(stores, 1):
+                await store.append(head("s", length), [b"x"])
+                await store.close()
+
+    asyncio.run(race(request.getfixturevalue(server).url))
+
+
+async def test_pgbouncers_connections_keep_their_settings(pgbouncer, schema):
+    async with opened(PostgresStore(pgbouncer.url, schema=schema)) as store:
+        await asyncio.gather(*(store.heads("one") for _ in range(20)))
+        await store.append(head("s", 1), [b"x"])
+    other = await asyncpg.connect(pgbouncer.url, statement_cache_size=0)
+    assert {await other.fetchval("SHOW jit") for _ in range(6)} == {"on"}
+    await other.close()
+
+
+async def test_a_new_step_is_taken_once_and_the_older_release_is_refused(url, db, monkeypatch):
+    async with opened(make_store(url)) as store:
+        await store.append(head("s", 1), [b"x"])
+    with monkeypatch.context() as patch:
+        step = "UPDATE {schema}.records SET data = data || 'y'::bytea"
+        patch.setattr("makaio_adapters.stores.postgres.schema.STEPS", [*STEPS, step])
+        stores = [make_store(url) for _ in range(4)]
+        await asyncio.gather(*(each.open() for each in stores))
+        assert await stores[0].read("one", "s") == [b"xy"]
+        await asyncio.gather(*(each.close() for each in stores))
+    with pytest.raises(StoreError, match=f"format {len(STEPS) + 1}.*Upgrade"):
+        await store.open()
+
+
+async def test_another_programs_schema_is_refused(url, db, schema):
+    await db.execute(f"CREATE SCHEMA {schema}; CREATE TABLE heads (name text)")
+    with pytest.raises(StoreError, match="belongs to another program"):
+        await make_store(url).open()
+
+
+async def test_a_user_needs_only_a_schema_of_its_own(url, db, schema):
+    await db.execute(f"CREATE USER {schema} PASSWORD 'p@ss/'")
+    store = make_store(url.replace(f"makaio:{PASSWORD}", f"{schema}:p%40ss%2F"))
+    with pytest.raises(StoreError, match="permission denied for database"):
+        await store.open()
+    await db.execute(f"CREATE SCHEMA AUTHORIZATION {schema}")
+    async with opened(store):
+        await store.append(head("s", 1), [b"x"])
+
+
+async def test_any_text_can_hold_nul_and_an_id_can_be_long(url):
+    long = "".join(map(chr, random.Random(1).sample(range(0x10000, 0x20000), 1024)))
+    async with opened(make_store(url)) as store:
+        written = head(long, 1, adapter_id="\0", agent_id="a\0", owner="o\0")
+        await store.append(written, [b"\0"])
+        await store.lease("o\0", 2**62)
+        assert await store.find("\0", "a\0") == written
+        assert await store.adapters() == ["\0"]
+        assert await store.leases() == {"o\0": 2**62}
+
+
+async def test_appends_that_wait_together_share_a_commit_and_fail_alone(url, db):
+    async with opened(make_store(url)) as store:
+        await db.execute("ALTER TABLE records ADD CHECK (data != 'private')")
+        await asyncio.gather(*(store.append(head(f"a{n}", 1), [b"x"]) for n in range(200)))
+        assert await db.fetchval("SELECT count(DISTINCT xmin::text) FROM records") == 1
+        appends = [store.append(head(s, 1), [s.encode()]) for s in ("b", "private", "c")]
+        b, refused, c = await asyncio.gather(*appends, return_exceptions=True)
+        assert [b, c] == [None, None]
+        assert "violates check constraint" in str(refused)
+        assert b"private".hex() not in str(refused)
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+@pytest.mark.parametrize("parked", [0, 20])
+@pytest.mark.parametrize("length", [1, 2])
+async def test_a_commit_whose_answer_is_lost_counts_once(url, link, length, parked, overtaken):
+    async with opened(make_store(link.url)) as store, opened(make_store(url)) as other:
+        if length == 2:
+            await store.append(head("s", 1, approvals=approvals(parked + 1)), [b"a"])
+        # Only the answer to an append's execution has a key of 32 bytes as its one column.
+        link.lose = b"\0\1\0\0\0\x20"
+        if overtaken:
+            link.meanwhile = lambda: other.append(head("s", length + 1), [b"later"])
+        await store.append(written := head("s", length, approvals=approvals(parked)), [b"b"])
+        assert link.lose is None
+        assert (await other.read("one", "s"))[length - 1 :] == [b"b"] + [b"later"] * overtaken
+        assert overtaken or await other.head("one", "s") == written
+        with pytest.raises(ConflictError):
+            await store.append(written, [b"b"])
+
+
+async def test_a_delete_whose_answer_is_lost_spares_a_new_session(url, link):
+    async with opened(make_store(link.url)) as store, opened(make_store(url)) as other:
+        await store.append(head("s", 1), [b"old"])
+        link.lose, link.meanwhile = b"DELETE 1", lambda: other.append(head("s", 1), [b"new"])
+        assert await store.delete("one", "s")
+        assert await store.read("one", "s") == [b"new"]
+
+
+async def test_bytes_written_follow_the_number_of_parked_calls(link, db):
+    async with opened(make_store(link.url)) as one, opened(make_store(link.url)) as two:
+        await park_and_answer([one, two], 12)
+        few, link.sent = link.sent, 0
+        await park_and_answer([one, two], 120)
+        assert link.sent < 15 * few
+        assert await db.fetchval("SELECT count(*) FROM edits") == 0
+
+
+async def test_the_store_outlives_its_server(own_server, schema):
+    async with opened(PostgresStore(own_server.url, schema=schema, timeout=60)) as store:
+        await store.append(head("s", 1), [b"a"])
+        own_server.stop()
+        appending = asyncio.create_task(store.append(head("s", 2, wake_at=0), [b"b"]))
+        await asyncio.to_thread(own_server.start)
+        await appending
+        assert await store.read("one", "s") == [b"a", b"b"]
+        assert await ids(store, due=0) == ["s"]
+
+
+async def test_a_dead_or_frozen_server_is_an_error_in_bounded_time(own_server, schema):
+    async with opened(PostgresStore(own_server.url, schema=schema)):
+        pass
+    async with opened(PostgresStore(own_server.url, schema=schema, timeout=1)) as store:
+        own_server.signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(StoreError, match="did not answer within 1 s"):
+                await store.read("one", "s")
+            own_server.stop()
+            appends = [store.append(head("s", 1), [b"a"]) for _ in range(1000)]
+            for error in await asyncio.gather(*appends, return_exceptions=True):
+                assert "did not answer within 1 s" in str(error)
+        finally:
+            own_server.restart()
+        # No failed append was held back and sent late.
+        assert await store.read("one", "s") == []
+        await store.append(head("s", 1), [b"a"])
+
+
+async def test_a_turn_goes_on_when_the_server_restarts_in_its_middle(own_server, schema):
+    runs = []
+
+    async def restart() -> str:
+        """Restart the database."""
+        own_server.stop()
+        runs.append(asyncio.create_task(asyncio.to_thread(own_server.start)))
+        return "a\0b"
+
+    options = {"model": "scripted", "api_key": "none", "adapter_id": "shop"}
+    url = f"{own_server.url}?schema={schema}&timeout=60"
+    async with (
+        ScriptedModel(Call("restart"), "Done\0.") as model,
+        Bus() as bus,
+        Toolset(bus, [restart]),
+    ):
+        bus.handle(ToolApprove, lambda call: Allow())
+        for first in True, False:
+            async with (
+                OpenAIAdapter(bus, base_url=model.url, store=url, **options),
+                AgentClient.open(bus, "shop", session_id="s") as agent,
+            ):
+                if first:
+                    assert (await agent.ask("Go\0.")).tool_calls[0].result == "a\0b"
+                texts = [message.text for message in (await agent.history()).messages]
+                assert [texts[0], texts[-1]] == ["Go\0.", "Done\0."]
+    assert len(await asyncio.gather(*runs)) == 1
+
+
+async def test_damage_fails_one_session(url, db):
+    async with opened(make_store(url)) as store:
+        for name in "abc":
+            await store.append(head(name, 2), [name.encode(), b"x"])
+        await db.execute("DELETE FROM records WHERE data = 'b'")
+        await db.execute("UPDATE heads SET data = 'nonsense' WHERE session = 'b'")
+        for read in store.read, store.head:
+            with pytest.raises(StoreError, match="Session 'b' is damaged"):
+                await read("one", "b")
+        assert await ids(store, limit=2) == await ids(store) == ["a", "c"]
+        assert await store.delete("one", "b")
+        assert await db.fetchval("SELECT count(*) FROM records") == 4
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("postgresql://makaio:hunter2@{at}/postgres", "password authentication failed"),
+        ("postgres://makaio@{at}/postgres?password=hunter2", "password authentication failed"),
+        ("postgresql://makaio:hunter2@{at}/postgres?sslmode=verify", "sslmode"),
+        ("postgresql://makaio:{password}@{at}/nothing", '"nothing" does not exist'),
+        ("postgresql://makaio:{password}@{at}/postgres?replicas=3", 'parameter "replicas"'),
+        ("postgresql://makaio:hunter2@{at}/postgres?schema=a;b", "schema must be"),
+        ("postgresql://makaio:hunter2@{at}/postgres?pool_size=many", "pool_size"),
+        ("postgresql://makaio:hunter2@{at}/postgres?timeout=0", "above 0"),
+        ("postgresql://makaio@{at}/postgres?password=a&hunter2", "percent-encoded"),
+        ("postgresql://makaio:hunter2", "percent-encoded"),
+        *[(f"postgresql://makaio:1{c}hunter2@{{at}}/postgres", "percent-encoded") for c in "@/?#["],
+    ],
+)
+async def test_a_wrong_url_is_explained_without_its_password(postgres, url, message):
+    url = url.format(at=f"127.0.0.1:{postgres.port}", password=PASSWORD)
+    with pytest.raises((ValueError, StoreError), match=message) as raised:
+        await make_store(url).open()
+    shown = "".join(format_exception(raised.value))
+    assert "hunter2" not in shown
+    assert PASSWORD not in shown
+
+
+def test_without_the_extra_the_error_says_what_to_install():
+    code = (
+        "import sys; sys.modules['asyncpg'] = None; from makaio_adapters.stores import *;"
+        "from makaio_adapters.stores import make_store; make_store('postgresql://')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "makaio-adapters[postgres]" in done.stderr.splitlines()[-1]
