@@ -35,7 +35,8 @@ async def request_with_retry(
         try:
             return await bus.request(subject, fields, timeout=timeout)
         except BusError as error:
-            waited = monotonic() - first_seen.setdefault(error.code, monotonic())
+            now = monotonic()
+            waited = now - first_seen.setdefault(error.code, now)
             limits = _NOT_ACTED_ON | _RETRY_SECONDS if repeatable else _NOT_ACTED_ON
             if not bus.remote or waited >= limits.get(error.code, 0):
                 raise
