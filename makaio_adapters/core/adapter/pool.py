@@ -10,14 +10,15 @@ from makaio_adapters.bus.tasks import Job, repeat
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, StoreError
-from makaio_contracts import MessageResult, Request
+from makaio_contracts import Done, Interrupt, MessageResult, Request
 
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, StorageError
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, fold
-from .replica import Replica
+from .interrupts import Attempt
+from .replica import Replica, Unanswered
 
 Q = TypeVar("Q", bound=Request[Any])
 
@@ -55,14 +56,29 @@ class AgentPool:
         forwarded: bool = False,
     ) -> Any:
         """Act on an agent, loading it first or passing the request to its owner if necessary."""
+        # The last try that may have had an effect. Only an interrupt is not safe to repeat.
+        tried: Attempt | None = None
         for _ in range(_TRIES):
             with suppress(OwnershipLost):
                 found = await self._locate(agent_id, session_id)
+                if tried and isinstance(request, Interrupt):
+                    if isinstance(found, Agent):
+                        await found.sync()  # After our claim, the last owner can store nothing.
+                    if await tried.took_effect(self._store, self._adapter_id):
+                        return Done(success=True)
+                    if forwarded:
+                        break  # The replica that forwarded it may have repeated it already.
                 if isinstance(found, Agent):
+                    tried = Attempt(found.session_id, self.replica_id, found.stored_length)
                     return await self._answer(found, request, act)
                 if forwarded:
-                    raise BusError("not_owner", "The session has moved to another replica.")
-                return await self._replica.forward(found, request)
+                    break
+                try:
+                    return await self._replica.forward(found.owner or "", request)
+                except Unanswered:
+                    tried = Attempt(found.session_id, found.owner, found.length)
+        if forwarded:
+            raise BusError("not_owner", "The session has moved to another replica.")
         raise BusError("session_busy", "The session's owner keeps changing. Try again.")
 
     async def _answer(
@@ -102,7 +118,8 @@ class AgentPool:
         if agent.unloading and agent.stored_length <= length:
             raise OwnershipLost
 
-    async def _locate(self, agent_id: str, session_id: str) -> Agent | str:
+    async def _locate(self, agent_id: str, session_id: str) -> Agent | Head:
+        """The agent in this process, or the head of a session that a live replica owns."""
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
         if agent and agent.unloading and agent.task:
             await asyncio.wait([agent.task])
@@ -115,7 +132,7 @@ class AgentPool:
         if head is None:
             raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
         if head.owner and await self._replica.alive({head.owner}):
-            return head.owner
+            return head
         return await self._load(head)
 
     async def read(self, head: Head) -> tuple[State, list[bytes]]:

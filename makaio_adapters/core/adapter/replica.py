@@ -21,6 +21,10 @@ from ..session.runtime import Runtime
 RENEWALS_PER_LEASE = 5
 
 
+class Unanswered(OwnershipLost):
+    """The owner's lease lapsed before it answered a forwarded request. It may have acted on it."""
+
+
 class Replica:
     """One lease covers all of a replica's sessions, so renewing costs the same for any number."""
 
@@ -87,6 +91,7 @@ class Replica:
             async with background(watch_lease):
                 with asking:
                     return (await self._runtime.bus.request(message, timeout=None)).response
+            raise Unanswered
         except NoHandlerError:
             if not await lease_ends(self._store, owner, self.interval / 4):
                 raise BusError(
