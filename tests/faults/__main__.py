@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from tests.faults.checks import anomalies
+from tests.faults.checks.events import provisional
 from tests.faults.run import run
 from tests.faults.stores import STORES
 
@@ -59,7 +60,8 @@ def summary(evidence):
     refusals = sum(bool(answer.refusal) for answer in evidence.answers)
     return (
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
-        f"{outcomes.total()} messages ({outcomes['completed']} completed), "
+        f"{outcomes.total()} messages ({outcomes['completed']} completed, "
+        f"{len(provisional(evidence))} provisional), "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"
     )
 

@@ -46,9 +46,14 @@ class Journal:
         self.records = records
         self.views = [View()]
         self.outcomes, self.calls = {}, {}
+        # For each message that was not refused, the journal's length once it was stored.
+        self.accepted_at = {}
+        # The epochs whose owners were replaced without `released`, and so may have lost records.
+        self.cut_epochs = set()
+        self._epoch, self._owned = 1, True
         self._history, self._waiting, self._turn = (), {}, None
         for record in records:
-            # Records such as `loaded` and `judged` change nothing that a client sees.
+            # Records such as `judged` change nothing that a client sees.
             if apply := getattr(self, f"_{record['type']}", None):
                 apply(record)
             self.views.append(self._view())
@@ -60,6 +65,10 @@ class Journal:
     def during(self, answer):
         """Each state that the session was in while a client waited for this answer."""
         return self.views[answer.before : answer.after + 1]
+
+    def has(self, message_id, length):
+        """Whether the first `length` records hold the message, and it was not then refused."""
+        return self.accepted_at.get(message_id, length + 1) <= length
 
     def _view(self):
         history, waiting = self._history, tuple(self._waiting)
@@ -81,13 +90,24 @@ class Journal:
         self._end(message_id, "merged")
         return self._waiting.pop(message_id)
 
+    def _loaded(self, record):
+        if self._owned:
+            self.cut_epochs.add(self._epoch)
+        self._epoch, self._owned = self._epoch + 1, True
+
+    def _released(self, record):
+        self._owned = False
+
     def _accepted(self, record):
-        self.outcomes.pop(record["messageId"], None)
+        self.accepted_at[record["messageId"]] = len(self.views)
         self._waiting[record["messageId"]] = record["message"]
 
     def _dropped(self, record):
         del self._waiting[record["messageId"]]
-        self._end(record["messageId"], record["ending"]["outcome"])
+        if record["ending"].get("category") == "storage":
+            del self.accepted_at[record["messageId"]]  # It was refused, so it has no outcome.
+        else:
+            self._end(record["messageId"], record["ending"]["outcome"])
 
     def _began(self, record):
         merged = [self._merge(each) for each in record.get("merged", ())]

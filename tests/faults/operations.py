@@ -100,7 +100,7 @@ async def wait_for(client, message_id):
         try:
             return await client.agent.wait(message_id)
         except AgentError as error:
-            return error.reply
+            return vars(error.reply) | {"category": error.category}
 
     await client.record("wait", reply(), message_id=message_id)
 

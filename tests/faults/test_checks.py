@@ -65,7 +65,7 @@ class Story:
 
     def event(self, name, **fields):
         self.events.append(
-            {"subject": f"agent.{name}", "sessionId": "s", "messageId": "m", **fields}
+            {"subject": f"agent.{name}", "sessionId": "s", "epoch": 1, "messageId": "m", **fields}
         )
         return self.events[-1]
 
@@ -85,6 +85,12 @@ def interrupt_before_the_dispatch(story):
     change(story.interrupt, before=8, after=8, answered_at=0)
 
 
+def refuse_the_message(story):
+    ending = {"outcome": "rejected", "category": "storage"}
+    story.records[2:] = [{"type": "dropped", "messageId": "m", "ending": ending}]
+    story.answers[:] = [story.send]
+
+
 LIES = [
     ("nothing_failed", lambda s: s.failures.append("replica0 exited with 1")),
     ("nothing_failed", lambda s: s.records[11]["ending"].update(category="internal")),
@@ -93,6 +99,7 @@ LIES = [
     ("every_call_has_one_result", lambda s: s.records[9].update(type="released")),
     ("an_approval_is_used_once", lambda s: s.records.append(s.records[6])),
     ("acknowledged_messages_are_stored", lambda s: change(s.send, after=1)),
+    ("acknowledged_messages_are_stored", refuse_the_message),
     ("replies", lambda s: s.reply.value.update(outcome="completed")),
     ("replies", lambda s: s.reply.value.update(text="more")),
     ("replies", lambda s: s.reply.value.update(tool_calls=[])),
@@ -138,6 +145,22 @@ def test_a_lie_is_found(check, lie):
     story = Story()
     lie(story)
     assert check in story.anomalies()
+
+
+@pytest.mark.parametrize(
+    ("outcome", "later", "excused"),
+    [
+        ("error", ["loaded"], True),
+        ("error", ["released", "loaded"], False),
+        ("error", [], False),
+        ("rejected", ["loaded"], False),
+    ],
+)
+def test_only_a_storage_error_from_a_replaced_owner_is_excused(outcome, later, excused):
+    story = Story()
+    story.event("complete", outcome=outcome, errorCategory="storage")
+    story.records += [{"type": kind} for kind in later]
+    assert (not story.anomalies()) is excused
 
 
 def test_every_check_has_a_lie():

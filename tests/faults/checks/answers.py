@@ -5,8 +5,7 @@ from tests.faults.journal import gist
 
 def check_acknowledged_messages_are_stored(evidence):
     for answer, journal in evidence.answered("send", "stream"):
-        stored = [record["messageId"] for record in journal.of("accepted", answer.after)]
-        if answer.asked["message_id"] not in stored:
+        if not journal.has(answer.asked["message_id"], answer.after):
             yield f"{answer}, but it was not stored"
 
 
@@ -16,6 +15,8 @@ def check_replies(evidence):
         if reply["outcome"] == "paused":
             if not _was_paused(answer, journal, reply["approvals"]):
                 yield f"{answer}, but it did not wait for those approvals then"
+        elif reply["outcome"] == "error" and reply["category"] == "storage" and journal.cut_epochs:
+            continue  # It means "not known yet": see `events.provisional`.
         elif told(reply, "text", "tool_calls") != (true := journal.outcomes.get(message_id)):
             yield f"{answer}, but the journal has {true}"
 

@@ -5,10 +5,33 @@ from collections import defaultdict
 from tests.faults.checks.answers import told
 
 
-def _heard(evidence):
+def _all(evidence):
     yield from evidence.events
     for answer, _ in evidence.answered("stream"):
         yield from answer.value
+
+
+def _origin(event):
+    return event["sessionId"], event["epoch"], event.get("messageId")
+
+
+def provisional(evidence):
+    """The turns that were announced as failed by the store, by an owner that was then replaced.
+
+    docs/durability.md allows this: the next owner carries such a turn on from what was stored.
+    """
+    return {
+        _origin(event)
+        for event in _all(evidence)
+        if (event.get("outcome"), event.get("errorCategory")) == ("error", "storage")
+        and event["epoch"] in evidence.journals[event["sessionId"]].cut_epochs
+    }
+
+
+def _heard(evidence):
+    """The events that must be true. A decision or a dispatch must be, even in such a turn."""
+    excused, never = provisional(evidence), ("agent.decision", "agent.tool.started")
+    return [e for e in _all(evidence) if _origin(e) not in excused or e["subject"] in never]
 
 
 def check_one_outcome_is_announced(evidence):

@@ -13,9 +13,8 @@ def check_nothing_failed(evidence):
 
 def check_every_message_ends(evidence):
     for session_id, journal in evidence.journals.items():
-        for record in journal.of("accepted"):
-            if record["messageId"] not in journal.outcomes:
-                yield f"{record['messageId']} of {session_id} has no outcome"
+        for message_id in journal.accepted_at.keys() - journal.outcomes.keys():
+            yield f"{message_id} of {session_id} has no outcome"
 
 
 def check_no_message_runs_twice(evidence):

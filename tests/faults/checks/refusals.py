@@ -15,9 +15,8 @@ NOT_ACTED_ON = {
 
 
 def _unknown_message(answer, journal):
-    stored = [record["messageId"] for record in journal.of("accepted", answer.before)]
     # A stream has sent its message by the time that it waits for it.
-    return answer.operation == "wait" and answer.asked["message_id"] not in stored
+    return answer.operation == "wait" and not journal.has(answer.asked["message_id"], answer.before)
 
 
 def _approval_resolved(answer, journal):
