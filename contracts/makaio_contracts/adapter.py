@@ -139,15 +139,41 @@ class ModelInfo(Payload, frozen=True, kw_only=True):
 
 
 class ModelList(Payload, frozen=True):
-    """The endpoint's models."""
+    """A page of the endpoint's models. `next` is the `after` of the following page."""
 
     models: list[ModelInfo]
+    next: str | None = None
 
 
 class ListModels(AdapterRequest[ModelList], frozen=True, kw_only=True):
     """List the endpoint's models. A failure's code is its error category."""
 
     subject: ClassVar[str] = "adapter.listModels"
+    after: str | None = None
+
+
+class Overflow(Payload, frozen=True, kw_only=True):
+    """Marks a reply as shortened. `replica.readOverflow` gives the whole one, of `size` bytes."""
+
+    replica_id: str
+    key: str
+    size: int
+
+
+class OverflowPart(Payload, frozen=True):
+    """Some bytes of a whole reply's JSON."""
+
+    data: bytes
+
+
+class ReadOverflow(Request[OverflowPart], frozen=True, kw_only=True):
+    """Read a reply that was too large to send, from the byte `offset`."""
+
+    subject: ClassVar[str] = "replica.readOverflow"
+    address: ClassVar[str | None] = "replica_id"
+    replica_id: Key
+    key: Name
+    offset: Annotated[int, Meta(ge=0)] = 0
 
 
 class Forwarded(Payload, frozen=True):

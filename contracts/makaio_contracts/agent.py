@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
-from .adapter import AdapterRequest, PageSize
+from .adapter import AdapterRequest, Overflow, PageSize
 from .base import Done, Json, Key, Name, Payload, R, Request
 from .events import Complete, Paused
 from .messages import Message, TokenUsage
@@ -95,6 +95,7 @@ class History(Payload, frozen=True, kw_only=True):
     seq: int
     message_id: str | None = None
     active_agent: str | None = None
+    overflow: Overflow | None = None
 
 
 class GetHistory(AgentRequest[History], frozen=True, kw_only=True):
@@ -111,6 +112,7 @@ class MessageResult(Payload, frozen=True, kw_only=True):
     status: str
     result: Complete | None = None
     paused: Paused | None = None
+    overflow: Overflow | None = None
 
     @property
     def approvals(self) -> list[Approval]:

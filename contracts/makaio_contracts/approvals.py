@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
-from .adapter import AdapterRequest, PageSize
+from .adapter import AdapterRequest, Overflow, PageSize
 from .base import Done, Json, Key, Name, Payload, Request, Strict
 from .parked import Approval
 from .tools import ToolAnnotations
@@ -104,10 +104,11 @@ class ApprovalList(Payload, frozen=True):
 
     approvals: list[Approval]
     next: str | None = None
+    overflow: Overflow | None = None
 
 
 class ListApprovals(AdapterRequest[ApprovalList], frozen=True, kw_only=True):
-    """List parked calls. `limit` counts sessions, so one session's calls share a page."""
+    """List parked calls. `limit` counts sessions. One session's calls share a page if they fit."""
 
     subject: ClassVar[str] = "approval.list"
     session_id: Name | None = None

@@ -1,6 +1,12 @@
 """A parked call, and the record of a decision."""
 
+from msgspec.structs import replace
+
 from .base import Json, Strict
+
+# These stand for a value that was left out. Half of the arguments could be taken for all of them.
+OMITTED_TEXT = "[Not shown: too large for one message on the bus.]"
+OMITTED: Json = {"$omitted": OMITTED_TEXT}
 
 
 class Approval(Strict, frozen=True, kw_only=True):
@@ -26,6 +32,16 @@ class Approval(Strict, frozen=True, kw_only=True):
     expires_at: int
     not_before: int | None = None
     waiting_on: "list[Approval]" = []
+
+
+def without_arguments(approval: Approval) -> Approval:
+    """A small copy that can still be answered, with a note in place of what can be large."""
+    return replace(
+        approval,
+        args=OMITTED,
+        prompt=OMITTED_TEXT if len(approval.prompt or "") > 1024 else approval.prompt,
+        waiting_on=[without_arguments(each) for each in approval.waiting_on],
+    )
 
 
 class Audit(Strict, frozen=True, kw_only=True):

@@ -34,9 +34,10 @@ class ToolInfo(Payload, frozen=True, kw_only=True):
 
 
 class ToolList(Payload, frozen=True):
-    """The tools on offer."""
+    """A page of the tools on offer. `next` is the `after` of the following page."""
 
     tools: list[ToolInfo]
+    next: str | None = None
 
 
 class ListTools(Request[ToolList], frozen=True, kw_only=True):
@@ -44,6 +45,7 @@ class ListTools(Request[ToolList], frozen=True, kw_only=True):
 
     subject: ClassVar[str] = "tool.list"
     toolset_name: Key | None = None
+    after: str | None = None
 
 
 class CallContext(Strict, frozen=True, kw_only=True):

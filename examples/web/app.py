@@ -85,7 +85,12 @@ async def events(agent: Chat) -> AsyncIterable[ServerSentEvent]:
 
 @app.get("/approvals")
 async def approvals() -> Any:
-    return msgspec.to_builtins((await bus.request(ListApprovals(adapter_id=ADAPTER))).approvals)
+    listed = await bus.request(ListApprovals(adapter_id=ADAPTER))
+    waiting = listed.approvals
+    while listed.next:
+        listed = await bus.request(ListApprovals(adapter_id=ADAPTER, after=listed.next))
+        waiting += listed.approvals
+    return msgspec.to_builtins(waiting)
 
 
 @app.post("/approvals/{approval_id}")

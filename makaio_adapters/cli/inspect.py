@@ -12,6 +12,7 @@ import msgspec
 
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, NoHandlerError
+from makaio_adapters.client import whole
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import State, fold
 from makaio_adapters.ids import now
@@ -140,11 +141,8 @@ async def _history(bus: Bus, adapter_id: str, session_id: str) -> c.History:
         raise CommandError(f"The adapter has no open session {session_id!r}. Try with --store.")
     messages: list[c.Message] = []
     while True:
-        page = await bus.request(
-            c.GetHistory(
-                adapter_id=adapter_id, agent_id=agents[session_id], offset=len(messages), limit=50
-            )
-        )
+        ids = {"adapterId": adapter_id, "agentId": agents[session_id]}
+        page = await whole.get_history(bus, ids | {"offset": len(messages)})
         messages += page.messages
         if len(messages) >= page.total or not page.messages:
             return msgspec.structs.replace(page, messages=messages)
@@ -229,13 +227,8 @@ async def _approvals(target: Target, session_id: str | None = None) -> list[c.Ap
             heads = await target.heads(store, session_id, parked=True)
         return [each for head in heads for each in head.approvals]
     async with target.adapter() as (bus, adapter_id):
-        request = c.ListApprovals(adapter_id=adapter_id, session_id=session_id)
-        page = await bus.request(request)
-        found = page.approvals
-        while page.next:
-            page = await bus.request(msgspec.structs.replace(request, after=page.next))
-            found += page.approvals
-        return found
+        found = await whole.list_approvals(bus, adapter_id, session_id)
+        return await whole.with_arguments(bus, found)
 
 
 def approving(edit: str | None, result: str | None) -> c.Resolution:

@@ -22,7 +22,7 @@ from .connect import make_bus, open_store
 from .errors import BAD_INPUT, CommandError
 from .serve_config import ServeConfig, adapter_factory
 from .sources import load_object, tools_in
-from .text import line, literal, say, say_json, warn
+from .text import CLIPPED, line, literal, say, say_json, warn
 
 T = TypeVar("T")
 
@@ -157,8 +157,13 @@ def _is_chatter(event: Event | Gap) -> bool:
     return getattr(event, "delta", False) or getattr(event, "reason", None) == "heartbeat"
 
 
+def _brief(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}… [{len(text) - 200:,} more characters]"
+
+
 def _readable(event: Event | Gap) -> str:
     fields = msgspec.to_builtins(event)
     who = line(str(fields.get("agentId") or fields.get("adapterId") or "-"))
-    own = [f"{k}={line(literal(v), 200)}" for k, v in fields.items() if k not in _ENVELOPE]
+    own = [CLIPPED] if fields.pop("clipped", False) else []
+    own += [f"{k}={_brief(literal(v))}" for k, v in fields.items() if k not in _ENVELOPE]
     return " ".join([time.strftime("%H:%M:%S"), who, event.subject, *own])

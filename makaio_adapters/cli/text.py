@@ -13,6 +13,8 @@ import msgspec
 
 from makaio_contracts import TokenUsage
 
+# Goes before the values of an event that the bus shortened.
+CLIPPED = "[clipped: not all is shown]"
 _UNSAFE = re.compile(
     # Whole escape sequences, so that they leave no litter.
     r"(\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|(\x1b\]|\x9d)[^\x07\x1b\n]*(\x07|\x1b\\)"

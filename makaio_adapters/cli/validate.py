@@ -63,7 +63,11 @@ async def models(
 ) -> None:
     """List the endpoint's models."""
     async with Bus() as bus, provider_adapter(bus, provider, base_url, key_variable) as adapter:
-        found = (await bus.request(ListModels(adapter_id=adapter.adapter_id))).models
+        page = await bus.request(ListModels(adapter_id=adapter.adapter_id))
+        found = page.models
+        while page.next:
+            page = await bus.request(ListModels(adapter_id=adapter.adapter_id, after=page.next))
+            found += page.models
     found.sort(key=lambda model: model.name)
     if as_json:
         say_json(found)

@@ -15,7 +15,7 @@ from rich.text import Text
 import makaio_contracts as c
 
 from .markdown import Prose, split_settled
-from .text import clean, line, literal, warn
+from .text import CLIPPED, clean, line, literal, warn
 
 
 class View:
@@ -47,7 +47,9 @@ class View:
         width = None if self.verbose else 200
         match event:
             case c.ToolUse():
-                self.note(f"→ {line(event.tool_name)} {line(literal(event.args), width)}", "cyan")
+                mark = f"{CLIPPED} " if event.clipped else ""
+                args = line(literal(event.args), width)
+                self.note(f"→ {line(event.tool_name)} {mark}{args}", "cyan")
             case c.ToolStarted():
                 self._started[event.tool_call_id] = time.monotonic()
             case c.ToolOutput():

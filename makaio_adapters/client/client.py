@@ -17,6 +17,7 @@ from .outputs import Expected, Outputs, correction_options
 from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
 from .typed import Mistyped, output_type_of
+from .whole import get_history, get_result
 
 T = TypeVar("T")
 _Message = str | c.Message | Json
@@ -120,7 +121,7 @@ class AgentClient:
             "agent.*", agent_id=self.agent_id, message_id=message_id
         ) as own:
             await self.send(message, **send)
-            async with until_settled(own, partial(self._settled, message_id)) as events:
+            async with until_settled(self.bus, own, partial(self._settled, message_id)) as events:
                 yield events
 
     @asynccontextmanager
@@ -131,15 +132,13 @@ class AgentClient:
         snapshot = partial(self.history, limit=limit)
         async with (
             self.bus.subscribe("agent.*", agent_id=self.agent_id) as own,
-            aclosing(after_snapshots(own, await snapshot(), snapshot)) as events,
+            aclosing(after_snapshots(self.bus, own, await snapshot(), snapshot)) as events,
         ):
             yield events
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """The latest messages, or those from `offset`, with the session's context and usage."""
-        return await request_with_retry(
-            self.bus, c.GetHistory, self._ids | {"offset": offset, "limit": limit}
-        )
+        return await get_history(self.bus, self._ids | {"offset": offset, "limit": limit})
 
     async def interrupt(self) -> None:
         """Cancel the running or parked turn."""
@@ -206,7 +205,7 @@ class AgentClient:
         question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
         timeout = wait_ms / 1000 + 3 if self.bus.remote else None
         while True:
-            found = await request_with_retry(self.bus, c.GetResult, question, timeout)
+            found = await get_result(self.bus, question, timeout)
             if found.result and (expected := self._outputs.get(message_id)):
                 expected.finish()
             if found.status != "pending":

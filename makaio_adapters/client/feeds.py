@@ -5,10 +5,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
-from makaio_adapters.bus import BusError, Gap
+from makaio_adapters.bus import Bus, BusError, Gap
 from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.bus.tasks import background
 from makaio_contracts import AgentEvent, Complete, History, MessageResult, Paused
+
+from .whole import whole_event, without_clipped_arguments
 
 # A reply can overtake the events before it, so they are given this long to arrive.
 OVERTAKING_SECONDS = 0.5
@@ -16,7 +18,7 @@ OVERTAKING_SECONDS = 0.5
 
 @asynccontextmanager
 async def until_settled(
-    events: Stream[Any], settled: Callable[[], Awaitable[MessageResult]]
+    bus: Bus, events: Stream[Any], settled: Callable[[], Awaitable[MessageResult]]
 ) -> AsyncIterator[AsyncIterator[AgentEvent | Gap]]:
     """A message's events, ending with `agent.complete` or `agent.paused`, even if that is lost."""
 
@@ -33,16 +35,17 @@ async def until_settled(
         async for event in events:
             if isinstance(event, BusError):
                 raise event
-            yield event
             if isinstance(event, Complete | Paused):
+                yield await whole_event(bus, event)
                 return
+            yield event
 
     async with background(ask_for_result), aclosing(read()) as feed:
         yield feed
 
 
 async def after_snapshots(
-    events: Stream[Any], first: History, snapshot: Callable[[], Awaitable[History]]
+    bus: Bus, events: Stream[Any], first: History, snapshot: Callable[[], Awaitable[History]]
 ) -> AsyncGenerator[History | AgentEvent, None]:
     """A snapshot, the events that it does not include, and a new snapshot after each gap."""
     seen = first
@@ -52,4 +55,10 @@ async def after_snapshots(
             seen = await snapshot()
             yield seen
         elif (event.epoch, event.seq) > (seen.epoch, seen.seq):
+            if isinstance(event, Complete | Paused):
+                try:
+                    event = await whole_event(bus, event)
+                except BusError:
+                    # The session may be gone by now. The event still says that it was clipped.
+                    event = without_clipped_arguments(event)
             yield event

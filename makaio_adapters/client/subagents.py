@@ -6,11 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
+from makaio_adapters.bus.codec import encode
+from makaio_adapters.bus.paging import RESERVED_BYTES
 from makaio_adapters.ids import new_id
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
 from makaio_contracts import AgentOptions, Parent, ToolFailure, ToolResult
 from makaio_contracts.base import Json
+from makaio_contracts.parked import without_arguments
 
 from .client import AgentClient
 from .reply import AgentError
@@ -68,7 +71,11 @@ def agent_tool(
             except AgentError as error:
                 reply = error.reply
             if reply.outcome == "paused":
-                return ToolResult(success=True, waiting_on=reply.approvals)
+                waiting_on = reply.approvals
+                if len(encode(waiting_on)) > bus.max_payload - RESERVED_BYTES:
+                    # The parent's client fetches the arguments from the sub-agent's session.
+                    waiting_on = [without_arguments(each) for each in waiting_on]
+                return ToolResult(success=True, waiting_on=waiting_on)
             await child.stop()
         if reply.outcome == "completed":
             answer = reply.text if reply.output is None else reply.output

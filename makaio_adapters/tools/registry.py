@@ -9,6 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
+from makaio_adapters.bus.paging import page_of
 from makaio_contracts import (
     ListTools,
     ToolInfo,
@@ -85,7 +86,8 @@ class ToolRegistry:
 
     def _list(self, request: ListTools) -> ToolList:
         name = request.toolset_name
-        return ToolList([tool for tool in self._tools if name in (None, tool.toolset_name)])
+        tools = [tool for tool in self._tools if name in (None, tool.toolset_name)]
+        return ToolList(*page_of(tools, _cursor, request.after, self._bus.max_payload))
 
     def _hear(self, event: ToolRegistryChanged) -> None:
         known = self._instances.get(event.instance_id)
@@ -119,6 +121,10 @@ class ToolRegistry:
         if (tools, toolsets) != (self._tools, self._toolsets):
             self._tools, self._toolsets = tools, toolsets
             self.version += 1
+
+
+def _cursor(tool: ToolInfo) -> str:
+    return f"{tool.toolset_name}/{tool.name}"
 
 
 def _cautious(older: ToolInfo, newer: ToolInfo) -> ToolInfo:

@@ -16,6 +16,7 @@ from makaio_contracts import (
     ToolApprove,
     ToolOutput,
 )
+from makaio_contracts.adapter import ReadOverflow
 from tests.bus.shop import Stuck, question
 from tests.distributed.team import Team
 
@@ -81,6 +82,15 @@ async def test_a_worker_cannot_answer_an_approval_even_knowing_its_inbox(server)
             assert subject.lower() in await refusals.get()
         await approver.publish(inbox, b'{"action": "deny"}')
         assert (await asking).action == "deny"
+
+
+@pytest.mark.parametrize("role", ["application", "approver"])
+async def test_a_role_may_read_a_large_reply(server, role):
+    async with Bus(server.url_of("adapter")) as adapter, Team(server) as team:
+        adapter.handle(ReadOverflow, lambda request: {"data": b"part"}, replica_id="r")
+        await adapter.flush()
+        bus = await team.bus(role)
+        assert (await bus.request(ReadOverflow(replica_id="r", key="k"))).data == b"part"
 
 
 async def test_an_application_cannot_call_a_tool_but_can_list_them(server):

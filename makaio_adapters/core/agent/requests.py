@@ -4,16 +4,14 @@ Each handler is called as `handler(runtime, agent, request)`.
 """
 
 import asyncio
-from bisect import bisect
-from itertools import accumulate
 from time import monotonic
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_adapters.bus import Bus, BusError
-from makaio_adapters.bus.codec import encode, pack_event
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.codec import encode
+from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 
 from ..errors import StorageError
 from ..events.from_records import completion
@@ -24,10 +22,7 @@ from ..state import records as r
 from ..state.fold import overlay
 from .agent import Agent
 
-E = TypeVar("E", bound=c.Event)
-
 DONE = c.Done(success=True)
-_ENVELOPE_BYTES = 1024
 
 
 async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.MessageAccepted:
@@ -140,15 +135,10 @@ async def history(runtime: Runtime, agent: Agent, request: c.GetHistory) -> c.Hi
     state, total = agent.state, len(agent.state.history)
     start = max(0, total - request.limit) if request.offset is None else request.offset
     page = [entry.message() for entry in state.history[start : start + request.limit]]
-    # Shorten a page that is too large for the bus. Without an offset, keep its latest messages.
-    latest = request.offset is None
-    sizes = accumulate(len(encode(each)) + 1 for each in (page[::-1] if latest else page))
-    count = bisect(list(sizes), runtime.bus.max_payload // 2) or min(1, len(page))
-    skipped = len(page) - count if latest else 0
     partial_text, seq = agent.streamed
-    return c.History(
-        messages=page[skipped : skipped + count],
-        offset=start + skipped,
+    snapshot = c.History(
+        messages=[],
+        offset=start,
         total=total,
         status=state.status,
         partial_text=partial_text,
@@ -160,6 +150,14 @@ async def history(runtime: Runtime, agent: Agent, request: c.GetHistory) -> c.Hi
         message_id=state.turn.message.message_id if state.turn else None,
         active_agent=state.definition.name if state.definition else None,
     )
+    # The messages take the room that is left. With next to none, the reply overflows instead.
+    limit = runtime.bus.max_payload
+    left = limit - RESERVED_BYTES - len(encode(snapshot))
+    room = max(min(left, limit // 2), limit // 32)
+    if request.offset is not None:
+        return replace(snapshot, messages=page[: count_fitting(page, room)])
+    skipped = len(page) - count_fitting(reversed(page), room)
+    return replace(snapshot, messages=page[skipped:], offset=start + skipped)
 
 
 async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.MessageResult:
@@ -175,22 +173,16 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
         elif outcome:
             fields = agent.event_fields((message_id, outcome.turn_id))
             done = c.Complete(**fields, **completion(outcome))
-            return c.MessageResult(status="complete", result=_clipped(runtime.bus, done))
+            return c.MessageResult(status="complete", result=done)
         elif turn and paused:
             pause = c.Paused(**agent.event_fields(turn.about), approvals=state.approvals)
-            return c.MessageResult(status="paused", paused=_clipped(runtime.bus, pause))
+            return c.MessageResult(status="paused", paused=pause)
         elif not state.knows(message_id):
             raise BusError("unknown_message", f"This agent was never sent {message_id!r}.")
         elif agent.unloading or (left := deadline - monotonic()) <= 0:
             return c.MessageResult(status="pending")
         else:
             await agent.wait_settled(left)
-
-
-def _clipped(bus: Bus, event: E) -> E:
-    """An outcome that is too large for the bus is clipped and marked, as its event was."""
-    room = bus.max_payload - _ENVELOPE_BYTES
-    return event if len(encode(event)) <= room else pack_event(type(event), event, room)[0]
 
 
 async def _wait_until_stored(agent: Agent) -> None:

@@ -1,0 +1,122 @@
+"""Reading the whole of an answer that does not fit in one message on the bus."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.codec import read_reply
+from makaio_contracts.adapter import Overflow, ReadOverflow
+from makaio_contracts.base import Json
+from makaio_contracts.parked import OMITTED, without_arguments
+
+from .retry import request_with_retry
+
+R = TypeVar("R", c.MessageResult, c.History, c.ApprovalList)
+
+_TRIES = 4
+_PART_SECONDS = 10
+# The replica that kept the reply has dropped it, or is out of reach. Another can answer afresh.
+_ASK_AGAIN = {"overflow_expired", "no_handler", "timeout", "connection_lost", "disconnected"}
+
+
+async def request_whole(
+    bus: Bus, subject: type[c.Request[R]], fields: Json, timeout: float | None = 60
+) -> R:
+    """Like `request_with_retry`, but a reply with an `overflow` is read to its end."""
+    tries = 0
+    while True:
+        reply = await request_with_retry(bus, subject, fields, timeout)
+        if reply.overflow is None:
+            return reply
+        try:
+            whole: R = read_reply(subject, await _read(bus, reply.overflow))
+            return whole
+        except BusError as error:
+            if (tries := tries + 1) == _TRIES or error.code not in _ASK_AGAIN:
+                raise
+
+
+async def _read(bus: Bus, overflow: Overflow) -> bytes:
+    body = bytearray()
+    while len(body) < overflow.size:
+        request = ReadOverflow(replica_id=overflow.replica_id, key=overflow.key, offset=len(body))
+        body += (await bus.request(request, timeout=_PART_SECONDS)).data
+    return bytes(body)
+
+
+async def get_result(bus: Bus, fields: Json, timeout: float | None = 60) -> c.MessageResult:
+    """`agent.getResult`, with nothing shortened."""
+    found = await request_whole(bus, c.GetResult, fields, timeout)
+    if (event := found.result or found.paused) and event.clipped:
+        raise BusError(
+            "reply_too_large",
+            "The outcome is over the bus's max_payload, and this adapter is too old to send it "
+            "in parts. Upgrade the adapter, or raise max_payload.",
+        )
+    if found.paused:
+        approvals = await with_arguments(bus, found.approvals)
+        return replace(found, paused=replace(found.paused, approvals=approvals))
+    return found
+
+
+async def get_history(bus: Bus, fields: Json) -> c.History:
+    """`agent.getHistory`, with nothing shortened."""
+    history = await request_whole(bus, c.GetHistory, fields)
+    return replace(history, approvals=await with_arguments(bus, history.approvals))
+
+
+async def whole_event(bus: Bus, event: c.Complete | c.Paused) -> c.Complete | c.Paused:
+    """An outcome or a pause, with whatever the bus clipped from it."""
+    if event.clipped:
+        ids = {"adapterId": event.adapter_id, "agentId": event.agent_id}
+        found = await get_result(bus, ids | {"messageId": event.message_id})
+        whole = found.result if isinstance(event, c.Complete) else found.paused
+        if whole is None:  # The turn has gone on, so these calls no longer wait.
+            return without_clipped_arguments(event)
+        return replace(whole, epoch=event.epoch, seq=event.seq)
+    if isinstance(event, c.Paused):
+        return replace(event, approvals=await with_arguments(bus, event.approvals))
+    return event
+
+
+def without_clipped_arguments(event: c.Complete | c.Paused) -> c.Complete | c.Paused:
+    """A clipped pause gets a note in place of each call's arguments, which may be incomplete."""
+    if isinstance(event, c.Paused) and event.clipped:
+        return replace(event, approvals=[without_arguments(each) for each in event.approvals])
+    return event
+
+
+async def list_approvals(bus: Bus, adapter_id: str, session_id: str | None) -> list[c.Approval]:
+    """Every page of `approval.list`."""
+    found: dict[str, c.Approval] = {}
+    fields = {"adapterId": adapter_id, "sessionId": session_id}
+    while True:
+        page = await request_whole(bus, c.ListApprovals, fields)
+        found |= {each.approval_id: each for each in page.approvals}
+        if page.next is None:
+            return list(found.values())
+        fields["after"] = page.next
+
+
+async def with_arguments(bus: Bus, approvals: Sequence[c.Approval]) -> list[c.Approval]:
+    """Fetch the sub-agents' arguments that were too large to be passed up to their parent.
+
+    A call that has been answered since is no longer listed, and keeps the note in their place.
+    """
+    sessions = {(each.adapter_id, each.session_id) for each in _omitted(approvals)}
+    whole = {
+        each.approval_id: each
+        for session in sessions
+        for each in await list_approvals(bus, *session)
+    }
+    return [
+        replace(call, waiting_on=[whole.get(each.approval_id, each) for each in call.waiting_on])
+        for call in approvals
+    ]
+
+
+def _omitted(approvals: Sequence[c.Approval]) -> Iterator[c.Approval]:
+    return (each for call in approvals for each in call.waiting_on if each.args == OMITTED)
