@@ -11,13 +11,13 @@ import logging
 import multiprocessing
 import sys
 import types
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from makaio_conformance.cases import CASES
 from makaio_conformance.runner import run_case
 
 SOURCE = Path(__file__).parent.parent / "examples/ollama_adapter/makaio_ollama/__init__.py"
-SECONDS = 120
 OPPOSITES = {ast.Eq: ast.NotEq, ast.In: ast.NotIn, ast.Is: ast.IsNot}
 OPPOSITES |= {after: before for before, after in OPPOSITES.items()}
 STATEMENTS = ast.Expr | ast.Assign | ast.AugAssign | ast.Raise | ast.Return
@@ -80,8 +80,8 @@ def mutants(node, line=0):
                 yield changed(node, **{name: [*value[:n], child, *value[n + 1 :]]}), about
 
 
-def run_suite(code):
-    """Exit with 1 at the first failure of the adapter that has this code."""
+def first_failure(code):
+    """What first shows the adapter with this code to be wrong, or `None`."""
     logging.disable()
     package = sys.modules["makaio_ollama"] = types.ModuleType("makaio_ollama")
     package.__path__ = [str(SOURCE.parent)]
@@ -89,23 +89,17 @@ def run_suite(code):
         exec(code, vars(package))
         config = importlib.import_module("makaio_ollama.testing").CONFIG
     except Exception:
-        sys.exit(1)
-    sys.exit(any(run_case(case, config).status == "failed" for case in CASES))
+        return "the import"
+    return next((case.name for case in CASES if run_case(case, config).status == "failed"), None)
 
 
-def passes(tree):
-    process = multiprocessing.get_context("fork").Process(
-        target=run_suite, args=[ast.unparse(ast.fix_missing_locations(tree))]
-    )
-    process.start()
-    process.join(SECONDS)
-    process.kill()
-    process.join()
-    return process.exitcode == 0
+def caught_by(tree):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(first_failure, ast.unparse(ast.fix_missing_locations(tree))).result()
 
 
 def brief(node):
-    return " ".join(ast.unparse(node).split())[:150]
+    return " ".join(ast.unparse(node).split())[:100]
 
 
 def main():
@@ -113,17 +107,16 @@ def main():
     parser.add_argument("lines", nargs="*", type=int, help="change only these lines")
     lines = parser.parse_args().lines
     tree = ast.parse(SOURCE.read_text())
-    if not passes(tree):
-        sys.exit("The example fails the suite before any change.")
+    if failure := caught_by(tree):
+        sys.exit(f"Before any change, the example fails {failure}.")
     total = caught = 0
     for mutant, (line, before, after) in mutants(tree):
         if lines and line not in lines:
             continue
-        total += 1
-        if passes(mutant):
-            print(f"line {line}: {brief(before)}\n    -> {brief(after)}", flush=True)
-        else:
-            caught += 1
+        failure = caught_by(mutant)
+        total, caught = total + 1, caught + bool(failure)
+        verdict = f"caught by {failure}" if failure else "SURVIVED"
+        print(f"line {line}, {verdict}: {brief(before)} -> {brief(after)}", flush=True)
     print(f"The suite caught {caught} of {total} mutants.")
 
 

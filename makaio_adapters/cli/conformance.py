@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 
 _STATUSES = ("passed", "failed", "skipped")
 _IN_FULL = 5
-_TARGET = "MODULE:CONFIG"
+_TARGET = "ADAPTER"
 
 
 def conformance(
     target: Annotated[
-        str, typer.Argument(metavar=_TARGET, help="An AdapterTestConfig, or a function giving one.")
+        str,
+        typer.Argument(
+            metavar=_TARGET,
+            help="An installed adapter's name, or MODULE:CONFIG for an AdapterTestConfig.",
+        ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print every result as JSON.")] = False,
     only: Annotated[str, typer.Option(help="Run the cases whose name contains this.")] = "",
@@ -76,23 +80,32 @@ def _endpoint(model: str | None, base_url: str | None, key_variable: str | None)
 
 
 def _load(target: str) -> "AdapterTestConfig":
+    from importlib.metadata import entry_points
     from pkgutil import resolve_name
 
+    from makaio_adapters.core.adapter.discovery import GROUP
     from makaio_adapters.testing import AdapterTestConfig
 
+    installed = entry_points(group=GROUP)
+    hint = f"Installed adapters: {', '.join(sorted(installed.names))}."
     # An author runs this in their own project, which need not be installed.
     sys.path.insert(0, os.getcwd())
     try:
-        found = resolve_name(target)
+        reference = installed[target].load().test_config if target in installed.names else target
+        found = reference and resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
-        raise typer.BadParameter(f"Cannot load {target}: {error}", param_hint=_TARGET) from None
-    config = found() if callable(found) and not isinstance(found, type) else found
-    if not isinstance(config, AdapterTestConfig):
+        message = f"Cannot load {target}: {error}. {hint}"
+        raise typer.BadParameter(message, param_hint=_TARGET) from None
+    if reference is None:
         raise typer.BadParameter(
-            f"{target} is not an AdapterTestConfig. "
-            "OpenAI's, for example, is makaio_adapters.testing:create_test_config.",
+            f'{target} names no config. Set test_config="MODULE:CONFIG" in its AdapterDefinition, '
+            "or give MODULE:CONFIG here.",
             param_hint=_TARGET,
         )
+    config = found() if callable(found) and not isinstance(found, type) else found
+    if not isinstance(config, AdapterTestConfig):
+        message = f"{reference} is not an AdapterTestConfig, or a function giving one. {hint}"
+        raise typer.BadParameter(message, param_hint=_TARGET)
     return config
 
 

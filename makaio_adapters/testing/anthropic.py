@@ -25,7 +25,7 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from .config import CAPABILITIES, AdapterTestConfig
-from .dialect import OPTIONAL, Features, Request, require, sse
+from .dialect import Features, Request, require, sse
 from .steps import Answer, Call, Control, Fail, Thought
 
 __all__ = ["AnthropicMessages", "create_test_config"]
@@ -64,7 +64,11 @@ class AnthropicMessages:
     models_path = "/v1/models"
     content_type = "text/event-stream"
     features = Features(
-        supports=set(OPTIONAL) - {"seed", "frequency_penalty", "presence_penalty"},
+        supports={
+            *("temperature", "top_p", "stop", "tool_choice", "parallel_tool_calls"),
+            *("reasoning_effort", "reasoning_history", "is_error", "image_urls"),
+            *("content_filter", "reasoning_tokens", "cached_tokens"),
+        },
         keep_alive=sse({"type": "ping"}, "ping"),
     )
 
@@ -129,7 +133,10 @@ def create_test_config() -> AdapterTestConfig:
     definition, _ = find_adapter("anthropic")
     capabilities = [name for name in CAPABILITIES if name != "native_schema"]
     return AdapterTestConfig(
-        build=definition.factory, dialect=AnthropicMessages(), capabilities=capabilities
+        build=definition.factory,
+        dialect=AnthropicMessages(),
+        capabilities=capabilities,
+        definition=definition,
     )
 
 

@@ -15,16 +15,19 @@ from makaio_contracts.messages import (
     ToolOutputBlock,
 )
 
-from .dialect import OPTIONAL, Features, Request, require, sse
-from .openai import CHAT_ONLY, OpenAIDialect, read_call, read_settings, read_source, read_tools
+from .dialect import Features, Request, require, sse
+from .openai import SUPPORTED, OpenAIDialect, read_call, read_settings, read_source, read_tools
 from .steps import Answer, Call, Control, Fail, Thought
+
+# The settings that the Responses API lacks.
+_SETTINGS = ("stop", "seed", "frequency_penalty", "presence_penalty")
 
 
 class ChatCompletions(OpenAIDialect):
     """The default dialect. Reasoning and its signatures are written as compatible servers do."""
 
     path = "/chat/completions"
-    features = Features(supports=set(OPTIONAL) - {"is_error"})
+    features = Features(supports={*SUPPORTED, *_SETTINGS, "reasoning_history"})
 
     def read(self, body: Json) -> Request:
         messages = [_message(message) for message in body["messages"]]
@@ -36,7 +39,7 @@ class ChatCompletions(OpenAIDialect):
             response_schema=body.get("response_format", {}).get("json_schema", {}).get("schema"),
             max_tokens=body.get("max_completion_tokens", body.get("max_tokens")),
             reasoning_effort=body.get("reasoning_effort", body.get("reasoning", {}).get("effort")),
-            **read_settings(body, *CHAT_ONLY),
+            **read_settings(body, *_SETTINGS),
         )
 
     def render(self, answer: Answer) -> Iterator[Control]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from makaio_adapters.core import Adapter
+from makaio_adapters.core import Adapter, AdapterDefinition
 from makaio_adapters.core.adapter.discovery import find_adapter
 
 from .chat import ChatCompletions
@@ -33,6 +33,7 @@ class AdapterTestConfig:
     build: Callable[..., Adapter]
     dialect: Dialect
     capabilities: Collection[str]
+    definition: AdapterDefinition | None = None
 
     def __post_init__(self) -> None:
         if unknown := sorted(set(self.capabilities) - set(CAPABILITIES)):
@@ -46,5 +47,8 @@ def create_test_config(api: Literal["chat", "responses"] = "chat") -> AdapterTes
         raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
     definition, _ = find_adapter("openai")
     return AdapterTestConfig(
-        build=partial(definition.factory, api=api), dialect=dialects[api], capabilities=CAPABILITIES
+        build=partial(definition.factory, api=api),
+        dialect=dialects[api],
+        capabilities=CAPABILITIES,
+        definition=definition,
     )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from makaio_contracts.adapter import ModelInfo
 from makaio_contracts.base import Json
@@ -16,6 +16,7 @@ OPTIONAL = (
     *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty"),
     *("tool_choice", "parallel_tool_calls", "reasoning_effort", "reasoning_history"),
     *("is_error", "image_urls", "content_filter", "reasoning_tokens", "cached_tokens"),
+    "result_names",
 )
 
 
@@ -28,12 +29,14 @@ class Features:
     keep_alive: bytes | None = None
     # The header that carries the key. If none is named, the key may be anywhere in the request.
     key_header: str | None = None
-    # The provider takes no key, or takes a signature or a token that is made from it.
-    keyless: bool = False
+    # `optional` if it may do without. `unsent` if it takes none, or only something made from it.
+    key: Literal["required", "optional", "unsent"] = "required"
     # A call's arguments are always a JSON object, so the model cannot send broken ones.
     object_arguments: bool = False
 
     def __post_init__(self) -> None:
+        if self.key not in ("required", "optional", "unsent"):
+            raise ValueError(f"key is 'required', 'optional' or 'unsent', not {self.key!r}.")
         if unknown := sorted(set(self.supports) - set(OPTIONAL)):
             raise ValueError(f"Unknown features {unknown}. Known: {', '.join(OPTIONAL)}.")
 
@@ -57,6 +60,8 @@ class Request:
     tool_choice: str | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
+    # The tool that each result names, oldest first.
+    result_names: Sequence[str] = ()
     # The path with its query, the body and the headers, as they came. The model sets these.
     url: str = field(default="", repr=False)
     json: Json = field(default_factory=dict, repr=False)

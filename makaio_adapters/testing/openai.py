@@ -12,8 +12,11 @@ from makaio_contracts.messages import Base64Source, ToolCallBlock, UrlSource
 from .dialect import require
 from .steps import Fail
 
-# The settings that the Responses API lacks.
-CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
+# The features of both APIs.
+SUPPORTED = (
+    *("temperature", "top_p", "tool_choice", "parallel_tool_calls", "reasoning_effort"),
+    *("image_urls", "content_filter", "reasoning_tokens", "cached_tokens"),
+)
 _ERRORS = {
     "auth": ("invalid_request_error", "invalid_api_key"),
     "context_overflow": ("invalid_request_error", "context_length_exceeded"),

@@ -16,8 +16,8 @@ from makaio_contracts.messages import (
     ToolOutputBlock,
 )
 
-from .dialect import OPTIONAL, Features, Request, require, sse
-from .openai import CHAT_ONLY, OpenAIDialect, read_call, read_settings, read_source, read_tools
+from .dialect import Features, Request, require, sse
+from .openai import SUPPORTED, OpenAIDialect, read_call, read_settings, read_source, read_tools
 from .steps import Answer, Call, Control, Fail, Thought
 
 
@@ -25,7 +25,7 @@ class Responses(OpenAIDialect):
     """The Responses API, without stored responses."""
 
     path = "/responses"
-    features = Features(supports=set(OPTIONAL) - {"is_error", "reasoning_history", *CHAT_ONLY})
+    features = Features(supports=SUPPORTED)
 
     def read(self, body: Json) -> Request:
         messages: list[Message] = []

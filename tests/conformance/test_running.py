@@ -12,6 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from makaio_adapters.cli.conformance import conformance
+from makaio_adapters.core import AdapterDefinition
 from makaio_adapters.testing import Answer, Call, ChatCompletions, Features, ScriptedModel
 from makaio_conformance import AdapterSuite, Endpoint, create_test_config
 from makaio_conformance.cases import CASES
@@ -20,6 +21,7 @@ from makaio_contracts import TokenUsage
 
 OPENAI = "makaio_adapters.testing:create_test_config"
 TEXT_ONLY = replace(create_test_config(), capabilities=())
+BARE = AdapterDefinition(name="mine", factory=create_test_config().build, settings_schema={})
 UNBUILDABLE = replace(create_test_config(), build=lambda bus, **options: 1 / 0)
 
 
@@ -77,6 +79,22 @@ def test_the_table(makaio):
     assert result.exit_code == 0
 
 
+def test_a_definition_without_a_config_is_told_what_to_add(makaio, tmp_path):
+    (installed := tmp_path / "mine-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(f"[makaio.adapters]\nmine = {__name__}:BARE\n")
+    sys.path.append(str(tmp_path))
+    result = makaio("mine")
+    assert "Set test_config=" in result.output
+    assert result.exit_code == 2
+
+
+def test_a_settings_schema_that_takes_anything_fails():
+    (case,) = (case for case in CASES if case.name == "lifecycle.settings_schema")
+    result = run_case(case, replace(create_test_config(), definition=BARE))
+    assert "`settings_schema` takes {'base_ulr'" in result.detail
+
+
 def test_json_over_nats(makaio, nats_url):
     result = makaio(OPENAI, "--json", "--only", "round_trip", "--bus", nats_url)
     report = json.loads(result.stdout)
@@ -127,7 +145,7 @@ def test_a_dialect_without_features_skips_only_what_it_cannot_express(name, stat
 def test_features_decide_what_is_skipped():
     dialect = WithoutFeatures("application/x-ndjson")
     assert "no `keep_alive`" in run_named("connection.keep_alives", dialect).detail
-    dialect.features = Features(keyless=True)
+    dialect.features = Features(key="unsent")
     assert run_named("connection.key", dialect).status == "skipped"
     with pytest.raises(ValueError, match=r"Unknown features \['topP'\]. Known: .*top_p"):
         Features(supports=["topP"])
@@ -144,6 +162,7 @@ def test_an_adapter_that_cannot_be_built_does_not_flood_the_screen(makaio):
     [
         (["no_such_module:config"], "No module named"),
         (["json:nothing"], "has no attribute"),
+        (["opneai"], "Installed adapters: anthropic, openai"),
         (["json"], "not an AdapterTestConfig"),
         ([OPENAI, "--only", "zzz"], "No case"),
         ([OPENAI, "--live"], "needs --model"),

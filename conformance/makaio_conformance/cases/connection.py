@@ -58,7 +58,7 @@ async def _fail_at(w: World, url: str) -> None:
 @connection()
 async def key(w: World) -> None:
     """Every request carries the key."""
-    if w.features.keyless:
+    if w.features.key == "unsent":
         raise Skipped("The dialect says that the provider is sent no key.")
     async with _server(401) as (url, received):
         await _fail_at(w, url)
@@ -66,10 +66,20 @@ async def key(w: World) -> None:
     name = w.features.key_header
     for each in received:
         check(
-            str(w.key) in (each.headers.get(name, "") if name else repr(each)),
+            str(w.key) in (each.headers.get(name, "").split() if name else repr(each)),
             f"The key is not in {f'the header {name} of ' if name else ''}the request for "
-            f"{each.url}. Send `api_key`, or set `keyless` in the dialect's features.",
+            f"{each.url}. Send `api_key`, or set `key` to 'unsent' in the dialect's features.",
         )
+
+
+@connection()
+async def without_a_key(w: World) -> None:
+    """Where the provider needs no key, neither does the adapter."""
+    if w.features.key != "optional":
+        raise Skipped("The dialect does not say that the key is optional.")
+    await w.close_adapter()
+    await w.open_adapter(api_key=None)
+    await (await w.start("Hi.")).ask()
 
 
 @connection(each=["302", "307"])

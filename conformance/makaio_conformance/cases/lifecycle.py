@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
 from makaio_adapters.testing import Answer, Fail, Hold, Request
 from makaio_adapters.testing.config import CAPABILITIES
 from makaio_contracts import (
@@ -26,7 +28,7 @@ from makaio_contracts import (
 )
 
 from ..case import Group
-from ..checks import check, holds, refusal, same
+from ..checks import Skipped, check, holds, refusal, same
 from ..world import World
 
 lifecycle = Group("lifecycle")
@@ -44,6 +46,24 @@ async def capabilities(w: World) -> None:
     connector = set(CAPABILITIES) - {"signatures"}
     declared = sorted(connector.intersection(w.config.capabilities))
     same("The adapter's capabilities", sorted(connector & set(reply.capabilities)), declared)
+
+
+@lifecycle()
+async def settings_schema(w: World) -> None:
+    """A definition's schema takes an address and a key, and refuses a mistake in the settings."""
+    if not w.config.definition:
+        raise Skipped("The config has no `definition`.")
+    Draft202012Validator.check_schema(schema := w.config.definition.settings_schema)
+    trials: list[tuple[Any, bool]] = [
+        ({"base_url": w.model.url, "api_key": "env:KEY"}, True),
+        ({"base_ulr": w.model.url}, False),
+        ({"base_url": 1}, False),
+        ({"api_key": 1}, False),
+        ([], False),
+    ]
+    for given, right in trials:
+        taken = Draft202012Validator(schema).is_valid(given)
+        same(f"Whether `settings_schema` takes {given}", taken, right)
 
 
 @lifecycle(live=True)

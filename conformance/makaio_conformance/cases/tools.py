@@ -147,6 +147,15 @@ async def is_error(w: World) -> None:
 
 
 @tools()
+async def result_names(w: World) -> None:
+    """Where the provider wants it, each result names its tool."""
+    w.require("result_names")
+    await (await w.start(Answer(Call("explode"), OSLO), "Oh.")).ask()
+    fix = "Keep the name in the call's `opaque`, which comes back on its result."
+    same("The results' tools", list(w.sent.result_names), ["explode", "get_weather"], fix)
+
+
+@tools()
 async def stopped_early(w: World) -> None:
     """No call runs from a response that the token limit cut short. The turn goes on."""
     await (await w.start(Answer(OSLO, finish="length"), "Sorry.")).ask()

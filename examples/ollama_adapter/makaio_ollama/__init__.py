@@ -180,4 +180,5 @@ DEFINITION = AdapterDefinition(
         "additionalProperties": False,
         "properties": {"base_url": {"type": "string"}, "api_key": {"type": "string"}},
     },
+    test_config="makaio_ollama.testing:CONFIG",
 )

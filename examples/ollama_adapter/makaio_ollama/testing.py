@@ -26,7 +26,7 @@ from makaio_contracts import (
     ToolOutputBlock,
 )
 
-from . import Json, OllamaAdapter, OllamaConnector
+from . import DEFINITION, Json, OllamaAdapter
 
 # Ollama's errors have no codes, so these kinds are told by their words.
 WORDINGS = {
@@ -46,8 +46,9 @@ class OllamaDialect:
     models_path = "/api/tags"
     content_type = "application/x-ndjson"
     features = Features(
-        supports={*SETTINGS, "reasoning_effort", "reasoning_history"},
+        supports={*SETTINGS, "reasoning_effort", "reasoning_history", "result_names"},
         keep_alive=b"\n",
+        key="optional",
         key_header="Authorization",
         object_arguments=True,
     )
@@ -66,6 +67,7 @@ class OllamaDialect:
             response_schema=body.get("format"),
             max_tokens=options.get("num_predict"),
             reasoning_effort=EFFORTS[body.get("think")],
+            result_names=[m["tool_name"] for m in body["messages"] if "tool_name" in m],
             **{name: options.get(name) for name in SETTINGS},
         )
 
@@ -127,5 +129,8 @@ def read_message(message: Json) -> Message:
 
 
 CONFIG = AdapterTestConfig(
-    build=OllamaAdapter, dialect=OllamaDialect(), capabilities=OllamaConnector.capabilities
+    build=OllamaAdapter,
+    dialect=OllamaDialect(),
+    capabilities={"tools", "reasoning", "usage", "images", "native_schema", "models"},
+    definition=DEFINITION,
 )

@@ -24,6 +24,8 @@ class AdapterDefinition:
     settings_schema: Json
     # The values that its `provider` setting takes, if it has one.
     providers: Sequence[str] = ()
+    # Where `makaio conformance NAME` finds its `AdapterTestConfig`, as `module:name`.
+    test_config: str | None = None
 
 
 def find_adapter(name: str) -> tuple[AdapterDefinition, dict[str, Any]]:
