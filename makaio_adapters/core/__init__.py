@@ -2,6 +2,8 @@
 
 from .adapter.adapter import Adapter
 from .adapter.discovery import AdapterDefinition
+from .adapter.factory import AgentSetup
+from .agent.agent import Agent
 from .config import AdapterOptions
 from .connector.base import Connector, ModelRequest, ToolSpec
 from .connector.draft import Draft, Step
@@ -15,6 +17,8 @@ __all__ = [
     "Adapter",
     "AdapterDefinition",
     "AdapterOptions",
+    "Agent",
+    "AgentSetup",
     "Connector",
     "Draft",
     "Entry",

@@ -7,6 +7,7 @@ alias of the core's class.
 
 from typing import TYPE_CHECKING
 
+from makaio_adapters.bus import Bus, Scope
 from makaio_adapters.core.agent.agent import Agent as OpenAIAgent
 from makaio_adapters.core.config import Config as OpenAISessionConfig
 from makaio_adapters.core.session.session import Session as OpenAIConnectorSession
@@ -14,6 +15,7 @@ from makaio_adapters.core.state.queue import MessageQueue as UserMessageQueue
 from makaio_adapters.core.state.turn import Turn as OpenAIConnectorTurn
 from makaio_contracts import semantic
 from makaio_contracts.semantic import SdkEvent
+from makaio_contracts.semantic import SemanticEvent as SdkEventMessage
 
 from .adapter import DEFINITION, OpenAIAdapter, create_openai_adapter
 from .connector import Api, OpenAIConnector
@@ -28,12 +30,14 @@ __all__ = [
     "OpenAIAdapter",
     "OpenAIAgent",
     "OpenAIConnector",
+    "OpenAIConnectorNamespace",
     "OpenAIConnectorSession",
     "OpenAIConnectorSubjects",
     "OpenAIConnectorTurn",
     "OpenAISessionConfig",
     "Preset",
     "SdkEvent",
+    "SdkEventMessage",
     "UserMessageQueue",
     "create_openai_adapter",
     "create_test_config",
@@ -59,6 +63,18 @@ class OpenAIConnectorSubjects:
     sdk_event = semantic.SdkEvent
     sdk_raw = semantic.SdkRaw
     tool_approval = semantic.ToolApproval
+
+
+class OpenAIConnectorNamespace:
+    """The connector's namespace: its name, its subjects, and a bus's view of it."""
+
+    name = OPENAI_NAMESPACE
+    subjects = OpenAIConnectorSubjects
+
+    @staticmethod
+    def scoped_bus(bus: Bus) -> Scope:
+        """The view of `bus` in which `subjects` are published."""
+        return bus.scoped(OPENAI_NAMESPACE)
 
 
 def create_test_config(api: Api = "chat") -> "AdapterTestConfig":

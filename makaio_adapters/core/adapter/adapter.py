@@ -13,6 +13,7 @@ from makaio_adapters.stores import make_store
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts import AdapterInitialized
 
+from ..agent.agent import Agent
 from ..config import AdapterOptions, Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
@@ -20,6 +21,7 @@ from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
 from ..session.runtime import Runtime
+from .factory import AgentMaker, AgentSetup, default_agent
 from .handlers import RequestHandlers
 from .pool import AgentPool
 from .replica import Replica
@@ -51,6 +53,18 @@ class Adapter:
                 f"An adapter_id is 1 to 64 of A-Z a-z 0-9 _ -, not {self.adapter_id!r}."
             )
 
+    def agent_factory(self, setup: AgentSetup) -> Agent:
+        """Make the agent for a session that is being created or loaded.
+
+        An override passes `dataclasses.replace(setup, ...)` to this method, and returns the result.
+        """
+        return default_agent(setup)
+
+    async def init(self) -> None:
+        """Start, unless already running. The adapter runs until it or its bus is closed."""
+        if not self._stack:
+            await self._bus.enter(self)
+
     async def __aenter__(self) -> Self:
         if self._stack:
             raise RuntimeError("This adapter is already running.")
@@ -58,7 +72,7 @@ class Adapter:
             enter = stack.enter_async_context
             runtime = await self._open_runtime(stack)
             replica = Replica(runtime)
-            pool = AgentPool(runtime, replica)
+            pool = AgentPool(runtime, replica, AgentMaker(runtime, self.agent_factory))
             await replica.renew()
             stack.push_async_callback(replica.resign)
             await enter(background(pool.keep_lease, runtime.models.learn_windows))

@@ -17,6 +17,7 @@ from ..errors import OwnershipLost, StorageError
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, fold
+from .factory import AgentMaker
 from .interrupts import Attempt
 from .replica import Replica, Unanswered
 
@@ -30,7 +31,8 @@ _UNWIND_SECONDS = 10
 class AgentPool:
     """Loading needs no lock: if two claim a session, the second claim fails to be stored."""
 
-    def __init__(self, runtime: Runtime, replica: Replica) -> None:
+    def __init__(self, runtime: Runtime, replica: Replica, make_agent: AgentMaker) -> None:
+        self.make_agent = make_agent
         self._runtime = runtime
         self._store = runtime.store
         self._adapter_id = runtime.adapter_id
@@ -146,7 +148,7 @@ class AgentPool:
         state, _ = await self.read(head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
-        agent = Agent(self._runtime, head.session_id, state)
+        agent = self.make_agent(head.session_id, state, state.options.principal)
         # A stopped session is only read, unless it is reopened.
         if state.status != "closed":
             self.claim(agent, r.Loaded(self.replica_id))

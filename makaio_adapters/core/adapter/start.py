@@ -83,7 +83,7 @@ class AgentStarter:
             source.settled_context | (request.context or {}),
             source.settled_agent,
         )
-        agent = Agent(runtime, session_id, State())
+        agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)
         return await self._begin(agent)
 

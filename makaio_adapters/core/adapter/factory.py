@@ -1,0 +1,52 @@
+"""How an adapter's agents are made, and what `Adapter.agent_factory` may change about one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from makaio_contracts.base import Json
+
+from ..agent.agent import Agent
+from ..hooks import Hooks
+from ..session.runtime import Runtime
+from ..state.fold import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSetup:
+    """An agent that is about to be made. Its `hooks` and `system_prompt` may be replaced."""
+
+    session_id: str
+    principal: Json | str | None
+    hooks: Hooks
+    system_prompt: str | None
+    _parts: tuple[Runtime, str, State] = field(repr=False)
+
+
+def default_agent(setup: AgentSetup) -> Agent:
+    """The agent that `setup` describes."""
+    runtime, session_id, state = setup._parts
+    if setup.hooks is not runtime.hooks or setup.system_prompt != runtime.config.system_prompt:
+        config = replace(runtime.config, system_prompt=setup.system_prompt)
+        runtime = replace(runtime, config=config, hooks=setup.hooks or Hooks())
+    return Agent(runtime, session_id, state)
+
+
+@dataclass(frozen=True)
+class AgentMaker:
+    """Calls an adapter's `agent_factory`."""
+
+    runtime: Runtime
+    factory: Callable[[AgentSetup], Agent]
+
+    def __call__(self, session_id: str, state: State, principal: Json | str | None) -> Agent:
+        setup = AgentSetup(
+            session_id=session_id,
+            principal=principal,
+            hooks=self.runtime.hooks,
+            system_prompt=self.runtime.config.system_prompt,
+            _parts=(self.runtime, session_id, state),
+        )
+        agent = self.factory(setup)
+        if not (isinstance(agent, Agent) and agent.state is state):
+            raise TypeError("agent_factory must return super().agent_factory(setup).")
+        return agent
