@@ -32,6 +32,8 @@ from .core.state.turn import TurnSpan
 __all__ = ["OpenTelemetry"]
 
 _Attributes = dict[str, Any]
+# The conventions' names, where they differ from the presets'.
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
 # A model request names neither its provider nor its session, so its span takes them from the turn.
 _turn: ContextVar[TurnSpan | None] = ContextVar("turn", default=None)
 
@@ -79,7 +81,7 @@ class OpenTelemetry(Tracer):
                 self._fail(span, ending.category or "internal", ending.error)
 
         attributes = {
-            "gen_ai.provider.name": turn.provider,
+            "gen_ai.provider.name": _provider(turn),
             "gen_ai.request.model": turn.model,
             "gen_ai.agent.id": turn.agent_id,
             "gen_ai.agent.name": turn.agent_name,
@@ -162,9 +164,13 @@ class OpenTelemetry(Tracer):
         span.set_status(trace.StatusCode.ERROR, message if self._content else None)
 
 
+def _provider(turn: TurnSpan) -> str:
+    return _PROVIDERS.get(turn.provider, turn.provider)
+
+
 def _of_request(request: ModelRequest, turn: TurnSpan | None) -> _Attributes:
     return {
-        "gen_ai.provider.name": turn and turn.provider,
+        "gen_ai.provider.name": turn and _provider(turn),
         "gen_ai.conversation.id": turn and turn.session_id,
         "gen_ai.request.model": request.model,
         "gen_ai.request.temperature": request.settings.temperature,

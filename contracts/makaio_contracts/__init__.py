@@ -60,6 +60,7 @@ from .events import (
     ContextWindowUpdated,
     Decided,
     Handoff,
+    HostedToolUse,
     Idle,
     MessageDelta,
     ModelChanged,
@@ -84,10 +85,12 @@ from .events import (
     UserMessageAcknowledged,
     UserMessageCompleted,
     UserMessageSent,
+    Withheld,
 )
 from .messages import (
     Base64Source,
     Block,
+    Citation,
     DocumentBlock,
     ImageBlock,
     Message,
@@ -154,6 +157,7 @@ __all__ = [
     "Capabilities",
     "ChangeModel",
     "CheckOutput",
+    "Citation",
     "Complete",
     "Confirm",
     "Confirmation",
@@ -175,6 +179,7 @@ __all__ = [
     "GetResult",
     "Handoff",
     "History",
+    "HostedToolUse",
     "Idle",
     "ImageBlock",
     "Infer",
@@ -246,5 +251,6 @@ __all__ = [
     "UserMessageAcknowledged",
     "UserMessageCompleted",
     "UserMessageSent",
+    "Withheld",
     "semantic",
 ]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from msgspec import field
 
 from .base import Event, Json
-from .messages import Message, TokenUsage, ToolCallSummary
+from .messages import Citation, Message, TokenUsage, ToolCallSummary
 from .parked import Approval, Audit
 
 
@@ -118,6 +118,14 @@ class StepFinished(AgentEvent, frozen=True, kw_only=True):
     content: str
 
 
+class HostedToolUse(AgentEvent, frozen=True, kw_only=True):
+    """The provider runs one of the adapter's `hosted_tools`. No approver is asked."""
+
+    subject: ClassVar[str] = "agent.tool.hosted"
+    tool_name: str
+    args: Json
+
+
 class ToolArgsDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
     """A piece of a call's arguments, for display only."""
 
@@ -198,6 +206,17 @@ class Retry(AgentEvent, frozen=True, kw_only=True):
     model: str | None = None
 
 
+class Withheld(AgentEvent, frozen=True, kw_only=True):
+    """The provider refused a part of the history, and the turn went on without it.
+
+    `what` is `reasoning`, `provider_data`, `media` or `content`. `reason` is the refusal.
+    """
+
+    subject: ClassVar[str] = "agent.withheld"
+    what: str
+    reason: str
+
+
 class Paused(AgentEvent, frozen=True, kw_only=True):
     """The turn can go no further until one of these parked calls is answered."""
 
@@ -242,6 +261,7 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     finish_reason: str | None = None
     usage: TokenUsage | None = None
     tool_calls: list[ToolCallSummary] = []
+    citations: list[Citation] = []
     superseded_by: str | None = None
     merged_into: str | None = None
 

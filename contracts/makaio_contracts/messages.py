@@ -100,6 +100,15 @@ class TokenUsage(Strict, frozen=True, omit_defaults=False):
     __radd__ = __add__
 
 
+class Citation(Strict, frozen=True):
+    """A source that the model cited. `quote` is from the source; `data` is the provider's form."""
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    data: Json = {}
+
+
 class ToolCallSummary(Strict, frozen=True):
     """A call that a turn made, and how it ended."""
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 from .base import Count, Json, Key, Name, Strict
 from .messages import Message
 
-ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "extra-high", "max"]
 DeliveryMode = Literal["enqueue", "replace", "immediate", "steer"]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Natural = Annotated[int, Meta(ge=0)]

@@ -1,6 +1,6 @@
 """The adapter for Anthropic's Messages API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from anthropic import AsyncAnthropic
@@ -22,6 +22,7 @@ class AnthropicAdapter(Adapter):
         client: Your own client, in place of `base_url` and `api_key`. You close it.
         extra_body: Fields added to every request. `None` removes one of ours.
         headers: Headers added to every request. A value may be `env:NAME` or `file:PATH`.
+        hosted_tools: Tools that the provider runs, in its own form. No approver is asked.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class AnthropicAdapter(Adapter):
         client: AsyncAnthropic | None = None,
         extra_body: Json | None = None,
         headers: Mapping[str, str] | None = None,
+        hosted_tools: Sequence[Json] = (),
         **options: Unpack[AdapterOptions],
     ) -> None:
         endpoint: Endpoint
@@ -44,7 +46,9 @@ class AnthropicAdapter(Adapter):
             raise ValueError("A client has its own address and key: drop base_url and api_key.")
         else:
             endpoint = CallersEndpoint(client, headers or {})
-        super().__init__(bus, AnthropicConnector(endpoint, extra_body or {}), **options)
+        super().__init__(
+            bus, AnthropicConnector(endpoint, extra_body or {}, hosted_tools), **options
+        )
 
 
 DEFINITION = AdapterDefinition(
@@ -57,6 +61,7 @@ DEFINITION = AdapterDefinition(
             "base_url": {"type": "string"},
             "api_key": {"type": "string", "description": "A value, env:NAME or file:PATH."},
             "extra_body": {"type": "object"},
+            "hosted_tools": {"type": "array", "items": {"type": "object"}},
             "headers": {"type": "object", "additionalProperties": {"type": "string"}},
         },
     },

@@ -1,12 +1,13 @@
 """The connector: it moves bytes between the transport, the request's writer and the reader."""
 
 import os
+from collections.abc import Sequence
 
 import httpx2
 import msgspec
 from anthropic import APIStatusError, BadRequestError
 
-from makaio_adapters.core.connector.base import Connector, ModelRequest
+from makaio_adapters.core.connector.base import Connector, ModelRequest, checked_hosted_tools
 from makaio_adapters.core.connector.draft import Draft
 from makaio_adapters.core.connector.failures import (
     MAX_ERROR_BYTES,
@@ -20,7 +21,7 @@ from makaio_adapters.log import logger
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json
 
-from .request import OLD_THINKING, Refused, Writer
+from .request import Refused, Writer
 from .stream import MessagesReader
 from .transport import Endpoint
 
@@ -34,13 +35,16 @@ class AnthropicConnector(Connector):
     name = provider = "anthropic"
     # No `native_schema`: Anthropic's takes only part of JSON Schema, and a tool takes it all.
     capabilities = frozenset({"tools", "reasoning", "usage", "images", "documents", "models"})
+    binds_reasoning = True
 
-    def __init__(self, endpoint: Endpoint, extra_body: Json) -> None:
+    def __init__(
+        self, endpoint: Endpoint, extra_body: Json, hosted_tools: Sequence[Json] = ()
+    ) -> None:
         self.origin = f"anthropic:{endpoint.address}"
         self.default_model = os.environ.get("ANTHROPIC_MODEL") or None
         self._endpoint = endpoint
         self._transport: SdkTransport | None = None
-        self._writer = Writer(self.origin, extra_body)
+        self._writer = Writer(self.origin, extra_body, checked_hosted_tools(hosted_tools))
         self._refused: dict[str, Refused] = {}
 
     async def open(self) -> None:
@@ -88,8 +92,7 @@ class AnthropicConnector(Connector):
                 refused |= {feature}
         if refused != known:
             logger(model=model).warning("Omitted rejected features", what=sorted(refused - known))
-            # Old thinking is refused for what one history holds, and the rest for the model.
-            self._refused[model] = refused - {OLD_THINKING}
+            self._refused[model] = refused
         return response
 
 

@@ -55,7 +55,7 @@ def encode_messages(history: Sequence[Entry], origin: str) -> bytes:
     # The user speaks first, and last: a closing assistant's message would be a prefill.
     if not said or said[0][0] != b"user":
         said.insert(0, _FILLER)
-    if said[-1][0] != b"user":
+    if said[-1][0] != b"user" and not _paused(history[-1], origin):
         said.append(_FILLER)
     return b"[%b]" % b",".join(
         [
@@ -63,6 +63,11 @@ def encode_messages(history: Sequence[Entry], origin: str) -> bytes:
             for role, run in groupby(said, itemgetter(0))
         ]
     )
+
+
+def _paused(last: Entry, origin: str) -> bool:
+    """A response that paused among hosted tools goes on if it is sent back as the last message."""
+    return last.origin == origin and any(part.provider_only for part in last.parts)
 
 
 def _call_ids(entry: Entry, origin: str) -> Iterator[str]:
@@ -98,7 +103,9 @@ def _blocks(entry: Entry, own: bool, ids: Sequence[str]) -> list[Json]:
     for part in entry.parts:
         match block := part.block:
             case TextBlock(content) if content.strip():
-                blocks.append(_text(content))
+                blocks.append(_text(content) | ((own and part.opaque) or {}))
+            case TextBlock() if own and part.provider_only and "type" in part.opaque:
+                blocks.append(part.opaque)
             case ReasoningBlock() if own and part.opaque:
                 blocks.append(_thinking(part, block))
             case ToolCallBlock(_, name, args):

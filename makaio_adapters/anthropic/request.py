@@ -15,10 +15,16 @@ from .messages import encode, encode_messages
 # The features that a request does without.
 Refused = frozenset[str]
 
-OLD_THINKING = "earlier thinking"
 # Anthropic wants a limit. Thinking counts toward it, so its budget comes on top of this one.
 ANSWER_TOKENS = 16_384
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768}
+_BUDGETS = {
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16_384,
+    "xhigh": 32_768,
+    "max": 47_616,
+}
 _LEAST_BUDGET = 1024
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
@@ -28,17 +34,16 @@ _OURS = {"model", "messages", "stream", "tools"}
 class Writer:
     """Writes the requests for one endpoint."""
 
-    def __init__(self, origin: str, extra_body: Json) -> None:
+    def __init__(self, origin: str, extra_body: Json, hosted_tools: list[Json]) -> None:
         if ours := ", ".join(sorted(_OURS.intersection(extra_body))):
             raise ValueError(f"The adapter sets {ours}: remove it from extra_body.")
         self._origin = origin
+        self._hosted_tools = hosted_tools
         self._extra_body: Json = msgspec.to_builtins(extra_body)
 
     def body(self, request: ModelRequest, refused: Refused) -> bytes:
         """The request's JSON."""
-        # Under a name that no entry has, the whole history is foreign.
-        origin = OLD_THINKING if OLD_THINKING in refused else self._origin
-        history, settings = request.history, request.settings
+        history, settings, origin = request.history, request.settings, self._origin
         system = [request.system or "", *(e.text for e in history if e.role == "system")]
         fields = {
             "model": request.model,
@@ -47,7 +52,7 @@ class Writer:
             "messages": msgspec.Raw(encode_messages(history, origin)),
             "stop_sequences": settings.stop or None,
             "cache_control": None if "cache_control" in refused else {"type": "ephemeral"},
-            **_tools(request),
+            **_tools(request, self._hosted_tools),
             **_generation(request, refused, origin),
             **self._extra_body,
         }
@@ -62,16 +67,15 @@ class Writer:
             "temperature": "temperature",
             "top_p": "top_p",
             "cache_control": "cache_control",
-            OLD_THINKING: r"thinking\W+block",
         }
         named = [feature for feature, words in wordings.items() if re.search(words, refusal)]
         sent = named and self.body(request, refused)
         return next((f for f in named if self.body(request, refused | {f}) != sent), None)
 
 
-def _tools(request: ModelRequest) -> Json:
+def _tools(request: ModelRequest, hosted: list[Json]) -> Json:
     specs, wanted = request.tools, request.settings.tool_choice or "auto"
-    if not specs:
+    if not (specs or hosted):
         # Some endpoints refuse calls in a history unless tools are declared.
         said = (part.block for e in request.history if e.role == "assistant" for part in e.parts)
         names = {block.name for block in said if isinstance(block, ToolCallBlock)}
@@ -79,14 +83,14 @@ def _tools(request: ModelRequest) -> Json:
             [ToolSpec(name, "No longer available.", {}) for name in sorted(names)],
             "none",
         )
-    if not specs:
+    if not (specs or hosted):
         return {}
     choice: Json = {"type": _CHOICES.get(wanted, "tool")}
     if choice["type"] == "tool":
         choice["name"] = wanted
     if request.settings.parallel_tool_calls is False and wanted != "none":
         choice["disable_parallel_tool_use"] = True
-    tools = [_tool(spec) for spec in specs]
+    tools = [*map(_tool, specs), *hosted]
     return {"tools": tools, "tool_choice": None if choice == {"type": "auto"} else choice}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from makaio_contracts import Approval, MessageResult, TokenUsage, ToolCallSummary
+from makaio_contracts import Approval, Citation, MessageResult, TokenUsage, ToolCallSummary
 
 T = TypeVar("T")
 
@@ -20,6 +20,8 @@ class Reply(Generic[T]):
     output: T
     usage: TokenUsage | None = None
     tool_calls: list[ToolCallSummary] = field(default_factory=list)
+    # The sources that the model cited in this turn.
+    citations: list[Citation] = field(default_factory=list)
     finish_reason: str | None = None
     # Why the turn did not complete, if more is known than its outcome.
     error: str | None = None
@@ -51,6 +53,7 @@ def reply_of(message_id: str, found: MessageResult) -> Reply[Any]:
         output=done.output,
         usage=done.usage,
         tool_calls=done.tool_calls,
+        citations=done.citations,
         finish_reason=done.finish_reason,
         error=done.error,
     )

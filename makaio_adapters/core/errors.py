@@ -6,6 +6,8 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.stores import StoreError
 
 _TRANSIENT = frozenset({"rate_limit", "timeout", "network", "provider"})
+# The categories in which a provider refuses what it was sent, and would refuse it again.
+REFUSALS = frozenset({"invalid_request", "context_overflow", "content_filter"})
 
 
 class TurnError(Exception):
@@ -23,6 +25,7 @@ class ProviderError(TurnError):
     """A failed model request.
 
     `rate_limit`, `timeout`, `network` and `provider` are retried unless `retry` says otherwise.
+    `suspect` is what in the history the error may be about: `media` or `provider_data`.
     """
 
     def __init__(
@@ -32,10 +35,12 @@ class ProviderError(TurnError):
         *,
         retry: bool | None = None,
         retry_after: float | None = None,
+        suspect: str | None = None,
     ) -> None:
         super().__init__(category, message)
         self.retry = category in _TRANSIENT if retry is None else retry
         self.retry_after = retry_after
+        self.suspect = suspect
         # Set by the core: the model that was asked, and whether part of its response had arrived.
         self.model = ""
         self.began = False

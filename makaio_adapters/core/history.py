@@ -6,9 +6,18 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from makaio_contracts import Block, Message, ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
+from makaio_contracts import (
+    Block,
+    Citation,
+    Message,
+    ReasoningBlock,
+    TextBlock,
+    TokenUsage,
+    ToolCallBlock,
+)
 
 T = TypeVar("T")
+Withholdable = Literal["reasoning", "provider_data", "media", "content"]
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -16,6 +25,14 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
     block: Block
     opaque: Any = None
+    # Text that says what the model is doing, and is not its answer.
+    commentary: bool = False
+
+    @property
+    def provider_only(self) -> bool:
+        """Whether it is all in `opaque`, as a hosted tool's use is. Its block is an empty text."""
+        block = self.block
+        return isinstance(block, TextBlock) and not block.content and self.opaque is not None
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
@@ -28,6 +45,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
     role: Literal["user", "assistant", "tool", "system"]
     parts: list[Part]
     origin: str | None = None
+    # Used by the core: what a provider refused of this entry, which is no longer sent.
+    withheld: tuple[Withholdable, ...] = ()
 
     @classmethod
     def of(cls, message: Message) -> "Entry":
@@ -41,12 +60,16 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def message(self) -> Message:
         """This entry as the bus shows it."""
-        return Message(role=self.role, blocks=[part.block for part in self.parts])
+        return Message(role=self.role, blocks=[p.block for p in self.parts if not p.provider_only])
 
     @property
     def text(self) -> str:
-        """The text blocks, joined."""
-        return "".join([p.block.content for p in self.parts if isinstance(p.block, TextBlock)])
+        """The text blocks, joined. Commentary is left out, unless there is nothing else."""
+        texts = [
+            (p.block.content, p.commentary) for p in self.parts if isinstance(p.block, TextBlock)
+        ]
+        answer = "".join([text for text, commentary in texts if not commentary])
+        return answer or "".join([text for text, _ in texts])
 
     @property
     def reasoning(self) -> str:
@@ -69,6 +92,7 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
     finish_reason: str
     usage: TokenUsage | None = None
     faults: dict[str, str] = {}
+    citations: list[Citation] = []
 
     @property
     def calls(self) -> list[ToolCallBlock]:

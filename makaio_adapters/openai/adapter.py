@@ -1,6 +1,6 @@
 """The adapter for OpenAI and every server that speaks one of its APIs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from openai import AsyncOpenAI
@@ -25,6 +25,7 @@ class OpenAIAdapter(Adapter):
         extra_body: Fields added to every request. `None` removes one of ours.
         headers: Headers added to every request. A value may be `env:NAME` or `file:PATH`.
         parse_text_calls: Run the calls that a model writes as text, such as `<tool_call>`.
+        hosted_tools: Tools that the provider runs, in its own form. No approver is asked.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class OpenAIAdapter(Adapter):
         extra_body: Json | None = None,
         headers: Mapping[str, str] | None = None,
         parse_text_calls: bool = False,
+        hosted_tools: Sequence[Json] = (),
         **options: Unpack[AdapterOptions],
     ) -> None:
         connector = OpenAIConnector(
@@ -50,6 +52,7 @@ class OpenAIAdapter(Adapter):
             extra_body=extra_body,
             headers=headers,
             parse_text_calls=parse_text_calls,
+            hosted_tools=hosted_tools,
         )
         super().__init__(bus, connector, **options)
 
@@ -74,6 +77,7 @@ DEFINITION = AdapterDefinition(
             "api_key": {"type": "string", "description": "A value, env:NAME or file:PATH."},
             "api": {"enum": ["chat", "responses"]},
             "extra_body": {"type": "object"},
+            "hosted_tools": {"type": "array", "items": {"type": "object"}},
             "headers": {"type": "object", "additionalProperties": {"type": "string"}},
             "parse_text_calls": {"type": "boolean"},
         },

@@ -17,6 +17,9 @@ from makaio_contracts.base import Json
 
 from .writer import Writer, content, encode, inline_file, outputs, url_of
 
+# What the assistant says where a provider needs a message from it, and there is none.
+_FILLER = {"role": "assistant", "content": "(no reply)"}
+
 
 class ChatWriter(Writer):
     """Sends no unset field, and no empty `tools` or `tool_calls`."""
@@ -34,7 +37,7 @@ class ChatWriter(Writer):
             "top_p": settings.top_p,
             "frequency_penalty": settings.frequency_penalty,
             "presence_penalty": settings.presence_penalty,
-            "seed": settings.seed,
+            preset.seed_field: settings.seed,
             "stop": settings.stop or None,
         }
         if effort := request.reasoning_effort:
@@ -58,6 +61,18 @@ class ChatWriter(Writer):
         """The system prompt."""
         return [{"role": "system", "content": request.system}] if request.system else []
 
+    def arranged(self, messages: list[bytes]) -> list[bytes]:
+        """Where only the assistant may follow a tool's result, make it so."""
+        if self.preset.user_after_tool:
+            return messages
+        arranged, after_tool = [], False
+        for each in messages:
+            if after_tool and not each.startswith(b'{"role":"assistant"'):
+                arranged.append(encode(_FILLER))
+            arranged.append(each)
+            after_tool = each.startswith(b'{"role":"tool"')
+        return arranged
+
     def messages(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
         """An entry's messages."""
         if entry.role == "assistant":
@@ -70,8 +85,11 @@ class ChatWriter(Writer):
             messages.append({"role": "tool", "tool_call_id": id_, "content": output.output})
             if blocks:
                 media += [TextBlock(f"The call {id_} also returned:"), *blocks]
+        if not media:
+            return messages
         # A tool's message takes only text, so its images follow as the user's.
-        return [*messages, {"role": "user", "content": _content(media)}] if media else messages
+        between = [] if self.preset.user_after_tool else [_FILLER]
+        return [*messages, *between, {"role": "user", "content": _content(media)}]
 
     def _assistant(self, entry: Entry, call_ids: Sequence[str]) -> Json:
         calls: list[Json] = []
@@ -91,8 +109,10 @@ class ChatWriter(Writer):
             message["tool_calls"] = calls
             if not entry.text:
                 del message["content"]
-            if habit == "always" or (habit == "echo" and came_so):
-                message["reasoning_content"] = "".join(thoughts)
+        elif not (entry.text or self.preset.user_after_tool):
+            message |= _FILLER
+        if habit == "always" or (habit == "echo" and came_so and calls):
+            message["reasoning_content"] = "".join(thoughts)
         return message
 
 

@@ -26,9 +26,20 @@ _REASONS = {
     "sensitive": "content_filter",
     "safety": "content_filter",
     "recitation": "content_filter",
+    "prohibited_content": "content_filter",
+    "blocklist": "content_filter",
+    "spii": "content_filter",
     "refusal": "refusal",
 }
-_FAILURES = ("error", "network_error", "abort", "insufficient_system_resource")
+_FAILURES = (
+    "error",
+    "network_error",
+    "abort",
+    "insufficient_system_resource",
+    "function_call_filter",
+    "malformed_function_call",
+    "unexpected_tool_call",
+)
 # The fields of `reasoning_details` that come in pieces.
 _PIECED = ("text", "summary", "data", "signature")
 
@@ -50,6 +61,7 @@ class Choice(msgspec.Struct, gc=False):
 
     delta: Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None
     usage: Any = None
     error: Any = None
 
@@ -89,6 +101,8 @@ class ChatReader(Reader[Chunk]):
 
     def event(self, event: Chunk, data: bytes) -> None:
         """Take one chunk."""
+        if event.usage:
+            self._usage(event.usage)
         if event.error or (
             event.message and not event.choices and (event.code or b'"error"' in data)
         ):
@@ -108,13 +122,12 @@ class ChatReader(Reader[Chunk]):
                 if delta.tool_calls or delta.refusal or delta.extra_content:
                     self._other(delta)
             if choice.finish_reason or choice.error or choice.usage:
+                self._usage(event.usage or choice.usage)
                 self._ending(choice, data)
         if event.x_groq and isinstance(event.x_groq, dict):
+            self._usage(event.usage or event.x_groq.get("usage"))
             if event.x_groq.get("error"):
                 raise stream_failure(msgspec.json.encode(self.keep(event.x_groq)))
-            self._usage(event.x_groq.get("usage"))
-        if event.usage:
-            self._usage(event.usage)
 
     def finish(self) -> None:
         """Either a finish reason or `[DONE]` makes the response whole."""
@@ -141,15 +154,15 @@ class ChatReader(Reader[Chunk]):
         self.draft.finish("refusal" if self._refused and reason == "stop" else reason)
 
     def _ending(self, choice: Choice, data: bytes) -> None:
-        reason = (choice.finish_reason or "").lower()
+        # Gemini adds a detail, as in "function_call_filter: MALFORMED_FUNCTION_CALL".
+        reason = (choice.finish_reason or "").lower().partition(":")[0]
         if choice.error:
             raise stream_failure(msgspec.json.encode({"error": self.keep(choice.error)}))
-        if reason in _FAILURES:
+        if reason in _FAILURES or choice.native_finish_reason == "MALFORMED_FUNCTION_CALL":
             raise stream_failure(data)
         # A second, plain finish must not hide that the first one cut the answer short.
         if reason not in ("", "null") and self.reason in (None, "stop"):
             self.reason = _REASONS.get(reason, "stop")
-        self._usage(choice.usage)
 
     def _usage(self, usage: Any) -> None:
         if isinstance(usage, dict):

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import httpx2
 import openai
 
-from makaio_adapters.core.connector.base import Connector, ModelRequest
+from makaio_adapters.core.connector.base import Connector, ModelRequest, checked_hosted_tools
 from makaio_adapters.core.connector.draft import Draft
 from makaio_adapters.core.connector.failures import MAX_ERROR_BYTES, transport_failure
 from makaio_adapters.core.connector.http import (
@@ -21,6 +21,7 @@ from makaio_adapters.core.connector.http import (
 from makaio_adapters.core.connector.reader import Reader
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 from makaio_adapters.core.errors import ProviderError
+from makaio_adapters.ids import new_id
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json
 
@@ -58,11 +59,14 @@ class OpenAIConnector(Connector):
         extra_body: Json | None = None,
         headers: Mapping[str, str] | None = None,
         parse_text_calls: bool = False,
+        hosted_tools: Sequence[Json] = (),
     ) -> None:
         if api not in _WRITERS:
             raise ValueError(f'api is "chat" or "responses", not {api!r}.')
         if parse_text_calls and api != "chat":
             raise ValueError('parse_text_calls works only with api="chat".')
+        if hosted_tools and api != "responses":
+            raise ValueError('hosted_tools works only with api="responses".')
         if ours := _OURS.intersection(extra_body or ()):
             raise ValueError(
                 f"The adapter sets {', '.join(sorted(ours))}: remove it from extra_body."
@@ -85,7 +89,9 @@ class OpenAIConnector(Connector):
         self._headers = dict(headers or {})
         self._parse_text_calls = parse_text_calls
         self._keyless = False
-        self._writer = _WRITERS[api](preset, self.origin, dict(extra_body or {}))
+        self._writer = _WRITERS[api](
+            preset, self.origin, dict(extra_body or {}), checked_hosted_tools(hosted_tools)
+        )
         self._transport: SdkTransport | None = None
 
     async def open(self) -> None:
@@ -133,18 +139,22 @@ class OpenAIConnector(Connector):
         """Send the request, again with other habits if a refusal names one, and remember them."""
         assert self._transport
         writer, tried = self._writer, set[str]()
+        header = writer.preset.session_header
+        headers = {header: request.conversation_id or new_id("request")} if header else None
         while True:
             body = writer.body(request)
             try:
-                response = await self._transport.post(writer.path, body)
+                response = await self._transport.post(writer.path, body, headers)
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
                 failure = self.classify(error)
                 refusal = error.response.content[:MAX_ERROR_BYTES].decode(errors="replace")
                 if not failure or failure.category != "invalid_request":
                     raise
+                if failure.suspect == "provider_data":
+                    raise  # The fault is in one history, so no habit should change.
                 if not (preset := adapt(writer.preset, body, refusal, tried)):
                     raise
-                writer = type(writer)(preset, self.origin, writer.extra_body)
+                writer = type(writer)(preset, self.origin, writer.extra_body, writer.hosted_tools)
             else:
                 if tried:
                     self._writer = writer

@@ -24,6 +24,9 @@ class Preset:
     short_call_ids: bool = False
     include_reasoning: bool = True
     native_schema: bool = True
+    seed_field: Literal["seed", "random_seed"] = "seed"
+    user_after_tool: bool = True
+    session_header: str | None = None
 
 
 _PRESETS = (
@@ -64,6 +67,7 @@ _PRESETS = (
         name="opencode-go",
         base_url="https://opencode.ai/zen/go/v1",
         key_env="OPENCODE_API_KEY",
+        session_header="x-opencode-session",
         native_schema=False,
     ),
     Preset(
@@ -88,6 +92,8 @@ _PRESETS = (
         stream_options=False,
         reasoning_content="never",
         short_call_ids=True,
+        seed_field="random_seed",
+        user_after_tool=False,
     ),
     Preset(
         name="gemini",

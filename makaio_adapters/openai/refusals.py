@@ -32,8 +32,16 @@ def adapt(preset: Preset, sent: bytes, refusal: str, tried: set[str]) -> Preset 
             ),
         ),
         "reasoning_content": (
-            "messages" in fields and "reasoning_content" in refusal,
+            ("reasoning_content" if "messages" in fields else "reasoning_text") in refusal,
             replace(preset, reasoning_content="always" if _REQUIRED.search(refusal) else "never"),
+        ),
+        "seed": (
+            "seed" in fields and bool(re.search(r"extra_forbidden.{0,40}\bseed\b", refusal)),
+            replace(preset, seed_field="random_seed"),
+        ),
+        "order": (
+            bool(re.search(r"role \W*(user|system)\W* after role \W*tool", refusal)),
+            replace(preset, user_after_tool=False),
         ),
         "call ids": (
             bool(re.search(r"call.ids?\b.*length of 9", refusal, re.IGNORECASE)),

@@ -47,7 +47,7 @@ class ResponsesWriter(Writer):
         if (schema := request.response_schema) is not None:
             form = {"type": "json_schema", "name": "response", "schema": schema, "strict": False}
             fields["text"] = {"format": form}
-        if request.tools:
+        if request.tools or self.hosted_tools:
             # Strict is this API's default, and it refuses a schema with an optional field.
             fields["tools"] = [
                 {
@@ -59,6 +59,7 @@ class ResponsesWriter(Writer):
                 }
                 for tool in request.tools
             ]
+            fields["tools"] += self.hosted_tools
             choice = settings.tool_choice
             named = choice not in (None, "auto", "none", "required")
             fields["tool_choice"] = {"type": "function", "name": choice} if named else choice
@@ -83,21 +84,33 @@ class ResponsesWriter(Writer):
 
     def _assistant(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
         items: list[Json] = []
-        ids = iter(call_ids)
+        ids, habit = iter(call_ids), self.preset.reasoning_content
         for part in entry.parts:
             block, opaque = part.block, self.opaque(entry, part)
             if isinstance(block, ToolCallBlock):
                 call = {"name": block.name, "arguments": encode(block.args).decode()}
                 items.append({"type": "function_call", "call_id": next(ids), **call})
-            elif isinstance(block, TextBlock):
+            elif part.provider_only and "type" in opaque:
+                items.append(opaque)
+            elif isinstance(block, TextBlock) and block.content.strip():
                 said = [{"type": "output_text", "text": block.content}]
                 items.append({"type": "message", "role": "assistant", "content": said, **opaque})
-            elif isinstance(block, ReasoningBlock) and opaque:
-                items.append(opaque)
+            elif isinstance(block, ReasoningBlock):
+                if opaque.get("encrypted_content") or (opaque and habit != "never"):
+                    items.append(opaque)
+                elif habit == "always" and block.content and entry.origin == self.origin:
+                    items.append(_plain_reasoning(block.content))
         # Reasoning that led to nothing is refused.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
+        if habit == "always" and items and all(item["type"] != "reasoning" for item in items):
+            items.insert(0, _plain_reasoning("(not recorded)"))
         return items
+
+
+def _plain_reasoning(text: str) -> Json:
+    parts = [{"type": "reasoning_text", "text": text}]
+    return {"type": "reasoning", "summary": [], "content": parts}
 
 
 def _content(blocks: Sequence[Block]) -> str | list[Json]:

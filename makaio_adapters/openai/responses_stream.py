@@ -6,7 +6,8 @@ import msgspec
 
 from makaio_adapters.core.connector.draft import Draft, Step
 from makaio_adapters.core.connector.failures import stream_failure
-from makaio_adapters.core.connector.reader import Reader
+from makaio_adapters.core.connector.reader import Reader, string
+from makaio_contracts import Citation
 from makaio_contracts.base import Json
 
 from .call_fragments import repair
@@ -21,6 +22,8 @@ _DELTAS = {
     "response.function_call_arguments.delta": "tool_use",
 }
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+# The fields in which the hosted tools' items say what was asked of them.
+_HOSTED_ARGS = ("action", "queries", "code", "revised_prompt", "server_label", "name", "arguments")
 
 
 class Summary(msgspec.Struct, gc=False):
@@ -73,6 +76,8 @@ class ResponsesReader(Reader[Event]):
             self._item(event.item, event.output_index, done=event.type.endswith(".done"))
         elif event.type in _ENDINGS:
             self._ending(event.type, event.response or Summary(), data)
+        elif event.response:
+            self._head(event.response)
 
     def finish(self) -> None:
         """Finish the draft if a closing event came."""
@@ -101,21 +106,41 @@ class ResponsesReader(Reader[Event]):
 
     def _item(self, item: Json, index: int | None, *, done: bool) -> None:
         if not (kind := _KINDS.get(str(item.get("type")))):
-            return  # The server runs its own tools.
+            if done and isinstance(item.get("type"), str):
+                self._provider_item(self.keep(item))
+            return
         step = self._step(kind, index, item.get("id") or item.get("call_id"), new=not done)
         if kind == "tool_use":
             step.name = self.keep(str(item.get("name") or step.name))
+        step.commentary |= item.get("phase") == "commentary"
         if not done:
             return
         if not step.pieces:
             self._write(step, self._content(item))
         elif kind == "tool_use" and item.get("arguments"):
             step.pieces[:] = [self.keep(self._content(item))]
-        # Without its encrypted content, a reasoning item refers to something that was not stored.
-        if kind == "reasoning" and item.get("encrypted_content"):
-            step.opaque = self.keep({k: v for k, v in item.items() if k != "status"})
-        elif kind == "text" and item.get("phase"):
-            step.opaque = self.keep({"phase": item["phase"]})
+        if kind == "reasoning":
+            self.draft.end()
+            # With only a summary, a reasoning item refers to something that was not stored.
+            if item.get("encrypted_content") or item.get("content"):
+                step.opaque = self.keep({k: v for k, v in item.items() if k != "status"})
+        elif kind == "text":
+            self._cite(item)
+            if item.get("phase"):
+                step.opaque = self.keep({"phase": item["phase"]})
+
+    def _provider_item(self, item: Json) -> None:
+        """Keep a hosted tool's item, or one of an unknown type, to send it back."""
+        self.draft.provider_block(item)
+        if item["type"].endswith("_call"):
+            args = {name: item[name] for name in _HOSTED_ARGS if item.get(name) is not None}
+            self.draft.hosted_tool(item["type"].removesuffix("_call"), args)
+
+    def _cite(self, message: Json) -> None:
+        for part in _objects(message.get("content")):
+            for note in map(self.keep, _objects(part.get("annotations"))):
+                url, title = string(note, "url"), string(note, "title", "filename")
+                self.draft.citations.append(Citation(url, title, data=note))
 
     def _content(self, item: Json) -> str:
         """A whole item's text or arguments."""
@@ -123,14 +148,17 @@ class ResponsesReader(Reader[Event]):
             if isinstance(arguments, str):
                 return arguments
             return msgspec.json.encode(self.keep(arguments)).decode()
-        found = item.get("summary") or item.get("content")
-        parts = [p for p in found if isinstance(p, dict)] if isinstance(found, list) else []
+        parts = _objects(item.get("summary") or item.get("content"))
         self._refused |= any(part.get("refusal") for part in parts)
         texts = [str(part.get("text") or part.get("refusal") or "") for part in parts]
         return ("\n\n" if item.get("summary") else "").join(texts)
 
+    def _head(self, response: Summary) -> None:
+        self.draft.model = response.model or self.draft.model
+        self.draft.usage = token_usage(response.usage or {}) or self.draft.usage
+
     def _ending(self, kind: str, response: Summary, data: bytes) -> None:
-        self.draft.usage = token_usage(response.usage or {})
+        self._head(response)
         if response.error:
             raise stream_failure(msgspec.json.encode({"error": self.keep(response.error)}))
         if kind == "response.failed" or response.status in ("failed", "cancelled"):
@@ -138,8 +166,11 @@ class ResponsesReader(Reader[Event]):
         if not self.draft.steps:
             for index, item in enumerate(response.output or ()):
                 self._item(item, index, done=True)
-        self.draft.model = response.model
         self.done, self.reason = True, "refusal" if self._refused else "stop"
         if kind == "response.incomplete" or response.status == "incomplete":
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             self.reason = "content_filter" if filtered else "length"
+
+
+def _objects(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -9,6 +9,7 @@ import msgspec
 import openai
 
 from makaio_adapters.core.connector.http import HttpClient, SdkTransport
+from makaio_contracts.base import Json
 
 from .endpoint import Endpoint
 
@@ -34,9 +35,9 @@ def _options(headers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _AzureTransport(SdkTransport):
-    async def post(self, path: str, body: bytes) -> httpx2.Response:
+    async def post(self, path: str, body: bytes, headers: Json | None = None) -> httpx2.Response:
         # Azure's client reads the deployment from the body, so it needs that decoded.
-        return await self._send(self.client.post, path, body=msgspec.json.decode(body))
+        return await self._send(self.client.post, path, headers, body=msgspec.json.decode(body))
 
 
 class _Client(openai.AsyncOpenAI):

@@ -23,7 +23,13 @@ def token_usage(usage: Json) -> TokenUsage | None:
         "completion_tokens_details.reasoning_tokens",
         "output_tokens_details.reasoning_tokens",
     )
+    # xAI and Gemini count reasoning apart from the output, and Gemini only in the total.
+    rest = total - used - made if total and used and made is not None else 0
+    if not thought and rest > 0 and rest != cached:
+        thought = rest
     used, made = int(used or 0), int(made or 0)
+    if thought and (thought == rest or (thought > made and not total)):
+        made += int(thought)
     return TokenUsage(
         input_tokens=used,
         input_cached_tokens=int(cached or 0),

@@ -46,11 +46,15 @@ class Writer(ABC):
     path: ClassVar[str]
     history_field: ClassVar[str]
 
-    def __init__(self, preset: Preset, origin: str, extra_body: Json) -> None:
+    def __init__(
+        self, preset: Preset, origin: str, extra_body: Json, hosted_tools: Sequence[Json] = ()
+    ) -> None:
         self.preset = preset
         self.origin = origin
         self.extra_body = extra_body
-        self._key = f"{origin} {preset.reasoning_content} {preset.short_call_ids}"
+        self.hosted_tools = hosted_tools
+        habits = preset.reasoning_content, preset.short_call_ids, preset.user_after_tool
+        self._key = f"{origin} {habits}"
 
     @abstractmethod
     def fields(self, request: ModelRequest) -> Json:
@@ -63,6 +67,10 @@ class Writer(ABC):
     def opening(self, request: ModelRequest) -> list[Json]:
         """Messages that go before the history."""
         return []
+
+    def arranged(self, messages: list[bytes]) -> list[bytes]:
+        """Each entry's encoded messages, with whatever the provider needs between them."""
+        return messages
 
     def body(self, request: ModelRequest) -> bytes:
         """The request's JSON."""
@@ -91,7 +99,7 @@ class Writer(ABC):
         for entry in history[len(done) :]:
             done.append(encoded := entry.once(self._key, make))
             taken.update(encoded.call_ids)
-        return [encoded.json for encoded in done if encoded.json]
+        return self.arranged([encoded.json for encoded in done if encoded.json])
 
     def _call_id(self, ours: str, signed: str | None, taken: set[str]) -> str:
         """The call's own id if it is unused and valid for the provider, or else a derived one."""

@@ -7,7 +7,7 @@ import pytest
 
 from makaio_adapters import AgentClient, Hooks, Tool
 from makaio_adapters.openai import OpenAIAdapter
-from makaio_adapters.testing import Answer, Call, Fail, ScriptedModel, Thought
+from makaio_adapters.testing import Answer, Call, ScriptedModel, Thought
 from makaio_contracts import (
     Base64Source,
     DocumentBlock,
@@ -108,15 +108,6 @@ async def test_thinking_goes_back_unchanged_and_only_to_its_origin(rig, tmp_path
 async def test_a_hook_that_leaves_thinking_alone_keeps_it(rig):
     adapter = await rig.adapter(hooks=Hooks(before_model=lambda context, messages: messages))
     await (await rig.agent(SIGNED, "Sunny.", adapter=adapter)).ask("Weather?")
-    assert rig.sent["messages"][1]["content"] == SIGNED_SENT
-
-
-async def test_refused_thinking_is_left_out_of_that_request_only(rig):
-    refusal = Fail("invalid_request", "messages.1: Invalid `signature` in `thinking` block")
-    agent = await rig.agent(SIGNED, refusal, "Sunny.", "Still.")
-    assert (await agent.ask("Weather?")).text == "Sunny."
-    assert [block["type"] for block in rig.sent["messages"][1]["content"]] == ["text", "tool_use"]
-    await agent.ask("Now?")
     assert rig.sent["messages"][1]["content"] == SIGNED_SENT
 
 

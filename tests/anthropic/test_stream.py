@@ -3,7 +3,7 @@
 import pytest
 
 from makaio_adapters import AgentError
-from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Raw, sse
+from makaio_adapters.testing import Cut, Fail, Hold, Raw, sse
 from makaio_contracts import Complete, TokenUsage
 
 
@@ -52,8 +52,6 @@ async def test_usage_is_cumulative_and_counts_the_cache_as_input(rig):
         (None, "stop"),
         ("max_tokens", "length"),
         ("model_context_window_exceeded", "length"),
-        ("pause_turn", "length"),
-        ("refusal", "refusal"),
     ],
 )
 async def test_stop_reasons(rig, reason, expected):
@@ -64,17 +62,9 @@ async def test_stop_reasons(rig, reason, expected):
     assert (end.finish_reason, end.message, end.usage) == (expected, "Hi.", None)
 
 
-async def test_no_call_runs_from_a_refusal(rig):
-    refused = Answer(Call("get_weather", {"city": "Oslo"}), finish="content_filter")
-    reply = await (await rig.agent(refused, "Sorry.")).ask("Hi")
-    assert [call.success for call in reply.tool_calls] == [False]
-
-
-async def test_calls_however_they_come_and_the_servers_own_are_passed_over(rig):
+async def test_calls_however_they_come(rig):
     stream = Raw(
         HEAD,
-        start(0, "server_tool_use", id="srv", name="get_weather", input={}),
-        delta(0, "input_json_delta", partial_json='{"city": "Rome"}'),
         event("something_new", index=0),
         start(1, "tool_use", id="a", name="get_weather"),
         start(2, "tool_use", id="a", name="get_weather", input={"city": "Lima"}),

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Struct
 
 from makaio_contracts import ModelInfo, Settings
@@ -36,8 +37,24 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     reasoning_effort: str | None = None
     response_schema: Json | None = None
+    # The same for all of a session's requests, and safe in a header. `None` without a session.
+    conversation_id: str | None = None
     # Used by the core: the name of the tool in `tools` whose call is the structured answer.
     answer_tool: str | None = None
+
+
+def checked_hosted_tools(tools: Sequence[Json]) -> list[Json]:
+    """A copy of an adapter's `hosted_tools`, which are in the provider's own form."""
+    try:
+        copied = msgspec.json.decode(msgspec.json.encode(tools), type=list[Json])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"hosted_tools must be a list of JSON objects: {error}") from None
+    if any(tool.get("type") in (None, "function", "custom") for tool in copied):
+        raise ValueError(
+            "Each of hosted_tools needs the `type` of a tool that the provider runs. "
+            "Offer your own functions with a Toolset."
+        )
+    return copied
 
 
 class Connector(ABC):
@@ -55,6 +72,8 @@ class Connector(ABC):
     default_model: str | None = None
     # Any of "tools", "reasoning", "usage", "images", "documents", "native_schema", "models".
     capabilities: frozenset[str] = frozenset({"tools", "usage"})
+    # Whether earlier reasoning is refused once the tools change. The core then changes them less.
+    binds_reasoning: bool = False
     # Redacted from every error message, since providers echo keys.
     secrets: Sequence[str] = ()
 

@@ -127,7 +127,11 @@ class ModelClient:
             logger().error("The connector raised an error that it cannot classify", error=message)
             return ProviderError("internal", safe_text(message))
         return ProviderError(
-            known.category, safe_text(message), retry=known.retry, retry_after=known.retry_after
+            known.category,
+            safe_text(message),
+            retry=known.retry,
+            retry_after=known.retry_after,
+            suspect=known.suspect,
         )
 
     async def listed(self) -> list[ModelInfo]:

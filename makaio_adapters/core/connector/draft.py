@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from makaio_adapters.ids import new_id
-from makaio_contracts import ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
+from makaio_contracts import Citation, ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
 from makaio_contracts.base import Json
 
 from ..errors import ProviderError
@@ -16,13 +16,15 @@ from ..history import Entry, Part, Response
 MAX_RESPONSE_CHARS = 4 * 2**20
 MAX_BLOCKS = 1024
 MAX_DEPTH = 64
+# For how many seconds a model may think with only keep-alives to show for it.
+MAX_SILENT_THINKING = 1800
 _decode = msgspec.json.Decoder().decode
 
 
 class Step:
-    """One block of a response. A connector may set `opaque`, and a call's `name`, at any time."""
+    """One block of a response. A connector may set `opaque`, `commentary` and `name` late."""
 
-    __slots__ = ("id", "index", "kind", "name", "opaque", "pieces")
+    __slots__ = ("commentary", "id", "index", "kind", "name", "opaque", "pieces")
 
     def __init__(self, kind: str, index: int, name: str = "") -> None:
         self.kind = kind
@@ -31,6 +33,7 @@ class Step:
         self.id = new_id("call") if kind == "tool_use" else ""
         self.pieces: list[str] = []
         self.opaque: Any = None
+        self.commentary = False
 
     @property
     def content(self) -> str:
@@ -51,6 +54,9 @@ class Listener:
 
     def arguments(self, call: Step, text: str) -> None:
         """A piece of a call's arguments."""
+
+    def hosted_tool(self, name: str, args: Json) -> None:
+        """The provider runs one of its own tools."""
 
     def step_started(self, step: Step) -> None:
         """A block began."""
@@ -73,6 +79,8 @@ class Draft:
         self.steps: list[Step] = []
         self.finish_reason: str | None = None
         self.heard_at: float | None = None
+        self._progress_at = 0.0
+        self.citations: list[Citation] = []
         # Set these when the provider reports them. The last value wins.
         self.model: str | None = None
         self.usage: TokenUsage | None = None
@@ -81,7 +89,13 @@ class Draft:
 
     def alive(self) -> None:
         """Restart the stall timeout. Call it once per read that had data, not for a keep-alive."""
-        self.heard_at = monotonic()
+        self.heard_at = self._progress_at = monotonic()
+
+    def pinged(self) -> None:
+        """A keep-alive came. It restarts the stall timeout only while a reasoning block is open."""
+        thinking = self._open is not None and self._open.kind == "reasoning"
+        if thinking and (now := monotonic()) - self._progress_at < MAX_SILENT_THINKING:
+            self.heard_at = now
 
     def text(self, text: str) -> None:
         """Add to the answer."""
@@ -113,21 +127,58 @@ class Draft:
 
     def begin(self, kind: str, name: str = "") -> Step:
         """Start a `text` or `reasoning` block. Needed only to set `opaque` or to split blocks."""
-        if len(self.steps) == MAX_BLOCKS:
-            raise ProviderError(
-                "provider", f"The response has over {MAX_BLOCKS} blocks.", retry=False
-            )
+        if kind == "text" and self.steps:
+            self._separate()
+        return self._begin(kind, name)
+
+    def end(self) -> None:
+        """End the open text or reasoning block. The start of another block also does."""
         if self._open:
             self._listener.step_finished(self._open)
-        step = Step(kind, len(self.steps), name)
-        self.steps.append(step)
+            self._open = None
+
+    def provider_block(self, opaque: Any) -> Step:
+        """Add a block that only the provider understands, so that it can be sent back."""
+        step = self._append("provider")
+        step.opaque = opaque
+        return step
+
+    def hosted_tool(self, name: str, args: Json) -> None:
+        """Announce that the provider runs one of its own tools."""
+        self._listener.hosted_tool(name, args)
+
+    def finish(self, reason: str = "stop") -> None:
+        """Mark the response complete, with `stop`, `length`, `content_filter` or `refusal`.
+
+        With `pause`, the provider has more to do, and is asked again with this response added.
+        """
+        self.finish_reason = reason
+
+    def _separate(self) -> None:
+        """Put a blank line after commentary, and between the texts around a provider's block."""
+        interrupted = False
+        for step in reversed(self.steps):
+            interrupted |= step.kind == "provider"
+            if step.kind == "text" and step.pieces:
+                if (interrupted or step.commentary) and not step.content.endswith("\n\n"):
+                    self._begin("text").commentary = step.commentary
+                    self.text("\n\n")
+                return
+
+    def _begin(self, kind: str, name: str = "") -> Step:
+        step = self._append(kind, name)
         self._open = None if kind == "tool_use" else step
         self._listener.step_started(step)
         return step
 
-    def finish(self, reason: str = "stop") -> None:
-        """Mark the response complete, with `stop`, `length`, `content_filter` or `refusal`."""
-        self.finish_reason = reason
+    def _append(self, kind: str, name: str = "") -> Step:
+        if len(self.steps) == MAX_BLOCKS:
+            raise ProviderError(
+                "provider", f"The response has over {MAX_BLOCKS} blocks.", retry=False
+            )
+        self.end()
+        self.steps.append(step := Step(kind, len(self.steps), name))
+        return step
 
     def _add(self, step: Step, text: str) -> None:
         self._chars_left -= len(text)
@@ -143,8 +194,7 @@ class Draft:
         """
         if (reason := self.finish_reason) is None:
             raise ProviderError("network", "The response was cut off before its end.")
-        if self._open:
-            self._listener.step_finished(self._open)
+        self.end()
         calls = [step for step in self.steps if step.kind == "tool_use"]
         for call in calls:
             self._listener.step_finished(call)
@@ -159,10 +209,10 @@ class Draft:
                     faults[step.id] = fault
                 reason = "tool_calls" if reason == "stop" else reason
             elif step.pieces or step.opaque is not None:
-                block = TextBlock if step.kind == "text" else ReasoningBlock
-                parts.append(Part(block(step.content), step.opaque))
+                block = ReasoningBlock if step.kind == "reasoning" else TextBlock
+                parts.append(Part(block(step.content), step.opaque, step.commentary))
         entry = Entry("assistant", parts, origin)
-        return Response(entry, self.model or model, reason, self.usage, faults)
+        return Response(entry, self.model or model, reason, self.usage, faults, self.citations)
 
 
 def _parse_arguments(arguments: str, finish_reason: str) -> tuple[Json, str | None]:

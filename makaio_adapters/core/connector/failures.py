@@ -43,12 +43,36 @@ _EXACT_CODES = {
     "deploymentnotfound": "model_unavailable",
     "insufficient_quota": "quota_exceeded",
     "billing_error": "quota_exceeded",
+    "billing_hard_limit_reached": "quota_exceeded",
+    "billing_not_active": "quota_exceeded",
+    "enforced_spend_limit_reached": "quota_exceeded",
+    "exceeded_current_quota_error": "quota_exceeded",
+    "usage_limit_reached": "quota_exceeded",
+    "arrearage": "quota_exceeded",
     "context_length_exceeded": "context_overflow",
     "exceed_context_size_error": "context_overflow",
     "content_filter": "content_filter",
-    "content_policy_violation": "content_filter",
+    "invalid_prompt": "content_filter",
+    "data_inspection_failed": "content_filter",
+    "data_residency_mismatch": "invalid_request",
+    "invalid_encrypted_content": "invalid_request",
     # The model wrote a bad call, and may well write a good one next time.
     "tool_use_failed": "provider",
+}
+_CODE_PATTERNS = {
+    "content_filter": r"_policy(_violation)?$",
+    "rate_limit": r"^throttling|^limit_(requests|burst_rate)$",
+    "invalid_request": r"(^|_)image(_|$)",
+}
+# These wordings come with a misleading code or status, so they take priority over both.
+_EXACT_WORDINGS = {
+    # Alibaba calls its limit on tokens per minute `insufficient_quota`.
+    "rate_limit": r"error-code#(token|rate)-limit|(?<!free )allocated quota exceeded",
+    "quota_exceeded": (
+        r"credit balance is too low|insufficient (account )?(balance|credits)"
+        r"|reached your .{0,30}api usage limits?|all available credits|key limit exceeded"
+        r"|(reached|exceeded) .{0,40}spend(ing)? (cap|limit)"
+    ),
 }
 # An error inside a stream has no HTTP status, so derive one from its code.
 _CODE_STATUSES = {
@@ -72,9 +96,24 @@ _MESSAGE_PATTERNS = {
         r"|input token count.{0,40}exceeds|range of input length|exceeded model token limit"
         r"|maximum model length|prompt exceeds max length|tokens \+ .max_new_tokens. must be"
     ),
-    "quota_exceeded": r"credit balance is too low|insufficient (balance|credits)",
+    "content_filter": r"content exists risk|blocked by content filtering|unsafe or sensitive",
     "auth": r"api key not valid|(incorrect|invalid) api key",
-    "model_unavailable": r"(invalid|unknown) model\b|not a valid model|model not exist",
+    "model_unavailable": (
+        r"(invalid|unknown) model\b|not a valid model|model not exist|no such model"
+        r"|supported (api )?model names|\bmodel \S+ (does not exist|(is |was )?not found)"
+    ),
+}
+# What in the history an error may be about.
+_SUSPECTS = {
+    "provider_data": (
+        r"invalid_encrypted_content|encrypted.(content|index).{0,2000}(verif|decrypt)"
+        r"|invalid.{0,4}encrypted_|thinking\W+block|thought.signature|srvtoolu_|server_tool_use"
+        r"|\bitem\b.{0,200}(reasoning|not found)"
+    ),
+    "media": (
+        r"image|multi.?modal|\bvision|\bpdf|\bdocument\b|media.type|file_(data|url)"
+        r"|(request|entity|payload).too.large"
+    ),
 }
 # A URL's user and password, and its query.
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
@@ -93,7 +132,9 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> Provid
     codes, text = _describe(body)
     category = _category(status, codes, text)
     message = f"The provider answered HTTP {status}: {excerpt(text)} ({_ADVICE[category]})"
-    return ProviderError(category, message, retry_after=_retry_after(headers))
+    return ProviderError(
+        category, message, retry_after=_retry_after(headers), suspect=_suspect(codes, text)
+    )
 
 
 def stream_failure(body: bytes) -> ProviderError:
@@ -102,7 +143,7 @@ def stream_failure(body: bytes) -> ProviderError:
     statuses = (int(c) if re.fullmatch(r"[45]\d\d", c) else _CODE_STATUSES.get(c) for c in codes)
     category = _category(next(filter(None, statuses), 500), codes, text)
     message = f"The provider sent this in place of an answer: {excerpt(text)} ({_ADVICE[category]})"
-    return ProviderError(category, message)
+    return ProviderError(category, message, suspect=_suspect(codes, text))
 
 
 def transport_failure(error: BaseException) -> ProviderError | None:
@@ -143,15 +184,23 @@ def excerpt(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split()) or "an empty body"
 
 
+def _first_match(patterns: Mapping[str, str], text: str) -> str | None:
+    return next((key for key, each in patterns.items() if re.search(each, text, re.I)), None)
+
+
+def _suspect(codes: list[str], text: str) -> str | None:
+    return _first_match(_SUSPECTS, " ".join([*codes, text]))
+
+
 def _category(status: int, codes: list[str], text: str) -> str:
-    for code in codes:
-        if code in _EXACT_CODES:
-            return _EXACT_CODES[code]
-    if status in _STATUSES:
-        return _STATUSES[status]
-    for category, pattern in _MESSAGE_PATTERNS.items():
-        if re.search(pattern, text, re.IGNORECASE):
-            return category
+    by_code = (_EXACT_CODES.get(code) or _first_match(_CODE_PATTERNS, code) for code in codes)
+    if category := (
+        _first_match(_EXACT_WORDINGS, text)
+        or next(filter(None, by_code), None)
+        or _STATUSES.get(status)
+        or _first_match(_MESSAGE_PATTERNS, text)
+    ):
+        return category
     if status == 404 and re.search(
         r"\bmodel\b|\bmodels/\w|no endpoints found", text, re.IGNORECASE
     ):
@@ -171,7 +220,9 @@ def _describe(body: bytes) -> tuple[list[str], str]:
         error = error["error"]
     if not isinstance(error, dict):
         return [], text
-    found = (error.get(name) for name in ("code", "status_code", "status", "type"))
+    details = error.get("details")
+    found = [details.get("error_code")] if isinstance(details, dict) else []
+    found += [error.get(name) for name in ("code", "status_code", "status", "type")]
     codes = [str(code).lower() for code in found if isinstance(code, str | int)]
     message = error.get("message") or error.get("error")
     # A gateway puts the provider's real error in `metadata`, so show the whole body.

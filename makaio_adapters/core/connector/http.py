@@ -71,9 +71,9 @@ class SdkTransport:
         """The headers that the SDK adds to every request."""
         return {**self.client.default_headers}
 
-    async def post(self, path: str, body: bytes) -> httpx2.Response:
-        """Send JSON that is already encoded."""
-        return await self._send(self.client.post, path, content=body)
+    async def post(self, path: str, body: bytes, headers: Json | None = None) -> httpx2.Response:
+        """Send JSON that is already encoded. The transport's own headers replace `headers`."""
+        return await self._send(self.client.post, path, headers, content=body)
 
     async def get(self, path: str) -> httpx2.Response:
         """Send a GET request."""
@@ -84,11 +84,16 @@ class SdkTransport:
         if self._owned:
             await self.client.close()
 
-    async def _send(self, method: Any, path: str, **body: object) -> httpx2.Response:
+    async def _send(
+        self, method: Any, path: str, headers: Json | None = None, **body: object
+    ) -> httpx2.Response:
+        options = self._options
+        if headers:
+            options = options | {"headers": headers | options["headers"]}
         response: httpx2.Response = await method(
             self._url(path),
             cast_to=httpx2.Response,
-            options=self._options,
+            options=options,
             stream=True,
             stream_cls=None,
             **body,

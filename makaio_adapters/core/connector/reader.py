@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from makaio_adapters.tools.results import valid_text
+from makaio_contracts.base import Json
 
 from ..errors import ProviderError
 from .draft import Draft, too_deep
@@ -106,6 +107,8 @@ class Reader(ABC, Generic[E]):
         if got_event:
             self._start = None
             self.draft.alive()
+        else:
+            self.draft.pinged()
 
     def end(self) -> None:
         """Handle the end of the body. The draft is left unfinished if the response was cut off."""
@@ -157,6 +160,11 @@ class Reader(ABC, Generic[E]):
         if "\ud800" <= value[-1] <= "\udbff":
             value, self._halves[self.keep(valid_text(path))] = value[:-1], value[-1]
         return valid_text(value)
+
+
+def string(source: Json, *names: str) -> str | None:
+    """The first of these fields that is a string, and not empty."""
+    return next((s for name in names if isinstance(s := source.get(name), str) and s), None)
 
 
 def number(source: Any, *paths: str) -> float | None:

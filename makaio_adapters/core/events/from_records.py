@@ -71,6 +71,8 @@ class RecordEvents:
                 self._configured(record)
             case r.Dropped() | r.Steered():
                 self._complete(record.message_id)
+            case r.Withheld():
+                events.publish(c.Withheld, about, what=record.what, reason=record.reason)
             case r.HandedOff():
                 events.publish(c.Handoff, about, from_=record.previous, to=record.to)
             case r.Opened():
@@ -168,4 +170,5 @@ def completion(outcome: Outcome) -> dict[str, Any]:
         "finish_reason": outcome.finish_reason,
         "usage": outcome.usage,
         "tool_calls": list(outcome.calls),
+        "citations": list(outcome.citations),
     }

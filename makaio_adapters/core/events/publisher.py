@@ -8,12 +8,14 @@ from makaio_adapters.bus import Bus
 from makaio_contracts import (
     AdapterEvent,
     AgentEvent,
+    HostedToolUse,
     MessageDelta,
     ReasoningDelta,
     StepFinished,
     StepStarted,
     ToolArgsDelta,
 )
+from makaio_contracts.base import Json
 from makaio_contracts.semantic import Chunk, ConnectorEvent, ReasoningChunk, SdkEvent, SdkRaw
 
 from ..connector.draft import Listener, Step
@@ -153,6 +155,10 @@ class EventPublisher(Listener):
         else:
             self.publish(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
 
+    def hosted_tool(self, name: str, args: Json) -> None:
+        """The provider runs one of its own tools."""
+        self.publish(HostedToolUse, tool_name=name, args=args)
+
     def step_started(self, step: Step) -> None:
         """A block began."""
         self.publish(StepStarted, step_type=self._kind(step), block_index=step.index)
@@ -174,7 +180,7 @@ class EventPublisher(Listener):
 
 
 class ReasoningOnly(Listener):
-    """Passes on only reasoning, for when a hook must see the answer before anyone else."""
+    """Passes on no text or calls, for when a hook must see the answer before anyone else."""
 
     def __init__(self, events: EventPublisher) -> None:
         self._events = events
@@ -182,3 +188,7 @@ class ReasoningOnly(Listener):
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
         self._events.reasoning(text)
+
+    def hosted_tool(self, name: str, args: Json) -> None:
+        """The provider runs one of its own tools."""
+        self._events.hosted_tool(name, args)

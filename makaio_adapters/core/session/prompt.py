@@ -12,7 +12,8 @@ from ..errors import TurnError
 from ..history import Entry, Part
 from ..state.fold import State, overlay
 from ..state.turn import Turn
-from .builtin_tools import builtin_tools
+from ..state.withheld import as_sent
+from .builtin_tools import FETCH_TOOL, builtin_tools
 from .catalog import wire_name
 from .runtime import Runtime
 from .structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
@@ -53,13 +54,17 @@ def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> 
     return replace(request, system=system, tools=tools, answer_tool=ANSWER_TOOL)
 
 
-def build(runtime: Runtime, state: State, turn: Turn, budget: int | None) -> ModelRequest:
-    """The turn's next request, with at most `budget` tokens of history if that is set."""
+def build(
+    runtime: Runtime, state: State, turn: Turn, entries: Sequence[Entry], budget: int | None
+) -> ModelRequest:
+    """The turn's next request, with at most `budget` tokens of `entries` if that is set."""
     options, definition, limits = state.options, state.definition, state.limits
-    tools = _with_builtins(runtime.catalogs.of(state).specs, builtin_tools(state))
+    effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
+    binds = runtime.connector.binds_reasoning and effort not in (None, "none")
+    tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
     instructions = definition.instructions if definition else None
     system = system_prompt(runtime.config.system_prompt, options.system_prompt, instructions)
-    history, anchor = state.history[:], turn.message_at or 0
+    history, anchor = [as_sent(e) if e.withheld else e for e in entries], turn.message_at or 0
     if turn.turn_context:
         facts = msgspec.json.encode(turn.turn_context).decode()
         note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
@@ -75,10 +80,19 @@ def build(runtime: Runtime, state: State, turn: Turn, budget: int | None) -> Mod
         history=history,
         tools=tools,
         settings=_settings(state, turn),
-        reasoning_effort=options.reasoning_effort,
+        reasoning_effort=effort,
     )
     form = format_of(state, turn)
     return with_format(runtime, request, form) if form else request
+
+
+def _tools(
+    own: Sequence[ToolSpec], builtins: list[ToolSpec], *, fetch_early: bool
+) -> Sequence[ToolSpec]:
+    """If `fetch_result` came only with the first big result, earlier reasoning could go stale."""
+    if fetch_early and own and all(tool.name != FETCH_TOOL.name for tool in (*own, *builtins)):
+        builtins = [FETCH_TOOL, *builtins]
+    return _with_builtins(own, builtins)
 
 
 def _with_builtins(tools: Sequence[ToolSpec], builtins: list[ToolSpec]) -> Sequence[ToolSpec]:
@@ -107,7 +121,7 @@ def _estimate(entry: Entry) -> int:
     return sum(
         MEDIA_TOKENS
         if isinstance(part.block, ImageBlock | DocumentBlock)
-        else len(msgspec.json.encode(part.block)) // BYTES_PER_TOKEN
+        else len(msgspec.json.encode(part if part.provider_only else part.block)) // BYTES_PER_TOKEN
         for part in entry.parts
     )
 

@@ -6,18 +6,10 @@ from time import monotonic
 from msgspec.structs import replace
 
 from makaio_adapters.log import logger
-from makaio_contracts import (
-    ContextWindowUpdated,
-    Message,
-    ResolveApproval,
-    Retry,
-    TextBlock,
-    TokenUsage,
-)
+from makaio_contracts import Message, ResolveApproval, TextBlock
 
-from ..connector.base import ModelRequest
-from ..errors import OwnershipLost, ProviderError, StorageError, TurnError, safe_text
-from ..events.publisher import EventPublisher, ReasoningOnly
+from ..errors import REFUSALS, OwnershipLost, StorageError, TurnError, safe_text
+from ..events.publisher import EventPublisher
 from ..history import Entry, Part, Response
 from ..hooks import Reject, Respond
 from ..state import records as r
@@ -29,12 +21,9 @@ from .calls import CallRunner
 from .hook_runner import HookRunner, Verdict
 from .inputs import sendable
 from .journal import Journal
-from .prompt import tokens
+from .responder import Responder
 from .runtime import Runtime
 from .structured import correction
-
-# A message that the provider refuses would fail every later turn if it stayed in the history.
-_REFUSED_INPUT = ("invalid_request", "context_overflow", "content_filter")
 
 
 class Session:
@@ -121,9 +110,12 @@ class Session:
                 raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
             if ending := await self._add_inputs(turn):
                 return ending
-            response = await self._respond(turn)
-            if response.calls:
-                self._record(response)
+            model = Responder(self._runtime, self._journal, self._events, turn, self._deadline)
+            response = await model.respond()
+            if response.calls or response.finish_reason == "pause":
+                # Only the last response passes `after_turn`, so the others' text is never shown.
+                hidden = self._runtime.hooks.after_turn
+                self._record(_without_text(response) if hidden else response)
             elif ending := await self._conclude(turn, response):
                 return ending
         return turn.ending
@@ -187,57 +179,10 @@ class Session:
         entry = Entry("assistant", [Part(TextBlock(verdict.text))])
         return Response(entry, self._state.model, "stop")
 
-    async def _respond(self, turn: Turn) -> Response:
-        """Ask the model. If the history is too long for it, try once more with less."""
-        await self._journal.sync()
-        limits = self._state.history_limits
-        request = await self._request(turn, limits.get(self._state.model))
-        try:
-            return await self._stream(request)
-        except ProviderError as error:
-            if error.category != "context_overflow":
-                raise
-            # It may be a fallback model that overflowed, and its limit is not the others'.
-            model, sent = error.model, sum(map(tokens, request.history))
-            known = model != request.model and limits.get(model, sent) < sent
-            budget = limits[model] if known else sent // 2 or 1
-            shorter = replace(await self._request(turn, budget), model=model)
-            if len(shorter.history) == len(request.history):
-                raise
-            self._retrying(1, error, 0, model)
-        response = await self._stream(shorter)
-        # Store the size that fitted: the history keeps growing, so half of it may not fit later.
-        self._journal.write(r.Trimmed(model, budget))
-        return response
-
-    async def _request(self, turn: Turn, budget: int | None) -> ModelRequest:
-        request = prompt.build(self._runtime, self._state, turn, budget)
-        return await self._hooks(turn).before_model(request)
-
-    async def _stream(self, request: ModelRequest) -> Response:
-        runtime, events = self._runtime, self._events
-        if runtime.bus.outlet(ContextWindowUpdated).heard:
-            runtime.models.want_windows()
-        events.answer_tool = request.answer_tool
-        listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
-        return await runtime.models.respond(
-            request, self._count, listener, self._retrying, self._deadline
-        )
-
-    def _count(self, model: str, usage: TokenUsage | None) -> None:
+    def _discard(self, response: Response) -> None:
         """Count the usage of a response that is not kept."""
-        if usage:
-            self._journal.write(r.Used(model, usage))
-
-    def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
-        events = self._events
-        events.take_partial()
-        fields = {
-            "attempt": attempt,
-            "error_category": error.category,
-            "delay_ms": int(delay * 1000),
-        }
-        events.publish(Retry, discard=error.began, model=model, **fields)
+        if response.usage:
+            self._journal.write(r.Used(response.model, response.usage))
 
     def _record(self, response: Response) -> None:
         """Journal a response. Tool names that a provider would refuse are replaced."""
@@ -248,11 +193,9 @@ class Session:
                 name = tools[call.name].info.name if call.name in tools else call.name[:200]
                 if name != call.name or sendable(call) != call:
                     names[call.tool_call_id] = name
-            # Only the last response passes `after_turn`, so the others' text is never shown.
-            if names or self._runtime.hooks.after_turn:
-                hidden = TextBlock if self._runtime.hooks.after_turn else ()
-                parts = [p for p in response.entry.parts if not isinstance(p.block, hidden)]
-                response = _with_parts(response, [Part(sendable(p.block), p.opaque) for p in parts])
+            if names:
+                parts = [replace(p, block=sendable(p.block)) for p in response.entry.parts]
+                response = replace(response, entry=replace(response.entry, parts=parts))
         self._events.take_partial()
         self._journal.write(r.Responded(response, names))
 
@@ -262,20 +205,22 @@ class Session:
             try:
                 verdict = await self._hooks(turn).after_turn(response.entry.text)
             except BaseException:
-                self._count(response.model, response.usage)
+                self._discard(response)
                 raise
             if isinstance(verdict, Reject):
                 self._record(_with_parts(response, []))
                 return r.Ending("rejected", verdict.reason, "content_filter")
             if verdict != response.entry.text:
                 response = _with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
+            else:
+                response = _without_commentary(response)
             if verdict:
                 self._events.text(verdict)
         # The check comes first: a turn that is suspended during it must not end in an answer.
         try:
             output, fault = await self._check(turn, response)
         except asyncio.CancelledError:
-            self._count(response.model, response.usage)
+            self._discard(response)
             raise
         except TurnError:
             self._record(response)
@@ -314,7 +259,7 @@ class Session:
         """Write a result for every call that has none, and then the turn's outcome."""
         why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
         unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
-        forget = ending.outcome == "error" and ending.category in _REFUSED_INPUT and not turn.steps
+        forget = _is_forgotten(turn, ending)
         self._journal.write(*unanswered, r.Ended(ending, self._events.take_partial(), forget))
         self._events.current_turn = (None, None)
 
@@ -328,8 +273,26 @@ class Session:
         return TurnSpan(*ids, name, runtime.connector.provider, state.model, turn.message.message)
 
 
+def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:
+    """What a provider refused would fail later turns too, but a call that ran must stay known."""
+    if ending.outcome != "error" or ending.category not in REFUSALS:
+        return False
+    return not (turn.dispatched if ending.category == "content_filter" else turn.steps)
+
+
 def _with_parts(response: Response, parts: list[Part]) -> Response:
-    return replace(response, entry=Entry("assistant", parts, response.entry.origin))
+    return replace(response, entry=Entry("assistant", parts, response.entry.origin), citations=[])
+
+
+def _without_text(response: Response) -> Response:
+    kept = [p for p in response.entry.parts if p.provider_only or type(p.block) is not TextBlock]
+    return _with_parts(response, kept)
+
+
+def _without_commentary(response: Response) -> Response:
+    """`after_turn` saw only the answer. Commentary that stood in for one is kept."""
+    entry = replace(response.entry, parts=[p for p in response.entry.parts if not p.commentary])
+    return replace(response, entry=entry) if entry.text else response
 
 
 def _invalid(fault: str) -> r.Ending:

@@ -48,9 +48,10 @@ class AnswerFormat:
 
         An answer that asking again would not mend, a refusal or a cut one, raises `TurnError`.
         """
-        parts = response.entry.parts
+        parts = [p for p in response.entry.parts if not p.provider_only]
         texts = [part.block.content for part in parts if isinstance(part.block, TextBlock)]
-        text = texts[-1].strip() if texts else ""
+        # The answer is the last block, unless citations have split it.
+        text = (response.entry.text if response.citations else "".join(texts[-1:])).strip()
         _check_finished(response.finish_reason, text)
         try:
             value = await self._value_in(text)

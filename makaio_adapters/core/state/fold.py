@@ -10,6 +10,7 @@ from makaio_contracts import (
     AgentDefinition,
     AgentOptions,
     Approval,
+    Citation,
     ContextChange,
     Limits,
     TextBlock,
@@ -18,11 +19,12 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
-from ..errors import StorageError
+from ..errors import REFUSALS, StorageError
 from ..history import Entry, Part
 from . import records as r
 from .queue import MessageQueue
 from .turn import DEFAULT_LIMITS, Turn
+from .withheld import withhold
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -41,6 +43,7 @@ class Outcome:
     finish_reason: str | None = None
     usage: TokenUsage | None = None
     calls: Sequence[ToolCallSummary] = ()
+    citations: Sequence[Citation] = ()
 
 
 @dataclass(slots=True)
@@ -76,6 +79,8 @@ class State:
     big_results: dict[str, int] = field(default_factory=dict)
     # For each model that refused the whole history: how many tokens of it fitted.
     history_limits: dict[str, int] = field(default_factory=dict)
+    # How many turns were refused since the last response, by category.
+    refused_turns: dict[str, int] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
@@ -157,6 +162,8 @@ class State:
                 self.big_results[record.sha256[:RESULT_ID_LENGTH]] = self.length
             case r.Trimmed():
                 self.history_limits[record.model] = record.tokens
+            case r.Withheld():
+                self.history = withhold(self.history, record.what, record.entries)
             case r.HandedOff():
                 self.active_agent = record.to
             case r.Unsaved():
@@ -172,6 +179,7 @@ class State:
         match record:
             case r.Responded():
                 turn.respond(record.response, record.names)
+                self.refused_turns.clear()
                 self._add_usage(turn, record.response.usage)
                 if record.response.entry.parts:
                     self.history.append(record.response.entry)
@@ -216,6 +224,7 @@ class State:
             case r.Dispatched():
                 call = turn.calls[record.call_id]
                 call.stage, call.dispatched = "dispatched", record
+                turn.dispatched = True
             case r.Finished():
                 self._finish(turn, record)
             case r.Parked(approval):
@@ -283,6 +292,8 @@ class State:
 
     def _end(self, turn: Turn, record: r.Ended) -> None:
         last = turn.response
+        if record.ending.outcome == "error" and (category := record.ending.category) in REFUSALS:
+            self.refused_turns[category] = self.refused_turns.get(category, 0) + 1
         if record.forget:
             del self.history[turn.start :]
         elif record.partial and record.ending.outcome != "error":
@@ -290,7 +301,7 @@ class State:
         text = record.partial or (last.entry.text if last else None)
         finish_reason = last.finish_reason if last else None
         self.outcomes[turn.message.message_id] = Outcome(
-            record.ending, turn.id, text, finish_reason, turn.usage, turn.summaries
+            record.ending, turn.id, text, finish_reason, turn.usage, turn.summaries, turn.citations
         )
         self.turn, self.options = None, self.next_options
         self.settled_context, self.settled_agent = self.context, self.active_agent

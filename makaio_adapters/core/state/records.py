@@ -17,7 +17,7 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
-from ..history import Entry, Response
+from ..history import Entry, Response, Withholdable
 
 VERSION = 2
 
@@ -174,6 +174,14 @@ class Trimmed(_Record, frozen=True, tag="trimmed"):
     tokens: int
 
 
+class Withheld(_Record, frozen=True, tag="withheld"):
+    """The provider refused this part of the entries with these digests, so it is no longer sent."""
+
+    what: Withholdable
+    entries: list[str]
+    reason: str
+
+
 class Judged(_Record, frozen=True, tag="judged"):
     """The audit record of a decision. The records after it carry the decision out."""
 
@@ -283,6 +291,7 @@ Record = (
     | Timed
     | Corrected
     | Trimmed
+    | Withheld
     | Judged
     | Allowed
     | Parked

@@ -5,6 +5,7 @@ from typing import Literal
 
 from makaio_contracts import (
     Approval,
+    Citation,
     Limits,
     Message,
     TokenUsage,
@@ -90,6 +91,9 @@ class Turn:
     # The latest response's calls, until all have results.
     calls: dict[str, Call] = field(default_factory=dict)
     summaries: list[ToolCallSummary] = field(default_factory=list)
+    citations: list[Citation] = field(default_factory=list)
+    # Whether any of its calls may have run.
+    dispatched: bool = False
     ending: Ending | None = None
     # For each failed call that may have left a sub-agent behind, that agent's adapter.
     orphans: dict[str, str] = field(default_factory=dict)
@@ -114,6 +118,7 @@ class Turn:
         """Start a step with this response."""
         self.steps += 1
         self.response = response
+        self.citations += response.citations
         for part in response.entry.parts:
             if isinstance(block := part.block, ToolCallBlock):
                 key = block.tool_call_id

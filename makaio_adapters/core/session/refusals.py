@@ -1,0 +1,86 @@
+"""Chooses what to leave out of a request that the provider refused. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..connector.base import ModelRequest
+from ..errors import ProviderError
+from ..history import Entry, Withholdable
+from ..state import records as r
+from ..state.fold import State
+from ..state.turn import Turn
+from ..state.withheld import digest, holds, withhold
+from .prompt import tokens
+
+# Local servers and gateways report an image that the model cannot take under any of these.
+_MAY_BE_THE_HISTORY = ("invalid_request", "content_filter", "model_unavailable", "provider")
+_TRIED_ALONE = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """What to send to which model, and the records to write if it is accepted."""
+
+    model: str
+    history: Sequence[Entry]
+    budget: int | None
+    records: tuple[r.Record, ...] = ()
+
+
+def smaller(
+    state: State, turn: Turn, failed: Attempt, sent: ModelRequest, error: ProviderError
+) -> Iterator[Attempt]:
+    """The attempts that may succeed where this one failed, from the least loss to the greatest."""
+    # It may be a fallback model that failed, and its limits are not the others'.
+    model, history = error.model, failed.history
+    if error.category == "context_overflow":
+        for budget in _budgets(state, sent, error):
+            yield Attempt(model, history, budget, (*failed.records, r.Trimmed(model, budget)))
+        return
+    # A new message that is refused fails its turn, so that its sender learns of it.
+    older = history if turn.steps else history[: turn.start]
+    for what in _suspects(state, turn, error):
+        for digests in _choices(older, what):
+            record = r.Withheld(what, digests if model == state.model else [], str(error))
+            rest = withhold(history, what, digests)
+            yield Attempt(model, rest, failed.budget, (*failed.records, record))
+
+
+def _budgets(state: State, sent: ModelRequest, error: ProviderError) -> Iterator[int]:
+    """Half of what was sent. If that failed an earlier turn, less and less."""
+    size = sum(map(tokens, sent.history))
+    known = size if error.model == sent.model else state.history_limits.get(error.model, size)
+    yield (budget := known if known < size else size // 2 or 1)
+    while error.category in state.refused_turns and (budget := budget // 2):
+        yield budget
+
+
+def _suspects(state: State, turn: Turn, error: ProviderError) -> list[Withholdable]:
+    """What the error points to, and everything else too once turn after turn is refused."""
+    if error.category not in _MAY_BE_THE_HISTORY:
+        return []
+    found: list[Withholdable] = []
+    if error.suspect == "provider_data":
+        found += ["reasoning", "provider_data"]
+    elif error.suspect == "media" or (error.category == "invalid_request" and turn.steps):
+        found += ["media"]
+    # One filtered message says nothing against the history, unless it is still in it.
+    unanswered = turn.start > 0 and state.history[turn.start - 1].role == "tool"
+    enough = 2 if error.category == "content_filter" and not unanswered else 1
+    if state.refused_turns.get(error.category, 0) >= enough:
+        found += ["media", "provider_data", "content"]
+    return list(dict.fromkeys(found))
+
+
+def _choices(history: Sequence[Entry], what: Withholdable) -> Iterator[list[str]]:
+    """Each of the latest entries alone, and then ever more of them, up to all."""
+    digests = [digest(entry) for entry in reversed(history) if holds(entry, what)]
+    # A provider's data may be bound to all that came before it, so it goes all at once.
+    if what in ("media", "content") and len(digests) > 1:
+        yield from ([each] for each in digests[:_TRIED_ALONE])
+        count = _TRIED_ALONE + 1
+        while count < len(digests):
+            yield digests[:count]
+            count *= 4
+    if digests:
+        yield digests

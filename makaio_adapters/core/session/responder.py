@@ -1,0 +1,106 @@
+"""Gets a turn's next response from the model, with less of the history if the whole is refused."""
+
+from hashlib import sha256
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
+
+from ..connector.base import ModelRequest
+from ..errors import ProviderError
+from ..events.publisher import EventPublisher, ReasoningOnly
+from ..history import Response
+from ..state import records as r
+from ..state.turn import Turn
+from ..waiting import Deadline
+from . import prompt
+from .hook_runner import HookRunner
+from .journal import Journal
+from .refusals import Attempt, smaller
+from .runtime import Runtime
+
+MAX_RESENDS = 24
+
+
+class Responder:
+    """Asks the model for one turn."""
+
+    __slots__ = ("_deadline", "_events", "_journal", "_runtime", "_turn")
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        events: EventPublisher,
+        turn: Turn,
+        deadline: Deadline | None,
+    ) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._events = events
+        self._turn = turn
+        self._deadline = deadline
+
+    async def respond(self) -> Response:
+        """The next response. What had to be left out to get it is journalled."""
+        await self._journal.sync()
+        state = self._journal.state
+        attempt = Attempt(state.model, state.history, state.history_limits.get(state.model))
+        request = await self._request(attempt)
+        try:
+            return await self._stream(request)
+        except ProviderError as error:
+            return await self._resend(attempt, request, error)
+
+    async def _resend(self, failed: Attempt, sent: ModelRequest, error: ProviderError) -> Response:
+        state, resends = self._journal.state, 0
+        attempts = smaller(state, self._turn, failed, sent, error)
+        while resends < MAX_RESENDS and (attempt := next(attempts, None)):
+            request = await self._request(attempt)
+            if request.history == sent.history:
+                continue
+            resends += 1
+            self._retrying(resends, error, 0, request.model)
+            try:
+                response = await self._stream(request)
+            except ProviderError as latest:
+                if (latest.category, latest.suspect) != (error.category, error.suspect):
+                    # The first complaint is gone, so keep this change and answer the new one.
+                    attempts = smaller(state, self._turn, attempt, request, latest)
+                error, sent = latest, request
+            else:
+                self._journal.write(*attempt.records)
+                return response
+        raise error
+
+    async def _request(self, attempt: Attempt) -> ModelRequest:
+        runtime, journal, turn = self._runtime, self._journal, self._turn
+        request = prompt.build(runtime, journal.state, turn, attempt.history, attempt.budget)
+        # A session's id may be any text, and may be private.
+        conversation_id = sha256(msgspec.json.encode(journal.key)).hexdigest()[:32]
+        request = replace(request, model=attempt.model, conversation_id=conversation_id)
+        return await HookRunner(runtime, journal, turn).before_model(request)
+
+    async def _stream(self, request: ModelRequest) -> Response:
+        runtime, events = self._runtime, self._events
+        if runtime.bus.outlet(ContextWindowUpdated).heard:
+            runtime.models.want_windows()
+        events.answer_tool = request.answer_tool
+        listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
+        return await runtime.models.respond(
+            request, self._count, listener, self._retrying, self._deadline
+        )
+
+    def _count(self, model: str, usage: TokenUsage) -> None:
+        self._journal.write(r.Used(model, usage))
+
+    def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
+        events = self._events
+        events.take_partial()
+        fields = {
+            "attempt": attempt,
+            "error_category": error.category,
+            "delay_ms": int(delay * 1000),
+        }
+        events.publish(Retry, discard=error.began, model=model, **fields)
