@@ -54,6 +54,7 @@ class AnthropicAdapter(Adapter):
 DEFINITION = AdapterDefinition(
     name="anthropic",
     factory=AnthropicAdapter,
+    test_config="makaio_adapters.testing.anthropic:create_test_config",
     settings_schema={
         "type": "object",
         "additionalProperties": False,

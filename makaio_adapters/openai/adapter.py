@@ -67,6 +67,7 @@ async def create_openai_adapter(bus: Bus, **options: Any) -> OpenAIAdapter:
 DEFINITION = AdapterDefinition(
     name="openai",
     factory=OpenAIAdapter,
+    test_config="makaio_adapters.testing:create_test_config",
     providers=tuple(PRESETS),
     settings_schema={
         "type": "object",

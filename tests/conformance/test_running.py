@@ -79,6 +79,12 @@ def test_the_table(makaio):
     assert result.exit_code == 0
 
 
+@pytest.mark.parametrize(("name", "passed"), [("openai", 0), ("anthropic", 1)])
+def test_an_entry_points_name_finds_its_config(makaio, name, passed):
+    result = makaio(name, "--json", "--only", "tools.is_error")
+    assert (json.loads(result.stdout)["passed"], result.exit_code) == (passed, 0)
+
+
 def test_a_definition_without_a_config_is_told_what_to_add(makaio, tmp_path):
     (installed := tmp_path / "mine-1.dist-info").mkdir()
     (installed / "METADATA").write_text("Name: mine\nVersion: 1\n")
