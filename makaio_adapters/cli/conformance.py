@@ -28,7 +28,7 @@ def conformance(
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print every result as JSON.")] = False,
     only: Annotated[str, typer.Option(help="Run the cases whose name contains this.")] = "",
-    bus: Annotated[str | None, typer.Option(help="A NATS URL to run over.")] = None,
+    bus: Annotated[str | None, typer.Option(help="A bus's URL to run over.")] = None,
     live: Annotated[
         bool, typer.Option("--live", help="Run the model-independent cases on a real endpoint.")
     ] = False,
