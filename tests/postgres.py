@@ -36,9 +36,9 @@ class _Server:
         self.directory = Path(tempfile.mkdtemp(prefix="makaio-postgres-"))
         try:
             self._make_runnable()
+            self._prepare()
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 self.port = probe.getsockname()[1]
-            self._prepare()
             return self.start()
         except BaseException:
             self.__exit__()
@@ -146,6 +146,8 @@ class PgBouncer(_Server):
 
     def _prepare(self):
         self._write("users", f'"makaio" "{PASSWORD}"\n')
+
+    def _command(self):
         lines = [
             "[databases]",
             f"postgres = host=127.0.0.1 port={self._postgres.port}",
@@ -161,8 +163,6 @@ class PgBouncer(_Server):
             "server_login_retry = 0.2",
         ]
         self._write("pgbouncer.ini", "\n".join(lines) + "\n")
-
-    def _command(self):
         return [self._program, "pgbouncer.ini"]
 
 

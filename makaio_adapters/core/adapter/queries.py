@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from operator import attrgetter
+from typing import Any
 
 import makaio_contracts as c
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting, page_of
 from makaio_adapters.ids import agent_of, now
 from makaio_adapters.stores import Head
+from makaio_adapters.stores.base import unstopped_filter
 
 from ..agent.requests import stopped
 from ..session.runtime import Runtime
@@ -25,7 +27,11 @@ async def get_agent(runtime: Runtime, request: c.GetAgent) -> c.AgentFound:
 async def list_agents(runtime: Runtime, request: c.ListAgents) -> c.AgentList:
     """A page of the agents that have not been stopped."""
     heads = await _heads(
-        runtime, request.after, request.limit + 1, lambda head: head.status != "closed"
+        runtime,
+        request.after,
+        request.limit + 1,
+        lambda head: head.status != "closed",
+        **unstopped_filter(runtime.store),
     )
     agents = [_info(head) for head in heads[: request.limit]]
     count = count_fitting(agents, runtime.bus.max_payload - RESERVED_BYTES)
@@ -82,14 +88,12 @@ async def _heads(
     after: str | None,
     count: int,
     keep: Callable[[Head], object],
-    parked: bool = False,
+    **query: Any,
 ) -> list[Head]:
     """The next `count` heads that `keep` accepts, or as many as there are."""
     kept: list[Head] = []
     while len(kept) < count and (
-        heads := await runtime.store.heads(
-            runtime.adapter_id, after=after, limit=count, parked=parked
-        )
+        heads := await runtime.store.heads(runtime.adapter_id, after=after, limit=count, **query)
     ):
         kept += filter(keep, heads)
         after = heads[-1].session_id

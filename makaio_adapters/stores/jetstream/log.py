@@ -112,8 +112,9 @@ class Journal:
             return
         # A full stream refuses even the marker, so make room first. Without a marker the session is
         # gone all the same, but it stays in the indexes, and lists must fetch it to find that out.
-        await self._js.call(f"STREAM.PURGE.{self._stream}", filter=self.subject)
+        # The parts go first, so that a delete that fails halfway can be finished by another.
         await self.purge_parts(seq)
+        await self._js.call(f"STREAM.PURGE.{self._stream}", filter=self.subject)
         await self._mark_deleted(0, {"Nats-Msg-Id": f"deleted {seq}"})
 
     async def purge_parts(self, before: int) -> None:
