@@ -27,7 +27,6 @@ _BUDGETS = {
 }
 _LEAST_BUDGET = 1024
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
 _OURS = {"model", "messages", "stream", "tools"}
 
 
@@ -95,12 +94,8 @@ def _tools(request: ModelRequest, hosted: list[Json]) -> Json:
 
 
 def _tool(spec: ToolSpec) -> Json:
-    schema, description = spec.schema | {"type": "object"}, spec.description
-    # These are refused at a schema's top. The core still checks the arguments against them.
-    if rules := {name: schema.pop(name) for name in _COMBINATORS if name in schema}:
-        description += f"\n\nThe arguments must also match: {encode(rules).decode()}"
-    tool = {"name": spec.name, "input_schema": schema}
-    return tool | {"description": description} if description else tool
+    tool = {"name": spec.name, "input_schema": spec.schema | {"type": "object"}}
+    return tool | {"description": spec.description} if spec.description else tool
 
 
 def _generation(request: ModelRequest, refused: Refused, origin: str) -> Json:

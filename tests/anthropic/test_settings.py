@@ -115,5 +115,5 @@ async def test_a_schema_that_anthropic_refuses_is_reworded_and_still_enforced(ri
     pick = Tool.from_schema(name="pick", description="P", input_schema=schema, handler=ran.append)
     agent = await rig.agent(Answer(Call("pick"), Call("pick", {"b": 1})), "Done.", tools=[pick])
     await agent.ask("Pick")
-    assert '{"anyOf":[{"required":["a"]}' in rig.sent["tools"][0]["description"]
+    assert '{"anyOf":[{"required":["a"]}' in rig.sent["tools"][0]["input_schema"]["description"]
     assert ran == [{"b": 1}]
