@@ -258,9 +258,12 @@ def _asks(blocks: list[Json]) -> bool:
 
 
 def _tools(body: Json) -> dict[str, Json]:
-    tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", ())}
-    require(len(tools) == len(body.get("tools", ())), "two tools have one name")
-    require(tools or body.keys().isdisjoint({"tools", "tool_choice"}), "there are no tools")
+    # A hosted tool has a type of its own, and no schema.
+    own = [tool for tool in body.get("tools", ()) if tool.get("type", "custom") == "custom"]
+    tools = {tool["name"]: tool["input_schema"] for tool in own}
+    require(len(tools) == len(own), "two tools have one name")
+    offered = body.get("tools")
+    require(offered or body.keys().isdisjoint({"tools", "tool_choice"}), "there are no tools")
     chosen = body.get("tool_choice", {}).get("name")
     require(chosen is None or chosen in tools, f"the chosen tool {chosen!r} is unknown")
     for name, schema in tools.items():

@@ -56,7 +56,7 @@ def read_tools(body: Json, functions: list[Json]) -> dict[str, Json]:
     """The schemas of a request's functions, by name."""
     require(body.get("stream") is True, "the scripted model only streams")
     require(body.get("tools") != [], "`tools` is empty")
-    require(functions or "tool_choice" not in body, "`tool_choice` needs `tools`")
+    require("tools" in body or "tool_choice" not in body, "`tool_choice` needs `tools`")
     tools = {function["name"]: function.get("parameters") or {} for function in functions}
     require(len(tools) == len(functions), "two tools have one name")
     for name in tools:

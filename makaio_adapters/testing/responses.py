@@ -39,7 +39,7 @@ class Responses(OpenAIDialect):
             model=body["model"],
             system="\n".join(filter(None, system)),
             messages=[m for m in messages if m.role != "system"],
-            tools=read_tools(body, body.get("tools", [])),
+            tools=read_tools(body, [t for t in body.get("tools", []) if t["type"] == "function"]),
             response_schema=body.get("text", {}).get("format", {}).get("schema"),
             max_tokens=body.get("max_output_tokens"),
             reasoning_effort=body.get("reasoning", {}).get("effort"),

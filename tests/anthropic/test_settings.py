@@ -117,3 +117,9 @@ async def test_a_schema_that_anthropic_refuses_is_reworded_and_still_enforced(ri
     await agent.ask("Pick")
     assert '{"anyOf":[{"required":["a"]}' in rig.sent["tools"][0]["input_schema"]["description"]
     assert ran == [{"b": 1}]
+
+
+async def test_the_scripted_model_accepts_hosted_tools(rig):
+    hosted = [{"type": "web_search_20250305", "name": "web_search"}]
+    agent = await rig.agent("Hi.", tools=(), adapter=await rig.adapter(hosted_tools=hosted))
+    assert (await agent.ask("Hi")).text == "Hi." and rig.sent["tools"] == hosted

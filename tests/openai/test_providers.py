@@ -9,6 +9,7 @@ from makaio_adapters import Bus, Hooks
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.otel import OpenTelemetry
 from makaio_contracts import Base64Source, Citation, ImageBlock, Message, TextBlock, ToolResult
+from tests.openai.helpers import scripted
 from tests.provider import CALL, Refused, calls, chat, items, message, serving
 
 IMPORTED = {"messageHistory": [Message(role="assistant", blocks=[TextBlock("Welcome.")])]}
@@ -214,3 +215,9 @@ async def test_spans_name_the_provider_as_the_conventions_do(provider, name, tmp
     assert [s.attributes["gen_ai.provider.name"] for s in exporter.get_finished_spans()] == [
         name
     ] * 2
+
+
+async def test_the_scripted_model_accepts_hosted_tools():
+    hosted = [{"type": "web_search"}]
+    async with scripted("Hi.", api="responses", tools=(), hosted_tools=hosted) as (model, rig):
+        assert (await rig.ask()).message == "Hi." and model.requests[0].json["tools"] == hosted
