@@ -57,11 +57,16 @@ def run_seed(seed, seconds, store):
 def summary(evidence):
     journals = evidence.journals.values()
     outcomes = Counter(each["outcome"] for j in journals for each in j.outcomes.values())
+    revised = {
+        message_id
+        for session_id, _, message_id in provisional(evidence)
+        if evidence.journals[session_id].outcomes.get(message_id, {}).get("outcome") != "error"
+    }
     refusals = sum(bool(answer.refusal) for answer in evidence.answers)
     return (
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
         f"{outcomes.total()} messages ({outcomes['completed']} completed, "
-        f"{len(provisional(evidence))} provisional), "
+        f"{len(revised)} revised), "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"
     )
 
