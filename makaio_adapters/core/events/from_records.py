@@ -22,7 +22,7 @@ _ONLY_IF_STORED = (r.Judged, r.Dispatched)
 class RecordEvents:
     """Publishes one agent's records. The journal passes each one once, in order."""
 
-    __slots__ = ("_events", "_models", "_settled", "_state")
+    __slots__ = ("_events", "_held", "_models", "_settled", "_state")
 
     def __init__(
         self, events: EventPublisher, state: State, models: ModelClient, settled: Notifier
@@ -31,15 +31,35 @@ class RecordEvents:
         self._state = state
         self._models = models
         self._settled = settled
+        # The ids of the messages whose outcomes wait for the end of an outage.
+        self._held: list[str] = []
 
     def publish_unstored(self, records: Iterable[tuple[r.Record, Turn | None]]) -> None:
-        """The store is down, but subscribers must still see each call and message end."""
+        """The store is down, but subscribers must still see each call and turn end.
+
+        A waiting message's outcome is held back, since the next owner might give it another.
+        """
         for record, turn in records:
-            if not isinstance(record, _ONLY_IF_STORED):
-                self.publish(record, turn)
+            if isinstance(record, r.Dropped | r.Steered):
+                self._held.append(record.message_id)
+            elif isinstance(record, r.Began) and turn:
+                self._held += record.merged
+                self._began(record, turn, turn.about)
+            elif not isinstance(record, _ONLY_IF_STORED):
+                self._publish(record, turn)
+
+    def publish_held(self) -> None:
+        """Publish what was held back, now that its records are stored."""
+        while self._held:
+            self._complete(self._held.pop(0))
 
     def publish(self, record: r.Record, turn: Turn | None) -> None:
-        """Publish the events of a record, which belongs to `turn`."""
+        """Publish the events of a stored record, which belongs to `turn`."""
+        if self._held:
+            self.publish_held()
+        self._publish(record, turn)
+
+    def _publish(self, record: r.Record, turn: Turn | None) -> None:
         events = self._events
         about = turn.about if turn else (None, None)
         match record:
@@ -62,6 +82,8 @@ class RecordEvents:
                     c.UserMessageSent, own, content=record.message, delivery_mode=record.mode
                 )
             case r.Began() if turn:
+                for merged in record.merged:
+                    self._complete(merged)
                 self._began(record, turn, about)
             case r.Ended() if turn:
                 self._ended(turn.message.message_id, about)
@@ -95,8 +117,6 @@ class RecordEvents:
 
     def _began(self, record: r.Began, turn: Turn, about: About) -> None:
         events = self._events
-        for merged in record.merged:
-            self._complete(merged)
         events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged or turn.earlier)
         events.publish(c.TurnStarted, about, content=turn.message.message)
         model = self._state.model

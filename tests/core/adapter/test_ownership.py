@@ -87,6 +87,33 @@ async def test_an_outage_that_all_replicas_share_gives_no_message_a_second_outco
         assert [event.outcome for event in owner.of(c.Complete)] == ["error"]
 
 
+@pytest.mark.parametrize(("mode", "outcome"), [("replace", "superseded"), ("immediate", "merged")])
+async def test_a_waiting_message_is_not_announced_as_ended_until_that_is_stored(mode, outcome):
+    disk, hold = Disk(), Hold()
+    async with rig(lambda request: Answer(hold, "late"), store=disk) as r, r.open("s") as agent:
+        await agent.send("running", message_id="running")
+        await hold.reached()
+        await agent.send("waiting", message_id="waiting")
+        if mode == "immediate":
+            # The message is stored, and the turn that it then begins is not.
+            disk.holds["Accepted"] = storing = Hold()
+            sending = asyncio.create_task(agent.send("new", delivery_mode=mode))
+            await storing.reached()
+            disk.down = True
+            storing.release()
+            await sending
+        else:
+            disk.down = True
+            await refusal(agent.send("new", delivery_mode=mode))
+            hold.release()
+        await r.until(c.Idle)
+        failed = r.of(c.Complete)
+        assert {event.error_category for event in failed} == {"storage"}
+        disk.down = False
+        held = await r.until(c.Complete, len(failed) + 1)
+        assert (held.message_id, held.outcome) == ("waiting", outcome)
+
+
 async def test_an_unexpected_error_from_the_store_does_not_stop_expiries(caplog):
     disk = Disk()
     options = {"tools": [recorder([])], "store": disk, "lease_seconds": 0.1}
