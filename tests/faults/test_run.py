@@ -1,0 +1,35 @@
+"""One short seed. `make faults` runs long ones."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.faults.faults import FAULTS
+from tests.nats import find_server
+
+
+def test_a_short_fault_run_shows_no_anomaly(tmp_path):
+    find_server()
+    # In a process of its own, since it sets up its own fork server and logging.
+    with subprocess.Popen(
+        [sys.executable, "-m", "tests.faults", "--seeds", "1", "--minutes", "0.25"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as run:
+        try:
+            printed, _ = run.communicate(timeout=110)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(run.pid, signal.SIGKILL)
+    assert run.returncode == 0, printed
+    # A run in which little happened would pass every check.
+    counts = {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", printed)}
+    assert counts["faults"] >= len(FAULTS), printed
+    assert min(counts["completed"], counts["effects"], counts["refusals"]) > 0, printed
