@@ -33,6 +33,7 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
     """Start an agent on a new session, or on a stored one. The answer comes as events.
 
     `messageId` is that of `initialMessage`: opening a session twice with one id runs it once.
+    A fork leaves out the user's message `forkPointMessageId`, and all after it.
     """
 
     subject: ClassVar[str] = "adapter.startAgent"
@@ -41,6 +42,7 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
     mode: Literal["create", "resume", "fork", "open"] = "create"
     session_id: Name | None = None
     source_session_id: Name | None = None
+    fork_point_message_id: Name | None = None
     agent_id: Key | None = None
     initial_message: str | Message | None = None
     message_id: Name | None = None

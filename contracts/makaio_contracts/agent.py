@@ -9,7 +9,7 @@ from .adapter import AdapterRequest, Overflow, PageSize
 from .base import Done, Json, Key, Name, Payload, R, Request
 from .events import Complete, Paused
 from .messages import Message, TokenUsage
-from .options import DeliveryMode, Limits, ReasoningEffort, SessionContext, Settings
+from .options import DeliveryMode, ExternalTool, Limits, ReasoningEffort, SessionContext, Settings
 from .parked import Approval
 
 
@@ -37,6 +37,7 @@ class SendMessage(AgentRequest[MessageAccepted], frozen=True, kw_only=True):
     settings: Settings | None = None
     limits: Limits | None = None
     active_agent: Name | None = None
+    external_tools: Annotated[list[ExternalTool], Meta(max_length=64)] | None = None
 
 
 class OutputChecked(Payload, frozen=True, kw_only=True):
@@ -65,9 +66,25 @@ class CheckOutput(Request[OutputChecked], frozen=True, kw_only=True):
 
 
 class Interrupt(AgentRequest[Done], frozen=True, kw_only=True):
-    """Cancel the running or parked turn, keeping its partial text. Waiting messages go on."""
+    """Cancel the running or parked turn, keeping its partial text. Waiting messages go on.
+
+    With `messageId`, only that message is cancelled, whether it runs or waits; if it has ended,
+    nothing happens. Background calls are never interrupted.
+    """
 
     subject: ClassVar[str] = "agent.interrupt"
+    message_id: Name | None = None
+
+
+class Rewind(AgentRequest[Done], frozen=True, kw_only=True):
+    """Take a user's message and all after it out of the history, and restore the context.
+
+    It cancels a paused turn and the waiting messages, and is refused as `turn_active` while a turn
+    or a background call runs. No tool's effect is undone.
+    """
+
+    subject: ClassVar[str] = "agent.rewind"
+    message_id: Name
 
 
 class ChangeModel(AgentRequest[Done], frozen=True, kw_only=True):
@@ -79,7 +96,13 @@ class ChangeModel(AgentRequest[Done], frozen=True, kw_only=True):
 
 
 class History(Payload, frozen=True, kw_only=True):
-    """A session as of the event `epoch`, `seq`. `messages` start at `offset` of `total`."""
+    """A session as of the event `epoch`, `seq`. `messages` start at `offset` of `total`.
+
+    `cut` says that there are fewer than were asked for, because of their size. `partialText` and
+    `partialReasoning` are of the response in progress, whose id will be `partialId`.
+    `partialResults` has the results of the latest calls while others are still open, and `waiting`
+    the messages that are accepted but not yet in the history.
+    """
 
     # Not a subject on the bus: it names a snapshot among the events of `AgentClient.watch`.
     subject: ClassVar[str] = "snapshot"
@@ -95,6 +118,11 @@ class History(Payload, frozen=True, kw_only=True):
     seq: int
     message_id: str | None = None
     active_agent: str | None = None
+    partial_reasoning: str = ""
+    partial_id: str | None = None
+    partial_results: Message | None = None
+    waiting: list[Message] = []
+    cut: bool = False
     overflow: Overflow | None = None
 
 
@@ -116,8 +144,9 @@ class MessageResult(Payload, frozen=True, kw_only=True):
 
     @property
     def approvals(self) -> list[Approval]:
-        """What a paused message waits for."""
-        return self.paused.approvals if self.paused else []
+        """What a paused message waits for, or a complete one's open background calls."""
+        event = self.paused or self.result
+        return event.approvals if event else []
 
 
 class GetResult(AgentRequest[MessageResult], frozen=True, kw_only=True):

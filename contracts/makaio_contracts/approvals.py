@@ -36,11 +36,15 @@ class Deny(_Decision, frozen=True, tag="deny"):
 
 
 class Confirm(_Decision, frozen=True, tag="confirm"):
-    """Park the call until a person answers, for 7 days unless `timeoutMs` says otherwise."""
+    """Park the call until a person answers, for 7 days unless `timeoutMs` says otherwise.
+
+    With `background`, here and in `defer` and `escalate`, the turn goes on without the call.
+    """
 
     prompt: str
     timeout_ms: _Millis | None = None
     updated_input: Json | None = None
+    background: bool = False
 
 
 class Defer(_Decision, frozen=True, tag="defer"):
@@ -48,6 +52,7 @@ class Defer(_Decision, frozen=True, tag="defer"):
 
     signal: Name
     timeout_ms: _Millis
+    background: bool = False
 
 
 class Escalate(_Decision, frozen=True, tag="escalate"):
@@ -56,10 +61,11 @@ class Escalate(_Decision, frozen=True, tag="escalate"):
     to: Name
     reason: str
     updated_input: Json | None = None
+    background: bool = False
 
 
 class Result(_Decision, frozen=True, tag="result"):
-    """For a call whose outcome is unknown: it happened, and this was its output."""
+    """For an external call, or one whose outcome is unknown: this was its output."""
 
     output: Any
 
@@ -114,6 +120,7 @@ class ListApprovals(AdapterRequest[ApprovalList], frozen=True, kw_only=True):
     session_id: Name | None = None
     approval_id: Name | None = None
     principal: Json | str | None = None
+    to: Name | None = None
     after: str | None = None
     limit: PageSize = 100
 

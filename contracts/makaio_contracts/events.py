@@ -24,6 +24,12 @@ class AgentEvent(Event, frozen=True, kw_only=True):
     seq: int
 
 
+class EntryEvent(AgentEvent, frozen=True, kw_only=True):
+    """An event about the message of the history whose `id` is `entryId`."""
+
+    entry_id: str | None = None
+
+
 class UserMessageSent(AgentEvent, frozen=True, kw_only=True):
     """A message was accepted."""
 
@@ -71,7 +77,7 @@ class Started(AgentEvent, frozen=True, kw_only=True):
     model: str
 
 
-class MessageDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
+class MessageDelta(EntryEvent, frozen=True, kw_only=True, gc=False):
     """A piece of the answer."""
 
     subject: ClassVar[str] = "agent.message_delta"
@@ -79,7 +85,7 @@ class MessageDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
     text: str
 
 
-class ReasoningDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
+class ReasoningDelta(EntryEvent, frozen=True, kw_only=True, gc=False):
     """A piece of the model's reasoning."""
 
     subject: ClassVar[str] = "agent.reasoning_delta"
@@ -87,21 +93,21 @@ class ReasoningDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
     content: str
 
 
-class Reasoning(AgentEvent, frozen=True, kw_only=True):
+class Reasoning(EntryEvent, frozen=True, kw_only=True):
     """One model response's whole reasoning."""
 
     subject: ClassVar[str] = "agent.reasoning"
     content: str
 
 
-class AgentMessage(AgentEvent, frozen=True, kw_only=True):
+class AgentMessage(EntryEvent, frozen=True, kw_only=True):
     """One model response's whole text."""
 
     subject: ClassVar[str] = "agent.message"
     content: str
 
 
-class StepStarted(AgentEvent, frozen=True, kw_only=True):
+class StepStarted(EntryEvent, frozen=True, kw_only=True):
     """A block of a response began. `stepType` is `text`, `reasoning` or `tool_use`."""
 
     subject: ClassVar[str] = "agent.step.started"
@@ -109,7 +115,7 @@ class StepStarted(AgentEvent, frozen=True, kw_only=True):
     block_index: int
 
 
-class StepFinished(AgentEvent, frozen=True, kw_only=True):
+class StepFinished(EntryEvent, frozen=True, kw_only=True):
     """A block of a response ended. A call's `content` is its arguments as they came."""
 
     subject: ClassVar[str] = "agent.step.finished"
@@ -126,7 +132,7 @@ class HostedToolUse(AgentEvent, frozen=True, kw_only=True):
     args: Json
 
 
-class ToolArgsDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
+class ToolArgsDelta(EntryEvent, frozen=True, kw_only=True, gc=False):
     """A piece of a call's arguments, for display only."""
 
     subject: ClassVar[str] = "agent.tool.args_delta"
@@ -136,7 +142,7 @@ class ToolArgsDelta(AgentEvent, frozen=True, kw_only=True, gc=False):
     text: str
 
 
-class ToolUse(AgentEvent, frozen=True, kw_only=True):
+class ToolUse(EntryEvent, frozen=True, kw_only=True):
     """The model made a call. It comes before approval, for broken and unknown calls too."""
 
     subject: ClassVar[str] = "agent.tool.use"
@@ -161,14 +167,20 @@ class ToolOutput(AgentEvent, frozen=True, kw_only=True):
     output: str
 
 
-class ToolCompleted(AgentEvent, frozen=True, kw_only=True):
-    """A call's result as the model sees it. Every `agent.tool.use` gets one."""
+class ToolCompleted(EntryEvent, frozen=True, kw_only=True):
+    """A call's result as the model sees it. Every `agent.tool.use` gets one.
+
+    With `background`, the call has not run, and the result is a note that says so. Its outcome
+    comes later as a second event, whose `messageId` is the call's id.
+    """
 
     subject: ClassVar[str] = "agent.tool.completed"
     tool_name: str
     tool_call_id: str
     result: str
     success: bool
+    denied: bool = False
+    background: bool = False
 
 
 class Usage(AgentEvent, frozen=True, kw_only=True):
@@ -218,7 +230,10 @@ class Withheld(AgentEvent, frozen=True, kw_only=True):
 
 
 class Paused(AgentEvent, frozen=True, kw_only=True):
-    """The turn can go no further until one of these parked calls is answered."""
+    """The turn can go no further until one of these parked calls is answered.
+
+    A background call pauses no turn. Its event has the call's id as `messageId`, and no `turnId`.
+    """
 
     subject: ClassVar[str] = "agent.paused"
     approvals: list[Approval]
@@ -249,7 +264,8 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     """A message's one outcome.
 
     `outcome` is `completed`, `superseded`, `merged`, `cancelled`, `error` or `rejected`.
-    `message` is the last response's text, and `output` the structured answer.
+    `message` is the last response's text, and `output` the structured answer. `approvals` are
+    the turn's background calls that still wait.
     """
 
     subject: ClassVar[str] = "agent.complete"
@@ -262,8 +278,15 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     usage: TokenUsage | None = None
     tool_calls: list[ToolCallSummary] = []
     citations: list[Citation] = []
+    approvals: list[Approval] = []
     superseded_by: str | None = None
     merged_into: str | None = None
+
+
+class Rewound(AgentEvent, frozen=True, kw_only=True):
+    """The message `messageId` and all after it left the history. Read the history again."""
+
+    subject: ClassVar[str] = "agent.rewound"
 
 
 class Idle(AgentEvent, frozen=True, kw_only=True):

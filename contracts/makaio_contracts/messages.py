@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from .base import Json, Name, Strict
 
 
@@ -62,11 +64,41 @@ class ToolOutputBlock(Strict, frozen=True, tag="tool_output"):
 Block = TextBlock | ImageBlock | DocumentBlock | ReasoningBlock | ToolCallBlock | ToolOutputBlock
 
 
-class Message(Strict, frozen=True, kw_only=True, omit_defaults=False):
-    """One message of a conversation."""
+class ToolCallSummary(Strict, frozen=True):
+    """A call that a turn made, and how it ended."""
 
-    role: Literal["user", "assistant", "tool", "system"] = "user"
+    tool_call_id: str
+    tool_name: str
+    args: Json
+    result: str
+    success: bool
+
+
+class Message(Strict, frozen=True, kw_only=True, eq=False):
+    """One message of a conversation. `role` is `user` by default.
+
+    The other fields are set in a session's history, take no part in equality, and are ignored in a
+    request. `id` is a user's `messageId`, or else the `entryId` of the message's events. `at` is in
+    Unix milliseconds, and `agent` is the named agent that wrote it. `kind` is `correction` or
+    `result` for what the runtime added, and a `result` has its background `call`. `denied` and
+    `background` are the ids of the calls that were denied, or that went on in the background.
+    """
+
+    # A factory, so that the default is sent too.
+    role: Literal["user", "assistant", "tool", "system"] = field(default_factory=lambda: "user")
     blocks: list[Block]
+    id: str | None = None
+    at: int | None = None
+    agent: str | None = None
+    kind: str | None = None
+    call: ToolCallSummary | None = None
+    denied: list[str] = []
+    background: list[str] = []
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Message):
+            return NotImplemented
+        return self.role == other.role and self.blocks == other.blocks
 
     @property
     def text(self) -> str:
@@ -107,13 +139,3 @@ class Citation(Strict, frozen=True):
     title: str | None = None
     quote: str | None = None
     data: Json = {}
-
-
-class ToolCallSummary(Strict, frozen=True):
-    """A call that a turn made, and how it ended."""
-
-    tool_call_id: str
-    tool_name: str
-    args: Json
-    result: str
-    success: bool

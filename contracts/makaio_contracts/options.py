@@ -53,6 +53,14 @@ class SessionContext(Strict, frozen=True, kw_only=True):
     turn_context: Json | None = None
 
 
+class ExternalTool(Strict, frozen=True, kw_only=True):
+    """A tool that a message brings for its own turn, and that someone else runs."""
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$(?!\n)")]
+    description: str = ""
+    input_schema: Json = {}
+
+
 class AgentDefinition(Strict, frozen=True, kw_only=True):
     """A named agent that can hold the conversation. `tools` and `handoffs` default to all."""
 

@@ -12,8 +12,10 @@ OMITTED: Json = {"$omitted": OMITTED_TEXT}
 class Approval(Strict, frozen=True, kw_only=True):
     """A parked call.
 
-    `kind` is `confirm`, `escalate`, `defer`, `outcome_unknown`, or `subagent` for a call whose
-    sub-agent waits on the approvals in `waitingOn`. Times are Unix milliseconds.
+    `kind` is `confirm`, `escalate`, `defer`, `outcome_unknown`, `external` for a call that someone
+    else runs, or `subagent` for a call whose sub-agent waits on the approvals in `waitingOn`. A
+    `background` call pauses no turn. `fromMessage` marks a tool from a message's `externalTools`.
+    Times are Unix milliseconds.
     """
 
     approval_id: str
@@ -32,6 +34,8 @@ class Approval(Strict, frozen=True, kw_only=True):
     expires_at: int
     not_before: int | None = None
     waiting_on: "list[Approval]" = []
+    background: bool = False
+    from_message: bool = False
 
 
 def without_arguments(approval: Approval) -> Approval:

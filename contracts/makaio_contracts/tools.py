@@ -23,7 +23,10 @@ class ToolAnnotations(Strict, frozen=True, kw_only=True, omit_defaults=False):
 
 
 class ToolInfo(Payload, frozen=True, kw_only=True):
-    """A tool on offer. If it `mends`, its toolset answers `tool.mend`."""
+    """A tool on offer. If it `mends`, its toolset answers `tool.mend`.
+
+    An `external` tool is never executed: its call is parked until someone gives its result.
+    """
 
     name: str
     description: str
@@ -31,6 +34,7 @@ class ToolInfo(Payload, frozen=True, kw_only=True):
     input_schema: Json
     annotations: ToolAnnotations = ToolAnnotations()
     mends: bool = False
+    external: bool = False
 
 
 class ToolList(Payload, frozen=True):

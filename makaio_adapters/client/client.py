@@ -140,9 +140,15 @@ class AgentClient:
         """The latest messages, or those from `offset`, with the session's context and usage."""
         return await get_history(self.bus, self._ids | {"offset": offset, "limit": limit})
 
-    async def interrupt(self) -> None:
-        """Cancel the running or parked turn."""
-        await request_with_retry(self.bus, c.Interrupt, self._ids, repeatable=False)
+    async def interrupt(self, message_id: str | None = None) -> None:
+        """Cancel the running or parked turn, or only this message."""
+        fields = self._ids | ({"messageId": message_id} if message_id is not None else {})
+        await request_with_retry(self.bus, c.Interrupt, fields, repeatable=message_id is not None)
+
+    async def rewind(self, message_id: str) -> None:
+        """Take this user's message and all after it out of the history. No effect is undone."""
+        fields = self._ids | {"messageId": message_id}
+        await request_with_retry(self.bus, c.Rewind, fields, repeatable=False)
 
     async def stop(self) -> None:
         """Cancel every message and close the session, which can be resumed later."""

@@ -25,7 +25,8 @@ class Reply(Generic[T]):
     finish_reason: str | None = None
     # Why the turn did not complete, if more is known than its outcome.
     error: str | None = None
-    # What a paused turn waits for, its sub-agents' approvals included.
+    # What a paused turn waits for, its sub-agents' approvals included. After the turn has ended,
+    # its background calls that still wait.
     approvals: list[Approval] = field(default_factory=list)
 
 
@@ -56,6 +57,7 @@ def reply_of(message_id: str, found: MessageResult) -> Reply[Any]:
         citations=done.citations,
         finish_reason=done.finish_reason,
         error=done.error,
+        approvals=answerable(done.approvals),
     )
     if done.outcome in ("error", "rejected"):
         raise AgentError(done.error_category or "internal", done.error or done.outcome, reply)

@@ -56,9 +56,9 @@ async def get_result(bus: Bus, fields: Json, timeout: float | None = 60) -> c.Me
             "The outcome is over the bus's max_payload, and this adapter is too old to send it "
             "in parts. Upgrade the adapter, or raise max_payload.",
         )
-    if found.paused:
-        approvals = await with_arguments(bus, found.approvals)
-        return replace(found, paused=replace(found.paused, approvals=approvals))
+    if event and event.approvals:
+        event = replace(event, approvals=await with_arguments(bus, event.approvals))
+        return replace(found, **{"paused" if found.paused else "result": event})
     return found
 
 
@@ -77,14 +77,14 @@ async def whole_event(bus: Bus, event: c.Complete | c.Paused) -> c.Complete | c.
         if whole is None:  # The turn has gone on, so these calls no longer wait.
             return without_clipped_arguments(event)
         return replace(whole, epoch=event.epoch, seq=event.seq)
-    if isinstance(event, c.Paused):
+    if event.approvals:
         return replace(event, approvals=await with_arguments(bus, event.approvals))
     return event
 
 
 def without_clipped_arguments(event: c.Complete | c.Paused) -> c.Complete | c.Paused:
-    """A clipped pause gets a note in place of each call's arguments, which may be incomplete."""
-    if isinstance(event, c.Paused) and event.clipped:
+    """A clipped event gets a note in place of each call's arguments, which may be incomplete."""
+    if event.clipped:
         return replace(event, approvals=[without_arguments(each) for each in event.approvals])
     return event
 

@@ -32,6 +32,7 @@ class ToolOptions(TypedDict, total=False):
     read_only: bool
     idempotent: bool
     requires_approval: bool
+    external: bool
     timeout: float
 
 
@@ -46,6 +47,8 @@ class Tool:
     # Checks the arguments and returns the call, not yet made.
     bind: Callable[[Json, ToolContext[Any]], Awaitable[Callable[[], Any]]]
     threaded: bool
+    # Whether someone else runs it, so that its function is never called.
+    external: bool = False
     # Rewrites arguments to fit the schema, or raises `ValueError`. Not for the event loop.
     mend: Callable[[Json], Json] | None = None
     # The function or handler that it was made from.
@@ -83,6 +86,7 @@ class Tool:
             annotations=_annotations(**options),
             bind=bind,
             threaded=not _is_async(handler),
+            external=options.get("external", False),
             function=handler,
         )
 
@@ -112,6 +116,7 @@ class Tool:
             annotations=_annotations(**marks),
             bind=signature.bind,
             threaded=not _is_async(fn),
+            external=marks.get("external", False),
             mend=partial(mend, signature, schema),
             function=fn,
         )
@@ -175,4 +180,5 @@ def _annotations(*, timeout: float = 60, **promises: bool) -> ToolAnnotations:
         raise ValueError(f"A timeout must be over 0 and at most {MAX_TIMEOUT} s, not {timeout!r}.")
     if not all(isinstance(promise, bool) for promise in promises.values()):
         raise TypeError(f"A tool's options are True or False, not {promises}.")
+    promises.pop("external", None)
     return ToolAnnotations(timeout_seconds=timeout, delegates_to=None, **promises)

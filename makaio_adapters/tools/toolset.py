@@ -141,6 +141,7 @@ class Toolset:
                 input_schema=tool.input_schema,
                 annotations=tool.annotations,
                 mends=tool.mend is not None,
+                external=tool.external,
             )
             for tool in tools.values()
         ]
@@ -197,6 +198,8 @@ class Toolset:
     async def _execute(self, request: ExecuteTool) -> ToolResult | None:
         if (tool := self._tools.get(request.tool_name)) is None:
             return None
+        if tool.external:
+            return failure("tool_not_found", f"{tool.name} is external, so no toolset runs it.")
         with self._bus.tracer.span(request) as note:
             result = await self._runner.run(tool, request)
             note(result)

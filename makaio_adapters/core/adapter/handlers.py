@@ -17,7 +17,7 @@ from makaio_adapters.stores import StoreError
 from makaio_contracts.adapter import Forward, Forwarded, ReadOverflow
 from makaio_contracts.semantic import ToolApproval
 
-from ..agent import requests
+from ..agent import reads, requests
 from ..errors import TurnError, store_failure
 from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
@@ -31,10 +31,11 @@ _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.SendMessage: requests.send,
     c.Interrupt: requests.interrupt,
+    c.Rewind: requests.rewind,
     c.StopAgent: requests.stop,
     c.ChangeModel: requests.change_model,
-    c.GetHistory: requests.history,
-    c.GetResult: requests.result,
+    c.GetHistory: reads.history,
+    c.GetResult: reads.result,
 }
 
 
@@ -164,10 +165,9 @@ class RequestHandlers:
 
     def _progress(self, event: c.ToolProgress) -> None:
         agent = self._pool.loaded(event.agent_id)
-        turn = agent and agent.state.turn
-        call = turn and turn.calls.get(event.tool_call_id)
+        call = agent and agent.state.find_call(event.tool_call_id)
         if agent and call and call.dispatched and not call.result:
-            agent.publish(c.ToolOutput, tool_call_id=call.id, output=event.output)
+            agent.publish(c.ToolOutput, call.about, tool_call_id=call.id, output=event.output)
 
 
 def _with_message_id(request: _WithMessage) -> _WithMessage:

@@ -86,7 +86,11 @@ def _short_form(
     if reply.paused:
         approvals = _short_approvals(reply.approvals, room // 2)
         return replace(reply, paused=replace(reply.paused, approvals=approvals, clipped=True))
-    return replace(reply, result=pack_event(c.Complete, reply.result, room)[0])
+    assert reply.result
+    done = replace(
+        reply.result, approvals=_short_approvals(reply.approvals, room // 4), clipped=True
+    )
+    return replace(reply, result=pack_event(c.Complete, done, room)[0])
 
 
 def _short_approvals(approvals: list[c.Approval], room: int) -> list[c.Approval]:
@@ -101,6 +105,9 @@ def _short_history(history: c.History, room: int) -> c.History:
         "approvals": _short_approvals(history.approvals, room // 2),
         "messages": [replace(each, blocks=note) for each in history.messages],
         "partial_text": OMITTED_TEXT,
+        "partial_reasoning": OMITTED_TEXT,
+        "partial_results": None,
+        "waiting": [replace(each, blocks=note) for each in history.waiting],
         "context": OMITTED,
     }
     sizes = {name: len(encode(getattr(history, name))) for name in replacements}

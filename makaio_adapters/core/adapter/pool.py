@@ -13,6 +13,7 @@ from makaio_adapters.stores import Head, StoreError
 from makaio_contracts import Done, Interrupt, MessageResult, Request
 
 from ..agent.agent import Agent
+from ..agent.reads import needs_no_agent
 from ..errors import OwnershipLost, StorageError
 from ..session.runtime import Runtime
 from ..state import records as r
@@ -58,12 +59,12 @@ class AgentPool:
         forwarded: bool = False,
     ) -> Any:
         """Act on an agent, loading it first or passing the request to its owner if necessary."""
-        # The last try that may have had an effect. Only an interrupt is not safe to repeat.
+        # The last try that may have had an effect. An interrupt is not safe to repeat.
         tried: Attempt | None = None
         for _ in range(_TRIES):
             with suppress(OwnershipLost):
-                found = await self._locate(agent_id, session_id)
-                if tried and isinstance(request, Interrupt):
+                found = await self._locate(agent_id, session_id, request)
+                if tried and isinstance(request, Interrupt) and not request.message_id:
                     if isinstance(found, Agent):
                         await found.sync()  # After our claim, the last owner can store nothing.
                     if await tried.took_effect(self._store, self._adapter_id):
@@ -120,7 +121,7 @@ class AgentPool:
         if agent.unloading and agent.stored_length <= length:
             raise OwnershipLost
 
-    async def _locate(self, agent_id: str, session_id: str) -> Agent | Head:
+    async def _locate(self, agent_id: str, session_id: str, request: object) -> Agent | Head:
         """The agent in this process, or the head of a session that a live replica owns."""
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
         if agent and agent.unloading and agent.task:
@@ -135,7 +136,7 @@ class AgentPool:
             raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
         if head.owner and await self._replica.alive({head.owner}):
             return head
-        return await self._load(head)
+        return await self._load(head, request)
 
     async def read(self, head: Head) -> tuple[State, list[bytes]]:
         """A session's state and records, as stored."""
@@ -144,14 +145,19 @@ class AgentPool:
             raise StorageError(f"The journal has {len(journal)} of its {head.length} records.")
         return fold(journal), journal
 
-    async def _load(self, head: Head) -> Agent:
+    async def _load(self, head: Head, request: object = None) -> Agent:
         state, _ = await self.read(head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
-        # A stopped session is only read, unless it is reopened.
-        if state.status != "closed":
+        # A read leaves the session as it is, unless that has work or an expiry due.
+        read_only = needs_no_agent(request, state) and (
+            head.wake_at is None or head.wake_at > now()
+        )
+        if not (read_only or state.status == "closed"):
             self.claim(agent, r.Loaded(self.replica_id))
+        elif read_only and head != await self._store.head(self._adapter_id, head.session_id):
+            raise OwnershipLost  # It changed while it was being read.
         return agent
 
     def claim(self, agent: Agent, *records: r.Record) -> None:

@@ -50,6 +50,7 @@ async def list_approvals(runtime: Runtime, request: c.ListApprovals) -> c.Approv
             for approval in head.approvals
             if request.approval_id in (None, approval.approval_id)
             and request.principal in (None, approval.principal)
+            and request.to in (None, approval.to)
             and (approval.expires_at > now() or approval.kind == "subagent")
         ]
 

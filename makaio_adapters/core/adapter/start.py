@@ -1,7 +1,5 @@
 """`adapter.startAgent`: creating, forking, resuming and opening sessions."""
 
-from msgspec.structs import replace
-
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import new_id
@@ -14,6 +12,7 @@ from ..session.inputs import accepted, check_options, configured, context_fault,
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import State, overlay
+from .fork import forked
 from .pool import AgentPool, unknown
 
 
@@ -30,6 +29,8 @@ class AgentStarter:
             raise invalid(f"The mode {request.mode} needs a `sessionId`.")
         if (request.mode == "fork") != (request.source_session_id is not None):
             raise invalid("The mode fork and `sourceSessionId` go together.")
+        if request.fork_point_message_id and request.mode != "fork":
+            raise invalid("A `forkPointMessageId` needs the mode fork.")
         extra = request.session_context or c.SessionContext()
         self._history = entries_of(extra.message_history or ())
         if request.initial_message is not None:
@@ -65,23 +66,24 @@ class AgentStarter:
     async def _create(self, session_id: str) -> c.AgentStarted:
         request, runtime = self._request, self._runtime
         source, big_results = await self._source()
-        options = overlay(source.next_options, request)
+        options = overlay(source.options, request)
         check_options(options)
-        self._check_context(source.settled_context)
+        self._check_context(source.context)
         await self._check_id_is_free(session_id)
         try:
             runtime.catalogs.of(State(options=options))
         except TurnError as error:
             raise invalid(str(error)) from None
-        settled = source.history[: source.turn.start] if source.turn else source.history
         opened = r.Opened(
             r.VERSION,
             request.agent_id or new_id("agent"),
             self._pool.replica_id,
             options,
-            [*settled, *self._history],
-            source.settled_context | (request.context or {}),
-            source.settled_agent,
+            [*source.history, *self._history],
+            source.context | (request.context or {}),
+            source.active_agent,
+            source.conversation.labels,
+            source.conversation.checkpoints,
         )
         agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)
@@ -91,13 +93,13 @@ class AgentStarter:
         """What a new session starts from, and the big results that its history refers to."""
         request, runtime = self._request, self._runtime
         if (source_id := request.source_session_id) is None:
-            return State(next_options=c.AgentOptions(model=runtime.default_model)), []
+            return State(options=c.AgentOptions(model=runtime.default_model)), []
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
         source, journal = await self._pool.read(head)
         _check_principal(source, request)
-        source.next_options = replace(source.next_options, ephemeral=None, parent=None)
-        return source, [r.decode(journal[position]) for position in source.big_results.values()]
+        big_results = [r.decode(journal[position]) for position in source.big_results.values()]
+        return forked(source, request.fork_point_message_id), big_results
 
     def _check_context(self, old: Json) -> None:
         given = self._request.context

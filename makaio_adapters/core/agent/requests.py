@@ -4,21 +4,19 @@ Each handler is called as `handler(runtime, agent, request)`.
 """
 
 import asyncio
-from time import monotonic
 
 from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
-from makaio_adapters.bus.codec import encode
-from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 
 from ..errors import StorageError
-from ..events.from_records import completion
-from ..session.inputs import accepted, configured, invalid
+from ..session.external import check_external_tools
+from ..session.inputs import accepted, configured, invalid, position_of, unknown_message
 from ..session.runtime import Runtime
-from ..session.subagents import wake_parent
+from ..session.subagents import stop_orphans, wake_parent
 from ..state import records as r
+from ..state.calls import Call
 from ..state.fold import overlay
 from .agent import Agent
 
@@ -28,6 +26,8 @@ DONE = c.Done(success=True)
 async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.MessageAccepted:
     """Accept a message. Sending the same id again changes nothing."""
     message = accepted(runtime, request)
+    if message.external_tools:
+        await check_external_tools(runtime, agent.state, message.external_tools)
     await submit(runtime, agent, message)
     return c.MessageAccepted(message.message_id)
 
@@ -35,6 +35,8 @@ async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.Mess
 async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
     """Store a message, and what its delivery mode does to the others."""
     state, max_queue = agent.state, runtime.config.max_queue
+    if state.is_call(message.message_id):
+        raise invalid(f"{message.message_id!r} is a tool call's id. Give the message another.")
     if state.knows(message.message_id):
         await agent.store_and_wake()
         # The first attempt may have been refused meanwhile.
@@ -44,7 +46,7 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
     names = [each.name for each in state.next_options.agents or ()]
     if message.active_agent not in (None, *names):
         raise invalid(f"No agent is named {message.active_agent!r}. This session has {names}.")
-    if len(state.queue) >= max_queue and message.mode != "replace":
+    if len(state.queue.sent) >= max_queue and message.mode != "replace":
         raise BusError(
             "queue_full",
             f"{max_queue} messages are already waiting. Wait for them, send with deliveryMode "
@@ -65,6 +67,8 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     """Cancel the turn, and answer once it has ended."""
     _check_running(agent)
     state = agent.state
+    if request.message_id is not None:
+        return await _interrupt_message(agent, request.message_id)
     # The caller may mean a message that was just accepted and whose turn has not begun.
     if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
         await _turn_ended(agent)
@@ -76,6 +80,43 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     return DONE
 
 
+async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
+    state = agent.state
+    if not state.knows(message_id):
+        raise unknown_message(message_id)
+    outcome = state.outcomes.get(message_id)
+    merged = outcome and outcome.ending.outcome == "merged"
+    runs_as = outcome.ending.other if outcome and merged else message_id
+    if message_id in state.queue.sent:
+        agent.write(r.Dropped(message_id, r.Ending("cancelled")))
+    elif state.turn and state.turn.message.message_id == runs_as:
+        agent.cancel()
+        await _turn_ended(agent)
+    await agent.sync()
+    return DONE
+
+
+async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
+    """Take a user's message and all after it out of the history."""
+    state = agent.state
+    while agent.working and state.status == "paused" and not agent.unloading:
+        await agent.wait_settled(0.1)
+    _check_running(agent)
+    if state.busy:
+        message = "A turn or a background call is running. Wait for it, or interrupt the turn."
+        raise BusError("turn_active", message)
+    calls = state.calls
+    agent.rewind(request.message_id, position_of(state, request.message_id))
+    await agent.store_and_wake()
+    await _stop_orphans(runtime, calls)
+    return DONE
+
+
+async def _stop_orphans(runtime: Runtime, calls: list[Call]) -> None:
+    for call in calls:
+        await stop_orphans(runtime.bus, call.origin.orphans)
+
+
 async def _turn_ended(agent: Agent) -> None:
     turn = agent.state.turn
     while turn and agent.state.turn is turn and not agent.unloading:
@@ -85,9 +126,11 @@ async def _turn_ended(agent: Agent) -> None:
 async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c.Done:
     """Close the session, and answer once its agent has unloaded."""
     if agent.task:
+        background = list(agent.state.background.values())
         agent.close("The agent was stopped.")
         await _turn_ended(agent)
         await agent.store_and_wake()
+        await _stop_orphans(runtime, background)
         await asyncio.wait([agent.task])
     return DONE
 
@@ -126,72 +169,6 @@ async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> 
     if woken:
         await wake_parent(runtime.bus, agent.state)
     return c.Signalled(woken)
-
-
-async def history(runtime: Runtime, agent: Agent, request: c.GetHistory) -> c.History:
-    """A snapshot that agrees with the events up to its `seq`."""
-    while agent.dirty:
-        await agent.sync()
-    state, total = agent.state, len(agent.state.history)
-    start = max(0, total - request.limit) if request.offset is None else request.offset
-    page = [entry.message() for entry in state.history[start : start + request.limit]]
-    partial_text, seq = agent.streamed
-    snapshot = c.History(
-        messages=[],
-        offset=start,
-        total=total,
-        status=state.status,
-        partial_text=partial_text,
-        approvals=state.approvals,
-        context=state.context,
-        usage=state.usage,
-        epoch=state.epoch,
-        seq=seq,
-        message_id=state.turn.message.message_id if state.turn else None,
-        active_agent=state.definition.name if state.definition else None,
-    )
-    # The messages take the room that is left. With next to none, the reply overflows instead.
-    limit = runtime.bus.max_payload
-    left = limit - RESERVED_BYTES - len(encode(snapshot))
-    room = max(min(left, limit // 2), limit // 32)
-    if request.offset is not None:
-        return replace(snapshot, messages=page[: count_fitting(page, room)])
-    skipped = len(page) - count_fitting(reversed(page), room)
-    return replace(snapshot, messages=page[skipped:], offset=start + skipped)
-
-
-async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.MessageResult:
-    """A message's outcome or pause, once that is stored."""
-    state, message_id = agent.state, request.message_id
-    deadline = monotonic() + request.wait_ms / 1000
-    while True:
-        outcome, turn = state.outcomes.get(message_id), state.turn
-        paused = turn and turn.message.message_id == message_id and turn.paused
-        unsaved = outcome and outcome.ending.category == "storage"
-        if (outcome or paused) and agent.dirty and not unsaved:
-            await _wait_until_stored(agent)
-        elif outcome:
-            fields = agent.event_fields((message_id, outcome.turn_id))
-            done = c.Complete(**fields, **completion(outcome))
-            return c.MessageResult(status="complete", result=done)
-        elif turn and paused:
-            pause = c.Paused(**agent.event_fields(turn.about), approvals=state.approvals)
-            return c.MessageResult(status="paused", paused=pause)
-        elif not state.knows(message_id):
-            raise BusError("unknown_message", f"This agent was never sent {message_id!r}.")
-        elif agent.unloading or (left := deadline - monotonic()) <= 0:
-            return c.MessageResult(status="pending")
-        else:
-            await agent.wait_settled(left)
-
-
-async def _wait_until_stored(agent: Agent) -> None:
-    try:
-        await agent.sync()
-    except StorageError:
-        # Give the agent's task time to try too, since its failure changes the turn's outcome.
-        if agent.unloading or not await agent.wait_settled(1):
-            raise
 
 
 def _check_running(agent: Agent) -> None:

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 import makaio_contracts as c
 from makaio_contracts import semantic as s
 
 from ..connector.client import ModelClient
 from ..state import records as r
-from ..state.fold import Outcome, State
+from ..state.calls import Call
+from ..state.fold import State
 from ..state.turn import Turn
 from ..waiting import Notifier
 from .publisher import About, EventPublisher
@@ -34,48 +35,41 @@ class RecordEvents:
         # The ids of the messages whose outcomes wait for the end of an outage.
         self._held: list[str] = []
 
-    def publish_unstored(self, records: Iterable[tuple[r.Record, Turn | None]]) -> None:
+    def publish_unstored(self, records: Iterable[tuple[r.Record, Call | Turn | None]]) -> None:
         """The store is down, but subscribers must still see each call and turn end.
 
         A waiting message's outcome is held back, since the next owner might give it another.
         """
-        for record, turn in records:
+        for record, subject in records:
             if isinstance(record, r.Dropped | r.Steered):
                 self._held.append(record.message_id)
-            elif isinstance(record, r.Began) and turn:
+            elif isinstance(record, r.Began) and isinstance(subject, Turn):
                 self._held += record.merged
-                self._began(record, turn, turn.about)
+                self._began(record, subject, subject.about)
             elif not isinstance(record, _ONLY_IF_STORED):
-                self._publish(record, turn)
+                self._publish(record, subject)
 
     def publish_held(self) -> None:
         """Publish what was held back, now that its records are stored."""
         while self._held:
             self._complete(self._held.pop(0))
 
-    def publish(self, record: r.Record, turn: Turn | None) -> None:
-        """Publish the events of a stored record, which belongs to `turn`."""
+    def publish(self, record: r.Record, subject: Call | Turn | None) -> None:
+        """Publish the events of a stored record, which is about this call or this turn."""
         if self._held:
             self.publish_held()
-        self._publish(record, turn)
+        self._publish(record, subject)
 
-    def _publish(self, record: r.Record, turn: Turn | None) -> None:
-        events = self._events
+    def _publish(self, record: r.Record, subject: Call | Turn | None) -> None:
+        if isinstance(subject, Call):
+            return self._call(record, subject)
+        events, turn = self._events, subject
         about = turn.about if turn else (None, None)
         match record:
-            case r.Responded():
-                self._responded(record, about)
-            case r.Judged():
-                events.publish(c.Decided, about, decision=record.audit)
-            case r.Dispatched():
-                call = {"tool_name": record.tool_name, "tool_call_id": record.call_id}
-                events.publish_local(s.CallStarted, **call)
-                events.publish(c.ToolStarted, about, **call)
-            case r.Finished():
-                call = {"tool_name": record.tool_name, "tool_call_id": record.call_id}
-                result = {"result": record.output, "success": not record.is_error}
-                events.publish_local(s.CallCompleted, **call, **result)
-                events.publish(c.ToolCompleted, about, **call, **result)
+            case r.Responded() if turn:
+                self._responded(record, turn.last_id, about)
+            case r.Rewound():
+                events.publish(c.Rewound, (record.message_id, None))
             case r.Accepted():
                 own = (record.message_id, None)
                 events.publish(
@@ -103,6 +97,31 @@ class RecordEvents:
                 events.publish(c.SessionClosed, about)
                 events.publish_for_adapter(c.AdapterSessionClosed)
 
+    def _call(self, record: r.Record, call: Call) -> None:
+        events = self._events
+        ids = {"tool_name": call.name, "tool_call_id": call.id}
+        match record:
+            case r.Judged():
+                events.publish(c.Decided, call.about, decision=record.audit)
+            case r.Dispatched():
+                events.publish_local(s.CallStarted, **ids)
+                events.publish(c.ToolStarted, call.about, **ids)
+            case r.Finished() | r.Backgrounded():
+                summary = call.summary()
+                result = ids | {"result": summary.result, "success": summary.success}
+                events.publish_local(s.CallCompleted, **result)
+                events.publish(
+                    c.ToolCompleted,
+                    call.about,
+                    entry_id=call.id if call.background else call.origin.results_id,
+                    denied=call.denied,
+                    background=call.placeholder,
+                    **result,
+                )
+            case r.Parked(approval) | r.Rechecked(approval) if approval.background:
+                events.publish(c.Paused, (call.id, None), approvals=[approval])
+                self._settled.notify()
+
     def _configured(self, record: r.Configured) -> None:
         if record.changed:
             self._events.publish(c.OptionsChanged, (None, None), changed=record.changed)
@@ -118,20 +137,22 @@ class RecordEvents:
     def _began(self, record: r.Began, turn: Turn, about: About) -> None:
         events = self._events
         events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged or turn.earlier)
-        events.publish(c.TurnStarted, about, content=turn.message.message)
+        kind = "result" if turn.message.mode == r.RESULT else None
+        content = replace(turn.message.message, id=turn.message.message_id, kind=kind)
+        events.publish(c.TurnStarted, about, content=content)
         model = self._state.model
         events.publish_local(s.RunStarted, model=model)
         events.publish(c.Started, about, model=model)
 
-    def _responded(self, record: r.Responded, about: About) -> None:
+    def _responded(self, record: r.Responded, entry_id: str, about: About) -> None:
         events, response = self._events, record.response
         if reasoning := response.entry.reasoning:
             events.publish_local(s.ReasoningComplete, content=reasoning)
-            events.publish(c.Reasoning, about, content=reasoning)
+            events.publish(c.Reasoning, about, entry_id=entry_id, content=reasoning)
         text = response.entry.text
         events.publish_local(s.MessageComplete, content=text, finish_reason=response.finish_reason)
         if text:
-            events.publish(c.AgentMessage, about, content=text)
+            events.publish(c.AgentMessage, about, entry_id=entry_id, content=text)
         if response.usage:
             self._usage(response.model, response.usage, about)
         if calls := response.calls:
@@ -139,13 +160,18 @@ class RecordEvents:
         for call in calls:
             name = record.names.get(call.tool_call_id, call.name)
             events.publish(
-                c.ToolUse, about, tool_name=name, tool_call_id=call.tool_call_id, args=call.args
+                c.ToolUse,
+                about,
+                entry_id=entry_id,
+                tool_name=name,
+                tool_call_id=call.tool_call_id,
+                args=call.args,
             )
 
     def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
         events = self._events
         events.publish_local(s.ResponseUsage, model=model, usage=usage)
-        counts = msgspec.structs.asdict(usage)
+        counts = asdict(usage)
         events.publish(c.Usage, about, provider=self._models.provider, model=model, **counts)
         events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.usage)
         if size := self._models.window(model) or self._models.window(self._state.model):
@@ -171,7 +197,7 @@ class RecordEvents:
         if outcome := self._state.outcomes.get(message_id):
             about = (message_id, outcome.turn_id)
             events.publish(c.UserMessageCompleted, about, **_outcome_fields(outcome.ending))
-            events.publish(c.Complete, about, **completion(outcome))
+            events.publish(c.Complete, about, **completion(self._state, message_id))
             self._settled.notify()
 
 
@@ -180,8 +206,10 @@ def _outcome_fields(ending: r.Ending) -> dict[str, Any]:
     return {"outcome": ending.outcome, link: ending.other}
 
 
-def completion(outcome: Outcome) -> dict[str, Any]:
+def completion(state: State, message_id: str) -> dict[str, Any]:
     """The fields of `agent.complete`, apart from the common ones."""
+    outcome = state.outcomes[message_id]
+    own = [call for call in state.background.values() if call.origin.turn_id == outcome.turn_id]
     return _outcome_fields(outcome.ending) | {
         "message": outcome.text,
         "error": outcome.ending.error,
@@ -191,4 +219,5 @@ def completion(outcome: Outcome) -> dict[str, Any]:
         "usage": outcome.usage,
         "tool_calls": list(outcome.calls),
         "citations": list(outcome.citations),
+        "approvals": [call.approval for call in own if call.approval],
     }

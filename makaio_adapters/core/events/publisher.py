@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from makaio_adapters.bus import Bus
 from makaio_contracts import (
@@ -25,6 +25,15 @@ from ..state.fold import State
 About = tuple[str | None, str | None]
 
 
+class StreamPosition(NamedTuple):
+    """How far an agent's events have got, and what they have said of the response in progress."""
+
+    epoch: int
+    seq: int
+    text: str
+    reasoning: str
+
+
 class AdapterOutlets:
     """The outlets that one adapter's agents share, looked up once."""
 
@@ -43,10 +52,11 @@ class EventPublisher(Listener):
 
     __slots__ = (
         "_outlets",
+        "_partial",
+        "_reasoning",
         "_state",
         "answer_tool",
         "current_turn",
-        "partial",
         "seq",
         "session_id",
     )
@@ -58,7 +68,8 @@ class EventPublisher(Listener):
         self.seq = 0
         self.current_turn: About = (None, None)
         # The text published so far of a response that is not yet journalled.
-        self.partial: list[str] = []
+        self._partial: list[str] = []
+        self._reasoning: list[str] = []
         # A call of this tool is the structured answer, and streams as text.
         self.answer_tool: str | None = None
 
@@ -108,8 +119,18 @@ class EventPublisher(Listener):
 
     def take_partial(self) -> str:
         """The text streamed since the last response was journalled. It is then forgotten."""
-        text, self.partial = "".join(self.partial), []
+        text, self._partial, self._reasoning = "".join(self._partial), [], []
         return text
+
+    def position(self) -> StreamPosition:
+        """What a snapshot needs, to agree with the events so far."""
+        text, reasoning = "".join(self._partial), "".join(self._reasoning)
+        return StreamPosition(self._state.epoch, self.seq, text, reasoning)
+
+    def _stream(self, event: type[AgentEvent], /, **fields: Any) -> None:
+        """Publish an event about the response in progress."""
+        turn = self._state.turn
+        self.publish(event, entry_id=turn and turn.next_id, **fields)
 
     def _connector_ids(self) -> dict[str, Any]:
         return {
@@ -120,7 +141,7 @@ class EventPublisher(Listener):
 
     def text(self, text: str) -> None:
         """The hot path: `publish`, inlined so that it builds nothing but the event."""
-        self.partial.append(text)
+        self._partial.append(text)
         outlets = self._outlets
         if outlets.chunk.heard or outlets.envelope.heard:
             self.publish_local(Chunk, text=text)
@@ -139,6 +160,7 @@ class EventPublisher(Listener):
                     turn_id=turn_id,
                     epoch=state.epoch,
                     seq=seq,
+                    entry_id=state.turn.next_id if state.turn else None,
                     text=text,
                 )
             )
@@ -146,14 +168,15 @@ class EventPublisher(Listener):
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
         self.publish_local(ReasoningChunk, content=text)
-        self.publish(ReasoningDelta, content=text)
+        self._reasoning.append(text)
+        self._stream(ReasoningDelta, content=text)
 
     def arguments(self, call: Step, text: str) -> None:
         """A piece of a call's arguments."""
         if call.name == self.answer_tool:
             self.text(text)
         else:
-            self.publish(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
+            self._stream(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
 
     def hosted_tool(self, name: str, args: Json) -> None:
         """The provider runs one of its own tools."""
@@ -161,12 +184,12 @@ class EventPublisher(Listener):
 
     def step_started(self, step: Step) -> None:
         """A block began."""
-        self.publish(StepStarted, step_type=self._kind(step), block_index=step.index)
+        self._stream(StepStarted, step_type=self._kind(step), block_index=step.index)
 
     def step_finished(self, step: Step) -> None:
         """A block is complete."""
         kind = self._kind(step)
-        self.publish(StepFinished, step_type=kind, block_index=step.index, content=step.content)
+        self._stream(StepFinished, step_type=kind, block_index=step.index, content=step.content)
 
     def _kind(self, step: Step) -> str:
         return "text" if step.name == self.answer_tool else step.kind

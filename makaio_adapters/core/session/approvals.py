@@ -24,7 +24,7 @@ from ..connector.draft import too_deep
 from ..errors import safe_text
 from ..events.publisher import EventPublisher
 from ..state import records as r
-from ..state.turn import Call, Turn
+from ..state.calls import Call
 from .arguments import InvalidArguments, fitting
 from .builtin_tools import as_text, shorten
 from .catalog import AvailableTool
@@ -40,7 +40,7 @@ _NO_ANSWER = ("timeout", "connection_lost", "disconnected", "busy")
 _WHY_USED = {
     "resolved": "it was already answered",
     "expired": "it expired, and the call was denied",
-    "cancelled": "its turn was cancelled",
+    "cancelled": "the call was cancelled",
 }
 
 
@@ -61,7 +61,11 @@ class Approvals:
             args = call.approval.args if call.approval else call.args
         return CallReview(*self._journal.key, self._state, call, args)
 
-    async def ask_approver(self, turn: Turn, call: Call, tool: AvailableTool) -> None:
+    def tool(self, call: Call) -> AvailableTool | None:
+        """The call's tool, if its turn had it and the session may still use it."""
+        return self._runtime.catalogs.of(self._state, call.origin.scope).find(call.name)
+
+    async def ask_approver(self, call: Call, tool: AvailableTool) -> None:
         """Ask about a new call, or again about a deferred one."""
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
         parked, stop, fault = call.approval, [], None
@@ -72,22 +76,24 @@ class Approvals:
                 why = f"Error: invalid arguments for {call.name}: {error}"
                 self._journal.write(call.failed(why))
             return
+        if duplicate := review.duplicate():
+            return self._journal.write(duplicate)
         await self._journal.sync()
         try:
-            decision, by = await self._ask(turn, review, tool), self._approver
+            decision, by = await self._ask(review, tool), self._approver
             decision, fault = await self._mend_edit(decision, tool)
         except BusError as error:
             why, by = safe_text(error), None
-            restarting = (
-                error.code == "no_handler" and turn.message.message_id in self._state.delayed
-            )
-            if restarting or error.code in _NO_ANSWER:
+            delayed = call.background or call.origin.message.message_id in self._state.delayed
+            if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
                 decision = Confirm(f"Run {call.name}? Its approver did not answer: {why}")
             else:
                 message = f"{call.name} was not run, because nobody approved it. {why}"
-                decision, stop = Deny(message), [r.Stopping(r.Ending("error", message, "approval"))]
+                decision, stop = Deny(message), review.stop(r.Ending("error", message, "approval"))
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver was being asked.
+        if duplicate := review.duplicate():  # Of a call in the same response.
+            return self._journal.write(duplicate)
         if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
             self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
             return
@@ -110,9 +116,9 @@ class Approvals:
             return decision, str(error)
         return replace(decision, updated_input=args), None
 
-    async def resolve(self, request: ResolveApproval) -> None:
+    async def resolve(self, request: ResolveApproval) -> Call:
         """Take a person's answer. If this raises, the approval stays open."""
-        turn, call, approval = self._find(request.approval_id)
+        call, approval = self._find(request.approval_id)
         review, decision = self.review(call), request.decision
         if call.delegated:
             waiting_on = [each.approval_id for each in approval.waiting_on]
@@ -127,22 +133,29 @@ class Approvals:
                 review.audit(decision, request.by, approval), *review.deny(decision)
             )
         elif isinstance(decision, Result):
-            if approval.kind != "outcome_unknown":
-                raise BusError("invalid_request", "Only an unknown outcome takes a `result`.")
+            if approval.kind not in ("external", "outcome_unknown"):
+                message = "Only an external call or an unknown outcome takes a `result`."
+                raise BusError("invalid_request", message)
             max_bytes = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), max_bytes)
             done = r.Finished(call.id, call.name, output)
             self._journal.write(review.audit(decision, request.by, approval), done)
+        elif call.external:
+            message = (
+                f"{call.name} is external, and already allowed. Give its `result`, or deny it."
+            )
+            raise BusError("invalid_request", message)
         else:
-            await self._confirm(turn, review, approval, decision, request.by)
+            await self._confirm(review, approval, decision, request.by)
+        return call
 
     async def _confirm(
-        self, turn: Turn, review: CallReview, approval: Approval, yes: Allow, by: str | None
+        self, review: CallReview, approval: Approval, yes: Allow, by: str | None
     ) -> None:
         call = review.call
         if review.digest(approval.args) != approval.hash:
             raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
-        if (tool := self._runtime.catalogs.of(self._state).find(call.name)) is None:
+        if (tool := self.tool(call)) is None:
             message = (
                 f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
             )
@@ -155,7 +168,7 @@ class Approvals:
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
             # Ask again, since the reasons for the decision may have changed.
-            decision = await self._ask(turn, asked, tool, Confirmation(approval.approval_id, by))
+            decision = await self._ask(asked, tool, Confirmation(approval.approval_id, by))
         except BusError as error:
             message = (
                 f"The approver could not check this answer, so the approval is still open. {error}"
@@ -178,8 +191,8 @@ class Approvals:
 
     def expire(self) -> float | None:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
-        turn, left = self._state.turn, []
-        for call in list(turn.calls.values()) if turn else ():
+        left = []
+        for call in self._state.calls:
             if not (approval := call.approval) or (call.delegated and call.runnable):
                 continue
             if (ms := approval.expires_at - now()) > 0:
@@ -193,15 +206,14 @@ class Approvals:
                 self._journal.write(audit, *review.deny(denial))
         return min(left, default=None)
 
-    def _find(self, approval_id: str) -> tuple[Turn, Call, Approval]:
+    def _find(self, approval_id: str) -> tuple[Call, Approval]:
         self.expire()
-        state, turn = self._state, self._state.turn
-        for approval in state.approvals:
-            if turn and approval.approval_id == approval_id:
-                if not turn.ending:
-                    return turn, turn.calls[approval.tool_call_id], approval
-                raise _already_used("cancelled")
-        if why := state.used_approvals.get(approval_id):
+        for call in self._state.calls:
+            if call.approval and call.approval.approval_id == approval_id:
+                if self._state.stopping(call):
+                    raise _already_used("cancelled")
+                return call, call.approval
+        if why := self._state.used_approvals.get(approval_id):
             raise _already_used(why)
         raise unknown_approval(approval_id)
 
@@ -211,20 +223,20 @@ class Approvals:
 
     async def _ask(
         self,
-        turn: Turn,
         review: CallReview,
         tool: AvailableTool,
         confirmed: Confirmation | None = None,
     ) -> Decision:
+        origin = review.call.origin
         question = ToolApproval(
             **self._events.ids(),
             approver=self._approver,
-            message_id=turn.message.message_id,
-            turn_id=turn.id,
+            message_id=origin.message.message_id,
+            turn_id=origin.turn_id,
             tool_call_id=review.call.id,
             tool_name=review.call.name,
             args=review.args,
-            reasoning=(turn.response and turn.response.entry.reasoning) or None,
+            reasoning=origin.response.reasoning or None,
             annotations=tool.info.annotations,
             principal=self._state.options.principal,
             context=self._state.context,

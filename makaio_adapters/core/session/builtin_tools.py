@@ -16,12 +16,13 @@ from makaio_contracts import AgentDefinition
 
 from ..connector.base import ToolSpec
 from ..state import records as r
+from ..state.calls import Call
 from ..state.fold import RESULT_ID_LENGTH, State
-from ..state.turn import Call
 from .catalog import wire_name
 from .journal import Journal
 
 FETCH_TOOL = ToolSpec("fetch_result", FETCH_DESCRIPTION, FETCH_SCHEMA)
+HANDOFF_PREFIX = "transfer_to_"
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
@@ -38,7 +39,7 @@ def _handoffs(state: State) -> dict[str, AgentDefinition]:
     if (active := state.definition) is None:
         return {}
     return {
-        wire_name(f"transfer_to_{agent.name}"): agent
+        wire_name(HANDOFF_PREFIX + agent.name): agent
         for agent in state.options.agents or ()
         if agent is not active and (active.handoffs is None or agent.name in active.handoffs)
     }

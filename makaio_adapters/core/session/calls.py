@@ -11,8 +11,9 @@ from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, To
 
 from ..errors import StorageError, safe_text
 from ..state import records as r
+from ..state.calls import Call
 from ..state.fold import changed_context
-from ..state.turn import Call, Turn
+from ..state.turn import Turn
 from ..waiting import Notifier
 from .approvals import Approvals
 from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
@@ -41,24 +42,21 @@ _NOT_SENT = (
 
 
 class CallRunner:
-    """Runs one turn's calls. Each step follows from the state alone, also after a recovery."""
+    """Runs a session's calls. Each step follows from the state alone, also after a recovery."""
 
-    __slots__ = ("_approvals", "_journal", "_runtime", "_state", "_turn")
+    __slots__ = ("_approvals", "_journal", "_runtime", "_state")
 
-    def __init__(
-        self, runtime: Runtime, journal: Journal, approvals: Approvals, turn: Turn
-    ) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, approvals: Approvals) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
         self._approvals = approvals
-        self._turn = turn
 
-    async def settle(self, changed: Notifier) -> None:
+    async def settle(self, turn: Turn, changed: Notifier) -> None:
         """Return when every call is done or parked, or when the turn must end."""
-        calls = list(self._turn.calls.values())
+        calls = list(turn.calls.values())
         if len(calls) == 1:
-            return await self._advance(calls[0])
+            return await self.advance(calls[0])
         tasks: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
@@ -81,22 +79,20 @@ class CallRunner:
                 task = None
                 if not (ended := tasks.pop(call.id)).cancelled():
                     ended.result()
-            if self._turn.ending:
+            if self._state.stopping(call):
                 # When another call aborts the turn, let a running tool finish and keep its result.
                 if task and call.stage in ("new", "parked"):
                     task.cancel()
             elif call.runnable and not task:
-                tasks[call.id] = task = asyncio.create_task(self._advance(call))
+                tasks[call.id] = task = asyncio.create_task(self.advance(call))
                 task.add_done_callback(lambda _: changed.notify())
 
-    def _tool(self, call: Call) -> AvailableTool | None:
-        return self._runtime.catalogs.of(self._state).find(call.name)
-
-    async def _advance(self, call: Call) -> None:
-        while call.runnable and not self._turn.ending:
+    async def advance(self, call: Call) -> None:
+        """Return when the call is done or parked, or when its turn must end."""
+        while call.runnable and not self._state.stopping(call):
             if call.stage == "new" and await self._answered_here(call):
                 break
-            tool = self._tool(call)
+            tool = self._approvals.tool(call)
             if call.stage == "dispatched" and not _may_rerun(call, tool):
                 why = f"The adapter stopped while {call.name} was running."
                 self._journal.write(self._approvals.review(call).park_unknown(why))
@@ -109,7 +105,7 @@ class CallRunner:
             else:
                 await self._approve(call, tool)
         await self._journal.sync()
-        await stop_orphans(self._runtime.bus, self._turn)
+        await stop_orphans(self._runtime.bus, call.origin.orphans)
 
     async def _answered_here(self, call: Call) -> bool:
         """Answer a call that needs no toolset: an invalid one, or one to a built-in tool."""
@@ -118,7 +114,7 @@ class CallRunner:
             self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
         elif max_calls is not None and call.number > max_calls:
             self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {max_calls}."))
-        elif self._tool(call):
+        elif self._approvals.tool(call):
             return False
         elif call.name == FETCH_TOOL.name and state.big_results:
             self._journal.write(await fetch_results(self._journal, call))
@@ -135,15 +131,18 @@ class CallRunner:
         if call.approval and review.digest(review.args) != call.approval.hash:
             self._refuse_tampered(call)
         else:
-            await self._approvals.ask_approver(self._turn, call, tool)
+            await self._approvals.ask_approver(call, tool)
 
     def _refuse_tampered(self, call: Call) -> None:
         why = tampered(call)
-        self._journal.write(call.failed(why), r.Stopping(r.Ending("error", why, "storage")))
+        stop = self._approvals.review(call).stop(r.Ending("error", why, "storage"))
+        self._journal.write(call.failed(why), *stop)
 
     async def _run(self, call: Call, tool: AvailableTool) -> None:
         if self._approvals.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
+        if tool.info.external:
+            return self._journal.write(self._approvals.review(call).hand_over(tool))
         earlier = call.dispatched
         result = await self._start(call, tool)
         if result.error and result.error.code == "timeout" and not tool.rerunnable:
@@ -163,7 +162,7 @@ class CallRunner:
             start_by = await self._dispatch(call, tool)
             sent = now()
             result = await self._send(call, tool, start_by)
-            if not (result.error and result.error.code == "too_late") or self._turn.ending:
+            if not (result.error and result.error.code == "too_late") or self._state.stopping(call):
                 return result
             # Waiting for a thread until `startBy` is no failure, while the tool's timeout lasts.
             waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
@@ -211,7 +210,7 @@ class CallRunner:
                 adapter_id=adapter_id,
                 agent_id=self._state.agent_id,
                 session_id=session_id,
-                turn_id=self._turn.id,
+                turn_id=call.origin.turn_id,
                 tool_call_id=call.id,
                 idempotency_key=call.id,
                 approver=options.approver or adapter_id,

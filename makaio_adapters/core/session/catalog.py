@@ -5,18 +5,23 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import asdict
+
 from makaio_adapters.log import logger
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_adapters.tools.schema import Schema, for_providers
 from makaio_adapters.tools.schema.budget import on_loop
-from makaio_contracts import AgentOptions, ToolInfo
+from makaio_contracts import AgentOptions, ExternalTool, ToolInfo
 from makaio_contracts.base import Json
 
 from ..connector.base import ToolSpec
 from ..errors import TurnError
+from ..state.calls import ToolScope
 from ..state.fold import State
 
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+# The toolset of the tools that a message brings. No real toolset can have this name.
+FROM_MESSAGE = "(message)"
 _MAX_CACHED = 256
 _MAX_WARNINGS = 1000
 _Names = frozenset[str] | None
@@ -50,9 +55,9 @@ class AvailableTool:
 class Catalog:
     """One selection of tools, by the names that the model sees."""
 
-    def __init__(self, tools: Iterable[ToolInfo]) -> None:
-        self.tools: dict[str, AvailableTool] = {}
-        self.specs: list[ToolSpec] = []
+    def __init__(self, tools: Iterable[ToolInfo], base: "Catalog | None" = None) -> None:
+        self.tools: dict[str, AvailableTool] = dict(base.tools) if base else {}
+        self.specs: list[ToolSpec] = list(base.specs) if base else []
         for tool in tools:
             name = wire_name(tool.name)
             if other := self.tools.get(name):
@@ -99,13 +104,20 @@ class Catalogs:
             return self._registry.toolsets()
         return {tool.name for tool in self._registry.tools()}
 
-    def of(self, state: State) -> Catalog:
-        """What this session may use now. Calls are looked up here too, which enforces its lists."""
+    def of(self, state: State, scope: ToolScope | None = None) -> Catalog:
+        """What this session may use now. Calls are looked up here too, which enforces its lists.
+
+        `scope` is by default that of the running turn.
+        """
         if self._version != self._registry.version or len(self._cache) > _MAX_CACHED:
             self._version, self._cache = self._registry.version, {}
-        options, definition = state.options, state.definition
-        own = definition.tools if definition else None
-        lists = (options.toolsets, options.allowed_tools, own, options.disallowed_tools or ())
+        options, scope = state.options, scope or state.scope
+        lists = (
+            options.toolsets,
+            options.allowed_tools,
+            scope.names,
+            options.disallowed_tools or (),
+        )
         key = tuple([None if names is None else frozenset(names) for names in lists])
         if key not in self._cache:
             toolsets, allowed, own_tools, denied = key
@@ -117,7 +129,14 @@ class Catalogs:
                 and _within(tool.name, own_tools)
                 and not _within(tool.name, denied)
             )
-        return self._cache[key]
+        if not scope.external:
+            return self._cache[key]
+        external = [each for each in scope.external if not _within(each.name, key[-1])]
+        return Catalog(map(_info, external), self._cache[key])
+
+
+def _info(tool: ExternalTool) -> ToolInfo:
+    return ToolInfo(toolset_name=FROM_MESSAGE, external=True, **asdict(tool))
 
 
 def _within(name: str, names: _Names) -> bool:

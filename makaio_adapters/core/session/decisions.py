@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import new_id, now
 from makaio_contracts import (
@@ -20,11 +22,16 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from ..state import records as r
+from ..state.calls import Call
 from ..state.fold import State
-from ..state.turn import Call
-from .catalog import AvailableTool
+from .catalog import FROM_MESSAGE, AvailableTool
 
 PARKED_MS = 7 * 86_400_000
+MAX_BACKGROUND_CALLS = 100
+_NOTE = (
+    "This call has not run. It waits for a decision, and its outcome will come in a later message. "
+    "Do not make it again."
+)
 
 
 @dataclass(slots=True)
@@ -80,15 +87,40 @@ class CallReview:
             hash=self.digest(args),
             kind=kind,
             expires_at=now() + (ms or PARKED_MS),
+            background=self.call.background,
             **details,
         )
 
     def deny(self, decision: Deny) -> list[r.Record]:
         """The records of a denial, whose message becomes the call's result."""
         result = self.call.failed(decision.message)
-        if decision.should_abort:
-            return [result, r.Stopping(r.Ending("cancelled", decision.message))]
-        return [result]
+        if self.call.external and decision.basis != "expired":
+            result = replace(result, output=decision.message)  # Whoever runs it has answered.
+        stop = self.stop(r.Ending("cancelled", decision.message)) if decision.should_abort else []
+        return [result, *stop]
+
+    def stop(self, ending: r.Ending) -> list[r.Record]:
+        """The record that ends the call's turn. A background call ends no turn."""
+        return [] if self.call.background else [r.Stopping(ending)]
+
+    def duplicate(self) -> r.Finished | None:
+        """The result for a new call that repeats one whose outcome the model has yet to see."""
+        if self.call.stage != "new" or not self.state.background:
+            return None
+        mine = {canonical(self.call.block.args), canonical(self.args)}
+        for other in self.state.background.values():
+            theirs = other.block.args, other.approval.args if other.approval else other.args
+            if other.name == self.call.name and mine.intersection(map(canonical, theirs)):
+                return self.call.failed(
+                    "This call was not run, because the same one was made before. That one's "
+                    "outcome will come in a later message."
+                )
+        return None
+
+    def hand_over(self, tool: AvailableTool) -> r.Parked:
+        """An allowed call of an external tool waits for whoever runs it."""
+        from_message = tool.info.toolset_name == FROM_MESSAGE
+        return r.Parked(self.approval("external", self.args, from_message=from_message))
 
     def park_unknown(self, why: str) -> r.Parked:
         """Nobody can know whether the call took effect, so a person is asked."""
@@ -113,8 +145,7 @@ class CallReview:
         if isinstance(decision, Deny):
             return self.deny(decision)
         if isinstance(decision, Defer):
-            signal, ms = decision.signal, decision.timeout_ms
-            return [r.Parked(self.approval("defer", self.args, ms, signal=signal))]
+            return self._park(decision, self.args, decision.timeout_ms, signal=decision.signal)
         args, rewritten = self.args, False
         if decision.updated_input is not None:
             args = decision.updated_input
@@ -128,11 +159,26 @@ class CallReview:
         if runs:
             return [r.Allowed(self.call.id, args, self.digest(args))]
         if isinstance(decision, Escalate):
-            return [
-                r.Parked(self.approval("escalate", args, prompt=decision.reason, to=decision.to))
-            ]
+            return self._park(decision, args, None, prompt=decision.reason, to=decision.to)
         ask = decision if isinstance(decision, Confirm) else Confirm(f"Run {self.call.name}?")
-        return [r.Parked(self.approval("confirm", args, ask.timeout_ms, prompt=ask.prompt))]
+        return self._park(ask, args, ask.timeout_ms, prompt=ask.prompt)
+
+    def _park(
+        self, decision: Confirm | Defer | Escalate, args: Json, ms: int | None, **details: Any
+    ) -> list[r.Record]:
+        approval = self.approval(decision.action, args, ms, **details)
+        if decision.background and self._may_leave_its_turn():
+            approval = replace(approval, background=True)
+            return [r.Parked(approval), r.Backgrounded(self.call.id, _NOTE)]
+        return [r.Parked(approval)]
+
+    def _may_leave_its_turn(self) -> bool:
+        """A sub-agent and an ephemeral agent are stopped after their turn, so theirs must wait."""
+        state = self.state
+        if state.options.parent or state.options.ephemeral or state.next_options.ephemeral:
+            return False
+        # A call in the background is known by its id, and so is a message that took that id.
+        return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
 
 
 def tampered(call: Call) -> str:

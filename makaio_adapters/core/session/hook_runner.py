@@ -59,7 +59,7 @@ class HookRunner:
                         if isinstance(returned, str)
                         else returned
                     )
-                    rewritten: Message = _copied(returned, Message)
+                    rewritten = Entry.of(_copied(returned, Message)).message()
                     check_message(rewritten, self._runtime.connector.capabilities)
                     return rewritten
 

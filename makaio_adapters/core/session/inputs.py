@@ -36,11 +36,25 @@ def invalid(message: str) -> BusError:
     return BusError("invalid_request", message)
 
 
+def unknown_message(message_id: str) -> BusError:
+    """The error for an id that names no message."""
+    return BusError("unknown_message", f"This agent was never sent {message_id!r}.")
+
+
+def position_of(state: State, message_id: str) -> int:
+    """Where a user's message is in the history."""
+    if (position := state.conversation.find(message_id)) is None:
+        message = f"The history has no user's message with the id {message_id!r}."
+        raise BusError("unknown_message", message)
+    return position
+
+
 def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
     """The record of a message."""
     message, extra = request.message, request.session_context
     if isinstance(message, str):
         message = Message(blocks=[TextBlock(message)])
+    message = Message(role=message.role, blocks=message.blocks)
     check_message(message, runtime.connector.capabilities)
     check_schema(request.response_schema)
     return Accepted(
@@ -54,6 +68,7 @@ def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
         request.limits,
         request.active_agent,
         runtime.bus.tracer.inject(),
+        external_tools=request.external_tools or [],
     )
 
 

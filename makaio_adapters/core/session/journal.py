@@ -4,22 +4,27 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import force_setattr
+
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store
 
 from ..errors import OwnershipLost, store_failure
+from ..state.calls import Call
 from ..state.fold import State
-from ..state.records import VERSION, Loaded, Record, Released, Upgraded, encode
+from ..state.records import VERSION, CallRecord, Loaded, Record, Released, Upgraded, encode
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
+# What a record is about.
+Subject = Call | Turn | None
 
 
 @dataclass(slots=True)
 class _Unstored:
     data: bytes
     record: Record
-    turn: Turn | None
+    subject: Subject
     # Whether to pass it to `on_stored`.
     report: bool = True
 
@@ -49,7 +54,7 @@ class Journal:
         store: Store,
         key: tuple[str, str],
         state: State,
-        on_stored: Callable[[Record, Turn | None], None],
+        on_stored: Callable[[Record, Subject], None],
     ) -> None:
         self._store = store
         self._on_stored = on_stored
@@ -77,13 +82,17 @@ class Journal:
         """Apply the records. They will be stored together."""
         if self.closed_by or (self.claimed and self.state.owner is None):
             raise self.closed_by or OwnershipLost()
+        state = self.state
         # An older release can still read a session that has only been loaded and unloaded.
-        if self.state.version < VERSION and {*map(type, records)} - {Loaded, Released}:
-            records = (Upgraded(VERSION), *records)
+        if state.version == VERSION or {*map(type, records)} - {Loaded, Released}:
+            records = records if state.version == VERSION else (Upgraded(VERSION), *records)
+            at = now()
+            for record in records:
+                force_setattr(record, "at", at)
         for record, data in zip(records, [encode(record) for record in records], strict=True):
-            turn = self.state.turn
-            self.state.apply(record)
-            self._unstored.append(_Unstored(data, record, turn or self.state.turn))
+            subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
+            state.apply(record)
+            self._unstored.append(_Unstored(data, record, subject or state.turn))
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
@@ -110,15 +119,15 @@ class Journal:
             del self._unstored[: len(batch)]
             for each in batch:
                 if each.report:
-                    self._on_stored(each.record, each.turn)
+                    self._on_stored(each.record, each.subject)
 
-    def take_unreported(self, *only: Record) -> list[tuple[Record, Turn | None]]:
+    def take_unreported(self, *only: Record) -> list[tuple[Record, Subject]]:
         """The unstored records, or only these. They will not be reported when they are stored."""
         taken = []
         for each in self._unstored:
             if each.report and (not only or any(each.record is record for record in only)):
                 each.report = False
-                taken.append((each.record, each.turn))
+                taken.append((each.record, each.subject))
         return taken
 
     async def read(self, position: int) -> bytes | None:
@@ -153,7 +162,7 @@ class Journal:
         state, (adapter_id, session_id) = self.state, self.key
         status, approvals = state.status, state.approvals
         wake_at = None
-        if status == "running":
+        if state.busy:
             wake_at = 0
         elif approvals:
             wake_at = min(approval.expires_at for approval in approvals)

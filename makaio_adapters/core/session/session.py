@@ -1,7 +1,6 @@
 """The loop: ask the model, run its calls, and repeat until the turn ends or pauses."""
 
 import asyncio
-from time import monotonic
 
 from msgspec.structs import replace
 
@@ -13,10 +12,12 @@ from ..events.publisher import EventPublisher
 from ..history import Entry, Part, Response
 from ..hooks import Reject, Respond
 from ..state import records as r
+from ..state.calls import Call
 from ..state.turn import Turn, TurnSpan
 from ..waiting import Deadline, Notifier
 from . import prompt
 from .approvals import Approvals
+from .background import BackgroundCalls
 from .calls import CallRunner
 from .hook_runner import HookRunner, Verdict
 from .inputs import sendable
@@ -24,6 +25,7 @@ from .journal import Journal
 from .responder import Responder
 from .runtime import Runtime
 from .structured import correction
+from .toolsets import ToolsetWait
 
 
 class Session:
@@ -34,28 +36,38 @@ class Session:
         "_deadline",
         "_events",
         "_journal",
-        "_recovery_from",
         "_runtime",
         "_state",
+        "_toolsets",
+        "background",
+        "changed",
     )
 
-    def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
+    # The class is exported as `OpenAIConnectorSession`, so its parameters keep their names.
+    def __init__(self, runtime: Runtime, journal: Journal, voice: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._events = events
+        self._events = voice
         self._state = journal.state
-        self._approvals = Approvals(runtime, journal, events)
+        self._approvals = approvals = Approvals(runtime, journal, self._events)
+        self._toolsets = ToolsetWait(runtime, self._state)
         # Set while `run` is in progress.
         self._deadline: Deadline | None = None
-        # The wait for toolsets counts from now after a takeover, and else from the adapter's start.
-        self._recovery_from = monotonic() if self._state.status == "running" else runtime.started_at
+        # Notified when there may be something new to do.
+        self.changed = Notifier()
+        self.background = BackgroundCalls(runtime, journal, approvals, self._toolsets, self.changed)
+
+    @property
+    def running(self) -> bool:
+        """Whether `run` is in progress, which it may be for a moment after its turn has paused."""
+        return self._deadline is not None
 
     def begin(self) -> None:
         """Start the next waiting message's turn."""
         # A message that a hook may still reject must not be reported as merged.
         self._journal.write(self._state.queue.begin(merge=not self._runtime.hooks.before_turn))
 
-    async def run(self, turn: Turn, changed: Notifier) -> None:
+    async def run(self, turn: Turn) -> None:
         """Return once the turn's end is written, or the turn pauses, or `cancel` is called."""
         tracer, limit = self._runtime.bus.tracer, self._state.limits.timeout_seconds
         self._events.current_turn = turn.about
@@ -63,11 +75,11 @@ class Session:
             deadline = self._deadline = Deadline(limit and limit - turn.seconds_used)
             try:
                 async with deadline.scope:
-                    if turn.message.message_id in self._state.delayed:
+                    if turn.message.message_id in self._state.delayed and not turn.ending:
                         with deadline.paused():
-                            await self._await_toolsets(turn)
+                            await self._toolsets.wait(turn.message.toolsets)
                     self._runtime.catalogs.warn_of_unknown_names(self._state.options)
-                    ending = await self._loop(turn, changed)
+                    ending = await self._loop(turn)
                 if limit and turn.paused:
                     self._journal.write(r.Timed(limit - (deadline.left or 0)))
             except OwnershipLost:
@@ -89,20 +101,21 @@ class Session:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
         return self._approvals.expire()
 
-    async def resolve(self, request: ResolveApproval) -> None:
-        """Take a person's answer to a parked call."""
-        await self._approvals.resolve(request)
+    async def resolve(self, request: ResolveApproval) -> Call:
+        """Take a person's answer to a parked call, and return that call."""
+        return await self._approvals.resolve(request)
 
     def signal(self, name: str) -> int:
         """Have the calls that wait for this signal checked again. Returns their number."""
         return self._approvals.signal(name)
 
-    async def _loop(self, turn: Turn, changed: Notifier) -> r.Ending | None:
+    async def _loop(self, turn: Turn) -> r.Ending | None:
         while not turn.ending:
             if turn.calls:
-                calls = CallRunner(self._runtime, self._journal, self._approvals, turn)
+                calls = CallRunner(self._runtime, self._journal, self._approvals)
                 caller = self._runtime.bus.callers.of(self._journal.key, turn.message.message_id)
-                await caller.run(calls.settle(changed))
+                await caller.run(calls.settle(turn, self.changed))
+                self.background.advance()
                 if turn.paused:
                     return None
                 continue
@@ -119,16 +132,6 @@ class Session:
             elif ending := await self._conclude(turn, response):
                 return ending
         return turn.ending
-
-    async def _await_toolsets(self, turn: Turn) -> None:
-        """After a restart, the tool workers may start later than the adapter."""
-        deadline = self._recovery_from + self._runtime.config.recovery_wait
-        chosen = self._state.options.toolsets
-        needed = {name for name in turn.message.toolsets if chosen is None or name in chosen}
-        while not turn.ending and monotonic() < deadline:
-            if needed.issubset(self._runtime.catalogs.toolsets(self._state)):
-                return
-            await asyncio.sleep(0.05)
 
     async def _add_inputs(self, turn: Turn) -> r.Ending | None:
         """Add the turn's message, and those that join it, to the history if `before_turn` agrees.
@@ -268,9 +271,10 @@ class Session:
 
     def _span(self, turn: Turn) -> TurnSpan:
         state, runtime = self._state, self._runtime
-        name = state.definition.name if state.definition else None
         ids = (runtime.adapter_id, state.agent_id, self._events.session_id, turn.id)
-        return TurnSpan(*ids, name, runtime.connector.provider, state.model, turn.message.message)
+        return TurnSpan(
+            *ids, state.agent_name, runtime.connector.provider, state.model, turn.message.message
+        )
 
 
 def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:

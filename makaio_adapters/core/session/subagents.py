@@ -10,7 +10,6 @@ from makaio_adapters.bus import Bus, BusError
 from makaio_contracts import SignalApprovals, StopAgent
 
 from ..state.fold import State
-from ..state.turn import Turn
 
 _TIMEOUT = 5
 
@@ -25,9 +24,9 @@ async def wake_parent(bus: Bus, state: State) -> None:
             await bus.request(signal, timeout=_TIMEOUT)
 
 
-async def stop_orphans(bus: Bus, turn: Turn) -> None:
+async def stop_orphans(bus: Bus, orphans: dict[str, str]) -> None:
     """Stop the sub-agents whose calls have failed. A suspended call keeps its sub-agent."""
-    for call_id, adapter_id in list(turn.orphans.items()):
+    for call_id, adapter_id in list(orphans.items()):
         with suppress(BusError):
             await bus.request(StopAgent(adapter_id=adapter_id, agent_id=call_id), timeout=_TIMEOUT)
-        turn.orphans.pop(call_id, None)
+        orphans.pop(call_id, None)

@@ -22,6 +22,8 @@ from makaio_contracts.base import Json
 from ..errors import REFUSALS, StorageError
 from ..history import Entry, Part
 from . import records as r
+from .calls import Call, ToolScope
+from .conversation import Conversation
 from .queue import MessageQueue
 from .turn import DEFAULT_LIMITS, Turn
 from .withheld import withhold
@@ -60,7 +62,7 @@ class State:
     options: AgentOptions = field(default_factory=AgentOptions)
     next_options: AgentOptions = field(default_factory=AgentOptions)
     active_agent: str | None = None
-    history: list[Entry] = field(default_factory=list)
+    conversation: Conversation = field(default_factory=Conversation)
     # Replaced, never changed in place, so `settled_context` can share it.
     context: Json = field(default_factory=dict)
     # The context and the active agent without the running turn's changes, for a fork.
@@ -69,6 +71,9 @@ class State:
     usage: TokenUsage = field(default_factory=TokenUsage)
     queue: MessageQueue = field(default_factory=MessageQueue)
     turn: Turn | None = None
+    # The calls that go on apart from their turns, until their outcomes are in the history.
+    background: dict[str, Call] = field(default_factory=dict)
+    background_ids: set[str] = field(default_factory=set)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.
@@ -83,6 +88,11 @@ class State:
     refused_turns: dict[str, int] = field(default_factory=dict)
 
     @property
+    def history(self) -> list[Entry]:
+        """The conversation's messages, as a model is sent them."""
+        return self.conversation.entries
+
+    @property
     def status(self) -> str:
         """`idle`, `running`, `paused` or `closed`."""
         if self.turn:
@@ -90,9 +100,31 @@ class State:
         return "running" if self.queue else "closed" if self.closed_at else "idle"
 
     @property
+    def busy(self) -> bool:
+        """Whether a turn or a background call has something to do now."""
+        return self.status == "running" or any(call.runnable for call in self.background.values())
+
+    @property
+    def calls(self) -> list[Call]:
+        """The calls of the turn's latest response, and then those in the background."""
+        return [*(self.turn.calls.values() if self.turn else ()), *self.background.values()]
+
+    @property
     def approvals(self) -> list[Approval]:
         """The parked calls."""
-        return self.turn.approvals if self.turn else []
+        return [call.approval for call in self.calls if call.approval]
+
+    @property
+    def agent_name(self) -> str | None:
+        """The name of the named agent that holds the conversation, if there are any."""
+        return definition.name if (definition := self.definition) else None
+
+    @property
+    def scope(self) -> ToolScope:
+        """How the turn changes the session's tools, at this step."""
+        own = definition.tools if (definition := self.definition) else None
+        external = tuple(self.turn.external_tools.values()) if self.turn else ()
+        return ToolScope(None if own is None else frozenset(own), external)
 
     @property
     def definition(self) -> AgentDefinition | None:
@@ -120,14 +152,54 @@ class State:
         limits = overlay(DEFAULT_LIMITS, self.options.limits)
         return overlay(limits, self.turn.message.limits) if self.turn else limits
 
+    def find_call(self, call_id: str) -> Call | None:
+        """A call that is in the background, or in the turn's latest response."""
+        return self.background.get(call_id) or (self.turn.calls.get(call_id) if self.turn else None)
+
+    def call(self, call_id: str) -> Call:
+        """As `find_call`, for a call that must be there."""
+        if (call := self.find_call(call_id)) is None:
+            raise KeyError(call_id)
+        return call
+
+    def stopping(self, call: Call) -> bool:
+        """Whether the call must start nothing more, because its turn is ending."""
+        return not call.background and (self.turn is None or self.turn.ending is not None)
+
     def knows(self, message_id: str) -> bool:
-        """Whether this message was ever accepted."""
+        """Whether this message was ever accepted, or is a background call's."""
         running = self.turn is not None and self.turn.message.message_id == message_id
-        return running or message_id in self.queue or message_id in self.outcomes
+        waiting = message_id in self.queue or message_id in self.background
+        return running or waiting or message_id in self.outcomes
+
+    def is_call(self, message_id: str) -> bool:
+        """Whether the id is an open call's, or a background call's, and so no client's to use."""
+        return self.find_call(message_id) is not None or message_id in self.background_ids
+
+    def paused_on(self, message_id: str) -> list[Approval]:
+        """The approvals that a message, or a background call, can do nothing but wait for."""
+        if call := self.background.get(message_id):
+            return [call.approval] if call.approval and not call.runnable else []
+        turn = self.turn
+        paused = turn and turn.message.message_id == message_id and turn.paused
+        return turn.approvals if turn and paused else []
+
+    def pending(self, message_id: str) -> bool:
+        """Whether a message has neither an outcome nor a pause yet."""
+        settled = message_id in self.outcomes or self.paused_on(message_id)
+        return self.knows(message_id) and not settled
+
+    def result_label(self, call_id: str) -> r.Label:
+        """The label of the message that holds a background call's outcome."""
+        call = self.background[call_id]
+        at, denied = call.result.at if call.result else None, [call_id] if call.denied else []
+        return r.Label(call_id, at, kind="result", call=call.summary(), denied=denied)
 
     def apply(self, record: r.Record) -> None:
         """Apply one record."""
-        if not (self._apply_to_session(record) or self._apply_to_turn(record)):
+        if isinstance(record, r.CallRecord):
+            self._apply_to_call(self.call(record.call_id), record)
+        elif not (self._apply_to_turn(record) or self._apply_to_session(record)):
             raise ValueError(f"a {type(record).__name__} record cannot come here")
         self.length += 1
 
@@ -135,7 +207,7 @@ class State:
         match record:
             case r.Accepted():
                 self.queue[record.message_id] = record
-                if self.approvals:
+                if self.turn and self.turn.approvals:
                     self.delayed.add(record.message_id)
             case r.Began():
                 self._begin(record)
@@ -155,7 +227,7 @@ class State:
             case r.Configured():
                 self._configure(record)
             case r.Dropped():
-                del self.queue[record.message_id]
+                self._take(record.message_id)
                 if not record.refused:
                     self.outcomes[record.message_id] = Outcome(record.ending)
             case r.Stored():
@@ -163,9 +235,11 @@ class State:
             case r.Trimmed():
                 self.history_limits[record.model] = record.tokens
             case r.Withheld():
-                self.history = withhold(self.history, record.what, record.entries)
+                self.conversation.entries = withhold(self.history, record.what, record.entries)
             case r.HandedOff():
                 self.active_agent = record.to
+            case r.Rewound():
+                self._rewind(record.message_id)
             case r.Unsaved():
                 was = self.outcomes[record.message_id]
                 self.outcomes[record.message_id] = replace(was, ending=record.ending)
@@ -178,18 +252,9 @@ class State:
             return False
         match record:
             case r.Responded():
-                turn.respond(record.response, record.names)
-                self.refused_turns.clear()
-                self._add_usage(turn, record.response.usage)
-                if record.response.entry.parts:
-                    self.history.append(record.response.entry)
+                self._respond(turn, record)
             case r.Heard():
-                heard = turn.inputs.pop(0)
-                self.history += heard.history
-                turn.turn_context |= heard.turn_context or {}
-                if heard is turn.message:
-                    turn.message_at = len(self.history)
-                self.history.append(Entry.of(record.rewritten or heard.message))
+                self._hear(turn, record)
             case r.Ended():
                 self._end(turn, record)
             case r.Steered():
@@ -201,46 +266,43 @@ class State:
                 turn.seconds_used = record.seconds
             case r.Corrected():
                 turn.corrections += 1
-                self.history.append(Entry.user(record.text))
+                label = r.Label(f"{turn.last_id}_correction", record.at, kind="correction")
+                self.conversation.add(Entry.user(record.text), label)
             case r.Stopping():
                 turn.ending = turn.ending or record.ending
             case _:
-                return self._apply_to_call(turn, record)
-        return True
-
-    def _apply_to_call(self, turn: Turn, record: r.Record) -> bool:
-        match record:
-            case r.Judged(audit):
-                if audit.updated_input not in (None, audit.args):
-                    turn.calls[audit.tool_call_id].edited = True
-                if audit.approval_id and (approval := turn.calls[audit.tool_call_id].approval):
-                    # A person may give "expired" as their reason too, but only in time.
-                    expired = audit.basis == "expired" and audit.at >= approval.expires_at
-                    self.used_approvals[audit.approval_id] = "expired" if expired else "resolved"
-            case r.Allowed():
-                call = turn.calls[record.call_id]
-                call.stage, call.approval = "allowed", None
-                call.args, call.hash = record.args, record.hash
-            case r.Dispatched():
-                call = turn.calls[record.call_id]
-                call.stage, call.dispatched = "dispatched", record
-                turn.dispatched = True
-            case r.Finished():
-                self._finish(turn, record)
-            case r.Parked(approval):
-                call = turn.calls[approval.tool_call_id]
-                call.stage, call.approval, call.parkings = "parked", approval, call.parkings + 1
-                # Check it once straight away, in case the signal came before the call was parked.
-                call.signals, call.signals_seen = int(approval.signal is not None), 0
-                self._delay_all()
-            case r.Nudged():
-                turn.calls[record.call_id].signals += 1
-            case r.Rechecked(approval):
-                call = turn.calls[approval.tool_call_id]
-                call.approval, call.signals_seen = approval, record.seen
-            case _:
                 return False
         return True
+
+    def _apply_to_call(self, call: Call, record: r.CallRecord) -> None:
+        approval, turn = call.approval, None if call.background else self.turn
+        if isinstance(record, r.Backgrounded):
+            self.background[call.id] = call.to_background(record.note)
+            self.background_ids.add(call.id)
+        else:
+            call.apply(record)
+        match record:
+            case r.Judged(audit) if approval and audit.approval_id:
+                # A person may give "expired" as their reason too, but only in time.
+                expired = audit.basis == "expired" and audit.at >= approval.expires_at
+                self.used_approvals[audit.approval_id] = "expired" if expired else "resolved"
+            case r.Dispatched() | r.Backgrounded() if turn:
+                turn.dispatched = True
+            case r.Parked() if turn and not record.approval.background:
+                turn.dispatched = turn.dispatched or call.external
+                self._delay_all()
+            case r.Finished():
+                if approval:
+                    self.used_approvals.setdefault(approval.approval_id, "cancelled")
+                if record.context:
+                    self.context = changed_context(self.context, record.context)
+                self._add_usage(turn, record.usage)
+        if call.result and call.background:
+            self.queue[call.id] = call.outcome_message()
+            self.delayed.add(call.id)
+            self.settled_context = self.settled_context if self.turn else self.context
+        elif call.result and turn and (results := turn.close_step(record.at)):
+            self.conversation.add(*results)
 
     def _open(self, record: r.Opened) -> None:
         self.version, self.epoch = record.version, 1
@@ -248,7 +310,11 @@ class State:
         self.options = self.next_options = record.options
         self.active_agent = self.settled_agent = record.active_agent
         self.context = self.settled_context = record.context
-        self.history = list(record.history)
+        known = len(record.labels)
+        own = record.history[:known], record.labels[:], record.checkpoints[:]
+        self.conversation = Conversation(*own)
+        self.conversation.remember(self.context, self.active_agent)
+        self.conversation.add_imported(record.history[known:], "history", record.at)
 
     def _configure(self, record: r.Configured) -> None:
         self.next_options = options = record.options
@@ -265,39 +331,69 @@ class State:
     def _begin(self, record: r.Began) -> None:
         inputs = [self._merge(each, record.message_id) for each in record.merged]
         earlier = self.queue.before(record.message_id)
-        message = self.queue.pop(record.message_id)
-        self.turn = Turn(record.turn_id, message, [*inputs, message], len(self.history), earlier)
+        message = self._take(record.message_id)
+        if message.mode == r.RESULT:
+            start = len(self.history)
+            self.turn = Turn(record.turn_id, message, [], start, earlier, message_at=start - 1)
+        else:
+            inputs.append(message)
+            self.turn = Turn(record.turn_id, message, inputs, len(self.history), earlier)
+
+    def _take(self, message_id: str) -> r.Accepted:
+        """Take a message from the queue. An outcome enters the history at once."""
+        message = self.queue.pop(message_id)
+        if message.mode == r.RESULT:
+            self.conversation.add(Entry.of(message.message), self.result_label(message_id))
+            del self.background[message_id]
+        return message
+
+    def _hear(self, turn: Turn, record: r.Heard) -> None:
+        heard, conversation = turn.inputs.pop(0), self.conversation
+        conversation.remember(self.context, self.active_agent)
+        conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)
+        turn.turn_context |= heard.turn_context or {}
+        turn.external_tools |= {tool.name: tool for tool in heard.external_tools}
+        if heard is turn.message:
+            turn.message_at = len(self.history)
+        entry = Entry.of(record.rewritten or heard.message)
+        conversation.add(entry, r.Label(heard.message_id, heard.at))
+
+    def _respond(self, turn: Turn, record: r.Responded) -> None:
+        response = record.response
+        turn.respond(response, record.names, self.scope)
+        self.refused_turns.clear()
+        self._add_usage(turn, response.usage)
+        if response.entry.parts:
+            self.conversation.add(response.entry, r.Label(turn.last_id, record.at, self.agent_name))
+
+    def _rewind(self, message_id: str) -> None:
+        if (position := self.conversation.find(message_id)) is None or self.turn:
+            raise ValueError(f"the session cannot be rewound to {message_id!r}")
+        checkpoint = self.conversation.checkpoint(position)
+        self.context = self.settled_context = checkpoint.context
+        self.active_agent = self.settled_agent = checkpoint.agent
+        self.conversation = self.conversation.before(position)
+        self.refused_turns.clear()
 
     def _merge(self, message_id: str, into: str) -> r.Accepted:
         self.outcomes[message_id] = Outcome(r.Ending("merged", other=into))
         return self.queue.pop(message_id)
 
-    def _add_usage(self, turn: Turn, usage: TokenUsage | None) -> None:
+    def _add_usage(self, turn: Turn | None, usage: TokenUsage | None) -> None:
         if usage:
-            turn.usage = usage + turn.usage
             self.usage += usage
-
-    def _finish(self, turn: Turn, record: r.Finished) -> None:
-        call = turn.calls[record.call_id]
-        if call.approval:
-            self.used_approvals.setdefault(call.approval.approval_id, "cancelled")
-        if record.is_error and call.dispatched and call.dispatched.delegates_to:
-            turn.orphans[call.id] = call.dispatched.delegates_to
-        call.stage, call.approval, call.result = "done", None, record
-        self._add_usage(turn, record.usage)
-        if record.context:
-            self.context = changed_context(self.context, record.context)
-        if results := turn.results():
-            self.history.append(results)
+        if usage and turn:
+            turn.usage = usage + turn.usage
 
     def _end(self, turn: Turn, record: r.Ended) -> None:
         last = turn.response
         if record.ending.outcome == "error" and (category := record.ending.category) in REFUSALS:
             self.refused_turns[category] = self.refused_turns.get(category, 0) + 1
         if record.forget:
-            del self.history[turn.start :]
+            self.conversation.truncate(turn.start)
         elif record.partial and record.ending.outcome != "error":
-            self.history.append(Entry("assistant", [Part(TextBlock(record.partial))]))
+            entry = Entry("assistant", [Part(TextBlock(record.partial))])
+            self.conversation.add(entry, r.Label(turn.next_id, record.at, self.agent_name))
         text = record.partial or (last.entry.text if last else None)
         finish_reason = last.finish_reason if last else None
         self.outcomes[turn.message.message_id] = Outcome(

@@ -1,16 +1,27 @@
 """The waiting messages, and what each delivery mode does to them. No I/O."""
 
-from itertools import takewhile
-
 from makaio_adapters.ids import new_id
 
-from .records import Accepted, Began, Dropped, Ending, Record, Stopping
+from .records import RESULT, Accepted, Began, Dropped, Ending, Record, Stopping
 
 
 class MessageQueue(dict[str, Accepted]):
-    """Waiting messages by id, oldest first. The methods return records; the fold applies them."""
+    """Waiting messages by id, oldest first. The methods return records; the fold applies them.
+
+    The outcomes of background calls wait here too. No delivery mode drops or merges one.
+    """
 
     __slots__ = ()
+
+    @property
+    def sent(self) -> list[str]:
+        """The ids of the messages that clients sent."""
+        return [each.message_id for each in self.values() if each.mode != RESULT]
+
+    @property
+    def results(self) -> list[str]:
+        """The ids of the background calls whose outcomes are waiting."""
+        return [each.message_id for each in self.values() if each.mode == RESULT]
 
     def admit(self, message: Accepted, *, turn_active: bool) -> list[Record]:
         """Accept a message."""
@@ -22,19 +33,22 @@ class MessageQueue(dict[str, Accepted]):
         return [message]
 
     def drop(self, ending: Ending) -> list[Record]:
-        """End every waiting message."""
-        return [Dropped(message_id, ending) for message_id in self]
+        """End every waiting message that a client sent."""
+        return [Dropped(message_id, ending) for message_id in self.sent]
 
     def begin(self, *, merge: bool = True) -> Began:
-        """Start the oldest message, or the latest `immediate` one with all those before it.
+        """Start the latest `immediate` message, or else the oldest outcome, or else the oldest.
 
-        Without `merge`, those stay in the queue, and the turn decides which of them join it.
+        An `immediate` one takes those before it along. Without `merge`, they stay in the queue,
+        and the turn decides which of them join it.
         """
-        ids = list(self)
-        urgent = [at for at, message in enumerate(self.values()) if message.mode == "immediate"]
-        at = urgent[-1] if urgent else 0
-        return Began(new_id("turn"), ids[at], ids[:at] if merge else [])
+        urgent = [each.message_id for each in self.values() if each.mode == "immediate"]
+        first = urgent[-1] if urgent else (self.results or list(self))[0]
+        return Began(new_id("turn"), first, self.before(first) if merge else [])
 
     def before(self, message_id: str) -> list[str]:
-        """The ids of the messages that came before this one."""
-        return list(takewhile(message_id.__ne__, self))
+        """The ids of the messages that an `immediate` one takes along."""
+        if self[message_id].mode != "immediate":
+            return []
+        sent = self.sent
+        return sent[: sent.index(message_id)]

@@ -9,17 +9,21 @@ from makaio_contracts import (
     Approval,
     Audit,
     ContextChange,
+    ExternalTool,
     ImageBlock,
     Limits,
     Message,
     Settings,
     TokenUsage,
+    ToolCallSummary,
 )
 from makaio_contracts.base import Json
 
 from ..history import Entry, Response, Withholdable
 
 VERSION = 2
+# The mode of a message that holds a background call's outcome. No client can send one.
+RESULT = "result"
 
 
 class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -32,18 +36,42 @@ class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     other: str | None = None
 
 
+class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a client is told about a message of the history. `Message` describes the fields."""
+
+    id: str
+    at: int | None = None
+    agent: str | None = None
+    kind: str | None = None
+    call: ToolCallSummary | None = None
+    denied: list[str] = []
+    background: list[str] = []
+
+
+class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The context and the active agent from this position in the history on."""
+
+    position: int
+    context: Json
+    agent: str | None
+
+
 class _Record(
     msgspec.Struct,
     frozen=True,
     rename="camel",
     omit_defaults=True,
     forbid_unknown_fields=True,
+    kw_only=True,
 ):
     """A record's `tag` is its stored type. It must never change, even if the class is renamed."""
 
+    # When it was written. The journal sets this, and format 1 does not have it.
+    at: int | None = None
+
 
 class Opened(_Record, frozen=True, tag="opened"):
-    """The first record."""
+    """The first record. A fork's has the labels and checkpoints of its source's history."""
 
     version: int
     agent_id: str
@@ -52,6 +80,8 @@ class Opened(_Record, frozen=True, tag="opened"):
     history: list[Entry] = []
     context: Json = {}
     active_agent: str | None = None
+    labels: list[Label] = []
+    checkpoints: list[Checkpoint] = []
 
 
 class Upgraded(_Record, frozen=True, tag="upgraded"):
@@ -72,8 +102,6 @@ class Released(_Record, frozen=True, tag="released"):
 
 class Closed(_Record, frozen=True, tag="closed"):
     """The agent was stopped."""
-
-    at: int
 
 
 class Reopened(_Record, frozen=True, tag="reopened"):
@@ -107,6 +135,7 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     trace: dict[str, str] = {}
     # The toolsets that were running at the time. A recovery waits for them.
     toolsets: list[str] = []
+    external_tools: list[ExternalTool] = []
 
 
 class Dropped(_Record, frozen=True, tag="dropped"):
@@ -187,6 +216,11 @@ class Judged(_Record, frozen=True, tag="judged"):
 
     audit: Audit
 
+    @property
+    def call_id(self) -> str:
+        """The call's id."""
+        return self.audit.tool_call_id
+
 
 class Allowed(_Record, frozen=True, tag="allowed"):
     """The call may run, with these arguments."""
@@ -201,6 +235,18 @@ class Parked(_Record, frozen=True, tag="parked"):
 
     approval: Approval
 
+    @property
+    def call_id(self) -> str:
+        """The call's id."""
+        return self.approval.tool_call_id
+
+
+class Backgrounded(_Record, frozen=True, tag="backgrounded"):
+    """The parked call goes on apart from its turn, whose result for it is this note."""
+
+    call_id: str
+    note: str
+
 
 class Nudged(_Record, frozen=True, tag="nudged"):
     """A parked call's signal came, so it must be checked again."""
@@ -213,6 +259,11 @@ class Rechecked(_Record, frozen=True, tag="rechecked"):
 
     approval: Approval
     seen: int
+
+    @property
+    def call_id(self) -> str:
+        """The call's id."""
+        return self.approval.tool_call_id
 
 
 class Dispatched(_Record, frozen=True, tag="dispatched"):
@@ -266,6 +317,12 @@ class Ended(_Record, frozen=True, tag="ended"):
     forget: bool = False
 
 
+class Rewound(_Record, frozen=True, tag="rewound"):
+    """This user's message and all after it left the history."""
+
+    message_id: str
+
+
 class Unsaved(_Record, frozen=True, tag="unsaved"):
     """A turn's end could not be stored in time, so a storage error was announced instead."""
 
@@ -295,6 +352,7 @@ Record = (
     | Judged
     | Allowed
     | Parked
+    | Backgrounded
     | Nudged
     | Rechecked
     | Dispatched
@@ -303,8 +361,10 @@ Record = (
     | HandedOff
     | Stopping
     | Ended
+    | Rewound
     | Unsaved
 )
+CallRecord = Judged | Allowed | Parked | Backgrounded | Nudged | Rechecked | Dispatched | Finished
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder[Record](Record).decode

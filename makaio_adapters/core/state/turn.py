@@ -1,69 +1,26 @@
 """One user message's steps and calls, as state. No I/O."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+
+from msgspec.structs import asdict, replace
 
 from makaio_contracts import (
     Approval,
     Citation,
+    ExternalTool,
     Limits,
     Message,
     TokenUsage,
     ToolCallBlock,
     ToolCallSummary,
-    ToolOutputBlock,
 )
 from makaio_contracts.base import Json
 
-from ..history import Entry, Part, Response
-from .records import Accepted, Dispatched, Ending, Finished
+from ..history import Entry, Response
+from .calls import Call, Origin, ToolScope
+from .records import Accepted, Ending, Label
 
 DEFAULT_LIMITS = Limits(max_steps=10, max_output_retries=2)
-
-
-@dataclass(slots=True)
-class Call:
-    """A tool call, from the response that made it to its one result."""
-
-    block: ToolCallBlock
-    opaque: object
-    # The tool's own name. The model may have been given another.
-    name: str
-    # Its place among the turn's calls, from 1.
-    number: int
-    fault: str | None
-    # What would run, which an approver may have changed.
-    args: Json
-    hash: str = ""
-    # Whether an approver or a person changed the arguments. Mending them is no change.
-    edited: bool = False
-    stage: Literal["new", "parked", "allowed", "dispatched", "done"] = "new"
-    approval: Approval | None = None
-    parkings: int = 0
-    signals: int = 0
-    signals_seen: int = 0
-    dispatched: Dispatched | None = None
-    result: Finished | None = None
-
-    @property
-    def id(self) -> str:
-        """Our id for the call."""
-        return self.block.tool_call_id
-
-    @property
-    def runnable(self) -> bool:
-        """Whether there is something to do for it now."""
-        return self.signals > self.signals_seen if self.approval else self.stage != "done"
-
-    @property
-    def delegated(self) -> bool:
-        """Whether it is parked because its sub-agent is."""
-        return self.approval is not None and self.approval.kind == "subagent"
-
-    def failed(self, why: str) -> Finished:
-        """An error result, which says so if the tool may have run."""
-        caveat = " The tool may have run." if self.dispatched else ""
-        return Finished(self.id, self.name, why + caveat, is_error=True)
 
 
 @dataclass(slots=True)
@@ -77,12 +34,16 @@ class Turn:
     # The history's length before the turn.
     start: int
     # The waiting messages that came before its own. They join it unless a hook rejects them.
-    earlier: list[str]
+    earlier: list[str] = field(default_factory=list)
     # Where its own message is in the history.
     message_at: int | None = None
     # The `turnContext` of all inputs so far.
     turn_context: Json = field(default_factory=dict)
+    external_tools: dict[str, ExternalTool] = field(default_factory=dict)
     steps: int = 0
+    # The ids in the history of its latest response and of its next one.
+    last_id: str = ""
+    next_id: str = ""
     corrections: int = 0
     # The part of `timeoutSeconds` that it had used when it last paused.
     seconds_used: float = 0
@@ -92,11 +53,14 @@ class Turn:
     calls: dict[str, Call] = field(default_factory=dict)
     summaries: list[ToolCallSummary] = field(default_factory=list)
     citations: list[Citation] = field(default_factory=list)
-    # Whether any of its calls may have run.
+    # Whether any of its calls may have run, or may still run in the background.
     dispatched: bool = False
     ending: Ending | None = None
     # For each failed call that may have left a sub-agent behind, that agent's adapter.
     orphans: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.next_id = f"{self.id}_1"
 
     @property
     def about(self) -> tuple[str, str]:
@@ -114,34 +78,36 @@ class Turn:
         calls = self.calls.values()
         return bool(calls) and not self.ending and not any(call.runnable for call in calls)
 
-    def respond(self, response: Response, names: dict[str, str]) -> None:
-        """Start a step with this response."""
+    def respond(self, response: Response, names: dict[str, str], scope: ToolScope) -> None:
+        """Start a step with this response, whose calls may use the tools in `scope`."""
         self.steps += 1
+        self.last_id, self.next_id = self.next_id, f"{self.id}_{self.steps + 1}"
         self.response = response
         self.citations += response.citations
+        results_id = f"{self.last_id}_results"
+        origin = Origin(self.message, self.id, response.entry, results_id, scope, self.orphans)
         for part in response.entry.parts:
             if isinstance(block := part.block, ToolCallBlock):
                 key = block.tool_call_id
                 number = len(self.summaries) + len(self.calls) + 1
                 name, fault = names.get(key, block.name), response.faults.get(key)
-                self.calls[key] = Call(block, part.opaque, name, number, fault, block.args)
+                self.calls[key] = Call(block, part.opaque, name, number, fault, block.args, origin)
 
-    def results(self) -> Entry | None:
-        """Once every call has its result, close the step and return them, in the calls' order."""
-        done = [(call, call.result) for call in self.calls.values() if call.result]
-        if len(done) < len(self.calls) or not self.response:
+    def close_step(self, at: int | None) -> tuple[Entry, Label] | None:
+        """Once every call has its result, end the step and return the results, in order."""
+        calls = list(self.calls.values())
+        if not all(call.result for call in calls):
             return None
-        parts = []
-        for call, result in done:
-            parts.append(
-                Part(ToolOutputBlock(call.id, result.output, result.is_error), call.opaque)
-            )
-            parts += [Part(image) for image in result.images]
-            self.summaries.append(
-                ToolCallSummary(call.id, call.name, call.args, result.output, not result.is_error)
-            )
+        self.summaries += [call.summary() for call in calls]
         self.calls = {}
-        return Entry("tool", parts, self.response.entry.origin)
+        return _results(calls, at)
+
+    def results_so_far(self) -> Message | None:
+        """The results of the step's calls that have one."""
+        if not (done := [call for call in self.calls.values() if call.result]):
+            return None
+        entry, label = _results(done, None)
+        return replace(entry.message(), **asdict(label))
 
     def exceeded(self, limits: Limits) -> str | None:
         """The limit that forbids another model request, if one does."""
@@ -153,6 +119,16 @@ class Turn:
         if limits.max_total_tokens and spent >= limits.max_total_tokens:
             return f"maxTotalTokens ({limits.max_total_tokens})"
         return None
+
+
+def _results(calls: list[Call], at: int | None) -> tuple[Entry, Label]:
+    origin = calls[0].origin
+    entry = Entry(
+        "tool", [part for call in calls for part in call.output()], origin.response.origin
+    )
+    denied = [call.id for call in calls if call.denied]
+    background = [call.id for call in calls if call.placeholder]
+    return entry, Label(origin.results_id, at, denied=denied, background=background)
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,7 @@ async def test_a_replica_that_loses_the_race_for_a_session_refuses_nothing():
     async with rig("ok", store=disk, unload_after=0.01) as r, r.agent() as agent:
         await disk.unloaded(agent)
         disk.holds["read"] = slow
-        reading = asyncio.create_task(agent.history())
+        loading = asyncio.create_task(agent.interrupt())
         await slow.reached()
         await agent.ask("go", message_id="go")
         await disk.unloaded(agent)
@@ -120,7 +120,8 @@ async def test_a_replica_that_loses_the_race_for_a_session_refuses_nothing():
         waiting = asyncio.create_task(agent.wait("go"))
         await r.request("adapter.getCapabilities")
         claim.release()
-        assert ((await waiting).text, (await reading).total) == ("ok", 2)
+        await loading
+        assert ((await waiting).text, (await agent.history()).total) == ("ok", 2)
 
 
 async def test_an_interrupt_just_after_an_immediate_message_cancels_that_message():
@@ -206,7 +207,7 @@ async def test_a_toolset_that_left_does_not_delay_an_unloaded_agent(monkeypatch)
                 paused = await agent.ask("go")
             await disk.unloaded(agent)
             later = asyncio.get_running_loop().time() + 60
-            monkeypatch.setattr("makaio_adapters.core.session.session.monotonic", lambda: later)
+            monkeypatch.setattr("makaio_adapters.core.session.toolsets.monotonic", lambda: later)
             await agent.resolve(paused.approvals[0].approval_id, c.Allow())
             assert (await agent.wait(paused.message_id)).text == "ok"
 

@@ -1,0 +1,26 @@
+"""What a fork starts with: another session's history, context and active agent. No I/O."""
+
+from msgspec.structs import replace
+
+from ..history import Entry
+from ..session.inputs import position_of
+from ..state.fold import State
+
+
+def forked(source: State, message_id: str | None) -> State:
+    """The source without its running turn, or without this user's message and all after it."""
+    if message_id is None:
+        position = source.turn.start if source.turn else len(source.history)
+        context, agent = source.settled_context, source.settled_agent
+    else:
+        position = position_of(source, message_id)
+        checkpoint = source.conversation.checkpoint(position)
+        context, agent = checkpoint.context, checkpoint.agent
+    conversation = source.conversation.before(position)
+    kept = conversation.background_calls()
+    for call_id in source.queue.results:
+        if call_id in kept:
+            conversation.add(Entry.of(source.queue[call_id].message), source.result_label(call_id))
+    conversation.abandon_background_calls()
+    options = replace(source.next_options, ephemeral=None, parent=None)
+    return State(options=options, conversation=conversation, context=context, active_agent=agent)

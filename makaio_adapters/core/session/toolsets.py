@@ -1,0 +1,30 @@
+"""Waits for a session's toolsets, which after a restart may start later than the adapter."""
+
+import asyncio
+from collections.abc import Sequence
+from time import monotonic
+
+from ..state.fold import State
+from .runtime import Runtime
+
+
+class ToolsetWait:
+    """All of a loaded session's waits end together, `recovery_wait` after its recovery began."""
+
+    __slots__ = ("_deadline", "_runtime", "_state")
+
+    def __init__(self, runtime: Runtime, state: State) -> None:
+        self._runtime = runtime
+        self._state = state
+        # A session with work was taken over just now. Any other only missed the adapter's start.
+        began = monotonic() if state.busy else runtime.started_at
+        self._deadline = began + runtime.config.recovery_wait
+
+    async def wait(self, toolsets: Sequence[str]) -> None:
+        """Return when those of these toolsets that the session still uses are on the bus."""
+        chosen = self._state.options.toolsets
+        needed = {name for name in toolsets if chosen is None or name in chosen}
+        while monotonic() < self._deadline:
+            if needed.issubset(self._runtime.catalogs.toolsets(self._state)):
+                return
+            await asyncio.sleep(0.05)

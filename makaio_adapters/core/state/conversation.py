@@ -1,0 +1,99 @@
+"""A session's history, in which records and requests name a place by a message's id. No I/O."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from msgspec.structs import asdict, replace
+
+from makaio_contracts import Message, ToolOutputBlock
+from makaio_contracts.base import Json
+
+from ..history import Entry, Part
+from .records import Checkpoint, Label
+
+_NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What a model is sent of each message, and at the same position what a client is told."""
+
+    entries: list[Entry] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+    # In order of position. There is one only where the context or the agent had changed.
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+
+    def add(self, entry: Entry, label: Label) -> None:
+        """Add a message at the end."""
+        self.entries.append(entry)
+        self.labels.append(label)
+
+    def add_imported(self, entries: Iterable[Entry], source: str, at: int | None) -> None:
+        """Add the `messageHistory` that came with a session or with the message `source`."""
+        for entry in entries:
+            self.add(entry, Label(f"{source}_{len(self.entries)}", at))
+
+    def remember(self, context: Json, agent: str | None) -> None:
+        """Note the context and the active agent that a rewind to the next message restores."""
+        last = self.checkpoints[-1] if self.checkpoints else None
+        if not last or last.context is not context or last.agent != agent:
+            self.checkpoints.append(Checkpoint(len(self.entries), context, agent))
+
+    def checkpoint(self, position: int) -> Checkpoint:
+        """The context and the active agent just before the message at this position."""
+        after = bisect_right(self.checkpoints, position, key=attrgetter("position"))
+        return self.checkpoints[after - 1]
+
+    def find(self, message_id: str) -> int | None:
+        """The position of a user's message."""
+        for position in reversed(range(len(self.labels))):
+            label = self.labels[position]
+            if label.id == message_id and self.entries[position].role == "user" and not label.kind:
+                return position
+        return None
+
+    def message(self, position: int) -> Message:
+        """A message as a client sees it."""
+        return replace(self.entries[position].message(), **asdict(self.labels[position]))
+
+    def background_calls(self, end: int | None = None) -> set[str]:
+        """The ids of the calls that went to the background before this position."""
+        return {call_id for label in self.labels[:end] for call_id in label.background}
+
+    def before(self, position: int) -> "Conversation":
+        """A copy without the messages from this position on.
+
+        A background call that stays keeps its outcome, or the model would make the call again.
+        """
+        checkpoints = [each for each in self.checkpoints if each.position <= position]
+        kept = Conversation(self.entries[:position], self.labels[:position], checkpoints)
+        calls = kept.background_calls()
+        for entry, label in zip(self.entries[position:], self.labels[position:], strict=True):
+            if label.kind == "result" and label.id in calls:
+                # A copy, because an entry's cached encoding may depend on those before it.
+                kept.add(replace(entry), label)
+        return kept
+
+    def truncate(self, position: int) -> None:
+        """Take out the messages from this position on."""
+        del self.entries[position:], self.labels[position:]
+        self.checkpoints = [each for each in self.checkpoints if each.position <= position]
+
+    def abandon_background_calls(self) -> None:
+        """For a fork: say of each background call without an outcome that it will not run."""
+        open_calls = self.background_calls() - {e.id for e in self.labels if e.kind == "result"}
+        for position, label in enumerate(self.labels):
+            if open_calls.intersection(label.background):
+                entry = self.entries[position]
+                parts = [_abandoned(part, open_calls) for part in entry.parts]
+                self.entries[position] = replace(entry, parts=parts)
+                ended = [each for each in label.background if each not in open_calls]
+                self.labels[position] = replace(label, background=ended)
+
+
+def _abandoned(part: Part, call_ids: set[str]) -> Part:
+    if isinstance(part.block, ToolOutputBlock) and part.block.tool_call_id in call_ids:
+        return replace(part, block=replace(part.block, output=_NOT_IN_A_FORK))
+    return part
