@@ -14,7 +14,8 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus, NoHandlerError
 from makaio_adapters.client import whole
 from makaio_adapters.core.state import records
-from makaio_adapters.core.state.fold import State, fold
+from makaio_adapters.core.state.fold import fold
+from makaio_adapters.core.state.state import State
 from makaio_adapters.ids import now
 from makaio_adapters.stores import Head, Store, StoreError
 

@@ -18,7 +18,8 @@ from rich.console import Console
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.core.adapter.replica import lease_ends
-from makaio_adapters.core.state.fold import State, fold
+from makaio_adapters.core.state.fold import fold
+from makaio_adapters.core.state.state import State
 from makaio_adapters.ids import now
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_adapters.manifest.load import DEFAULT_MODEL

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
-from makaio_adapters.core.state.fold import State
+from makaio_adapters.core.state.state import State
 from makaio_adapters.manifest import Manifest
 from makaio_adapters.tools import Tool, Toolset, file_tools
 from makaio_adapters.tools.registry import ToolRegistry

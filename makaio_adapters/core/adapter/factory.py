@@ -8,7 +8,7 @@ from makaio_contracts.base import Json
 from ..agent.agent import Agent
 from ..hooks import Hooks
 from ..session.runtime import Runtime
-from ..state.fold import State
+from ..state.state import State
 
 
 @dataclass(frozen=True, kw_only=True)

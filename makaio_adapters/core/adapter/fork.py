@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ..history import Entry
 from ..session.inputs import position_of
-from ..state.fold import State
+from ..state.state import State
 
 
 def forked(source: State, message_id: str | None) -> State:

@@ -17,7 +17,8 @@ from ..agent.reads import needs_no_agent
 from ..errors import OwnershipLost, StorageError
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.fold import State, fold
+from ..state.fold import fold
+from ..state.state import State
 from .factory import AgentMaker
 from .interrupts import Attempt
 from .replica import Replica, Unanswered

@@ -11,7 +11,7 @@ from ..errors import OwnershipLost, TurnError
 from ..session.inputs import accepted, check_options, configured, context_fault, entries_of, invalid
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.fold import State, overlay
+from ..state.state import State, overlay
 from .fork import forked
 from .pool import AgentPool, unknown
 

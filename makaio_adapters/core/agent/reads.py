@@ -12,7 +12,7 @@ from ..errors import StorageError
 from ..events.from_records import completion
 from ..session.inputs import unknown_message
 from ..session.runtime import Runtime
-from ..state.fold import State
+from ..state.state import State
 from .agent import Agent
 
 

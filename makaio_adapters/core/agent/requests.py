@@ -17,7 +17,7 @@ from ..session.runtime import Runtime
 from ..session.subagents import stop_orphans, wake_parent
 from ..state import records as r
 from ..state.calls import Call
-from ..state.fold import overlay
+from ..state.state import overlay
 from .agent import Agent
 
 DONE = c.Done(success=True)

@@ -11,7 +11,7 @@ from makaio_contracts import semantic as s
 from ..connector.client import ModelClient
 from ..state import records as r
 from ..state.calls import Call
-from ..state.fold import State
+from ..state.state import State
 from ..state.turn import Turn
 from ..waiting import Notifier
 from .publisher import About, EventPublisher

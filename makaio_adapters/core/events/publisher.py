@@ -19,7 +19,7 @@ from makaio_contracts.base import Json
 from makaio_contracts.semantic import Chunk, ConnectorEvent, ReasoningChunk, SdkEvent, SdkRaw
 
 from ..connector.draft import Listener, Step
-from ..state.fold import State
+from ..state.state import State
 
 # The message and turn that an event is about.
 About = tuple[str | None, str | None]

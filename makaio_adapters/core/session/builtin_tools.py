@@ -17,7 +17,8 @@ from makaio_contracts import AgentDefinition
 from ..connector.base import ToolSpec
 from ..state import records as r
 from ..state.calls import Call
-from ..state.fold import RESULT_ID_LENGTH, State
+from ..state.fold import RESULT_ID_LENGTH
+from ..state.state import State
 from .catalog import wire_name
 from .journal import Journal
 

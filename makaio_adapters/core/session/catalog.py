@@ -17,7 +17,7 @@ from makaio_contracts.base import Json
 from ..connector.base import ToolSpec
 from ..errors import TurnError
 from ..state.calls import ToolScope
-from ..state.fold import State
+from ..state.state import State
 
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # The toolset of the tools that a message brings. No real toolset can have this name.

@@ -23,7 +23,7 @@ from makaio_contracts.base import Json
 
 from ..state import records as r
 from ..state.calls import Call
-from ..state.fold import State
+from ..state.state import State
 from .catalog import FROM_MESSAGE, AvailableTool
 
 PARKED_MS = 7 * 86_400_000

@@ -9,7 +9,7 @@ from makaio_adapters.tools.schema.budget import on_loop
 from makaio_contracts import ExternalTool
 
 from ..state.calls import ToolScope
-from ..state.fold import State
+from ..state.state import State
 from .builtin_tools import FETCH_TOOL, HANDOFF_PREFIX
 from .inputs import invalid
 from .runtime import Runtime

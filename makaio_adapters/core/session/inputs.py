@@ -22,8 +22,8 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from ..history import Entry, Part
-from ..state.fold import State
 from ..state.records import Accepted, Configured
+from ..state.state import State
 from .catalog import wire_name
 from .runtime import Runtime
 from .structured import answer_format

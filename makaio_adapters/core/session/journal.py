@@ -11,8 +11,9 @@ from makaio_adapters.stores import ConflictError, Head, Store
 
 from ..errors import OwnershipLost, store_failure
 from ..state.calls import Call
-from ..state.fold import State
+from ..state.fold import apply
 from ..state.records import VERSION, CallRecord, Loaded, Record, Released, Upgraded, encode
+from ..state.state import State
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
@@ -91,7 +92,7 @@ class Journal:
                 force_setattr(record, "at", at)
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
-            state.apply(record)
+            apply(state, record)
             self._unstored.append(_Unstored(data, record, subject or state.turn))
 
     async def sync(self) -> None:

@@ -10,7 +10,7 @@ from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, 
 from ..connector.base import ModelRequest, ToolSpec
 from ..errors import TurnError
 from ..history import Entry, Part
-from ..state.fold import State, overlay
+from ..state.state import State, overlay
 from ..state.turn import Turn
 from ..state.withheld import as_sent
 from .builtin_tools import FETCH_TOOL, builtin_tools

@@ -7,7 +7,7 @@ from ..connector.base import ModelRequest
 from ..errors import ProviderError
 from ..history import Entry, Withholdable
 from ..state import records as r
-from ..state.fold import State
+from ..state.state import State
 from ..state.turn import Turn
 from ..state.withheld import digest, holds, withhold
 from .prompt import tokens

@@ -1,31 +1,23 @@
 """The loop: ask the model, run its calls, and repeat until the turn ends or pauses."""
 
-import asyncio
-
-from msgspec.structs import replace
-
 from makaio_adapters.log import logger
-from makaio_contracts import Message, ResolveApproval, TextBlock
+from makaio_contracts import ResolveApproval
 
 from ..errors import REFUSALS, OwnershipLost, StorageError, TurnError, safe_text
 from ..events.publisher import EventPublisher
-from ..history import Entry, Part, Response
-from ..hooks import Reject, Respond
 from ..state import records as r
 from ..state.calls import Call
 from ..state.turn import Turn, TurnSpan
 from ..waiting import Deadline, Notifier
-from . import prompt
 from .approvals import Approvals
 from .background import BackgroundCalls
 from .calls import CallRunner
-from .hook_runner import HookRunner, Verdict
-from .inputs import sendable
 from .journal import Journal
 from .responder import Responder
+from .responses import Responses
 from .runtime import Runtime
-from .structured import correction
 from .toolsets import ToolsetWait
+from .turn_inputs import TurnInputs
 
 
 class Session:
@@ -110,6 +102,9 @@ class Session:
         return self._approvals.signal(name)
 
     async def _loop(self, turn: Turn) -> r.Ending | None:
+        parts = (self._runtime, self._journal, self._events, turn)
+        inputs, responses = TurnInputs(*parts), Responses(*parts)
+        model = Responder(*parts, self._deadline)
         while not turn.ending:
             if turn.calls:
                 calls = CallRunner(self._runtime, self._journal, self._approvals)
@@ -121,127 +116,9 @@ class Session:
                 continue
             if limit := turn.exceeded(self._state.limits):
                 raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
-            if ending := await self._add_inputs(turn):
-                return ending
-            model = Responder(self._runtime, self._journal, self._events, turn, self._deadline)
-            response = await model.respond()
-            if response.calls or response.finish_reason == "pause":
-                # Only the last response passes `after_turn`, so the others' text is never shown.
-                hidden = self._runtime.hooks.after_turn
-                self._record(_without_text(response) if hidden else response)
-            elif ending := await self._conclude(turn, response):
+            if ending := await inputs.add() or await responses.take(await model.respond()):
                 return ending
         return turn.ending
-
-    async def _add_inputs(self, turn: Turn) -> r.Ending | None:
-        """Add the turn's message, and those that join it, to the history if `before_turn` agrees.
-
-        There must be no await from the first record until the turn's end is written, or recovery
-        would ask the model about a message that the hook has answered.
-        """
-        queue, hooks = self._state.queue, self._hooks(turn)
-        earlier = [queue[each] for each in turn.earlier if each in queue]
-        steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
-        messages = [*earlier, *turn.inputs, *steering]
-        verdicts = [(each, await hooks.before_turn(each)) for each in messages]
-        checked = {
-            verdict: await self._check(turn, self._answer_of(verdict))
-            for _, verdict in verdicts
-            if isinstance(verdict, Respond)
-        }
-        answer = None
-        for message, verdict in verdicts:
-            if isinstance(verdict, r.Ending):
-                if message in turn.inputs:
-                    return verdict  # The others stay in the queue, for turns of their own.
-                if message.message_id in queue:
-                    self._journal.write(r.Dropped(message.message_id, verdict))
-        for message, verdict in verdicts:
-            if message.message_id in queue:
-                self._journal.write(r.Steered(message.message_id))
-            if message in turn.inputs:
-                answer = self._add_input(message, verdict)
-        if answer is None:
-            return None
-        output, fault = checked[answer]
-        return _invalid(fault) if fault else r.Ending("completed", output=output)
-
-    def _add_input(self, message: r.Accepted, verdict: Verdict) -> Respond | None:
-        """Returns the hook's answer to the message, if it gave one."""
-        self._journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
-        active = self._state.definition
-        if active and message.active_agent not in (None, active.name):
-            self._journal.write(r.HandedOff(active.name, message.active_agent or ""))
-        if not isinstance(verdict, Respond):
-            return None
-        self._events.text(verdict.text)
-        self._record(self._answer_of(verdict))
-        return verdict
-
-    def _answer_of(self, verdict: Respond) -> Response:
-        entry = Entry("assistant", [Part(TextBlock(verdict.text))])
-        return Response(entry, self._state.model, "stop")
-
-    def _discard(self, response: Response) -> None:
-        """Count the usage of a response that is not kept."""
-        if response.usage:
-            self._journal.write(r.Used(response.model, response.usage))
-
-    def _record(self, response: Response) -> None:
-        """Journal a response. Tool names that a provider would refuse are replaced."""
-        names = {}
-        if calls := response.calls:
-            tools = self._runtime.catalogs.of(self._state).tools
-            for call in calls:
-                name = tools[call.name].info.name if call.name in tools else call.name[:200]
-                if name != call.name or sendable(call) != call:
-                    names[call.tool_call_id] = name
-            if names:
-                parts = [replace(p, block=sendable(p.block)) for p in response.entry.parts]
-                response = replace(response, entry=replace(response.entry, parts=parts))
-        self._events.take_partial()
-        self._journal.write(r.Responded(response, names))
-
-    async def _conclude(self, turn: Turn, response: Response) -> r.Ending | None:
-        """A response without calls ends the turn, unless it must be corrected."""
-        if self._runtime.hooks.after_turn:
-            try:
-                verdict = await self._hooks(turn).after_turn(response.entry.text)
-            except BaseException:
-                self._discard(response)
-                raise
-            if isinstance(verdict, Reject):
-                self._record(_with_parts(response, []))
-                return r.Ending("rejected", verdict.reason, "content_filter")
-            if verdict != response.entry.text:
-                response = _with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
-            else:
-                response = _without_commentary(response)
-            if verdict:
-                self._events.text(verdict)
-        # The check comes first: a turn that is suspended during it must not end in an answer.
-        try:
-            output, fault = await self._check(turn, response)
-        except asyncio.CancelledError:
-            self._discard(response)
-            raise
-        except TurnError:
-            self._record(response)
-            raise
-        self._record(response)
-        if not fault:
-            return r.Ending("completed", output=output)
-        if turn.corrections >= (self._state.limits.max_output_retries or 0):
-            return _invalid(fault)
-        self._journal.write(r.Corrected(correction(fault)))
-        return None
-
-    async def _check(self, turn: Turn, response: Response) -> tuple[object, str | None]:
-        """An answer's structured output, and what is wrong with it."""
-        if (form := prompt.format_of(self._state, turn)) is None:
-            return None, None
-        ids = (self._runtime.adapter_id, self._state.agent_id, turn.message.message_id)
-        return await form.check(response, self._runtime.bus, ids)
 
     def _failure(
         self, error: Exception, deadline: Deadline, limit: float | None
@@ -266,9 +143,6 @@ class Session:
         self._journal.write(*unanswered, r.Ended(ending, self._events.take_partial(), forget))
         self._events.current_turn = (None, None)
 
-    def _hooks(self, turn: Turn) -> HookRunner:
-        return HookRunner(self._runtime, self._journal, turn)
-
     def _span(self, turn: Turn) -> TurnSpan:
         state, runtime = self._state, self._runtime
         ids = (runtime.adapter_id, state.agent_id, self._events.session_id, turn.id)
@@ -282,22 +156,3 @@ def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:
     if ending.outcome != "error" or ending.category not in REFUSALS:
         return False
     return not (turn.dispatched if ending.category == "content_filter" else turn.steps)
-
-
-def _with_parts(response: Response, parts: list[Part]) -> Response:
-    return replace(response, entry=Entry("assistant", parts, response.entry.origin), citations=[])
-
-
-def _without_text(response: Response) -> Response:
-    kept = [p for p in response.entry.parts if p.provider_only or type(p.block) is not TextBlock]
-    return _with_parts(response, kept)
-
-
-def _without_commentary(response: Response) -> Response:
-    """`after_turn` saw only the answer. Commentary that stood in for one is kept."""
-    entry = replace(response.entry, parts=[p for p in response.entry.parts if not p.commentary])
-    return replace(response, entry=entry) if entry.text else response
-
-
-def _invalid(fault: str) -> r.Ending:
-    return r.Ending("error", f"The answer does not fit responseSchema: {fault}", "invalid_output")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from makaio_adapters.bus import Bus, BusError
 from makaio_contracts import SignalApprovals, StopAgent
 
-from ..state.fold import State
+from ..state.state import State
 
 _TIMEOUT = 5
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from time import monotonic
 
-from ..state.fold import State
+from ..state.state import State
 from .runtime import Runtime
 
 

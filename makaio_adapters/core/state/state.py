@@ -1,0 +1,198 @@
+"""A session's state, and what can be read from it. Only `fold.py` changes it. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from makaio_contracts import (
+    AgentDefinition,
+    AgentOptions,
+    Approval,
+    Citation,
+    Limits,
+    TokenUsage,
+    ToolCallSummary,
+)
+from makaio_contracts.base import Json
+
+from ..history import Entry
+from . import records as r
+from .calls import Call, ToolScope
+from .conversation import Conversation
+from .queue import MessageQueue
+from .turn import DEFAULT_LIMITS, Turn
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a message ended."""
+
+    ending: r.Ending
+    turn_id: str | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+    usage: TokenUsage | None = None
+    calls: Sequence[ToolCallSummary] = ()
+    citations: Sequence[Citation] = ()
+
+
+@dataclass(slots=True)
+class State:
+    """The result of applying the records so far."""
+
+    version: int = r.VERSION
+    length: int = 0
+    epoch: int = 0
+    agent_id: str = ""
+    owner: str | None = None
+    closed_at: int | None = None
+    # The options in force, and the latest ones. They differ only during a turn.
+    options: AgentOptions = field(default_factory=AgentOptions)
+    next_options: AgentOptions = field(default_factory=AgentOptions)
+    active_agent: str | None = None
+    conversation: Conversation = field(default_factory=Conversation)
+    # Replaced, never changed in place, so `settled_context` can share it.
+    context: Json = field(default_factory=dict)
+    # The context and the active agent without the running turn's changes, for a fork.
+    settled_context: Json = field(default_factory=dict)
+    settled_agent: str | None = None
+    usage: TokenUsage = field(default_factory=TokenUsage)
+    queue: MessageQueue = field(default_factory=MessageQueue)
+    turn: Turn | None = None
+    # The calls that go on apart from their turns, until their outcomes are in the history.
+    background: dict[str, Call] = field(default_factory=dict)
+    background_ids: set[str] = field(default_factory=set)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    # The messages that have waited through a pause or a takeover. Their approver and their
+    # toolsets may have been restarted since, and may not be up yet.
+    delayed: set[str] = field(default_factory=set)
+    # Why an approval can no longer be answered, by its id.
+    used_approvals: dict[str, str] = field(default_factory=dict)
+    # Where in the journal each big result is, by the start of its hash.
+    big_results: dict[str, int] = field(default_factory=dict)
+    # For each model that refused the whole history: how many tokens of it fitted.
+    history_limits: dict[str, int] = field(default_factory=dict)
+    # How many turns were refused since the last response, by category.
+    refused_turns: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def history(self) -> list[Entry]:
+        """The conversation's messages, as a model is sent them."""
+        return self.conversation.entries
+
+    @property
+    def status(self) -> str:
+        """`idle`, `running`, `paused` or `closed`."""
+        if self.turn:
+            return "paused" if self.turn.paused else "running"
+        return "running" if self.queue else "closed" if self.closed_at else "idle"
+
+    @property
+    def busy(self) -> bool:
+        """Whether a turn or a background call has something to do now."""
+        return self.status == "running" or any(call.runnable for call in self.background.values())
+
+    @property
+    def calls(self) -> list[Call]:
+        """The calls of the turn's latest response, and then those in the background."""
+        return [*(self.turn.calls.values() if self.turn else ()), *self.background.values()]
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The parked calls."""
+        return [call.approval for call in self.calls if call.approval]
+
+    @property
+    def agent_name(self) -> str | None:
+        """The name of the named agent that holds the conversation, if there are any."""
+        return definition.name if (definition := self.definition) else None
+
+    @property
+    def scope(self) -> ToolScope:
+        """How the turn changes the session's tools, at this step."""
+        own = definition.tools if (definition := self.definition) else None
+        external = tuple(self.turn.external_tools.values()) if self.turn else ()
+        return ToolScope(None if own is None else frozenset(own), external)
+
+    @property
+    def definition(self) -> AgentDefinition | None:
+        """The named agent that holds the conversation, if there are any."""
+        return self._definition(self.options)
+
+    @property
+    def model(self) -> str:
+        """The model that the next request asks for."""
+        return self.model_with(self.options)
+
+    def model_with(self, options: AgentOptions) -> str:
+        """The model that a request would ask for with these options."""
+        definition = self._definition(options)
+        return (definition and definition.model) or options.model or ""
+
+    def _definition(self, options: AgentOptions) -> AgentDefinition | None:
+        if not (agents := options.agents):
+            return None
+        return next((agent for agent in agents if agent.name == self.active_agent), agents[0])
+
+    @property
+    def limits(self) -> Limits:
+        """The running turn's limits."""
+        limits = overlay(DEFAULT_LIMITS, self.options.limits)
+        return overlay(limits, self.turn.message.limits) if self.turn else limits
+
+    def find_call(self, call_id: str) -> Call | None:
+        """A call that is in the background, or in the turn's latest response."""
+        return self.background.get(call_id) or (self.turn.calls.get(call_id) if self.turn else None)
+
+    def call(self, call_id: str) -> Call:
+        """As `find_call`, for a call that must be there."""
+        if (call := self.find_call(call_id)) is None:
+            raise KeyError(call_id)
+        return call
+
+    def stopping(self, call: Call) -> bool:
+        """Whether the call must start nothing more, because its turn is ending."""
+        return not call.background and (self.turn is None or self.turn.ending is not None)
+
+    def knows(self, message_id: str) -> bool:
+        """Whether this message was ever accepted, or is a background call's."""
+        running = self.turn is not None and self.turn.message.message_id == message_id
+        waiting = message_id in self.queue or message_id in self.background
+        return running or waiting or message_id in self.outcomes
+
+    def is_call(self, message_id: str) -> bool:
+        """Whether the id is an open call's, or a background call's, and so no client's to use."""
+        return self.find_call(message_id) is not None or message_id in self.background_ids
+
+    def paused_on(self, message_id: str) -> list[Approval]:
+        """The approvals that a message, or a background call, can do nothing but wait for."""
+        if call := self.background.get(message_id):
+            return [call.approval] if call.approval and not call.runnable else []
+        turn = self.turn
+        paused = turn and turn.message.message_id == message_id and turn.paused
+        return turn.approvals if turn and paused else []
+
+    def pending(self, message_id: str) -> bool:
+        """Whether a message has neither an outcome nor a pause yet."""
+        settled = message_id in self.outcomes or self.paused_on(message_id)
+        return self.knows(message_id) and not settled
+
+    def result_label(self, call_id: str) -> r.Label:
+        """The label of the message that holds a background call's outcome."""
+        call = self.background[call_id]
+        at, denied = call.result.at if call.result else None, [call_id] if call.denied else []
+        return r.Label(call_id, at, kind="result", call=call.summary(), denied=denied)
+
+
+def overlay(base: S, top: msgspec.Struct | None) -> S:
+    """A copy of `base`, with the value from `top` for each field that is not `None` there."""
+    if top is None:
+        return base
+    given = {
+        name: value for name in base.__struct_fields__ if (value := getattr(top, name)) is not None
+    }
+    return msgspec.structs.replace(base, **given)
