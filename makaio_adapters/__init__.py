@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .assistant import Assistant
     from .bus import Bus, BusError, Gap, InvalidPayloadError, NoHandlerError, RequestTimeoutError
     from .client import AgentClient, AgentError, Reply, agent_tool
-    from .core.hooks import HookContext, Hooks, Reject, Respond
+    from .core.hooks import HookContext, Hooks, Plan, Reject, Respond
     from .manifest import load_manifest
     from .tools import Tool, ToolContext, Toolset, file_tools, tool
 
@@ -25,7 +25,7 @@ _HOMES = {
         "RequestTimeoutError",
     ),
     "client": ("AgentClient", "AgentError", "Reply", "agent_tool"),
-    "core.hooks": ("Respond", "HookContext", "Hooks", "Reject"),
+    "core.hooks": ("Respond", "HookContext", "Hooks", "Plan", "Reject"),
     "manifest": ("load_manifest",),
     "tools": ("Tool", "ToolContext", "Toolset", "file_tools", "tool"),
 }
@@ -41,6 +41,7 @@ __all__ = [
     "Hooks",
     "InvalidPayloadError",
     "NoHandlerError",
+    "Plan",
     "Policy",
     "Reject",
     "Reply",

@@ -33,7 +33,8 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
     """Start an agent on a new session, or on a stored one. The answer comes as events.
 
     `messageId` is that of `initialMessage`: opening a session twice with one id runs it once.
-    A fork leaves out the user's message `forkPointMessageId`, and all after it.
+    A fork leaves out the user's message `forkPointMessageId`, and all after it. `clear` names
+    stored options that go back to their defaults, unless this request gives them.
     """
 
     subject: ClassVar[str] = "adapter.startAgent"
@@ -48,6 +49,7 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
     message_id: Name | None = None
     session_context: SessionContext | None = None
     context: Json | None = None
+    clear: list[str] | None = None
 
 
 class StopAgent(AdapterRequest[Done], frozen=True, kw_only=True):

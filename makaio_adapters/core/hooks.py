@@ -1,6 +1,6 @@
-"""The types of an application's hooks: before a turn, before each model call, after a turn."""
+"""The types of an application's hooks, and of what they return."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from makaio_contracts import Message
@@ -16,6 +16,18 @@ class HookContext:
     message_id: str
     principal: Json | str | None
     context: Json
+    # The named agent that holds the conversation, if the session has any.
+    active_agent: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """From `plan`: what is different for this turn. `None` leaves a field as the session has it."""
+
+    instructions: str | None = None
+    tools: Collection[str] | None = None
+    model: str | None = None
+    context: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Hooks:
     """Plain or async functions. Returning `None` changes nothing; raising fails the turn."""
 
     before_turn: Callable[[HookContext, Message], _Input | Awaitable[_Input]] | None = None
+    plan: Callable[[HookContext], Plan | Awaitable[Plan | None] | None] | None = None
     before_model: (
         Callable[[HookContext, list[Message]], _Messages | Awaitable[_Messages]] | None
     ) = None

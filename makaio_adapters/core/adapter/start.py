@@ -8,7 +8,15 @@ from makaio_contracts.base import Json
 from ..agent import requests
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, TurnError
-from ..session.inputs import accepted, check_options, configured, context_fault, entries_of, invalid
+from ..session.inputs import (
+    accepted,
+    check_options,
+    cleared,
+    configured,
+    context_fault,
+    entries_of,
+    invalid,
+)
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.state import State, overlay
@@ -66,8 +74,7 @@ class AgentStarter:
     async def _create(self, session_id: str) -> c.AgentStarted:
         request, runtime = self._request, self._runtime
         source, big_results = await self._source()
-        options = overlay(source.options, request)
-        check_options(options)
+        options = self._options(source.options)
         self._check_context(source.context)
         await self._check_id_is_free(session_id)
         try:
@@ -101,6 +108,11 @@ class AgentStarter:
         big_results = [r.decode(journal[position]) for position in source.big_results.values()]
         return forked(source, request.fork_point_message_id), big_results
 
+    def _options(self, stored: c.AgentOptions) -> c.AgentOptions:
+        options = overlay(cleared(self._runtime, stored, self._request.clear or ()), self._request)
+        check_options(options)
+        return options
+
     def _check_context(self, old: Json) -> None:
         given = self._request.context
         if given and (fault := context_fault(self._runtime.bus, old, old | given)):
@@ -116,8 +128,7 @@ class AgentStarter:
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
         _check_principal(state, request)
-        options = overlay(state.next_options, request)
-        check_options(options)
+        options = self._options(state.next_options)
         if request.mode == "resume":
             self._check_context(state.context)
         if request.mode == "resume" and self._history:

@@ -19,6 +19,7 @@ from ..state.records import Accepted, Ending
 from ..state.turn import Turn
 from .inputs import check_message, entries_of
 from .journal import Journal
+from .plan import planned
 from .runtime import Runtime
 
 Verdict = Message | Respond | Ending | None
@@ -46,7 +47,7 @@ class HookRunner:
             return None
         await self._journal.sync()
         with _fail_turn_on_error("before_turn"):
-            match await self._call(hook, _copied(message.message, Message), message):
+            match await self._call(hook, _copied(message.message, Message), of=message):
                 case None:
                     return None
                 case Reject(reason):
@@ -62,6 +63,19 @@ class HookRunner:
                     rewritten = Entry.of(_copied(returned, Message)).message()
                     check_message(rewritten, self._runtime.connector.capabilities)
                     return rewritten
+
+    async def plan(self) -> None:
+        """Journal the turn's plan, if it needs one.
+
+        This comes after the turn's messages are in the history, so that a rewind to them undoes
+        the plan's context.
+        """
+        if (hook := self._runtime.hooks.plan) is None or not self._turn.needs_plan:
+            return
+        await self._journal.sync()
+        with _fail_turn_on_error("plan"):
+            record = planned(self._runtime, self._journal.state, await self._call(hook))
+        self._journal.write(record)
 
     async def before_model(self, request: ModelRequest) -> ModelRequest:
         """The request, with the history that the model may see."""
@@ -85,7 +99,7 @@ class HookRunner:
             return text if returned is None else str(_copied(returned, str))
 
     async def _call(
-        self, hook: Callable[..., Any], value: object, of: Accepted | None = None
+        self, hook: Callable[..., Any], *values: object, of: Accepted | None = None
     ) -> Any:
         """Call the hook with the ContextVars of a message's sender: by default, the turn's."""
         state, (_, session_id) = self._journal.state, self._journal.key
@@ -93,11 +107,12 @@ class HookRunner:
         ids = (state.agent_id, session_id, self._turn.message.message_id)
         message_id = (of or self._turn.message).message_id
         caller = self._runtime.bus.callers.of(self._journal.key, message_id)
-        return await caller.run(_result_of(hook, HookContext(*ids, principal, context), value))
+        ctx = HookContext(*ids, principal, context, state.agent_name)
+        return await caller.run(_result_of(hook, ctx, *values))
 
 
-async def _result_of(hook: Callable[..., Any], ctx: HookContext, value: object) -> Any:
-    result = hook(ctx, value)
+async def _result_of(hook: Callable[..., Any], ctx: HookContext, *values: object) -> Any:
+    result = hook(ctx, *values)
     return await result if inspect.isawaitable(result) else result
 
 

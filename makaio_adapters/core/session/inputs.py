@@ -29,6 +29,13 @@ from .runtime import Runtime
 from .structured import answer_format
 
 _MEDIA = {ImageBlock: "images", DocumentBlock: "documents"}
+# The options that `clear` may name, in either letter style.
+_CLEARABLE = {
+    name: each.name
+    for each in fields(AgentOptions)
+    if each.name not in ("principal", "parent", "ephemeral")
+    for name in (each.name, each.encode_name)
+}
 
 
 def invalid(message: str) -> BusError:
@@ -69,6 +76,17 @@ def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
         request.active_agent,
         runtime.bus.tracer.inject(),
         external_tools=request.external_tools or [],
+    )
+
+
+def cleared(runtime: Runtime, options: AgentOptions, names: Sequence[str]) -> AgentOptions:
+    """The options, with these as a new session has them."""
+    if refused := [name for name in names if name not in _CLEARABLE]:
+        known = ", ".join(sorted(set(_CLEARABLE.values())))
+        raise invalid(f"{refused[0][:80]!r} cannot be cleared. These options can: {known}.")
+    new = AgentOptions(model=runtime.default_model)
+    return replace(
+        options, **{name: getattr(new, name) for name in map(_CLEARABLE.__getitem__, names)}
     )
 
 

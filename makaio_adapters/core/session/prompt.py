@@ -62,8 +62,8 @@ def build(
     effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
     binds = runtime.connector.binds_reasoning and effort not in (None, "none")
     tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
-    instructions = definition.instructions if definition else None
-    system = system_prompt(runtime.config.system_prompt, options.system_prompt, instructions)
+    instructions = (definition.instructions if definition else None, state.plan.instructions)
+    system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
     history, anchor = [as_sent(e) if e.withheld else e for e in entries], turn.message_at or 0
     if turn.turn_context:
         facts = msgspec.json.encode(turn.turn_context).decode()

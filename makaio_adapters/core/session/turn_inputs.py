@@ -31,8 +31,8 @@ class TurnInputs:
     async def add(self) -> r.Ending | None:
         """Add the turn's message, and those that join it, to the history if `before_turn` agrees.
 
-        There must be no await from the first record until the turn's end is written, or recovery
-        would ask the model about a message that the hook has answered.
+        The turn is then planned, unless the hook has answered. If it has, there must be no await
+        from the first record until the turn's end is written, or recovery would ask the model.
         """
         queue, hooks, turn = self._state.queue, self._hooks, self._turn
         earlier = [queue[each] for each in turn.earlier if each in queue]
@@ -57,6 +57,7 @@ class TurnInputs:
             if message in turn.inputs:
                 answer = self._add_one(message, verdict)
         if answer is None:
+            await hooks.plan()
             return None
         output, fault = checked[answer]
         return invalid_output(fault) if fault else r.Ending("completed", output=output)

@@ -70,6 +70,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
             state.conversation.entries = withhold(state.history, record.what, record.entries)
         case r.HandedOff():
             state.active_agent = record.to
+            if state.turn:
+                state.turn.needs_plan = True
         case r.Rewound():
             _rewind(state, record.message_id)
         case r.Unsaved():
@@ -93,6 +95,9 @@ def _apply_to_turn(state: State, record: r.Record) -> bool:
         case r.Steered():
             at = 0 if record.message_id in turn.earlier else len(turn.inputs)
             turn.inputs.insert(at, _merge(state, record.message_id, turn.message.message_id))
+        case r.Planned():
+            turn.plan, turn.needs_plan = record, False
+            state.context = state.context | record.context if record.context else state.context
         case r.Used():
             _add_usage(state, turn, record.usage)
         case r.Timed():

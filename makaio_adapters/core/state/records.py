@@ -170,6 +170,15 @@ class Heard(_Record, frozen=True, tag="heard"):
     rewritten: Message | None = None
 
 
+class Planned(_Record, frozen=True, tag="planned"):
+    """The `plan` hook's answer, which replaces any earlier plan of the turn."""
+
+    instructions: str | None = None
+    tools: list[str] | None = None
+    model: str | None = None
+    context: Json = {}
+
+
 class Responded(_Record, frozen=True, tag="responded"):
     """A whole model response. `names` has, by call id, tools' names that were mapped."""
 
@@ -343,6 +352,7 @@ Record = (
     | Began
     | Steered
     | Heard
+    | Planned
     | Responded
     | Used
     | Timed

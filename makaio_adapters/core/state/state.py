@@ -22,7 +22,7 @@ from . import records as r
 from .calls import Call, ToolScope
 from .conversation import Conversation
 from .queue import MessageQueue
-from .turn import DEFAULT_LIMITS, Turn
+from .turn import DEFAULT_LIMITS, NO_PLAN, Turn
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -112,11 +112,17 @@ class State:
         return definition.name if (definition := self.definition) else None
 
     @property
+    def plan(self) -> r.Planned:
+        """The running turn's plan."""
+        return self.turn.plan if self.turn else NO_PLAN
+
+    @property
     def scope(self) -> ToolScope:
         """How the turn changes the session's tools, at this step."""
         own = definition.tools if (definition := self.definition) else None
         external = tuple(self.turn.external_tools.values()) if self.turn else ()
-        return ToolScope(None if own is None else frozenset(own), external)
+        lists = [frozenset(names) for names in (own, self.plan.tools) if names is not None]
+        return ToolScope(frozenset.intersection(*lists) if lists else None, external)
 
     @property
     def definition(self) -> AgentDefinition | None:
@@ -126,7 +132,7 @@ class State:
     @property
     def model(self) -> str:
         """The model that the next request asks for."""
-        return self.model_with(self.options)
+        return self.plan.model or self.model_with(self.options)
 
     def model_with(self, options: AgentOptions) -> str:
         """The model that a request would ask for with these options."""

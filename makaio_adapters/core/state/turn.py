@@ -18,9 +18,10 @@ from makaio_contracts.base import Json
 
 from ..history import Entry, Response
 from .calls import Call, Origin, ToolScope
-from .records import Accepted, Ending, Label
+from .records import Accepted, Ending, Label, Planned
 
 DEFAULT_LIMITS = Limits(max_steps=10, max_output_retries=2)
+NO_PLAN = Planned()
 
 
 @dataclass(slots=True)
@@ -40,6 +41,9 @@ class Turn:
     # The `turnContext` of all inputs so far.
     turn_context: Json = field(default_factory=dict)
     external_tools: dict[str, ExternalTool] = field(default_factory=dict)
+    plan: Planned = NO_PLAN
+    # Whether the `plan` hook is still to be asked, as the turn begins and after a handoff.
+    needs_plan: bool = True
     steps: int = 0
     # The ids in the history of its latest response and of its next one.
     last_id: str = ""

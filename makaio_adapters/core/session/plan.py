@@ -1,0 +1,38 @@
+"""Checks what the `plan` hook returns, and makes it a record. No I/O."""
+
+import msgspec
+
+from ..hooks import Plan
+from ..state.calls import ToolScope
+from ..state.records import Planned
+from ..state.state import State
+from .inputs import context_fault
+from .runtime import Runtime
+
+
+def planned(runtime: Runtime, state: State, plan: object) -> Planned:
+    """The record of a plan. No plan has one too, so that a recovered turn does not ask again."""
+    if plan is None:
+        return Planned()
+    if not isinstance(plan, Plan):
+        raise TypeError(f"it must return a Plan or None, and returned {type(plan).__name__}.")
+    # Through JSON, so that the live turn has exactly what a recovered one would read.
+    checked = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
+    tools = None if checked.tools is None else sorted(set(checked.tools))
+    if tools:
+        _check_narrows(runtime, state, tools)
+    if checked.model == "":
+        raise ValueError("its `model` is empty. Give a model's name, or None.")
+    context = checked.context or {}
+    if context and (fault := context_fault(runtime.bus, state.context, state.context | context)):
+        raise ValueError(fault)
+    return Planned(checked.instructions, tools, checked.model, context)
+
+
+def _check_narrows(runtime: Runtime, state: State, tools: list[str]) -> None:
+    catalog = runtime.catalogs.of(state, ToolScope(external=state.scope.external))
+    if extra := [name for name in tools if not catalog.find(name)]:
+        raise ValueError(
+            f"a plan can only narrow the session's tools, which do not include {extra}. "
+            "Check the names, the session's tool lists, and that their toolsets are running."
+        )
