@@ -4,6 +4,7 @@ Each handler is called as `handler(runtime, agent, request)`.
 """
 
 import asyncio
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -54,13 +55,15 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
         )
     message = replace(message, toolsets=runtime.catalogs.toolsets(state))
     agent.accept(message)
-    if message.mode == "immediate":
-        agent.cancel()
     try:
         await agent.store_and_wake()
     except StorageError as error:
         agent.refuse(message, error)
         raise
+    if message.mode in ("replace", "immediate"):
+        # The message is accepted even if what it superseded can only be stored later.
+        with suppress(StorageError):
+            await agent.sync()
 
 
 async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.Done:

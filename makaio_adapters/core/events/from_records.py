@@ -1,6 +1,5 @@
 """Turns each stored record into its events, such as `agent.complete` for a turn's end."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -23,7 +22,7 @@ _ONLY_IF_STORED = (r.Judged, r.Dispatched)
 class RecordEvents:
     """Publishes one agent's records. The journal passes each one once, in order."""
 
-    __slots__ = ("_events", "_held", "_models", "_settled", "_state")
+    __slots__ = ("_events", "_models", "_settled", "_state")
 
     def __init__(
         self, events: EventPublisher, state: State, models: ModelClient, settled: Notifier
@@ -32,35 +31,24 @@ class RecordEvents:
         self._state = state
         self._models = models
         self._settled = settled
-        # The ids of the messages whose outcomes wait for the end of an outage.
-        self._held: list[str] = []
 
-    def publish_unstored(self, records: Iterable[tuple[r.Record, Call | Turn | None]]) -> None:
+    def publish_unstored(self, record: r.Record, subject: Call | Turn | None) -> list[r.Record]:
         """The store is down, but subscribers must still see each call and turn end.
 
-        A waiting message's outcome is held back, since the next owner might give it another.
+        Returns the outcomes of waiting messages. They are published only once they are stored,
+        since the next owner might give those messages others.
         """
-        for record, subject in records:
-            if isinstance(record, r.Dropped | r.Steered):
-                self._held.append(record.message_id)
-            elif isinstance(record, r.Began) and isinstance(subject, Turn):
-                self._held += record.merged
-                self._began(record, subject, subject.about)
-            elif not isinstance(record, _ONLY_IF_STORED):
-                self._publish(record, subject)
-
-    def publish_held(self) -> None:
-        """Publish what was held back, now that its records are stored."""
-        while self._held:
-            self._complete(self._held.pop(0))
+        if isinstance(record, r.Dropped | r.Steered):
+            return [record]
+        if isinstance(record, r.Began) and record.merged:
+            self.publish(replace(record, merged=[]), subject)
+            return [r.Steered(each) for each in record.merged]
+        if not isinstance(record, _ONLY_IF_STORED):
+            self.publish(record, subject)
+        return []
 
     def publish(self, record: r.Record, subject: Call | Turn | None) -> None:
         """Publish the events of a stored record, which is about this call or this turn."""
-        if self._held:
-            self.publish_held()
-        self._publish(record, subject)
-
-    def _publish(self, record: r.Record, subject: Call | Turn | None) -> None:
         if isinstance(subject, Call):
             return self._call(record, subject)
         events, turn = self._events, subject

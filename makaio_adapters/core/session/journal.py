@@ -1,7 +1,7 @@
 """Applies a session's records to its state at once, stores them in order, then reports them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import force_setattr
@@ -24,10 +24,9 @@ Subject = Call | Turn | None
 @dataclass(slots=True)
 class _Unstored:
     data: bytes
-    record: Record
     subject: Subject
-    # Whether to pass it to `on_stored`.
-    report: bool = True
+    # What to pass to `on_stored`: the record itself, unless it was reported early or taken back.
+    report: Sequence[Record]
 
 
 class Journal:
@@ -93,7 +92,7 @@ class Journal:
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
             apply(state, record)
-            self._unstored.append(_Unstored(data, record, subject or state.turn))
+            self._unstored.append(_Unstored(data, subject or state.turn, (record,)))
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
@@ -119,17 +118,18 @@ class Journal:
             self.claimed = True
             del self._unstored[: len(batch)]
             for each in batch:
-                if each.report:
-                    self._on_stored(each.record, each.subject)
+                for record in each.report:
+                    self._on_stored(record, each.subject)
 
-    def take_unreported(self, *only: Record) -> list[tuple[Record, Subject]]:
-        """The unstored records, or only these. They will not be reported when they are stored."""
-        taken = []
+    def report_early(self, report: Callable[[Record, Subject], Sequence[Record]]) -> None:
+        """Pass each unstored record to `report`, which returns what is left for `on_stored`."""
         for each in self._unstored:
-            if each.report and (not only or any(each.record is record for record in only)):
-                each.report = False
-                taken.append((each.record, each.subject))
-        return taken
+            each.report = [left for record in each.report for left in report(record, each.subject)]
+
+    def never_report(self, *records: Record) -> None:
+        """Store these records without passing them to `on_stored`."""
+        for each in self._unstored:
+            each.report = [one for one in each.report if not any(one is it for it in records)]
 
     async def read(self, position: int) -> bytes | None:
         """One stored record."""

@@ -3,6 +3,7 @@
 from makaio_adapters.ids import new_id
 
 from .records import RESULT, Accepted, Began, Dropped, Ending, Record, Stopping
+from .turn import Turn
 
 
 class MessageQueue(dict[str, Accepted]):
@@ -23,14 +24,14 @@ class MessageQueue(dict[str, Accepted]):
         """The ids of the background calls whose outcomes are waiting."""
         return [each.message_id for each in self.values() if each.mode == RESULT]
 
-    def admit(self, message: Accepted, *, turn_active: bool) -> list[Record]:
-        """Accept a message."""
-        superseded = Ending("superseded", other=message.message_id)
-        if message.mode == "replace":
-            return [message, *self.drop(superseded)]
-        if message.mode == "immediate" and turn_active:
-            return [message, Stopping(superseded)]
-        return [message]
+    def superseded_by(self, message_id: str, turn: Turn | None) -> list[Record]:
+        """What a waiting message's delivery mode has yet to do to the others."""
+        mode, ending = self[message_id].mode, Ending("superseded", other=message_id)
+        if mode == "replace":
+            return [Dropped(each, ending) for each in self._sent_before(message_id)]
+        if mode == "immediate" and turn and not turn.ending and message_id not in turn.earlier:
+            return [Stopping(ending)]
+        return []
 
     def drop(self, ending: Ending) -> list[Record]:
         """End every waiting message that a client sent."""
@@ -48,7 +49,8 @@ class MessageQueue(dict[str, Accepted]):
 
     def before(self, message_id: str) -> list[str]:
         """The ids of the messages that an `immediate` one takes along."""
-        if self[message_id].mode != "immediate":
-            return []
+        return self._sent_before(message_id) if self[message_id].mode == "immediate" else []
+
+    def _sent_before(self, message_id: str) -> list[str]:
         sent = self.sent
         return sent[: sent.index(message_id)]

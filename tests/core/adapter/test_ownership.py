@@ -94,24 +94,72 @@ async def test_a_waiting_message_is_not_announced_as_ended_until_that_is_stored(
         await agent.send("running", message_id="running")
         await hold.reached()
         await agent.send("waiting", message_id="waiting")
-        if mode == "immediate":
-            # The message is stored, and the turn that it then begins is not.
-            disk.holds["Accepted"] = storing = Hold()
-            sending = asyncio.create_task(agent.send("new", delivery_mode=mode))
-            await storing.reached()
-            disk.down = True
-            storing.release()
-            await sending
-        else:
-            disk.down = True
-            await refusal(agent.send("new", delivery_mode=mode))
-            hold.release()
-        await r.until(c.Idle)
-        failed = r.of(c.Complete)
-        assert {event.error_category for event in failed} == {"storage"}
+        # The store fails after the new message is stored, or after the turn that it ends is.
+        disk.holds["Accepted" if mode == "replace" else "Ended"] = storing = Hold()
+        sending = asyncio.create_task(agent.send("new", delivery_mode=mode))
+        await storing.reached()
+        disk.down = True
+        storing.release()
+        await sending
+        hold.release()
+        await r.until(c.Complete, 1 if mode == "replace" else 2)
+        ended = r.of(c.Complete)
+        assert ended[-1].error_category == "storage"
+        assert "waiting" not in [event.message_id for event in ended]
         disk.down = False
-        held = await r.until(c.Complete, len(failed) + 1)
+        held = await r.until(c.Complete, len(ended) + 1)
         assert (held.message_id, held.outcome) == ("waiting", outcome)
+
+
+@pytest.mark.parametrize("mode", ["replace", "immediate", "steer"])
+async def test_a_refused_message_changes_no_other(mode):
+    disk, hold = Disk(), Hold()
+    async with rig(Answer(hold, "one"), "two", store=disk) as r, r.open("s") as agent:
+        running = await agent.send("running")
+        await hold.reached()
+        waiting = await agent.send("waiting")
+        disk.down = True
+        assert (await refusal(agent.send("new", delivery_mode=mode))).code == "storage"
+        disk.down = False
+        hold.release()
+        assert [(await agent.wait(each)).text for each in (running, waiting)] == ["one", "two"]
+        assert r.texts() == ["running", "one", "waiting"]
+
+
+async def test_a_waiting_message_waits_out_an_outage():
+    disk, hold = Disk(), Hold()
+    async with rig(Answer(hold, "one"), "two", store=disk) as r, r.open("s") as agent:
+        running = await agent.send("running")
+        await hold.reached()
+        waiting = await agent.send("waiting")
+        disk.down = True
+        hold.release()
+        await r.until(c.Complete)
+        assert (await refusal(agent.history())).code == "storage"
+        disk.down = False
+        assert (await agent.wait(waiting)).text == "two"
+        ended = [(event.message_id, event.error_category) for event in r.of(c.Complete)]
+        assert ended == [(running, "storage"), (waiting, None)]
+
+
+@pytest.mark.parametrize(("mode", "lost"), [("replace", "waiting"), ("immediate", "running")])
+async def test_the_next_owner_carries_out_a_stored_delivery_mode(mode, lost):
+    disk, hold, storing = Disk(), Hold(), Hold()
+    shared = {"store": disk, "adapter_id": "main", "drain_timeout": 0}
+    async with rig(Answer(hold, "late"), **shared) as r, r.open("s") as agent:
+        await agent.send("running", message_id="running")
+        await hold.reached()
+        await agent.send("waiting", message_id="waiting")
+        disk.holds["Accepted"] = storing
+        sending = asyncio.create_task(agent.send("new", delivery_mode=mode))
+        await storing.reached()
+        disk.down = True
+        storing.release()
+        new = await sending
+    disk.down = False
+    async with rig(lambda request: "ok", **shared) as r, r.open("s") as agent:
+        assert (await agent.wait(new)).text == "ok"
+        assert (await agent.wait(lost)).outcome == "superseded"
 
 
 async def test_an_unexpected_error_from_the_store_does_not_stop_expiries(caplog):

@@ -71,7 +71,7 @@ async def test_an_outcome_that_is_stored_is_not_undone_by_the_next_append():
         assert (await agent.wait("go")).outcome == "completed"
 
 
-async def test_a_refused_message_does_not_act_though_its_turn_has_begun():
+async def test_a_message_begins_no_turn_while_it_may_still_be_refused():
     ran, disk, ending, accepting = [], Disk(), Hold(), Hold()
     steps = "ok", lambda request: PAY if request.messages[-1].text else "ok"
     async with rig(*steps, tools=[recorder(ran)], store=disk) as r, r.agent() as agent:
@@ -79,14 +79,16 @@ async def test_a_refused_message_does_not_act_though_its_turn_has_begun():
         await agent.send("one")
         await ending.reached()
         disk.down, disk.holds = True, {"Accepted": accepting}
-        sending = asyncio.create_task(refusal(agent.send("pay")))
+        sending = asyncio.create_task(refusal(agent.send("pay", message_id="pay")))
         await r.request("adapter.getCapabilities")
         ending.release()
         await accepting.reached()
         disk.down = False
         accepting.release()
         assert (await sending).code == "storage"
-        assert ((await r.until(c.Complete, 2)).error_category, ran) == ("storage", [])
+        assert (await refusal(agent.wait("pay"))).code == "unknown_message"
+        await agent.stop()
+        assert (len(r.of(c.TurnStarted)), len(r.of(c.Complete)), ran) == (1, 1, [])
 
 
 async def test_a_slow_read_does_not_bring_back_an_old_state():
