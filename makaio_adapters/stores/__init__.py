@@ -56,6 +56,6 @@ def make_store(store: Store | str | None) -> Store:
         from_url: Callable[[str], Store] = load_scheme("makaio.stores", scheme_of(store), _SCHEMES)
     except ValueError as error:
         raise ValueError(
-            f"A store is memory, or a URL such as sqlite:///relative.db. {error}"
+            f"A store's URL is memory, or like sqlite:///relative.db. {error}"
         ) from None
     return from_url(store)
