@@ -75,6 +75,7 @@ _SCHEMAS: dict[str, Callable[[], tuple[dict[str, Any], Any, str]]] = {
     "the largest pattern": lambda: ({"pattern": "(?:[a-z]x){4900}"}, "a", "not match"),
     "2,000 patterns": lambda: (_fields(2000, lambda n: {"pattern": f"^a{n}$"}), {}, "fits"),
     "9,990 subschemas": lambda: (_fields(9990, lambda n: {}), {}, "fits"),
+    "an enum of 99,000 values": lambda: ({"enum": list(range(99_000))}, -1, "not one of"),
     "330 ids and references": lambda: (
         _fields(330, lambda n: {"$id": f"urn:{n}", "$ref": f"urn:{n // 2}"}),
         {},

@@ -96,5 +96,7 @@ def _unquoted(value: Any) -> Any:
         return _MISSING
 
 
-def _same_kind(a: Any, b: Any) -> bool:
-    return type(a) is type(b) or {type(a), type(b)} == {int, float}
+def _same_kind(value: Any, valid: Any) -> bool:
+    kinds = {type(value), type(valid)}
+    # pydantic writes a `Decimal` as text.
+    return len(kinds) == 1 or kinds == {int, float} or value == _unquoted(valid)

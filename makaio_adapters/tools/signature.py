@@ -22,6 +22,9 @@ Function = Callable[..., Any]
 # pydantic lists all of its errors or none, and holds the GIL meanwhile.
 _MOST_ERRORS_LISTED = 2000
 
+# A decimal with over 15 significant digits, which a JSON number would round.
+_LONG_DECIMAL = r"^-?[0.]*[1-9][.]?([0-9][.]?){14,}[1-9][0.]*$"
+
 # Where a docstring describes parameters: Google and Sphinx style, and then NumPy's.
 _PARAMETERS = re.compile(
     r"^(?:Args:|Arguments:|Parameters:|:param |:type ).*(?:\n(?: .*|$))*\n?"
@@ -207,6 +210,12 @@ def _schema_of(model: Any, descriptions: dict[str, str]) -> Json:
 
         def field_title_should_be_set(self, schema: object) -> bool:
             return False
+
+        def decimal_schema(self, schema: Any) -> Json:
+            """Any other text is mended to a number, so that a guard can compare it."""
+            number, _ = super().decimal_schema(schema)["anyOf"]
+            number.pop("multipleOf", None)  # As floats, 19.99 is no multiple of 0.01.
+            return {"anyOf": [number, {"type": "string", "pattern": _LONG_DECIMAL}]}
 
     schema: Json = model.model_json_schema(schema_generator=Terse)
     del schema["title"]

@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import uuid
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -85,6 +86,14 @@ async def mended(hint, value):
         ),
         (Annotated[int, Field(serialization_alias="y")], "7", 7),
         (Ticket, {"seats": "2"}, {"seats": 2}),
+        (Decimal, "500", 500),
+        (Decimal | None, "500.00000000000000000", 500.0),
+        (Annotated[Decimal, Field(multiple_of=Decimal("0.01"), strict=True)], "19.99", 19.99),
+        (tuple[Decimal, Decimal, bool], ["7", ".5", "yes"], [7, 0.5, True]),
+        (Decimal, "9999999999999.99", 9999999999999.99),
+        # No JSON number holds these.
+        (Decimal, "1.000000000000000001", "1.000000000000000001"),
+        (Decimal, "-99999999999999.99", "-99999999999999.99"),
     ],
 )
 async def test_arguments_are_mended_to_what_they_meant(hint, given, shown):

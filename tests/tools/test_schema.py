@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from makaio_adapters.tools.schema import Schema, checking, for_providers
 
+DRAFT_3 = "http://json-schema.org/draft-03/schema#"
+
 
 def nested(levels, wrap, inner):
     return functools.reduce(lambda value, _: wrap(value), range(levels), inner)
@@ -127,7 +129,9 @@ async def test_a_check_that_would_not_end_is_a_fault_and_the_loop_runs_on(
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"enum": list(range(10_000))}, "over 10,000 values"),
+        ({"enum": list(range(100_000))}, "over 100,000 values"),
+        ({"anyOf": [{}] * 10_000}, "over 10,000 objects"),
+        ({"$schema": DRAFT_3, "properties": {"a": {"required": 1}}}, "properties.a.required"),
         ({"description": "x" * 2**20}, "bytes"),
         (nested(70, lambda inner: {"not": inner}, {}), "64 levels"),
         ({"$id": "x" * 1001}, "1,000 characters"),
@@ -140,6 +144,20 @@ async def test_a_check_that_would_not_end_is_a_fault_and_the_loop_runs_on(
 async def test_a_schema_over_a_limit_is_refused_by_name(schema, words):
     with pytest.raises(ValueError, match=words):
         Schema(schema)
+
+
+async def test_a_long_enum_is_taken():
+    schema = Schema({"enum": [f"c{n}" for n in range(50_000)]})
+    assert await schema.check("c49999") is None
+    assert "not one of" in await schema.check("c50000")
+
+
+async def test_draft_3_is_checked_by_its_own_rules():
+    field = {"type": ["null", {"divisibleBy": 2}], "required": True}
+    schema = Schema({"$schema": DRAFT_3, "extends": [{"properties": {"n": field}}]})
+    assert await schema.check({"n": 4}) is None
+    assert "required" in await schema.check({})
+    assert "n: 3" in await schema.check({"n": 3})
 
 
 async def test_a_large_schemas_bad_reference_is_found_at_its_first_check():

@@ -21,6 +21,8 @@ _FEW_VALUES = 1000
 _FEW_PATTERN_CHARS = 1500
 # Finding where a schema is invalid costs its number of values times its depth.
 _MOST_TO_EXPLAIN = 5000
+# Only jsonschema knows the rules of draft 3, and it is slow.
+_MOST_OF_DRAFT_3 = 200
 
 
 class Compiled:
@@ -30,14 +32,12 @@ class Compiled:
         self._schema = schema = msgspec.json.decode(source)
         values, depth = measure(schema)
         self._draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        if self._draft is jsonschema.Draft3Validator:
-            raise ValueError("draft 3 is not supported")
         draft_id = self._draft.META_SCHEMA["$schema"]
-        if not (rules := _metaschema(draft_id)).is_valid(schema):
-            if values * depth > _MOST_TO_EXPLAIN:
-                raise ValueError(f"it breaks the rules of {draft_id}")
-            error = next(rules.iter_errors(schema))
-            raise ValueError(word_faults([(error.instance_path, error.message)]))
+        if self._draft is not jsonschema.Draft3Validator:
+            _check_rules(draft_id, schema, explain=values * depth <= _MOST_TO_EXPLAIN)
+        elif values <= _MOST_OF_DRAFT_3:
+            for error in self._draft(self._draft.META_SCHEMA).iter_errors(schema):
+                raise ValueError(word_faults([(error.path, error.message)]))
         self._root = referencing.jsonschema.specification_with(draft_id).create_resource(schema)
         self._dynamic = b'"$dynamicRef"' in source or b'"$recursiveRef"' in source
         self._patterns: dict[str, Any] = {}
@@ -92,6 +92,15 @@ class Compiled:
             sum(map(len, texts)) <= _FEW_PATTERN_CHARS
             and sum(map(patterns.size, texts)) <= patterns.MAX_PATTERN_PARTS
         )
+
+
+def _check_rules(draft_id: str, schema: Any, *, explain: bool) -> None:
+    if (rules := _metaschema(draft_id)).is_valid(schema):
+        return
+    if not explain:
+        raise ValueError(f"it breaks the rules of {draft_id}")
+    error = next(rules.iter_errors(schema))
+    raise ValueError(word_faults([(error.instance_path, error.message)]))
 
 
 @cache
