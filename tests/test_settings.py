@@ -23,6 +23,26 @@ async def test_secrets_and_urls_are_taken_as_their_text(kind, dialect):
     assert (sent["authorization"], sent["x-team"]) == ("Bearer sk-test", "blue")
 
 
+@pytest.mark.parametrize(
+    ("kind", "dialect"), [(OpenAIAdapter, ChatCompletions), (AnthropicAdapter, AnthropicMessages)]
+)
+async def test_extra_body_takes_subclasses_of_scalars(kind, dialect):
+    class Text(str): ...
+
+    class Ratio(float): ...
+
+    extra = {"metadata": {Text("user_id"): Text("ann")}, "top_p": Ratio(0.5)}
+    async with (
+        ScriptedModel("Hello.", dialect=dialect()) as model,
+        Bus() as bus,
+        kind(bus, base_url=model.url, api_key="k", model="m", extra_body=extra) as adapter,
+        AgentClient(bus, adapter.adapter_id) as agent,
+    ):
+        await agent.ask("Hi.")
+    sent = model.requests[0].json
+    assert (sent["metadata"], sent["top_p"]) == ({"user_id": "ann"}, 0.5)
+
+
 @pytest.mark.parametrize("option", ["api_key", "base_url"])
 async def test_another_type_is_refused_by_name_and_not_shown(option):
     options = {"base_url": "http://127.0.0.1:1/v1", option: b"sk-test"}

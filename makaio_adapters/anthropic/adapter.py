@@ -7,6 +7,7 @@ from anthropic import AsyncAnthropic
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.core import Adapter, AdapterDefinition, AdapterOptions
+from makaio_adapters.settings import Setting
 from makaio_contracts.base import Json
 
 from .connector import AnthropicConnector
@@ -29,11 +30,11 @@ class AnthropicAdapter(Adapter):
         self,
         bus: Bus,
         *,
-        base_url: str | None = None,
-        api_key: str | None = None,
+        base_url: Setting | None = None,
+        api_key: Setting | None = None,
         client: AsyncAnthropic | None = None,
         extra_body: Json | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Setting] | None = None,
         hosted_tools: Sequence[Json] = (),
         **options: Unpack[AdapterOptions],
     ) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec, checked_extra_body
 from makaio_adapters.core.history import Entry
 from makaio_contracts import ReasoningBlock, ToolCallBlock
 from makaio_contracts.base import Json
@@ -34,11 +34,9 @@ class Writer:
     """Writes the requests for one endpoint."""
 
     def __init__(self, origin: str, extra_body: Json, hosted_tools: list[Json]) -> None:
-        if ours := ", ".join(sorted(_OURS.intersection(extra_body))):
-            raise ValueError(f"The adapter sets {ours}: remove it from extra_body.")
         self._origin = origin
         self._hosted_tools = hosted_tools
-        self._extra_body: Json = msgspec.to_builtins(extra_body)
+        self._extra_body = checked_extra_body(extra_body, _OURS)
 
     def body(self, request: ModelRequest, refused: Refused) -> bytes:
         """The request's JSON."""

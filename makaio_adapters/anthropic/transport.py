@@ -10,7 +10,7 @@ from anthropic import AsyncAnthropic, omit
 
 from makaio_adapters.core.connector.http import HttpClient, SdkTransport, address_of, parse_url
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
-from makaio_adapters.settings import text_of
+from makaio_adapters.settings import Setting, text_of
 
 HOME = "https://api.anthropic.com"
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -22,7 +22,7 @@ class Endpoint(ABC):
 
     _owns_client = False
 
-    def __init__(self, address: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, address: str, headers: Mapping[str, Setting]) -> None:
         self.address = address
         self.keyless = False
         self._given = {name.lower(): value for name, value in headers.items()}
@@ -43,7 +43,7 @@ class Endpoint(ABC):
 class CallersEndpoint(Endpoint):
     """Uses an SDK client that belongs to the caller."""
 
-    def __init__(self, client: AsyncAnthropic, headers: Mapping[str, str]) -> None:
+    def __init__(self, client: AsyncAnthropic, headers: Mapping[str, Setting]) -> None:
         super().__init__(address_of(client.base_url), headers)
         self._callers = client
 
@@ -57,7 +57,7 @@ class OwnEndpoint(Endpoint):
     _owns_client = True
 
     def __init__(
-        self, base_url: str | None, api_key: str | None, headers: Mapping[str, str]
+        self, base_url: Setting | None, api_key: Setting | None, headers: Mapping[str, Setting]
     ) -> None:
         default = os.environ.get("ANTHROPIC_BASE_URL") or HOME
         self._url = parse_url(text_of(base_url or default, "base_url"))

@@ -7,6 +7,7 @@ from openai import AsyncOpenAI
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.core import Adapter, AdapterDefinition, AdapterOptions
+from makaio_adapters.settings import Setting
 from makaio_contracts.base import Json
 
 from .connector import Api, OpenAIConnector
@@ -33,12 +34,12 @@ class OpenAIAdapter(Adapter):
         bus: Bus,
         *,
         provider: str | Preset | None = None,
-        base_url: str | None = None,
-        api_key: str | None = None,
+        base_url: Setting | None = None,
+        api_key: Setting | None = None,
         api: Api = "chat",
         client: AsyncOpenAI | None = None,
         extra_body: Json | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Setting] | None = None,
         parse_text_calls: bool = False,
         hosted_tools: Sequence[Json] = (),
         **options: Unpack[AdapterOptions],

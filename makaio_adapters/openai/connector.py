@@ -8,7 +8,12 @@ from typing import Any, Literal
 import httpx2
 import openai
 
-from makaio_adapters.core.connector.base import Connector, ModelRequest, checked_hosted_tools
+from makaio_adapters.core.connector.base import (
+    Connector,
+    ModelRequest,
+    checked_extra_body,
+    checked_hosted_tools,
+)
 from makaio_adapters.core.connector.draft import Draft
 from makaio_adapters.core.connector.failures import MAX_ERROR_BYTES, transport_failure
 from makaio_adapters.core.connector.http import (
@@ -22,6 +27,7 @@ from makaio_adapters.core.connector.reader import Reader
 from makaio_adapters.core.connector.secrets import resolve_secret, secrets_in
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.ids import new_id
+from makaio_adapters.settings import Setting
 from makaio_contracts import ModelInfo
 from makaio_contracts.base import Json
 
@@ -34,7 +40,7 @@ from .refusals import adapt
 from .responses_request import ResponsesWriter
 from .responses_stream import ResponsesReader
 from .transport import callers_transport, own_transport
-from .writer import Writer, encode
+from .writer import Writer
 
 Api = Literal["chat", "responses"]
 
@@ -52,12 +58,12 @@ class OpenAIConnector(Connector):
         self,
         *,
         provider: str | Preset | None = None,
-        base_url: str | None = None,
-        api_key: str | None = None,
+        base_url: Setting | None = None,
+        api_key: Setting | None = None,
         api: Api = "chat",
         client: openai.AsyncOpenAI | None = None,
         extra_body: Json | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Setting] | None = None,
         parse_text_calls: bool = False,
         hosted_tools: Sequence[Json] = (),
     ) -> None:
@@ -67,11 +73,7 @@ class OpenAIConnector(Connector):
             raise ValueError('parse_text_calls works only with api="chat".')
         if hosted_tools and api != "responses":
             raise ValueError('hosted_tools works only with api="responses".')
-        if ours := _OURS.intersection(extra_body or ()):
-            raise ValueError(
-                f"The adapter sets {', '.join(sorted(ours))}: remove it from extra_body."
-            )
-        encode(extra_body)
+        extra_body = checked_extra_body(extra_body, _OURS)
         self._target: Endpoint | openai.AsyncOpenAI
         if client is None:
             self._target = endpoint = Endpoint.find(provider, base_url)
@@ -90,7 +92,7 @@ class OpenAIConnector(Connector):
         self._parse_text_calls = parse_text_calls
         self._keyless = False
         self._writer = _WRITERS[api](
-            preset, self.origin, dict(extra_body or {}), checked_hosted_tools(hosted_tools)
+            preset, self.origin, extra_body, checked_hosted_tools(hosted_tools)
         )
         self._transport: SdkTransport | None = None
 

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from makaio_adapters.core.connector.http import is_local, parse_url
 from makaio_adapters.core.connector.secrets import resolve_secret
-from makaio_adapters.settings import text_of
+from makaio_adapters.settings import Setting, text_of
 
 from .presets import COMPATIBLE, PRESETS, Preset
 
@@ -23,7 +23,7 @@ class Endpoint:
     key_env: str | None
 
     @classmethod
-    def find(cls, provider: str | Preset | None, base_url: str | None) -> "Endpoint":
+    def find(cls, provider: str | Preset | None, base_url: Setting | None) -> "Endpoint":
         """The endpoint that these options and the environment name."""
         named = find_preset(provider or "openai")
         home = os.environ.get(named.url_env or "") or named.base_url
@@ -57,7 +57,7 @@ class Endpoint:
         """The URL of one of its resources."""
         return self.url._replace(path=self.url.path + path).geturl()
 
-    def key(self, api_key: str | None, headers: Mapping[str, str]) -> str | None:
+    def key(self, api_key: Setting | None, headers: Mapping[str, str]) -> str | None:
         """The key to send, if any. Raises `ValueError` if one is needed and there is none."""
         if api_key:
             return resolve_secret(api_key)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
+from makaio_adapters.bus.codec import encode
 from makaio_contracts import ModelInfo, Settings
 from makaio_contracts.base import Json
 
@@ -43,10 +44,18 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     answer_tool: str | None = None
 
 
+def checked_extra_body(extra_body: Json | None, ours: set[str]) -> Json:
+    """A copy of an adapter's `extra_body` as plain JSON. It must set none of the fields `ours`."""
+    copied = msgspec.json.decode(encode(dict(extra_body or {})), type=Json)
+    if taken := ", ".join(sorted(ours.intersection(copied))):
+        raise ValueError(f"The adapter sets {taken}: remove it from extra_body.")
+    return copied
+
+
 def checked_hosted_tools(tools: Sequence[Json]) -> list[Json]:
     """A copy of an adapter's `hosted_tools`, which are in the provider's own form."""
     try:
-        copied = msgspec.json.decode(msgspec.json.encode(tools), type=list[Json])
+        copied = msgspec.json.decode(encode(tools), type=list[Json])
     except (TypeError, ValueError) as error:
         raise ValueError(f"hosted_tools must be a list of JSON objects: {error}") from None
     if any(tool.get("type") in (None, "function", "custom") for tool in copied):

@@ -34,7 +34,7 @@ def resolve_secret(reference: Setting) -> str:
     return secret
 
 
-def secrets_in(given: Mapping[str, str], *layers: Mapping[str, object]) -> list[str]:
+def secrets_in(given: Mapping[str, Setting], *layers: Mapping[str, object]) -> list[str]:
     """The secret values in the merged `layers` of headers.
 
     A header is secret if its name suggests so, or if `given` holds it as a reference.
