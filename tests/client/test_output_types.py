@@ -116,6 +116,20 @@ async def test_an_answer_does_not_fit_a_member_by_having_its_fields_ignored(kind
     assert failure.value.category == "invalid_output"
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "output"),
+    [
+        (str, "{name} is filled in later.", "{name} is filled in later."),
+        (str, f"```json\n{json.dumps(GOOD)}\n```", f"```json\n{json.dumps(GOOD)}\n```"),
+        (Flight | str, f"```json\n{json.dumps(GOOD)}\n```", FLIGHT),
+        (Flight, f"As {list(range(20))} say: {json.dumps(GOOD)}", FLIGHT),
+    ],
+)
+async def test_words_and_json_are_told_apart(kind, text, output):
+    async with rig(text) as r, r.agent() as agent:
+        assert (await agent.ask("go", output_type=kind)).output == output
+
+
 async def test_a_type_in_another_process_decides_within_the_turn(nats_url):
     answers = [json.dumps(each) for each in (BAD, GOOD | {"price": "5"})]
     async with rig(*answers, url=nats_url) as r, Bus(nats_url) as bus:

@@ -11,6 +11,11 @@ _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]|```', re.DOTALL)
 MAX_SPANS = 100
 
 
+def opens_object(text: str) -> bool:
+    """Whether the text begins with an object, or a faulty attempt at one."""
+    return text.startswith("{") and bool(_OPENING.match(text))
+
+
 def fenced(text: str) -> str | None:
     """What is between the first fence and the last."""
     found = _FENCED.match(text, max(text.find("```"), 0))

@@ -72,12 +72,16 @@ class AnswerFormat:
         return await in_thread(partial(self._read, text))
 
     def _read(self, text: str) -> Any:
-        if self._takes_prose and text and not text.startswith("{"):
+        if self._takes_prose and text and not json_text.opens_object(text):
             return self._read_prose(text)
         for whole in (text, json_text.fenced(text)):
             with suppress(_Unreadable):
                 return self._decode(whole or "")
-        *others, longest = sorted(json_text.spans(text), key=len) or [text]
+        spans = json_text.spans(text)
+        if not self._wrapped:
+            # Beside an object, a list such as the references [1, 2] is part of the words.
+            spans = [each for each in spans if "{" in each] or spans
+        *others, longest = sorted(spans, key=len) or [text]
         value = self._decode(longest)
         if any(self._fits(other) and self._decode(other) != value for other in others):
             raise _Unreadable("it holds more than one JSON value. Give only the answer")
@@ -85,8 +89,11 @@ class AnswerFormat:
 
     def _read_prose(self, text: str) -> Any:
         """Text is itself the answer, even if it quotes some JSON, unless that JSON is an answer."""
-        wrapped = [each for each in json_text.spans(text) if each[1:].lstrip()[:7] == '"value"']
-        return next((self._decode(each) for each in (text, *wrapped) if self._fits(each)), text)
+        all_fenced = text.startswith("```") and text.endswith("```")
+        inside = (json_text.fenced(text) or "").strip() if all_fenced else None
+        spans = json_text.spans(text)
+        answers = [s for s in spans if s == inside or s[1:].lstrip().startswith('"value"')]
+        return next((self._decode(each) for each in (text, *answers) if self._fits(each)), text)
 
     def _fits(self, text: str) -> bool:
         try:
