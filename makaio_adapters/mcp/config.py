@@ -18,10 +18,12 @@ from .toolset import McpToolset
 _VARIABLE = re.compile(r"\$\{(?:(env|input|command|config):([^}:]+)|(\w+))(?::-([^}]*))?\}")
 
 _Scalar = str | bool | int | float
+_Stdio = Literal["stdio", "local"]
+_Http = Literal["http", "remote", "streamable-http", "streamable_http", "streamableHttp", "sse"]
 
 
 class _Server(msgspec.Struct, rename="camel"):
-    type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
+    type: _Stdio | _Http | None = None
     command: str | None = None
     args: list[_Scalar] | None = None
     env: dict[str, _Scalar | None] | None = None
@@ -31,7 +33,8 @@ class _Server(msgspec.Struct, rename="camel"):
     server_url: str | None = None
     http_url: str | None = None
     headers: dict[str, _Scalar | None] | None = None
-    disabled: bool = False
+    disabled: bool | None = None
+    enabled: bool | None = None
 
 
 class _Config(msgspec.Struct, rename="camel"):
@@ -51,7 +54,7 @@ def load_mcp_config(bus: Bus, path: str | os.PathLike[str]) -> list[McpToolset]:
         name = as_key(label)
         try:
             server = msgspec.convert(source, _Server)
-            if server.disabled:
+            if server.disabled or server.enabled is False:
                 continue
             if name in toolsets:
                 raise ValueError(f"another server's name also becomes {name!r}. Rename one.")

@@ -183,7 +183,8 @@ async def test_a_config_file(tmp_path, monkeypatch):
     monkeypatch.setenv("DB_TOKEN", "t")
     env = {"TOKEN": "${DB_TOKEN}", "MODE": "${UNSET_MODE:-safe}"}
     server = {"command": OLD_MCP_SERVER[0], "args": OLD_MCP_SERVER[1:], "env": env, "other": 1}
-    servers = {"my db": server, "b": server, "off": {"disabled": True}}
+    servers = {"my db": server, "b": server | {"type": "local", "disabled": None}}
+    servers |= {"off": {"disabled": True}, "not on": server | {"enabled": False}}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
     async with Bus() as bus:
         toolsets = [await bus.enter(each) for each in load_mcp_config(bus, tmp_path / "mcp.json")]
