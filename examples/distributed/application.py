@@ -5,11 +5,13 @@ import os
 
 from makaio_adapters import AgentClient, Bus
 
+URL = os.getenv("BUS_URL") or os.environ["NATS_URL"]
+
 
 async def main() -> None:
     settings = {"temperature": 0, "maxTokens": 100}
     async with (
-        Bus(os.environ["BUS_URL"]) as bus,
+        Bus(URL) as bus,
         AgentClient(bus, "main", approver="desk", settings=settings) as agent,
     ):
         reply = await agent.ask("What is the weather in Paris?")

@@ -7,6 +7,8 @@ from contextlib import suppress
 from makaio_adapters import Bus
 from makaio_contracts import Allow, Decision, Deny, ToolApprove
 
+URL = os.getenv("BUS_URL") or os.environ["NATS_URL"]
+
 
 def decide(call: ToolApprove) -> Decision:
     decision = Allow() if call.tool_name == "get_weather" else Deny("Only the weather, please.")
@@ -15,7 +17,7 @@ def decide(call: ToolApprove) -> Decision:
 
 
 async def main() -> None:
-    async with Bus(os.environ["BUS_URL"]) as bus:
+    async with Bus(URL) as bus:
         bus.handle(ToolApprove, decide, approver="desk")
         await bus.flush()
         print("approver: ready", flush=True)

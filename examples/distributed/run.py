@@ -45,8 +45,9 @@ async def start_server(stack: AsyncExitStack) -> dict[str, str]:
 
 
 async def start(stack: AsyncExitStack, role: str, url: str) -> Process:
-    store = {"STORE_URL": url} if url.startswith("nats://") else {}  # JetStream, on that server.
-    env = store | os.environ | {"BUS_URL": url}
+    env = os.environ | {"BUS_URL": url}
+    if url.startswith("nats://"):
+        env["NATS_URL"] = url  # The adapter then keeps its journal in that server's JetStream.
     script = HERE / f"{role}.py"
     process = await asyncio.create_subprocess_exec(sys.executable, script, env=env, stdout=PIPE)
     stack.push_async_callback(stop, process)

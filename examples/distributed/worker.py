@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from makaio_adapters import Bus, Toolset
 
+URL = os.getenv("BUS_URL") or os.environ["NATS_URL"]
+
 
 def get_weather(city: str) -> str:
     """Weather in a city"""
@@ -14,7 +16,7 @@ def get_weather(city: str) -> str:
 
 
 async def main() -> None:
-    async with Bus(os.environ["BUS_URL"]) as bus, Toolset(bus, [get_weather], name="weather"):
+    async with Bus(URL) as bus, Toolset(bus, [get_weather], name="weather"):
         print("worker: ready", flush=True)
         await asyncio.Event().wait()
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from hashlib import sha256
 
 import pytest
 import typer
@@ -155,6 +156,19 @@ def test_features_decide_what_is_skipped():
     assert run_named("connection.key", dialect).status == "skipped"
     with pytest.raises(ValueError, match=r"Unknown features \['topP'\]. Known: .*top_p"):
         Features(supports=["topP"])
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [(lambda key: sha256(key.encode()).hexdigest(), "skipped"), (lambda key: "none", "failed")],
+)
+def test_a_dialect_without_features_may_be_sent_a_signature_for_the_key(sent, status):
+    def build(bus, api_key, **options):
+        return create_test_config().build(bus, api_key=sent(api_key), **options)
+
+    (case,) = (case for case in CASES if case.name == "connection.key")
+    result = run_case(case, replace(create_test_config(), dialect=WithoutFeatures(), build=build))
+    assert result.status == status, result.detail
 
 
 def test_an_adapter_that_cannot_be_built_does_not_flood_the_screen(makaio):

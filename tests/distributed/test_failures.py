@@ -119,7 +119,7 @@ async def test_a_client_that_misses_the_ending_still_gets_it(team, server):
 
 async def test_a_client_whose_adapter_is_killed_fails_clearly(team, server, spawn):
     url = server.url_of("adapter")
-    adapter = await spawn(EXAMPLE / "adapter.py", BUS_URL=url, STORE_URL=url)
+    adapter = await spawn(EXAMPLE / "adapter.py", NATS_URL=url)
     worker = await spawn(EXAMPLE / "worker.py", BUS_URL=server.url_of("worker"))
     approver = await team.bus("approver")
     approver.handle(ToolApprove, thinking := Stuck(), approver="main")

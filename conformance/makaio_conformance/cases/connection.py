@@ -55,6 +55,16 @@ async def _fail_at(w: World, url: str) -> None:
         await refusal("adapter.listModels", w.bus.request(ListModels(adapter_id=w.id)))
 
 
+async def _sends_a_signature(w: World, received: list[_Received]) -> bool:
+    """Whether no request holds the key, but `Authorization` changes when the key does."""
+    if str(w.key) in repr(received):
+        return False
+    w.key = f"{w.key}2"
+    async with _server(401) as (url, again):
+        await _fail_at(w, url)
+    return again[0].headers.get("Authorization") != received[0].headers.get("Authorization")
+
+
 @connection()
 async def key(w: World) -> None:
     """Every request carries the key."""
@@ -64,6 +74,8 @@ async def key(w: World) -> None:
         await _fail_at(w, url)
     check(received, "No request came to the `base_url`")
     name = w.features.key_header
+    if not hasattr(w.config.dialect, "features") and await _sends_a_signature(w, received):
+        raise Skipped("The adapter sends something made from the key, and not the key itself.")
     for each in received:
         check(
             str(w.key) in (each.headers.get(name, "").split() if name else repr(each)),
