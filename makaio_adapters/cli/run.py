@@ -35,7 +35,7 @@ from .toolbox import Toolbox
 from .view import TerminalView, View
 
 _MAX_INPUT = 8 * 1024 * 1024
-# These serve OpenAI's models, apart from llama.cpp, which answers to any name.
+# These serve OpenAI's models, apart from llama.cpp, which answers to any name if it has one model.
 _TAKE_THE_DEFAULT_MODEL = ("openai", "azure", "openrouter", "nanogpt", "llama.cpp")
 
 
