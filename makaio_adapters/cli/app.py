@@ -252,13 +252,13 @@ def list_approvals(
 def approve(
     approval: ApprovalId,
     edit: Annotated[Text, _option("Run it with these arguments instead.", "JSON")] = None,
-    result: Annotated[Text, _option("Settle an unknown outcome with this result.", "TEXT")] = None,
+    result: Annotated[Text, _option("An external or unknown call's result.", "TEXT")] = None,
     by: By = None,
     bus: BusUrl = None,
     adapter_id: AdapterId = None,
     store: StoreUrl = None,
 ) -> None:
-    """Let a parked call run, or give the result of one that did."""
+    """Let a parked call run, or give the result of one that ran elsewhere."""
     from .inspect import Target, approving, resolve
 
     _run(resolve(Target(store, adapter_id, bus), approval, approving(edit, result), by))

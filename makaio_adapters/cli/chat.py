@@ -1,6 +1,7 @@
 """The chat: reading messages, commands and answers from a person at a terminal."""
 
 import termios
+from dataclasses import dataclass
 from typing import Any, TextIO, cast
 
 from prompt_toolkit import PromptSession
@@ -25,13 +26,24 @@ from .view import TerminalView
 _HELP = """\
 /help          Show this.
 /new           Start a new session.
+/retry         Have your last message answered again.
+/undo          Take back your last message and its answer.
+/approvals     Answer the calls that wait in the background.
 /agent [NAME]  List the agents, or give the next message to one.
 /tools         List the tools.
 /exit          Leave. So do exit, quit and Ctrl-D.
 Ctrl-C interrupts the agent. Alt-Enter starts a new line. // starts a message with a slash."""
-_COMMANDS = ["/help", "/new", "/agent", "/tools", "/exit"]
+_COMMANDS = ["/help", "/new", "/retry", "/undo", "/approvals", "/agent", "/tools", "/exit"]
 _CHOICES = "Run it? [y]es, [n]o, [a]lways, [e]dit: "
 _UNKNOWN_CHOICES = "[r]un it again, it already [h]appened, [l]eave it: "
+_EXTERNAL_CHOICE = "Its result, or /deny and a reason: "
+
+
+@dataclass(frozen=True)
+class _Sent:
+    message_id: str
+    message: str | c.Message
+    agent: str | None
 
 
 class Chat:
@@ -43,27 +55,30 @@ class Chat:
         self._output = create_output(cast(TextIO, view.console.file))
         self._agents = talk.agents
         self._next_agent: str | None = None
+        self._sent: _Sent | None = None
+        # The background approvals that the person has been asked about.
+        self._asked: set[str] = set()
 
     async def run(self) -> bool:
         """Chat until the person leaves, and say whether they want a new session."""
         prompts = _message_prompts(self._output)
-        for message_id in self._talk.unfinished:
-            if (await self.follow(message_id)).outcome == "paused":
-                return False
-        while True:
-            try:
-                text = (await prompts.prompt_async(handle_sigint=False)).strip()
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return False
-            if text.lower() in ("exit", "quit", "/exit", "/quit", "/new"):
-                return text.lower() == "/new"
-            try:
-                if await self._take(text) == "paused":
-                    return False
-            except BusError as error:
-                self._view.note(line(str(error)), "red")
+        text = ""
+        try:
+            for message_id in self._talk.unfinished:
+                await self._finish(message_id)
+            while text.lower() not in ("exit", "quit", "/exit", "/quit", "/new"):
+                try:
+                    await self._take(text)
+                    await self._catch_up()
+                except BusError as error:
+                    self._view.note(line(str(error)), "red")
+                try:
+                    text = (await prompts.prompt_async(handle_sigint=False)).strip()
+                except KeyboardInterrupt:
+                    text = ""
+        except EOFError:
+            return False
+        return text.lower() == "/new"
 
     async def follow(self, message_id: str) -> Reply[Any]:
         """Show a turn to its end."""
@@ -74,21 +89,68 @@ class Chat:
             self._view.note(tokens(reply.usage), "dim")
         return reply
 
-    async def _take(self, text: str) -> str | None:
-        """Act on a line, and give its turn's outcome if it had one."""
+    async def _finish(self, message_id: str) -> None:
+        """Follow a turn. If it is left at a question, the person has left the chat."""
+        reply = await self.follow(message_id)
+        if reply.outcome == "paused" and not reply.approvals[0].background:
+            raise EOFError
+
+    async def _catch_up(self) -> None:
+        """Follow a turn that a background call began, and ask once about each that still waits."""
+        while True:
+            snapshot = await self._talk.agent.history(limit=1)
+            unasked = [each for each in snapshot.approvals if each.approval_id not in self._asked]
+            if snapshot.message_id:
+                await self._finish(snapshot.message_id)
+            elif unasked:
+                self._asked.add(unasked[0].approval_id)
+                await self._finish(unasked[0].tool_call_id)
+            else:
+                return
+
+    async def _take(self, text: str) -> None:
+        """Act on a line."""
         word, _, rest = text.partition(" ")
         if word[:1] == "/" and word[1:].isalpha():
             await self._command(word, rest.strip())
         elif text:
-            text = text[1:] if text.startswith("//") else text
             agent, self._next_agent = self._next_agent, None
-            return (
-                await self.follow(await self._talk.agent.send(text, active_agent=agent))
-            ).outcome
-        return None
+            await self._send(text[1:] if text.startswith("//") else text, agent)
+
+    async def _send(self, message: str | c.Message, agent: str | None) -> None:
+        await self._catch_up()  # Or the message might wait behind a question that nobody sees.
+        message_id = await self._talk.agent.send(message, active_agent=agent)
+        self._sent = _Sent(message_id, message, agent)
+        await self._finish(message_id)
+
+    async def _retry(self) -> None:
+        last, sent = await self._talk.last_message(), self._sent
+        if not sent and last and last.id:
+            sent = _Sent(last.id, last, None)
+        if not sent:
+            return self._view.note("There is no message to send again.", "none")
+        # A message that the provider refused is no longer in the history.
+        if last and last.id == sent.message_id:
+            await self._talk.agent.rewind(sent.message_id)
+        await self._send(sent.message, sent.agent)
+
+    async def _undo(self) -> str:
+        if not ((last := await self._talk.last_message()) and last.id):
+            return "There is no message to take back."
+        await self._talk.agent.rewind(last.id)
+        self._sent = None
+        return f"Took back: {line(last.text, 200)}\nWhat its tools did is not undone."
 
     async def _command(self, word: str, name: str) -> None:
-        if word == "/tools":
+        if word == "/retry":
+            return await self._retry()
+        if word == "/undo":
+            said = await self._undo()
+        elif word == "/approvals":
+            self._asked.clear()
+            count = len((await self._talk.agent.history(limit=1)).approvals)
+            said = f"Calls that are waiting: {count}."
+        elif word == "/tools":
             said = line(", ".join(self._talk.approver.toolbox.names)) or "There are no tools."
         elif word != "/agent":
             said = _HELP if word == "/help" else f"There is no command {word}. See /help."
@@ -109,7 +171,11 @@ class Chat:
         # The arguments in full: the yes is for exactly these.
         self._view.note(f"? {line(approval.tool_name)} {literal(approval.args)}", "bold yellow")
         self._view.note(f"  {line(approval.prompt or approval.kind)}", "dim")
-        read = self._judge_unknown if approval.kind == "outcome_unknown" else self._judge
+        if approval.background:
+            self._asked.add(approval.approval_id)
+            self._view.note("  Ctrl-D leaves it waiting, and /approvals asks again.", "dim")
+        readers = {"outcome_unknown": self._judge_unknown, "external": self._read_result}
+        read = readers.get(approval.kind, self._judge)
         while True:
             try:
                 if answer := await read(approval):
@@ -117,7 +183,7 @@ class Chat:
             except CommandError as error:
                 self._view.note(str(error), "red")
             except KeyboardInterrupt:
-                return c.Deny("Interrupted.", should_abort=True)
+                return None if approval.background else c.Deny("Interrupted.", should_abort=True)
             except EOFError:
                 return None
 
@@ -144,6 +210,13 @@ class Chat:
             case "l" | "leave":
                 return c.Deny("The user chose not to run it again.")
         return None
+
+    async def _read_result(self, approval: c.Approval) -> c.Resolution | None:
+        text = await self._read(_EXTERNAL_CHOICE)
+        word, _, why = text.partition(" ")
+        if word == "/deny":
+            return c.Deny(f"The user gave no result. {why}".strip())
+        return c.Result(text) if text else None
 
     async def _read(self, question: str, default: str = "") -> str:
         prompts: PromptSession[str] = PromptSession([("bold", question)], output=self._output)

@@ -18,6 +18,7 @@ from .view import View
 
 # A person's answer to a parked call. None leaves it parked.
 Ask = Callable[[c.Approval], Awaitable[c.Resolution | None]]
+_PAGE = 100
 _HINTS = {
     "auth": "(--api-key-env names a variable that holds the key.)",
     "model_unavailable": "(--model chooses another, and makaio models lists them.)",
@@ -78,15 +79,27 @@ class Conversation:
         """The message's outcome, which is `paused` only if a call was left parked."""
         while (reply := await self._wait(message_id)).outcome == "paused":
             approval = reply.approvals[0]
-            # No standing yes covers running a call twice.
-            repeat = approval.kind == "outcome_unknown"
+            # No standing yes covers running a call twice, and an external call needs a result.
+            covered = approval.kind not in ("outcome_unknown", "external")
             answer: c.Resolution | None = (
-                None if repeat else self.approver.standing(approval.tool_name)
+                self.approver.standing(approval.tool_name) if covered else None
             )
             if not (answer := answer or (await ask(approval) if ask else None)):
                 break
             await self._resolve(approval, answer)
         return reply
+
+    async def last_message(self) -> c.Message | None:
+        """The user's latest message in the history."""
+        page = await self.agent.history(limit=_PAGE)
+        messages, end = page.messages, page.offset
+        while not (own := [each for each in messages if each.role == "user" and not each.kind]):
+            if not end:
+                return None
+            # One at a time, since a page that is cut for size would leave a gap.
+            end -= 1
+            messages = (await self.agent.history(offset=end, limit=1)).messages
+        return own[-1]
 
     def trouble(self, reply: Reply[Any]) -> str | None:
         """What a person should know about how a turn ended, if anything."""
@@ -94,7 +107,10 @@ class Conversation:
             cut = reply.finish_reason in ("length", "content_filter")
             return f"The answer was cut short ({reply.finish_reason})." if cut else None
         if reply.outcome == "paused":
-            return f"The turn is waiting for an answer about {line(reply.approvals[0].tool_name)}."
+            approval = reply.approvals[0]
+            who = "A background call" if approval.background else "The turn"
+            what = "the result of" if approval.kind == "external" else "an answer about"
+            return f"{who} is waiting for {what} {line(approval.tool_name)}."
         if "maxSteps" in (reply.error or ""):
             return "Max turns reached without completion. Allow more with --max-turns."
         return line(f"{reply.error or 'Interrupted.'} {_HINTS.get(self.category or '', '')}")

@@ -56,6 +56,7 @@ class View:
                 self.note(f"  {line(event.output, width)}", "dim")
             case c.ToolCompleted():
                 mark, style = ("✓", "green") if event.success else ("✗", "red")
+                mark, style = ("…", "yellow") if event.background else (mark, style)
                 began = self._started.pop(event.tool_call_id, None)
                 took = "" if began is None else f" ({time.monotonic() - began:.2f} s)"
                 self.note(

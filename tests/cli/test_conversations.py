@@ -1,0 +1,100 @@
+"""Going back in the chat, and the calls that wait outside a turn."""
+
+from pathlib import Path
+
+import makaio_contracts as c
+from makaio_adapters import AgentClient, Bus, Toolset
+from makaio_adapters.cli.connect import run_adapter_id
+from makaio_adapters.openai import OpenAIAdapter
+from makaio_adapters.testing import Answer, Call, Fail
+from tests.cli.conftest import paid
+from tests.cli.test_chat import ASKS, CTRL_D
+from tests.core.rig import recorder
+
+RESULT = "and a reason:"
+EXTERNAL = '''
+from makaio_adapters import tool
+
+@tool(external=True, read_only=True)
+def ask_user(question: str) -> str:
+    """Ask."""
+'''
+
+
+def texts(model):
+    return [message.text for message in model.requests[-1].messages]
+
+
+def test_retry_and_undo(terminal, model):
+    chat = terminal("run", "--session", "s")
+    chat.type("/retry")
+    chat.see("There is no message to send again.")
+    chat.type("/undo")
+    chat.see("There is no message to take back.")
+    model.add("A1", "B1", "B2", Fail("invalid_request", "Refused."), "C1", "D1", "D2")
+    for typed, shown in [("a", "A1"), ("b", "B1"), ("/retry", "B2")]:
+        chat.type(typed)
+        chat.see(shown)
+    assert texts(model) == ["a", "A1", "b"]
+
+    # A refused message has left the history, so the one before it must stay.
+    for typed, shown in [("c", "Refused."), ("/retry", "C1")]:
+        chat.type(typed)
+        chat.see(shown)
+    assert texts(model) == ["a", "A1", "b", "B2", "c"]
+
+    for typed, shown in [("/undo", "Took back: c"), ("/undo", "Took back: b"), ("d", "D1")]:
+        chat.type(typed)
+        chat.see(shown)
+    assert texts(model) == ["a", "A1", "d"]
+    chat.type("exit")
+    assert chat.wait() == 0
+
+    chat = terminal("run", "--session", "s")
+    chat.type("/retry")
+    chat.see("D2")
+    assert texts(model) == ["a", "A1", "d"]
+
+
+def test_an_external_call_is_asked_for_its_result(terminal, model, makaio):
+    Path("ask.py").write_text(EXTERNAL)
+    args = "run", "--tools", "ask.py", "--session", "s", "--yes"
+    model.add(Answer(*(Call("ask_user", {"question": each}) for each in "ab")), "Thanks.")
+    piped = makaio(*args, "-m", "Refund it")
+    assert piped.status == 3
+    assert "The turn is waiting for the result of ask_user." in piped.err
+
+    chat = terminal(*args)
+    for keys in ("\r", "the lamp\r", "/deny private\r"):
+        chat.answer(RESULT, keys)
+    chat.see("Thanks.")
+    assert model.requests[-1].results == ["the lamp", "The user gave no result. private"]
+
+
+def test_a_background_call_can_wait_while_the_chat_goes_on(terminal, model, portal):
+    store, run_id = "sqlite:///shared.db", run_adapter_id("s")
+
+    async def park():
+        async with (
+            Bus() as bus,
+            Toolset(bus, [recorder([])]),
+            OpenAIAdapter(bus, adapter_id=run_id, store=store),
+            AgentClient.open(bus, run_id, session_id="s", agent_id=run_id) as agent,
+        ):
+            bus.handle(c.ToolApprove, lambda call: c.Confirm("Much?", background=True))
+            await agent.ask("Pay")
+
+    model.add(Call("pay", {"amount": 7}), "Asked.", "Still here.", "It went through.")
+    portal.call(park)
+    chat = terminal("run", "--tools", "tools.py", "--session", "s", "--store", store)
+    chat.answer(ASKS, CTRL_D)
+    chat.type("Hello?")
+    chat.see("Still here.")
+    assert paid() == []
+    chat.type("/approvals")
+    chat.answer(ASKS, "y\r")
+    chat.see("It went through.")
+    assert paid() == ["7"]
+    chat.type("exit")
+    assert chat.wait() == 0
+    assert chat.text.count("? pay") == 2
