@@ -12,6 +12,7 @@ import pytest_asyncio
 
 from makaio_adapters.stores import ConflictError, Head, Store, StoreError
 from makaio_adapters.stores.base import unstopped_filter
+from makaio_adapters.stores.listing import IndexedStore, Selection, place_of, principal_key
 from makaio_contracts import Approval
 
 _ODD_IDS = [
@@ -308,6 +309,77 @@ class StoreSuite:
         await store.lease("unknown", None)
         del leases["replica 1.*"]
         assert await other.leases() == leases | {"replica 0.*": soon - 1}
+
+    @pytest.fixture
+    def indexed(self, other: Store) -> IndexedStore:
+        """`other`, if it has the optional methods."""
+        if not isinstance(other, IndexedStore):
+            pytest.skip("The store has only the methods that every store needs.")
+        return other
+
+    async def test_recent_selects_and_orders(self, store: Store, indexed: IndexedStore) -> None:
+        dice = random.Random(1)
+        principals: list[Any] = [None, "ann", "null", {"a": 1, "b": [2]}, '{"a":1,"b":[2]}']
+        heads = {}
+        for length in (1, 2):
+            for session_id in _ODD_IDS:
+                heads[session_id] = _head(
+                    session_id,
+                    length,
+                    title="A title",
+                    principal=dice.choice(principals),
+                    status=dice.choice(["idle", "closed"]),
+                    updated_at=dice.randrange(5),
+                )
+                await store.append(heads[session_id], [b"x"])
+        await store.append(_head("s", 1, adapter_id="two", title="", principal="ann"), [b"x"])
+        await store.delete("one", heads.pop("a_b").session_id)
+        ordered = sorted(heads.values(), key=place_of, reverse=True)
+        assert await indexed.recent("one", Selection(), 100) == ordered
+        for _ in range(100):
+            principal = dice.choice([None, None, *principals])
+            prefix = dice.choice(["", "", "a", "a\0", "%", "\uffff", "🙂" * 600])
+            status = dice.choice([None, "idle", "closed"])
+            start, limit = dice.choice([0, dice.randrange(len(ordered))]), dice.choice([1, 3, 100])
+            selection = Selection(
+                principal=principal and principal_key(principal),
+                prefix=prefix,
+                status=status,
+                before=place_of(ordered[start - 1]) if start else None,
+            )
+            wanted = [
+                head
+                for head in ordered[start:]
+                if principal in (None, head.principal)
+                and status in (None, head.status)
+                and head.session_id.startswith(prefix)
+            ]
+            assert await indexed.recent("one", selection, limit) == wanted[:limit], selection
+
+    async def test_a_head_can_be_given_a_title(self, store: Store, indexed: IndexedStore) -> None:
+        for session_id in "abc":
+            await store.append(_head(session_id, 1), [b"x"])
+        assert len(await indexed.untitled("one", 2)) == 2
+        assert await indexed.recent("one", Selection(), 9) == []
+        titled = _head("b", 1, title="", journal_id="first")
+        await store.append(titled, [])
+        assert {head.session_id for head in await indexed.untitled("one", 9)} == {"a", "c"}
+        assert await indexed.recent("one", Selection(), 9) == [titled]
+        assert await indexed.read("one", "b") == [b"x"]
+
+    async def test_a_new_session_is_safe_from_the_writers_of_a_deleted_one(
+        self, store: Store, indexed: IndexedStore
+    ) -> None:
+        old, new = _head("s", 1, journal_id="old"), _head("s", 1, journal_id="new")
+        await indexed.append(old, [b"old"])
+        await store.delete("one", "s")
+        await store.append(new, [b"new"])
+        with pytest.raises(ConflictError):
+            await indexed.append(_head("s", 2, journal_id="old"), [b"late"])
+        assert not await indexed.delete_journal(old)
+        assert (await store.head("one", "s"), await store.read("one", "s")) == (new, [b"new"])
+        assert await indexed.delete_journal(new)
+        assert await store.head("one", "s") is None
 
     async def test_closing_finishes_writes_and_leaves_nothing(
         self, new_store: Callable[[], Store]

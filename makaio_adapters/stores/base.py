@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from makaio_contracts import Approval
+from makaio_contracts.base import Json
 
 
 class StoreError(Exception):
@@ -23,6 +24,11 @@ class ConflictError(StoreError):
             f"Session {head.session_id!r} has {found} records, not {head.length - count}: "
             "another writer has changed or deleted it."
         )
+
+    @classmethod
+    def replaced(cls, head: "Head") -> "ConflictError":
+        """The error for appending to a journal that a new one with the same id has replaced."""
+        return cls(f"Session {head.session_id!r} was deleted, and its id has been used again.")
 
 
 class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -46,6 +52,11 @@ class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True
     # When the session next needs an adapter: 0 if it has work, or when an approval expires.
     wake_at: int | None = None
     approvals: Sequence[Approval] = ()
+    # Version 0.1 wrote none of the rest. A session with no message has the title "".
+    title: str | None = None
+    principal: Json | str | None = None
+    # Tells this session from an earlier or a later one that has the same id.
+    journal_id: str | None = None
 
 
 class Store(Protocol):

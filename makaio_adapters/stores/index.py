@@ -1,8 +1,10 @@
 """The questions that a store answers about heads, for the stores that answer from memory."""
 
 from collections.abc import Collection
-from heapq import nsmallest
+from heapq import nlargest, nsmallest
 from typing import Generic, Protocol, TypeVar
+
+from .listing import Selection
 
 
 class Entry(Protocol):
@@ -16,6 +18,12 @@ class Entry(Protocol):
     def parked(self) -> bool: ...
     @property
     def stopped(self) -> bool | None: ...
+    @property
+    def status(self) -> str | None: ...
+    @property
+    def updated_at(self) -> int: ...
+    @property
+    def principal_key(self) -> str | None: ...
 
 
 E = TypeVar("E", bound=Entry)
@@ -32,11 +40,13 @@ class Index(Generic[E]):
         self._wake_at: dict[str, int] = {}
         self._parked: set[str] = set()
         self._unstopped: set[str] = set()
+        self._by_principal: dict[str | None, set[str]] = {}
 
     def put(self, session_id: str, entry: E) -> None:
         self.drop(session_id)
         self.sessions[session_id] = entry
         self._agents[entry.agent_id] = (*self._agents.get(entry.agent_id, ()), session_id)
+        self._by_principal.setdefault(entry.principal_key, set()).add(session_id)
         if entry.wake_at is not None:
             self._wake_at[session_id] = entry.wake_at
         if entry.parked:
@@ -50,6 +60,9 @@ class Index(Generic[E]):
             self._wake_at.pop(session_id, None)
             self._parked.discard(session_id)
             self._unstopped.discard(session_id)
+            self._by_principal[entry.principal_key].remove(session_id)
+            if not self._by_principal[entry.principal_key]:
+                del self._by_principal[entry.principal_key]
             named = self._agents.pop(entry.agent_id)
             if len(named) > 1:
                 self._agents[entry.agent_id] = tuple(s for s in named if s != session_id)
@@ -58,6 +71,21 @@ class Index(Generic[E]):
     def find(self, agent_id: str) -> E | None:
         named = self._agents.get(agent_id)
         return self.sessions[named[-1]] if named else None
+
+    def untitled(self) -> Collection[str]:
+        """The ids of the sessions whose heads have no title."""
+        return self._by_principal.get(None, ())
+
+    def recent(self, selection: Selection, limit: int) -> list[E]:
+        """The sessions that `recent` asks for. It visits all of the principal's, or else all."""
+        key = selection.principal
+        places = []
+        for session_id in self.sessions if key is None else self._by_principal.get(key, ()):
+            entry = self.sessions[session_id]
+            place = entry.updated_at, session_id
+            if entry.principal_key and selection.accepts(place, entry.principal_key, entry.status):
+                places.append(place)
+        return [self.sessions[session_id] for _, session_id in nlargest(limit, places)]
 
     def select(
         self, after: str | None, limit: int | None, parked: bool, due: int | None, unstopped: bool

@@ -2,11 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from .base import ConflictError, Head
 from .index import Index
+from .listing import Selection, indexed_principal, same_journal
 
 
 class _Session(Struct):
@@ -16,6 +18,9 @@ class _Session(Struct):
     wake_at: int | None
     parked: bool
     stopped: bool
+    status: str
+    updated_at: int
+    principal_key: str | None
 
 
 class MemoryStore:
@@ -43,6 +48,9 @@ class MemoryStore:
         journal = session.records if session else []
         if len(journal) != head.length - len(records):
             raise ConflictError.at(head, len(records), len(journal))
+        if session and not same_journal(session.head.journal_id, head.journal_id):
+            raise ConflictError.replaced(head)
+        listed = head.status, head.updated_at, indexed_principal(head)
         journal += records
         index = self._adapters.get(head.adapter_id)
         if index is None:
@@ -50,7 +58,9 @@ class MemoryStore:
         stopped = head.status == "closed"
         index.put(
             head.session_id,
-            _Session(head, journal, head.agent_id, head.wake_at, bool(head.approvals), stopped),
+            _Session(
+                head, journal, head.agent_id, head.wake_at, bool(head.approvals), stopped, *listed
+            ),
         )
         self._closed.pop(key, None)
         if stopped and head.wake_at is None:
@@ -87,6 +97,14 @@ class MemoryStore:
         sessions = index.select(after, limit, parked, due, unstopped) if index else []
         return [session.head for session in sessions]
 
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        index = self._adapters.get(adapter_id)
+        return [session.head for session in index.recent(selection, limit)] if index else []
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        index = self._adapters.get(adapter_id)
+        return [index.sessions[s].head for s in islice(index.untitled(), limit)] if index else []
+
     async def adapters(self) -> list[str]:
         return sorted(self._adapters)
 
@@ -98,6 +116,12 @@ class MemoryStore:
         if not index.sessions:
             del self._adapters[adapter_id]
         return True
+
+    async def delete_journal(self, head: Head) -> bool:
+        session = self._session(head.adapter_id, head.session_id)
+        if session and not same_journal(session.head.journal_id, head.journal_id):
+            return False
+        return await self.delete(head.adapter_id, head.session_id)
 
     async def lease(self, owner: str, until: int | None) -> None:
         if until is None:

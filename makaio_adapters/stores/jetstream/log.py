@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from ..base import Head, StoreError
 from ..codec import DamagedError, decode_head, encode_head
 from ..edits import EditLog
+from ..listing import indexed_principal
 from .api import NO_ROOM, JetStream, RefusedError, Stored
-from .messages import APPEND, SUMMARY, Append, Blob, Summary, token, write_summary
+from .messages import APPEND, SUMMARY, Append, Blob, Summary, token, write_marker, write_summary
 
 _MAX_SUMMARY = 32 * 1024
 _MAX_INLINE = 32 * 1024
@@ -26,6 +27,7 @@ class Tail(Struct, frozen=True):
     length: int = 0
     edits: EditLog = EditLog()
     edits_from: int = 0
+    journal_id: str | None = None
 
 
 class Journal:
@@ -47,6 +49,9 @@ class Journal:
             return APPEND.decode(data)
         except ValueError as error:
             raise DamagedError(self._id, f"a message cannot be read ({error})") from error
+
+    def journal_id(self, last: Stored) -> str | None:
+        return self._decode(last.data).journal_id
 
     async def head(self) -> Head | None:
         last = await self.last()
@@ -70,15 +75,16 @@ class Journal:
         edits, size = await self._edits(last.seq, append)
         log = EditLog.of(edits)
         log = replace(log, size=log.size + size)
-        return Tail(last.seq, append.length, log, append.edits_from or last.seq)
+        return Tail(last.seq, append.length, log, append.edits_from or last.seq, append.journal_id)
 
     async def append(self, tail: Tail, head: Head, records: list[bytes]) -> Tail | None:
         """Append only if this is still the journal's tail. Return the new tail, or None."""
         data, approvals = encode_head(head)
         parked, stopped = bool(head.approvals), head.status == "closed"
-        whole = head if head.wake_at == 0 and not parked and len(data) < 512 else None
+        whole = head if head.wake_at == 0 and not parked and len(data) < 1024 else None
+        listed = head.status, head.updated_at, indexed_principal(head)
         summary = write_summary(
-            Summary(self._id, head.agent_id, head.wake_at, parked, whole, stopped)
+            Summary(self._id, head.agent_id, head.wake_at, parked, whole, stopped, *listed)
         )
         if len(summary) > min(_MAX_SUMMARY, self._js.max_payload // 4):
             raise StoreError("The session's id is too long for JetStream. Use a shorter one.")
@@ -95,13 +101,14 @@ class Journal:
             records=records_blob,
             edit=edit_blob or None,
             edits_from=tail.edits_from if continued else 0,
+            journal_id=head.journal_id,
         )
         body = msgspec.msgpack.encode(append)
         if not (seq := await self._swap(tail.seq, body, {SUMMARY: summary})):
             return None
         if continued:
             log = replace(log, size=log.size + _size(append))
-        return Tail(seq, head.length, log, append.edits_from or seq)
+        return Tail(seq, head.length, log, append.edits_from or seq, head.journal_id)
 
     async def delete(self, seq: int) -> None:
         """Replace all messages with a deletion marker, only if the last has sequence `seq`.
@@ -139,7 +146,7 @@ class Journal:
 
     async def _mark_deleted(self, seq: int, headers: dict[str, str] | None = None) -> bool:
         """Return whether the stream had room for the marker."""
-        marker = {SUMMARY: write_summary(Summary(self._id)), "Nats-Rollup": "sub"}
+        marker = {SUMMARY: write_marker(self._id), "Nats-Rollup": "sub"}
         try:
             await self._js.swap(self.subject, seq, b"", marker | (headers or {}))
         except RefusedError as error:

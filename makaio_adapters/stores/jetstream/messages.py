@@ -30,6 +30,7 @@ class Append(Struct, array_like=True):
     # append with the first edit, unless that is this one.
     edit: Blob | None = None
     edits_from: int = 0
+    journal_id: str | None = None
 
 
 class Summary(Struct, array_like=True, gc=False):
@@ -41,8 +42,11 @@ class Summary(Struct, array_like=True, gc=False):
     parked: bool = False
     # The whole head of a running session, which saves every replica a fetch on every poll.
     head: Head | None = None
-    # Version 0.1 did not write this.
+    # Version 0.1 wrote none of the rest.
     stopped: bool | None = None
+    status: str | None = None
+    updated_at: int = 0
+    principal_key: str | None = None
 
 
 class _Status(Struct):
@@ -57,6 +61,11 @@ _STATUS = msgspec.json.Decoder(_Status)
 def write_summary(summary: Summary) -> str:
     # Unlike msgspec, `json` writes only ASCII.
     return json.dumps(msgspec.to_builtins(summary), separators=(",", ":"))
+
+
+def write_marker(session_id: str) -> str:
+    """The summary of a deleted session. Its other fields have their defaults."""
+    return json.dumps([session_id])
 
 
 def read_summary(message: Msg) -> Summary:

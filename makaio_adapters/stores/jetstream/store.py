@@ -6,6 +6,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -14,8 +16,9 @@ from makaio_adapters.bus.nats.connection import Servers
 
 from ...log import logger
 from ..base import ConflictError, Head, StoreError, not_open
-from ..codec import DamagedError, newer_format, warn_skipped
+from ..codec import UnreadableError, newer_format, warn_skipped
 from ..index import Index
+from ..listing import Selection, latest, same_journal
 from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
 from .api import NO_STREAM, JetStream, RefusedError, Stored
 from .log import Journal, Tail
@@ -129,12 +132,30 @@ class JetStreamStore:
             # Filter again: a session may have changed since the index was updated.
             heads += [
                 head
-                for head in [*known.values(), *await self._undamaged_heads(adapter_id, missing)]
+                for head in [*known.values(), *await self._readable_heads(adapter_id, missing)]
                 if (head.approvals or not parked)
                 and (head.status != "closed" or not unstopped)
                 and (due is None or (head.wake_at is not None and head.wake_at <= due))
             ]
         return sorted(heads, key=lambda head: head.session_id)
+
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        index = await self._index(adapter_id)
+        heads: dict[str, Head] = {}
+        rest = selection
+        while page := index.recent(rest, limit - len(heads)):
+            rest = replace(rest, before=(page[-1].updated_at, page[-1].session_id))
+            fetched = await self._readable_heads(adapter_id, [s.session_id for s in page])
+            # Filter again: a session may have changed since the index was updated.
+            heads |= {head.session_id: head for head in fetched if selection.accepts_head(head)}
+        return latest(list(heads.values()), selection, limit)
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        ids = iter(list((await self._index(adapter_id)).untitled()))
+        heads: list[Head] = []
+        while page := list(islice(ids, limit - len(heads))):
+            heads += [h for h in await self._readable_heads(adapter_id, page) if h.title is None]
+        return heads
 
     async def adapters(self) -> list[str]:
         stream = self._journal_stream
@@ -153,7 +174,11 @@ class JetStreamStore:
         return sorted(names)
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._writes.run(_delete(self._journal(adapter_id, session_id)))
+        return await self._writes.run(_delete(self._journal(adapter_id, session_id), None))
+
+    async def delete_journal(self, head: Head) -> bool:
+        journal = self._journal(head.adapter_id, head.session_id)
+        return await self._writes.run(_delete(journal, head.journal_id))
 
     async def lease(self, owner: str, until: int | None) -> None:
         await self._writes.run(self._lease(self._js, owner, until))
@@ -180,7 +205,8 @@ class JetStreamStore:
         start = head.length - len(records)
         tail = self._tails.pop(journal.subject, Tail())
         for _ in range(MAX_CONFLICTS):
-            if tail.length == start and (written := await journal.append(tail, head, records)):
+            expected = tail.length == start and same_journal(tail.journal_id, head.journal_id)
+            if expected and (written := await journal.append(tail, head, records)):
                 self._tails[journal.subject] = written
                 if len(self._tails) > _MAX_CACHED_TAILS:
                     self._tails.popitem(last=False)
@@ -188,15 +214,17 @@ class JetStreamStore:
             tail = await journal.tail()
             if tail.length != start:
                 raise ConflictError.at(head, len(records), tail.length)
+            if not same_journal(tail.journal_id, head.journal_id):
+                raise ConflictError.replaced(head)
         raise too_many_conflicts()
 
-    async def _undamaged_heads(self, adapter_id: str, session_ids: list[str]) -> list[Head]:
+    async def _readable_heads(self, adapter_id: str, session_ids: list[str]) -> list[Head]:
         heads = []
         for at in range(0, len(session_ids), _FETCHED_AT_ONCE):
             some = session_ids[at : at + _FETCHED_AT_ONCE]
             fetches = [self.head(adapter_id, each) for each in some]
             for outcome in await asyncio.gather(*fetches, return_exceptions=True):
-                if isinstance(outcome, DamagedError):
+                if isinstance(outcome, UnreadableError):
                     warn_skipped(str(outcome))
                 elif isinstance(outcome, BaseException):
                     raise outcome
@@ -254,10 +282,12 @@ class JetStreamStore:
             )
 
 
-async def _delete(journal: Journal) -> bool:
+async def _delete(journal: Journal, journal_id: str | None) -> bool:
     for tries in range(MAX_CONFLICTS):
         last = await journal.last()
         if last.data:
+            if journal_id and not same_journal(journal.journal_id(last), journal_id):
+                return tries > 0
             await journal.delete(last.seq)
             continue
         if last.seq:

@@ -31,6 +31,10 @@ class Row(NamedTuple):
     edits: int
     edit: bytes | None
     base: int | None
+    updated_at: int
+    status: bytes
+    principal: bytes | None
+    journal: bytes | None
 
 
 # Rows are locked in the order of their keys, so that two replicas' batches do not deadlock.
@@ -39,23 +43,29 @@ _APPEND = """
         SELECT * FROM unnest(
             $1::bytea[], $2::bytea[], $3::bytea[], $4::bytea[], $5::bigint[], $6::bigint[],
             $7::bigint[], $8::boolean[], $9::boolean[], $10::bytea[], $11::bigint[],
-            $12::bigint[], $13::bytea[], $14::bigint[]
+            $12::bigint[], $13::bytea[], $14::bigint[],
+            $15::bigint[], $16::bytea[], $17::bytea[], $18::bytea[]
         ) AS given (key, adapter, session, agent, start, length, wake_at, parked, stopped, data,
-                    nonce, edits, edit, base)
+                    nonce, edits, edit, base, updated_at, status, principal, journal)
     ), locked AS (
         SELECT heads.id, given.* FROM {schema}.heads JOIN given USING (key)
         WHERE key = ANY ($1) AND heads.length = start AND heads.nonce = coalesce(base, heads.nonce)
+            AND (heads.journal = given.journal) IS NOT FALSE
         ORDER BY key FOR NO KEY UPDATE OF heads
     ), updated AS (
         UPDATE {schema}.heads
         SET agent = locked.agent, length = locked.length, wake_at = locked.wake_at,
             parked = locked.parked, stopped = locked.stopped, data = locked.data,
-            nonce = locked.nonce, edits = locked.edits, written = DEFAULT
+            nonce = locked.nonce, edits = locked.edits, written = DEFAULT,
+            updated_at = locked.updated_at, status = locked.status, principal = locked.principal,
+            journal = locked.journal
         FROM locked WHERE heads.id = locked.id RETURNING heads.id, heads.key
     ), created AS (
         INSERT INTO {schema}.heads
-            (key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits)
-        SELECT key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits
+            (key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits,
+             updated_at, status, principal, journal)
+        SELECT key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits,
+            updated_at, status, principal, journal
         FROM given WHERE start = 0 AND base IS NULL ORDER BY key
         ON CONFLICT DO NOTHING RETURNING id, key
     ), written AS (
@@ -63,7 +73,7 @@ _APPEND = """
     ), records AS (
         INSERT INTO {schema}.records
         SELECT id, position, nonce, record FROM written
-        JOIN unnest($15::bytea[], $16::bigint[], $17::bytea[]) AS new (key, position, record)
+        JOIN unnest($19::bytea[], $20::bigint[], $21::bytea[]) AS new (key, position, record)
         USING (key)
     ), new_edits AS (
         INSERT INTO {schema}.edits SELECT id, edits - 1, edit FROM written WHERE edit IS NOT NULL

@@ -19,13 +19,17 @@ STEPS = [
         key bytea NOT NULL UNIQUE,
         adapter bytea NOT NULL, session bytea NOT NULL, agent bytea NOT NULL,
         length bigint NOT NULL, wake_at bigint, parked boolean NOT NULL, stopped boolean NOT NULL,
-        edits bigint NOT NULL, nonce bigint NOT NULL, written bigserial, data bytea NOT NULL);
+        edits bigint NOT NULL, nonce bigint NOT NULL, written bigserial, data bytea NOT NULL,
+        updated_at bigint NOT NULL, status bytea NOT NULL, principal bytea, journal bytea);
     CREATE INDEX by_session ON {schema}.heads (adapter, substr(session, 1, 512));
     CREATE INDEX by_parked ON {schema}.heads (adapter, substr(session, 1, 512)) WHERE parked;
     CREATE INDEX by_unstopped ON {schema}.heads (adapter, substr(session, 1, 512))
         WHERE NOT stopped;
     CREATE INDEX by_agent ON {schema}.heads (agent, adapter);
     CREATE INDEX by_wake_at ON {schema}.heads (adapter, wake_at) WHERE wake_at IS NOT NULL;
+    CREATE INDEX by_time ON {schema}.heads (adapter, updated_at);
+    CREATE INDEX by_status ON {schema}.heads (adapter, status, updated_at);
+    CREATE INDEX by_principal ON {schema}.heads (adapter, principal, updated_at);
     CREATE TABLE {schema}.records (
         head bigint REFERENCES {schema}.heads ON DELETE CASCADE, position bigint,
         nonce bigint NOT NULL, data bytea NOT NULL, PRIMARY KEY (head, position));

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from hashlib import sha256
 from secrets import randbits
 
 from ..base import ConflictError, Head, not_open
-from ..codec import DamagedError, decode_head, encode_head, warn_skipped
+from ..codec import DamagedError, UnreadableError, decode_head, encode_head, warn_skipped
 from ..edits import EditLog
+from ..listing import Selection, indexed_principal
 from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
 
 try:
@@ -29,7 +30,7 @@ _EDITS = """
     CASE WHEN edits > 0 THEN ARRAY(
         SELECT data FROM {schema}.edits WHERE head = id AND position < heads.edits ORDER BY position
     ) END"""
-_HEADS = f"SELECT session, data, {_EDITS} FROM {{schema}}.heads"
+_HEADS = f"SELECT session, data, {_EDITS}, updated_at FROM {{schema}}.heads"
 
 
 class PostgresStore:
@@ -127,27 +128,57 @@ class PostgresStore:
             + (" AND NOT stopped" if unstopped else "")
             + f" ORDER BY {start_of('session')}, session LIMIT $4"
         )
-        heads: list[Head] = []
-        last = None if after is None else _bytes(after)
-        while True:
-            wanted = limit and limit - len(heads)
-            rows = await self._db.fetch(query, _bytes(adapter_id), last, due, wanted)
-            for row in rows:
-                try:
-                    heads.append(_head(row))
-                except DamagedError as error:
-                    warn_skipped(str(error))
-            # Go on only to fill the places of damaged heads.
-            if len(rows) != wanted or len(heads) == limit:
-                return heads
-            last = rows[-1]["session"]
+
+        def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
+            start = last["session"] if last else _optional(after)
+            return self._db.fetch(query, _bytes(adapter_id), start, due, wanted)
+
+        return await _readable_heads(fetch, limit)
+
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        query = (
+            f"{_HEADS} WHERE adapter = $1 AND principal IS NOT NULL"
+            " AND ($2::bytea IS NULL OR principal = $2) AND ($3::bytea IS NULL OR status = $3)"
+            # No UTF-8 text has the byte FF, so $5 is greater than any id with the prefix $4.
+            " AND ($4::bytea = '' OR session >= $4 AND session < $5"
+            f" AND {start_of('session')} BETWEEN {start_of('$4')} AND {start_of('$5')})"
+            " AND ($6::bigint IS NULL OR updated_at <= $6 AND (updated_at < $6 OR session < $7))"
+            " ORDER BY updated_at DESC, session DESC LIMIT $8"
+        )
+        prefix = _bytes(selection.prefix)
+        filters = _optional(selection.principal), _optional(selection.status)
+        time, session_id = selection.before or (None, None)
+
+        def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
+            place = (last["updated_at"], last["session"]) if last else (time, _optional(session_id))
+            values = *filters, prefix, prefix + b"\xff", *place, wanted
+            return self._db.fetch(query, _bytes(adapter_id), *values)
+
+        return await _readable_heads(fetch, limit)
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        query = (
+            f"{_HEADS} WHERE adapter = $1 AND principal IS NULL"
+            " AND ($2::bigint IS NULL OR (updated_at, session) > ($2, $3::bytea))"
+            " ORDER BY updated_at, session LIMIT $4"
+        )
+
+        def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
+            place = (last["updated_at"], last["session"]) if last else (None, None)
+            return self._db.fetch(query, _bytes(adapter_id), *place, wanted)
+
+        return await _readable_heads(fetch, limit)
 
     async def adapters(self) -> list[str]:
         rows = await self._db.fetch("SELECT DISTINCT adapter FROM {schema}.heads ORDER BY adapter")
         return [_text(name) for (name,) in rows]
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._writes.run(_delete(self._db, _key(adapter_id, session_id)))
+        return await self._writes.run(_delete(self._db, _key(adapter_id, session_id), None))
+
+    async def delete_journal(self, head: Head) -> bool:
+        key = _key(head.adapter_id, head.session_id)
+        return await self._writes.run(_delete(self._db, key, _optional(head.journal_id)))
 
     async def lease(self, owner: str, until: int | None) -> None:
         await self._writes.run(_lease(self._db, _bytes(owner), until))
@@ -192,6 +223,10 @@ class PostgresStore:
                 edits=log.count,
                 edit=edit,
                 base=base,
+                updated_at=head.updated_at,
+                status=_bytes(head.status),
+                principal=_optional(indexed_principal(head)),
+                journal=_optional(head.journal_id),
             )
             if await committer.commit(row, records):
                 if approvals:
@@ -199,12 +234,32 @@ class PostgresStore:
                     if len(self._logs) > _MAX_CACHED_LOGS:
                         self._logs.popitem(last=False)
                 return
-            length, ours = await _look_back(db, row)
+            length, ours, replaced = await _look_back(db, row)
             if ours:
                 return
             if length != start:
                 raise ConflictError.at(head, len(records), length)
+            if replaced:
+                raise ConflictError.replaced(head)
         raise too_many_conflicts()
+
+
+async def _readable_heads(
+    fetch: Callable[[Record | None, int | None], Awaitable[list[Record]]], limit: int | None
+) -> list[Head]:
+    """`fetch` gives up to a number of rows after a row. It is repeated to replace damaged heads."""
+    heads: list[Head] = []
+    last = None
+    while True:
+        rows = await fetch(last, wanted := limit and limit - len(heads))
+        for row in rows:
+            try:
+                heads.append(_head(row))
+            except UnreadableError as error:
+                warn_skipped(str(error))
+        if len(rows) != wanted or len(heads) == limit:
+            return heads
+        last = rows[-1]
 
 
 async def _stored_log(db: Database, key: bytes) -> tuple[int | None, EditLog]:
@@ -213,23 +268,25 @@ async def _stored_log(db: Database, key: bytes) -> tuple[int | None, EditLog]:
     return nonce, EditLog.of(edits or [])
 
 
-async def _look_back(db: Database, row: Row) -> tuple[int, bool]:
-    """The journal's length, and whether the append was stored by a try whose answer was lost."""
+async def _look_back(db: Database, row: Row) -> tuple[int, bool, bool]:
+    """The journal's length, whether an earlier try was stored, and whether it was replaced."""
     rows = await db.fetch(
         "SELECT length, nonce = $2 OR EXISTS ("
         "  SELECT FROM {schema}.records WHERE head = id AND position = $3 AND nonce = $2"
-        ") FROM {schema}.heads WHERE key = $1",
+        "), (journal != $4) IS TRUE FROM {schema}.heads WHERE key = $1",
         row.key,
         row.nonce,
         row.start,
+        row.journal,
     )
-    length, ours = rows[0] if rows else (0, False)
-    return length, ours
+    length, ours, replaced = rows[0] if rows else (0, False, False)
+    return length, ours, replaced
 
 
-async def _delete(db: Database, key: bytes) -> bool:
+async def _delete(db: Database, key: bytes, journal: bytes | None) -> bool:
     # By id, so that a retry neither reports "no such session" nor deletes a new one of that name.
-    rows = await db.fetch("SELECT id FROM {schema}.heads WHERE key = $1", key)
+    query = "SELECT id FROM {schema}.heads WHERE key = $1 AND (journal = $2) IS NOT FALSE"
+    rows = await db.fetch(query, key, journal)
     if rows:
         await db.fetch("DELETE FROM {schema}.heads WHERE id = $1", rows[0]["id"])
     return bool(rows)
@@ -252,7 +309,7 @@ async def _lease(db: Database, owner: bytes, until: int | None) -> None:
 
 
 def _head(row: Record) -> Head:
-    session, data, edits = row
+    session, data, edits, _ = row
     return decode_head(_text(session), data, edits or ())
 
 
@@ -263,6 +320,10 @@ def _key(adapter_id: str, session_id: str) -> bytes:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+def _optional(text: str | None) -> bytes | None:
+    return None if text is None else _bytes(text)
 
 
 def _text(data: bytes) -> str:

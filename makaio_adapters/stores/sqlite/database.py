@@ -74,6 +74,19 @@ class Connection:
         self._thread.submit(self._checkpoint)
         return await self.write(job)
 
+    async def empty_log(self) -> bool:
+        """Merge and empty the write-ahead log. False means that others kept on using it."""
+        deadline = time.monotonic() + self._timeout
+        loop = asyncio.get_running_loop()
+        # Each try is short, so that this connection's writes go on meanwhile.
+        while not self._closed:
+            if await loop.run_in_executor(self._thread, self._truncate_log):
+                return True
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.01)
+        return False
+
     async def close(self) -> None:
         self._closed = True
         closed = asyncio.wrap_future(self._thread.submit(self._disconnect))
@@ -86,6 +99,16 @@ class Connection:
         with suppress(sqlite3.Error):
             if self._db:
                 self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    def _truncate_log(self) -> bool:
+        with suppress(sqlite3.Error):
+            if db := self._db:
+                db.execute("PRAGMA busy_timeout = 20")
+                try:
+                    return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                finally:
+                    db.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
+        return False
 
     def _disconnect(self) -> None:
         if self._db:

@@ -9,10 +9,16 @@ from ..codec import newer_format
 # Raise this only for a change that an earlier release must not open.
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"MKIO")
-# An expression and not a column, so that the index stays right when an earlier release writes.
-UNSTOPPED = """
-    CASE WHEN json_valid(CAST(data AS TEXT)) THEN json_extract(CAST(data AS TEXT), '$.status') END
-    IS NOT 'closed'"""
+
+
+def field(name: str) -> str:
+    """A head's field. It is not a column, so that indexes stay right when version 0.1 writes."""
+    text = "CAST(data AS TEXT)"
+    return f"CASE WHEN json_valid({text}) THEN json_extract({text}, '$.{name}') END"
+
+
+STATUS, UPDATED, PRINCIPAL = field("status"), field("updatedAt"), field("principalKey")
+UNSTOPPED = f"{STATUS} IS NOT 'closed'"
 # Each is created if a file does not have it, so one that is added here reaches old files too.
 _OBJECTS = [
     """TABLE heads (
@@ -23,6 +29,9 @@ _OBJECTS = [
     "INDEX by_wake_at ON heads (adapter, wake_at) WHERE wake_at IS NOT NULL",
     "INDEX by_parked ON heads (adapter, session) WHERE parked",
     f"INDEX by_unstopped ON heads (adapter, session) WHERE {UNSTOPPED}",
+    f"INDEX by_time ON heads (adapter, {UPDATED}, session)",
+    f"INDEX by_status ON heads (adapter, {STATUS}, {UPDATED}, session)",
+    f"INDEX by_principal ON heads (adapter, {PRINCIPAL}, {UPDATED}, session)",
     """TABLE records (
         adapter TEXT NOT NULL, session TEXT NOT NULL, position INTEGER NOT NULL,
         crc INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (adapter, session, position))""",

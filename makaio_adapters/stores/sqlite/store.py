@@ -8,18 +8,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
+from ...log import logger
 from ..base import ConflictError, Head, not_open
-from ..codec import DamagedError, decode_head, encode_head, warn_skipped
+from ..codec import DamagedError, UnreadableError, decode_head, encode_head, warn_skipped
 from ..edits import EditLog
+from ..listing import Selection, same_journal
 from .database import Connection
-from .schema import UNSTOPPED
+from .listing import recent_query
+from .schema import PRINCIPAL, UNSTOPPED, field
 
 # The casts keep damaged text from failing a whole query.
 _HEADS = "SELECT CAST(session AS BLOB), parked, crc, CAST(data AS BLOB) FROM heads"
 _Row = tuple[bytes, bool, int, bytes]
 _SESSION = "WHERE adapter = ? AND session = ?"
+_TAIL = f"SELECT length, parked, {field('journalId')} FROM heads {_SESSION}"
 
 
 class SqliteStore:
@@ -56,10 +61,11 @@ class SqliteStore:
         rows = list(enumerate(records, start))
 
         def append(db: sqlite3.Connection) -> None:
-            row = db.execute(f"SELECT length, parked FROM heads {_SESSION}", key).fetchone()
-            length, was_parked = row or (0, False)
+            length, was_parked, journal_id = db.execute(_TAIL, key).fetchone() or (0, False, None)
             if length != start:
                 raise ConflictError.at(head, len(rows), length)
+            if not same_journal(journal_id, head.journal_id):
+                raise ConflictError.replaced(head)
             db.executemany(
                 "INSERT INTO records VALUES (?, ?, ?, ?, ?)",
                 [(*key, position, crc32(record), record) for position, record in rows],
@@ -125,23 +131,29 @@ class SqliteStore:
         )
         values = {"adapter": adapter_id, "after": after, "due": due}
 
-        def heads(db: sqlite3.Connection) -> list[Head]:
-            with closing(db.execute(query, values)) as rows:
-                return list(islice(_undamaged_heads(db, adapter_id, rows), limit))
+        return await self._reader.read(lambda db: _many(db, adapter_id, query, values, limit))
 
-        return await self._reader.read(heads)
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        def recent(db: sqlite3.Connection) -> list[Head]:
+            query, values = recent_query(db, adapter_id, selection)
+            return _many(db, adapter_id, f"{_HEADS} {query}", values, limit)
+
+        return await self._reader.read(recent)
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        query = f"{_HEADS} INDEXED BY by_principal WHERE adapter = :adapter AND {PRINCIPAL} IS NULL"
+        values = {"adapter": adapter_id}
+        return await self._reader.read(lambda db: _many(db, adapter_id, query, values, limit))
 
     async def adapters(self) -> list[str]:
         query = "SELECT DISTINCT adapter FROM heads ORDER BY adapter"
         return await self._reader.read(lambda db: [name for (name,) in db.execute(query)])
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        def delete(db: sqlite3.Connection) -> bool:
-            key = adapter_id, session_id
-            db.execute(f"DELETE FROM records {_SESSION}", key)
-            return db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0
+        return await self._delete((adapter_id, session_id), None)
 
-        return await self._writer.make_room(delete)
+    async def delete_journal(self, head: Head) -> bool:
+        return await self._delete((head.adapter_id, head.session_id), head.journal_id)
 
     async def lease(self, owner: str, until: int | None) -> None:
         def lease(db: sqlite3.Connection) -> None:
@@ -154,6 +166,24 @@ class SqliteStore:
 
     async def leases(self) -> dict[str, int]:
         return await self._reader.read(lambda db: dict(db.execute("SELECT * FROM leases")))
+
+    async def _delete(self, key: tuple[str, str], journal_id: str | None) -> bool:
+        def delete(db: sqlite3.Connection) -> bool:
+            row = db.execute(_TAIL, key).fetchone()
+            if row and not same_journal(row[2], journal_id):
+                return False
+            db.execute(f"DELETE FROM records {_SESSION}", key)
+            return db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0
+
+        writer = self._writer
+        deleted = await writer.make_room(delete)
+        # `secure_delete` zeroes the pages, but the log still has their earlier versions.
+        if not await writer.empty_log():
+            logger(session_id=key[1]).warning(
+                "A deleted session's text stays in SQLite's write-ahead log until the next delete, "
+                "because another program is using the database or the disk is full."
+            )
+        return deleted
 
     async def _one(self, query: str, adapter_id: str, name: str) -> Head | None:
         def one(db: sqlite3.Connection) -> Head | None:
@@ -217,11 +247,18 @@ def _head(db: sqlite3.Connection, adapter_id: str, row: _Row) -> Head:
     return decode_head(session_id, data, _edits(db, (adapter_id, session_id)) if parked else ())
 
 
-def _undamaged_heads(
+def _many(
+    db: sqlite3.Connection, adapter_id: str, query: str, values: dict[str, Any], limit: int | None
+) -> list[Head]:
+    with closing(db.execute(query, values)) as rows:
+        return list(islice(_readable_heads(db, adapter_id, rows), limit))
+
+
+def _readable_heads(
     db: sqlite3.Connection, adapter_id: str, rows: Iterable[_Row]
 ) -> Iterator[Head]:
     for row in rows:
         try:
             yield _head(db, adapter_id, row)
-        except DamagedError as error:
+        except UnreadableError as error:
             warn_skipped(str(error))

@@ -1,0 +1,80 @@
+"""What a store may offer beyond the `Store` protocol: lists by time, and a safe delete."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Protocol, runtime_checkable
+
+import msgspec
+
+from makaio_contracts.base import Json
+
+from .base import Head, Store
+
+# A session's place in a list: its `updated_at` and its id. The greatest comes first.
+Place = tuple[int, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """The sessions that a list asks for. `principal` is a `principal_key`."""
+
+    principal: str | None = None
+    prefix: str = ""
+    status: str | None = None
+    before: Place | None = None
+
+    def accepts(self, place: Place, principal: str | None, status: str | None) -> bool:
+        """Whether a session with this place, principal key and status is one of them."""
+        return (
+            self.principal in (None, principal)
+            and self.status in (None, status)
+            and place[1].startswith(self.prefix)
+            and (self.before is None or place < self.before)
+        )
+
+    def accepts_head(self, head: Head) -> bool:
+        """Whether this head's session is one of them."""
+        return self.accepts(place_of(head), indexed_principal(head), head.status)
+
+
+@runtime_checkable
+class IndexedStore(Store, Protocol):
+    """A store that keeps every field of a head.
+
+    Its `append` also raises `ConflictError` if `same_journal` is false of the stored `journal_id`
+    and the new one, and accepts no records at all, which replaces only the head.
+    """
+
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        """The first `limit` selected heads that have a title, the greatest place first."""
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        """Up to `limit` heads whose `title` is `None`, which version 0.1 wrote."""
+
+    async def delete_journal(self, head: Head) -> bool:
+        """As `delete`, but spare a session that has another `journal_id`."""
+
+
+def same_journal(stored: str | None, given: str | None) -> bool:
+    """False if a session was deleted, and its id used again, since `given` was read."""
+    return stored is None or given is None or stored == given
+
+
+def principal_key(principal: Json | str | None) -> str:
+    """A short key that is equal for equal principals, whatever the order of an object's keys."""
+    return sha256(msgspec.json.encode(principal, order="sorted")).hexdigest()[:32]
+
+
+def indexed_principal(head: Head) -> str | None:
+    """The key to list a head under. A head with no title does not say who its principal is."""
+    return None if head.title is None else principal_key(head.principal)
+
+
+def place_of(head: Head) -> Place:
+    return head.updated_at, head.session_id
+
+
+def latest(heads: Sequence[Head], selection: Selection, limit: int) -> list[Head]:
+    """What `recent` gives, of these heads."""
+    return sorted(filter(selection.accepts_head, heads), key=place_of, reverse=True)[:limit]
