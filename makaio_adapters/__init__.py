@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .assistant import Assistant
     from .bus import Bus, BusError, Gap, InvalidPayloadError, NoHandlerError, RequestTimeoutError
     from .client import AgentClient, AgentError, Reply, agent_tool
+    from .client.sessions import Sessions
     from .core.hooks import HookContext, Hooks, Plan, Reject, Respond
     from .manifest import load_manifest
     from .tools import Tool, ToolContext, Toolset, file_tools, tool
@@ -25,6 +26,7 @@ _HOMES = {
         "RequestTimeoutError",
     ),
     "client": ("AgentClient", "AgentError", "Reply", "agent_tool"),
+    "client.sessions": ("Sessions",),
     "core.hooks": ("Respond", "HookContext", "Hooks", "Plan", "Reject"),
     "manifest": ("load_manifest",),
     "tools": ("Tool", "ToolContext", "Toolset", "file_tools", "tool"),
@@ -47,6 +49,7 @@ __all__ = [
     "Reply",
     "RequestTimeoutError",
     "Respond",
+    "Sessions",
     "Tool",
     "ToolContext",
     "Toolset",

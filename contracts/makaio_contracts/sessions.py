@@ -1,0 +1,170 @@
+"""`session.*`: listing, reading and deleting an adapter's sessions. Times are Unix milliseconds."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from .adapter import AdapterRequest, Overflow, PageSize
+from .agent import History
+from .base import Done, Json, Name, Payload, R
+from .messages import TokenUsage
+from .parked import Audit
+
+SessionStatus = Literal["idle", "running", "paused", "closed"]
+_Position = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class SessionInfo(Payload, frozen=True, kw_only=True):
+    """A session. `title` is the start of its first message, and `updatedAt` its last change."""
+
+    session_id: str
+    agent_id: str
+    principal: Json | str | None = None
+    title: str
+    status: str
+    role: str
+    model: str
+    updated_at: int
+
+
+class SessionList(Payload, frozen=True, kw_only=True):
+    """A page of sessions. `next` is the `after` of the following page."""
+
+    sessions: list[SessionInfo]
+    next: str | None = None
+    overflow: Overflow | None = None
+
+
+class ListSessions(AdapterRequest[SessionList], frozen=True, kw_only=True):
+    """List sessions, stopped ones too, the latest changed first. `prefix` is that of their ids."""
+
+    subject: ClassVar[str] = "session.list"
+    principal: Json | str | None = None
+    prefix: Annotated[str, Meta(max_length=1024)] = ""
+    status: SessionStatus | None = None
+    after: str | None = None
+    limit: PageSize = 100
+
+
+class SessionRequest(AdapterRequest[R], frozen=True, kw_only=True):
+    """A request about one session. If there is none, it is refused as `unknown_session`."""
+
+    session_id: Name
+
+
+class GetSessionHistory(SessionRequest[History], frozen=True, kw_only=True):
+    """As `agent.getHistory`, by the session's id."""
+
+    subject: ClassVar[str] = "session.history"
+    offset: _Position | None = None
+    limit: PageSize = 1000
+
+
+class SessionPageRequest(SessionRequest[R], frozen=True, kw_only=True):
+    """Asks for `limit` items, oldest first, after the first `after`; fewer if they are large."""
+
+    after: _Position = 0
+    limit: PageSize = 1000
+
+
+class AuditList(Payload, frozen=True, kw_only=True):
+    """A page of decisions. `next` is the `after` of the following page."""
+
+    decisions: list[Audit]
+    next: int | None = None
+    overflow: Overflow | None = None
+
+
+class GetAudit(SessionPageRequest[AuditList], frozen=True, kw_only=True):
+    """Read a session's decisions about tool calls, those that were rewound too."""
+
+    subject: ClassVar[str] = "session.audit"
+
+
+class TimelineSpan(Payload, frozen=True, kw_only=True):
+    """A part of a turn. It has no `endedAt` while it lasts.
+
+    A `request` has the model as its `name`, and as its `outcome` the finish reason, the error
+    category or `cancelled`. A `retry` is the delay after a failed request, with that one's category
+    and the next model. A `call` is a tool's run: `succeeded`, `failed`, `denied`, `waiting` for its
+    sub-agent, or `unknown`. A `wait` is a parked call's, with the approval's kind as its `reason`
+    and the answer as its `outcome`.
+    """
+
+    kind: str
+    name: str
+    started_at: int | None = None
+    ended_at: int | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    tool_call_id: str | None = None
+    usage: TokenUsage | None = None
+
+
+class TimelineTurn(Payload, frozen=True, kw_only=True):
+    """A turn, with the start of its message as its `title`. Format 1 did not store times."""
+
+    turn_id: str
+    message_id: str
+    title: str
+    started_at: int | None = None
+    ended_at: int | None = None
+    outcome: str | None = None
+    error: str | None = None
+    error_category: str | None = None
+    usage: TokenUsage | None = None
+    spans: list[TimelineSpan]
+
+
+class Timeline(Payload, frozen=True, kw_only=True):
+    """A page of a session's `total` turns. `next` is the `after` of the following page."""
+
+    turns: list[TimelineTurn]
+    total: int
+    next: int | None = None
+    overflow: Overflow | None = None
+
+
+class GetTimeline(SessionPageRequest[Timeline], frozen=True, kw_only=True):
+    """Read what each turn did and when, those that were rewound too."""
+
+    subject: ClassVar[str] = "session.timeline"
+
+
+class SessionExport(Payload, frozen=True, kw_only=True):
+    """A page of a journal's records, and its head. `next` is the `after` of the following page."""
+
+    head: Json
+    records: list[Json]
+    next: int | None = None
+    overflow: Overflow | None = None
+
+
+class ExportSession(SessionPageRequest[SessionExport], frozen=True, kw_only=True):
+    """Read a session's journal, as it is stored."""
+
+    subject: ClassVar[str] = "session.export"
+
+
+class Fetched(Payload, frozen=True):
+    """Part of a big result."""
+
+    text: str
+
+
+class FetchResult(SessionRequest[Fetched], frozen=True, kw_only=True):
+    """Read part of a big result, as the tool `fetch_result` gives it to the model."""
+
+    subject: ClassVar[str] = "session.fetch"
+    ref: Name
+
+
+class DeleteSession(SessionRequest[Done], frozen=True, kw_only=True):
+    """Stop a session, and remove it with its audit and its sub-agents' sessions. Forks stay.
+
+    With `ifIdleSince`, it is refused as `session_active` if it has changed since then, has work,
+    or has an open approval.
+    """
+
+    subject: ClassVar[str] = "session.delete"
+    if_idle_since: int | None = None
