@@ -1,7 +1,6 @@
 """Runs the calls that went to the background, beside whatever turn is running."""
 
 import asyncio
-from contextlib import suppress
 from contextvars import Context
 
 from makaio_adapters.log import logger
@@ -57,18 +56,18 @@ class BackgroundCalls:
     def advance(self) -> None:
         """Start what can be started. Call it whenever a background call may have changed."""
         calls = self._journal.state.background
-        if not calls or self._stopped:
+        # Until the claim is stored, the session may be another's. The agent calls this again then.
+        if not calls or self._stopped or self._journal.closed_by or not self._journal.claimed:
             return
-        with suppress(OwnershipLost):  # The agent's own task finds that out, and unloads.
-            unfinished = [call for call in calls.values() if not call.result]
-            self._set_timer(self._approvals.expire())
-            for call in unfinished:
-                # One that has just expired needs a task too, to store its outcome.
-                if (call.runnable or call.result) and call.id not in self._tasks:
-                    # It must not inherit the ContextVars of whoever answered its approval.
-                    task = asyncio.create_task(self._run(call), context=Context())
-                    task.add_done_callback(self._done)
-                    self._tasks[call.id] = task
+        unfinished = [call for call in calls.values() if not call.result]
+        self._set_timer(self._approvals.expire())
+        for call in unfinished:
+            # One that has just expired needs a task too, to store its outcome.
+            if (call.runnable or call.result) and call.id not in self._tasks:
+                # It must not inherit the ContextVars of whoever answered its approval.
+                task = asyncio.create_task(self._run(call), context=Context())
+                task.add_done_callback(self._done)
+                self._tasks[call.id] = task
 
     def cancel(self, call: Call, why: str) -> None:
         """Give a call that has no result yet this error as its outcome."""
@@ -109,7 +108,7 @@ class BackgroundCalls:
                 runner = CallRunner(runtime, journal, self._approvals)
                 await runtime.bus.callers.of(journal.key, sent.message_id).run(runner.advance(call))
         except OwnershipLost:
-            self._stopped = True
+            pass  # The agent's own task finds that out, and unloads.
         except StorageError:
             await asyncio.sleep(STORE_RETRY_SECONDS)
         except Exception as error:

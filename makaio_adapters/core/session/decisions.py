@@ -177,7 +177,9 @@ class CallReview:
         state = self.state
         if state.options.parent or state.options.ephemeral or state.next_options.ephemeral:
             return False
-        # A call in the background is known by its id, and so is a message that took that id.
+        if self.call.background or state.stopping(self.call):
+            return False  # It has left already, or must end with its turn.
+        # Its outcome will be a message with the call's id, so no other message may have that id.
         return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
 
 
