@@ -80,14 +80,15 @@ async def _run(case: Case, world: World, bus_url: str | None) -> None:
 
 def _check_events(world: World) -> None:
     """The rules that hold in every case."""
+    moved = [event.tool_call_id for event in world.seen(ToolCompleted, background=True)]
     same(
         "Each accepted message has one outcome",
         Counter(event.message_id for event in world.seen(Complete)),
-        Counter(event.message_id for event in world.seen(UserMessageSent)),
+        Counter([*(event.message_id for event in world.seen(UserMessageSent)), *moved]),
     )
     calls = Counter(event.tool_call_id for event in world.seen(ToolUse))
     same("Each call has its own id", calls, dict.fromkeys(calls, 1))
-    results = Counter(event.tool_call_id for event in world.seen(ToolCompleted))
+    results = Counter(event.tool_call_id for event in world.seen(ToolCompleted, background=False))
     same("Each call has one result", results, calls)
     for agent_id in {event.agent_id for event in world.seen(AgentEvent)}:
         order = [(event.epoch, event.seq) for event in world.seen(AgentEvent, agent_id=agent_id)]

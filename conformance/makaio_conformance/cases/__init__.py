@@ -3,6 +3,7 @@
 from . import (
     approvals,
     connection,
+    conversations,
     delivery,
     errors,
     history,
@@ -27,6 +28,7 @@ _GROUPS = (
     delivery.interrupt,
     tools.tools,
     approvals.approvals,
+    conversations.conversations,
     output.output,
     errors.limits,
     errors.errors,

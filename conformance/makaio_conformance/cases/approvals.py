@@ -28,7 +28,7 @@ from .tools import LIMA, OSLO, never_ran, weather
 approvals = Group("approvals", needs=["tools"])
 
 
-async def _parked(w: World, kind: str) -> Approval:
+async def parked(w: World, kind: str) -> Approval:
     """The one call on which the turn pauses."""
     paused = await w.event(Paused)
     same("The parked calls", [approval.kind for approval in paused.approvals], [kind])
@@ -37,10 +37,10 @@ async def _parked(w: World, kind: str) -> Approval:
     return paused.approvals[0]
 
 
-async def _resolve(w: World, parked: Approval, decision: Resolution) -> None:
+async def resolve(w: World, approval: Approval, decision: Resolution) -> None:
     await w.bus.request(
         ResolveApproval(
-            adapter_id=w.id, approval_id=parked.approval_id, decision=decision, by="ada"
+            adapter_id=w.id, approval_id=approval.approval_id, decision=decision, by="ada"
         )
     )
 
@@ -105,7 +105,7 @@ async def silence(w: World) -> None:
     w.decide = lambda call: asyncio.Future[Decision]()
     agent = await w.start(OSLO, "Very well.")
     message = await agent.send()
-    await _resolve(w, await _parked(w, "confirm"), Deny())
+    await resolve(w, await parked(w, "confirm"), Deny())
     await agent.ends(message)
     never_ran(w)
 
@@ -117,14 +117,14 @@ async def parked_then_allowed(w: World, kind: str) -> None:
     w.decide = lambda call: park if call.args == OSLO.args else Allow()
     agent = await w.start(Answer(OSLO, LIMA), "Both.")
     message = await agent.send()
-    parked = await _parked(w, kind)
+    approval = await parked(w, kind)
     same("The tools that ran while parked", w.tools.ran, ["Lima"])
-    await _resolve(w, parked, Allow())
+    await resolve(w, approval, Allow())
     await agent.ends(message)
     check(w.seen(Resumed), "There was no agent.resumed")
     confirmed = w.asked[-1].confirmed
     same("The confirmed.by that the approver received", confirmed and confirmed.by, "ada")
-    await refusal("A second answer", _resolve(w, parked, Allow()))
+    await refusal("A second answer", resolve(w, approval, Allow()))
     same("The tools that ran", w.tools.ran, ["Lima", "Oslo"])
     same("The results", w.sent.results, ["Sunny in Oslo", "Sunny in Lima"])
 
@@ -134,7 +134,7 @@ async def requires_approval(w: World) -> None:
     """A handler's yes only parks a `requires_approval` tool, and a person's no stands."""
     agent = await w.start(Call("pay", {"amount": 5}), "Not paid.")
     message = await agent.send()
-    await _resolve(w, await _parked(w, "confirm"), Deny("Too dear."))
+    await resolve(w, await parked(w, "confirm"), Deny("Too dear."))
     await agent.ends(message)
     never_ran(w)
     holds("The result", "".join(w.sent.results), "Too dear.")
@@ -146,7 +146,7 @@ async def defer(w: World) -> None:
     w.decide = lambda call: Defer("stock", 600_000)
     agent = await w.start(OSLO, "Done.")
     message = await agent.send()
-    await _parked(w, "defer")
+    await parked(w, "defer")
     same("The tools that ran while parked", w.tools.ran, [])
     w.decide = lambda call: Allow()
     await w.bus.request(SignalApprovals(adapter_id=w.id, signal="stock"))

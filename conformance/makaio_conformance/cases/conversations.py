@@ -1,0 +1,123 @@
+"""Calls that outlive their turn, and histories that are changed afterwards."""
+
+from makaio_adapters.testing import Answer, Call, Thought
+from makaio_contracts import (
+    AgentMessage,
+    Allow,
+    Approval,
+    Deny,
+    Escalate,
+    ExternalTool,
+    MessageDelta,
+    Result,
+    Rewind,
+    TextBlock,
+    ToolCallBlock,
+    ToolCompleted,
+    ToolOutputBlock,
+    ToolUse,
+)
+
+from ..case import Group
+from ..checks import check, holds, refusal, same
+from ..world import Agent, World
+from .approvals import parked, resolve
+from .tools import OSLO, never_ran
+
+conversations = Group("conversations")
+
+_PICK = ExternalTool(
+    name="pick",
+    description="Have the user pick one.",
+    input_schema={"type": "object", "properties": {"kind": {"type": "string"}}},
+)
+
+
+def _texts(w: World) -> list[str]:
+    """The text of the latest request's blocks. A dialect may join one role's messages."""
+    return [block.content for block in w.sent_blocks(TextBlock)]
+
+
+async def _in_the_background(w: World) -> tuple[Agent, Approval]:
+    """An agent whose call waits in the background, after a later turn with the id `later`."""
+    w.decide = lambda call: Escalate("finance", "Too far", background=True)
+    # Providers that sign their calls refuse a history in which one was moved or made up.
+    signed = "signatures" in w.config.capabilities
+    agent = await w.start(Answer(Thought("Hm.", "c2lnbmVk"), OSLO) if signed else OSLO, "Asked.")
+    approvals = (await agent.ask()).approvals
+    same("The approvals in agent.complete", [each.background for each in approvals], [True])
+    holds("The call's result", "".join(w.sent.results), "has not run")
+    w.script("Meanwhile.")
+    await agent.ask("And now?", message_id="later")
+    never_ran(w)
+    return agent, approvals[0]
+
+
+@conversations("tools", each=["allowed", "denied"])
+async def background(w: World, how: str) -> None:
+    """The chat goes on while a background call waits. Its outcome then starts a turn."""
+    agent, approval = await _in_the_background(w)
+    w.script("Told.")
+    await resolve(w, approval, Allow() if how == "allowed" else Deny("Too dear."))
+    same("The answer", (await agent.ends(approval.tool_call_id)).message, "Told.")
+    same("The tools that ran", w.tools.ran, ["Oslo"] if how == "allowed" else [])
+    holds("The outcome", w.sent.text, "Sunny in Oslo" if how == "allowed" else "Too dear.")
+    same("The calls in the request", len(w.sent_blocks(ToolCallBlock)), 1)
+
+
+@conversations("tools")
+async def rewind_keeps_an_outcome(w: World) -> None:
+    """A rewind that keeps a background call keeps its outcome, in a history that is accepted."""
+    agent, approval = await _in_the_background(w)
+    w.script("Told.")
+    await resolve(w, approval, Allow())
+    await agent.ends(approval.tool_call_id)
+    await w.bus.request(Rewind(**agent.ids, message_id="later"))
+    await agent.goes_on()
+    same("The outcomes in the request", "".join(_texts(w)).count("Sunny in Oslo"), 1)
+    check("Meanwhile." not in w.body, "An answer that was taken back was sent")
+
+
+@conversations("tools")
+async def external(w: World) -> None:
+    """A message's external tool is offered for that turn, and its call waits for a `result`."""
+    agent = await w.start(Call("pick", {"kind": "lamp"}), "The red one.")
+    message = await agent.send(external_tools=[_PICK])
+    approval = await parked(w, "external")
+    check("pick" in w.sent.tools, "The external tool was not offered")
+    await refusal("An allow", resolve(w, approval, Allow()))
+    await resolve(w, approval, Result("red"))
+    await agent.ends(message)
+    same("The results", w.sent.results, ["red"])
+    await agent.goes_on()
+    check("pick" not in w.sent.tools, "The external tool was offered in the next turn")
+    same("The earlier results", len(w.sent_blocks(ToolOutputBlock)), 1)
+
+
+@conversations(each=["rewind", "fork"])
+async def taken_back(w: World, how: str) -> None:
+    """After a rewind, or in a fork from a message, the model sees only what came before that."""
+    agent = await w.start("One.", "Two.", "Again.")
+    for text in "ab":
+        await agent.ask(text, message_id=text)
+    if how == "rewind":
+        await w.bus.request(Rewind(**agent.ids, message_id="b"))
+    else:
+        source = agent.started.session_id
+        agent = await w.start(mode="fork", source_session_id=source, fork_point_message_id="b")
+    await agent.ask("c")
+    same("The history", _texts(w), ["a", "One.", "c"])
+
+
+@conversations("tools")
+async def message_ids(w: World) -> None:
+    """Each message of the history has the id that its events had."""
+    agent = await w.start(OSLO, "Sunny.")
+    await agent.ask(message_id="mine")
+    streamed = {event.entry_id for event in agent.seen(MessageDelta)}
+    kinds = ToolUse, ToolCompleted, AgentMessage
+    announced = [agent.seen(kind)[-1].entry_id for kind in kinds]
+    ids = [message.id for message in (await agent.history()).messages]
+    same("The ids in the history", ids, ["mine", *announced])
+    same("The number of different ids", len(set(ids)), 4)
+    same("The ids on the deltas", streamed, {ids[-1]})
