@@ -15,11 +15,21 @@ from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import JetStreamStore, PostgresStore, SqliteStore, StoreError
 from makaio_adapters.testing import Call, Fail, Raw
 from makaio_adapters.tools.registry import ToolRegistry
-from makaio_contracts import Allow, Confirm, Defer, ListApprovals, ListTools, ToolApprove
+from makaio_contracts import (
+    Allow,
+    Base64Source,
+    Confirm,
+    Defer,
+    ImageBlock,
+    ListApprovals,
+    ListTools,
+    ToolApprove,
+)
 
 ADAPTER = "shop"
 SESSION = "session"
 PATIENCE = 60
+IMAGE = ImageBlock(Base64Source("aGk=", "image/png"))
 
 # Each process is forked from one that has done the slow imports.
 _processes = multiprocessing.get_context("forkserver")
@@ -33,6 +43,8 @@ def respond(request):
     name, _, tag = request.text.partition(" ")
     if name == "overflow" and len(request.messages) > 1:
         return Fail("context_overflow")
+    if name == "blind" and any(IMAGE in message.blocks for message in request.messages):
+        return Fail("invalid_request", "This model takes no images.")
     if name == "cut" and tag not in _cut:
         _cut.add(tag)
         return Raw(
@@ -136,12 +148,18 @@ class Site:
             """May happen twice."""
             return effect(tag, ctx)
 
-        return Toolset(bus, [pay, put])
+        @tool(external=True)
+        def pick(tag: str) -> str:
+            """Someone else runs it."""
+
+        return Toolset(bus, [pay, put, pick])
 
     def approve(self, call):
         tag = call.args["tag"]
         if tag == "confirm":
             return Confirm("Really?")
+        if tag == "later":
+            return Confirm("Really?", background=True)
         if tag == "defer" and not self.lines("delivered"):
             return Defer("delivered", 600_000)
         return Allow()
@@ -231,7 +249,7 @@ class App:
 
         async def resting():
             head = await self.store.head(ADAPTER, session_id)
-            return head and head.status != "running" and head
+            return head and head.status != "running" and head.wake_at != 0 and head
 
         return await until(resting)
 

@@ -166,3 +166,39 @@ async def test_an_old_session_is_marked_before_its_first_new_record(store):
         await agent.ask("two")
     kinds = [kind for kind in await added() if kind != "loaded"]
     assert (kinds[:2], kinds.count("upgraded")) == (["upgraded", "accepted"], 1)
+
+
+@dumps("format1-all/*")
+async def test_an_old_sessions_messages_have_the_same_ids_at_each_read(store):
+    async def ids():
+        async with running_shop(store) as shop:
+            answers = await shop.answers()
+        histories = {key: each for key, each in answers.items() if key.endswith(": history")}
+        return {key: [m["id"] for m in each["messages"]] for key, each in histories.items()}
+
+    heads = await store.heads(ADAPTER)
+    first = await ids()
+    assert all(len(set(each)) == len(each) for each in first.values())
+    assert first["confirm: history"][0] == 'pay {"tag": "confirm"}'
+    assert (await ids(), await store.heads(ADAPTER)) == (first, heads)
+
+    async with running_shop(store) as shop:
+        await (await shop.open("tools")).ask("after the upgrade")
+    assert (await ids())["tools: history"][:-2] == first["tools: history"]
+
+
+@dumps("format1-all/*")
+async def test_old_parked_sessions_of_every_kind_are_rewound(store):
+    async with running_shop(store) as shop:
+        ada = {"principal": "Ada"}
+        parked = {"confirm": ada, "escalate": ada, "defer": ada, "unknown": {}, "parent": {}}
+        for session_id, start in parked.items():
+            agent = await shop.open(session_id, **start)
+            history = await agent.history()
+            assert history.status == "paused"
+            await agent.rewind(history.messages[0].id)
+            assert (await agent.wait(history.message_id)).outcome == "cancelled"
+            await agent.ask("afresh")
+            assert [message.text for message in shop.model.requests[-1].messages] == ["afresh"]
+        assert (await shop.bus.request(c.ListApprovals(adapter_id=ADAPTER))).approvals == []
+        assert not shop.paid

@@ -7,15 +7,23 @@ from typing import get_args
 
 import pytest
 
-from makaio_adapters import AgentError
+from makaio_adapters import AgentError, Hooks, Plan
 from makaio_adapters.bus import BusError
 from makaio_adapters.core.state import records
 from makaio_adapters.ids import now
 from makaio_adapters.stores import Head
 from makaio_adapters.testing import Hold
 from makaio_adapters.testing.dialect import check_history
-from makaio_contracts import Allow, ChangeModel, Result, SignalApprovals, ToolApprove
-from tests.crash.rig import ADAPTER, SESSION, Trap
+from makaio_contracts import (
+    Allow,
+    ChangeModel,
+    Message,
+    Result,
+    SignalApprovals,
+    TextBlock,
+    ToolApprove,
+)
+from tests.crash.rig import ADAPTER, IMAGE, SESSION, Trap
 
 
 async def plain(app):
@@ -37,6 +45,42 @@ async def confirmed(app):
     await agent.resolve(approval.approval_id, Allow(), by="Ada")
     app.site.note("answered", approval.approval_id)
     await agent.wait("pay confirm")
+
+
+async def backgrounded(app):
+    agent = await app.open()
+    [approval] = (await app.ask(agent, "pay later")).approvals
+    app.site.note("announced", approval.approval_id)
+    await app.ask(agent, "meanwhile")
+    await agent.resolve(approval.approval_id, Allow(), by="Ada")
+    app.site.note("answered", approval.approval_id)
+    await agent.wait(approval.tool_call_id)
+
+
+async def outcome_delivered(app):
+    """The trap is set only once the call waits, so it springs in what follows the answer."""
+    trap, app.site.trap = app.site.trap, None
+    agent = await app.open()
+    [approval] = (await app.ask(agent, "pay later")).approvals
+    app.site.trap = trap
+    await agent.resolve(approval.approval_id, Allow(), by="Ada")
+    await agent.wait(approval.tool_call_id)
+
+
+async def external(app):
+    agent = await app.open()
+    [approval] = (await app.ask(agent, "pick lamp")).approvals
+    app.site.note("announced", approval.approval_id)
+    await agent.resolve(approval.approval_id, Result("the lamp"))
+    app.site.note("answered", approval.approval_id)
+    await agent.wait("pick lamp")
+
+
+async def rewound(app):
+    agent = await app.open()
+    for text in "hello", "pay later", "pay confirm":
+        await app.ask(agent, text)
+    await agent.rewind("pay later")
 
 
 async def deferred(app):
@@ -98,6 +142,19 @@ async def overflowed(app):
     await app.ask(agent, "overflow")
 
 
+async def withheld(app):
+    earlier = {"messageHistory": [Message(blocks=[TextBlock("see"), IMAGE])]}
+    await app.ask(await app.open(session_context=earlier), "blind")
+
+
+async def planned(app):
+    await plain(app)
+
+
+def plan(ctx):
+    return Plan(tools=["pay"])
+
+
 async def timed(app):
     agent = await app.open(limits={"timeoutSeconds": 600})
     [approval] = (await app.ask(agent, "pay confirm")).approvals
@@ -132,6 +189,10 @@ MATRIX = {
     idempotent: "Dispatched tool Finished",
     big_result: "Stored",
     confirmed: "Parked Allowed Dispatched tool",
+    backgrounded: "Backgrounded Allowed Dispatched tool",
+    outcome_delivered: "Finished Began Ended",
+    external: "Parked Finished",
+    rewound: "Rewound",
     deferred: "Parked Rechecked Nudged",
     queued: "Dropped Steered",
     interrupted: "Stopping",
@@ -139,6 +200,8 @@ MATRIX = {
     handed_off: "HandedOff",
     corrected: "Corrected",
     overflowed: "Trimmed",
+    withheld: "Withheld",
+    planned: "Planned",
     outage: "Unsaved",
     timed: "Timed",
     retried: "Used",
@@ -150,11 +213,14 @@ CASES = [
     for kind in kinds.split()
     for when in ("before", "after")
 ]
+# The adapter's options, for the stories that need some.
+OPTIONS = {planned: {"hooks": Hooks(plan=plan)}}
 # The record whose presence changes a message's outcome from `completed`, and to what.
 OUTCOMES = {
     (queued, "pay stale"): (records.Dropped, "superseded"),
     (queued, "hurry"): (records.Steered, "merged"),
     (interrupted, "pay confirm"): (records.Stopping, "cancelled"),
+    (rewound, "pay confirm"): (records.Rewound, "cancelled"),
     (outage, "pay once"): (records.Unsaved, "error"),
 }
 
@@ -170,12 +236,12 @@ async def test_a_kill_loses_nothing_and_repeats_nothing(new_site):
     running, forking, failures = asyncio.Semaphore(12), asyncio.Semaphore(3), []
 
     async def case(story, trap):
-        site = new_site()
+        site, options = new_site(), OPTIONS.get(story, {})
         try:
             async with running:
                 async with forking:
-                    await site.crash(story, trap)
-                async with site.running(start_within=10) as app:
+                    await site.crash(story, trap, **options)
+                async with site.running(start_within=10, **options) as app:
                     await check_recovery(app, story)
         except Exception as error:
             error.add_note(f"{story.__name__}, killed {trap}, in {site.directory}")
@@ -199,6 +265,8 @@ async def check_recovery(app, story):
         before = [type(r) for r in takewhile(lambda r: type(r) is not records.Loaded, journal)]
         unknown = story is plain and records.Dispatched in before and records.Finished not in before
         assert asked == ["outcome_unknown"] * unknown
+    if story is planned:
+        assert sum(isinstance(r, records.Planned) for r in journal) == 1
 
     accepted = [r.message_id for r in journal if isinstance(r, records.Accepted)]
     assert set(site.lines("acknowledged")) <= set(accepted)
@@ -208,7 +276,11 @@ async def check_recovery(app, story):
         expected = other if any(isinstance(r, cause) for r in journal) else "completed"
         assert await outcome(agent, text) == expected
         name, _, tag = text.partition(" ")
-        if name == "pay":
+        if name == "pick":
+            assert (await agent.wait(text)).tool_calls[0].result == "the lamp"
+        if tag == "later":
+            await check_background_call(app, agent, journal)
+        elif name == "pay":
             assert site.effects.count(tag) == (expected in ("completed", "error"))
         if name == "put":
             assert len(set(site.lines("effects"))) == 1, "A rerun has the same idempotency key."
@@ -218,6 +290,19 @@ async def check_recovery(app, story):
     check_history(history)
     said = [message.text for message in history if message.role == "user" and message.text]
     assert len(said) == len(set(said))
+
+
+async def check_background_call(app, agent, journal):
+    """It ran once and the model was told once, unless a rewind took it back: then neither."""
+    [call_id] = [r.call_id for r in journal if isinstance(r, records.Backgrounded)]
+    history = (await agent.history()).messages
+    told = [(message.id, message.call.success) for message in history if message.kind == "result"]
+    if any(isinstance(r, records.Rewound) for r in journal):
+        assert [message.text for message in history] == ["hello", "done"]
+        assert (app.site.effects, await outcome(agent, call_id)) == ([], "cancelled")
+    else:
+        assert (app.site.effects.count("later"), told) == (1, [(call_id, True)])
+        assert await outcome(agent, call_id) == "completed"
 
 
 async def check_approvals_held(app, agent):
@@ -237,12 +322,14 @@ async def act_as_a_person(app, agent):
     """Answer until nothing is parked, looking first whether an effect happened."""
     asked = []
     while (await app.at_rest()).approvals:
-        [approval] = await app.approvals()
+        approval = (await app.approvals())[0]
         asked.append(approval.kind)
         happened = approval.args["tag"] in app.site.effects
         assert approval.kind == "outcome_unknown" or not happened
         if approval.kind == "defer":
             await deliver(app)
+        elif approval.kind == "external":
+            await agent.resolve(approval.approval_id, Result("the lamp"))
         else:
             await asyncio.sleep(((approval.not_before or 0) + 10 - now()) / 1000)
             await agent.resolve(approval.approval_id, Result("it did") if happened else Allow())
