@@ -1,16 +1,21 @@
-"""Random sends, modes, interrupts, decisions, cuts, outages and restarts break no rule."""
+"""Random sends, decisions, rewinds, forks, cuts, outages and restarts break no rule.
+
+`SEEDS=24:400 pytest tests/core/test_invariants.py` tries more seeds.
+"""
 
 import asyncio
+import os
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import makaio_contracts as c
 from makaio_adapters import AgentError, BusError, ToolContext, tool
 from makaio_adapters.core.state import records
-from makaio_adapters.core.state.fold import fold
+from makaio_adapters.core.state.fold import apply
+from makaio_adapters.core.state.state import State
 from makaio_adapters.stores import StoreError, make_store
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold
 
@@ -18,6 +23,7 @@ from .disk import Disk
 from .rig import rig
 
 MODES = ["enqueue", "enqueue", "replace", "immediate", "steer"]
+SEEDS = range(*map(int, os.environ.get("SEEDS", "24").split(":")))
 
 
 class Flaky(Disk):
@@ -45,6 +51,8 @@ class World:
         self.answers = []  # The approvals that a person's answer was taken for, and that answer.
         self.modes = {}  # Of the acknowledged messages, in order. Each one's text is its id.
         self.ran = []
+        self.rewound = []
+        self.forks = []  # The history of each, after a turn of its own.
         self.unstored = []  # What was acted on or announced before it was in the store.
 
     async def dawdle(self):
@@ -53,7 +61,10 @@ class World:
 
     def respond(self, request):
         rng, ns = self.rng, [next(self.numbers) for _ in range(self.rng.randint(1, 3))]
-        calls = [Call(rng.choice(["work", "work", "wire"]), {"n": n}, id="same") for n in ns]
+        if request.text == "in a fork":
+            return "ab"
+        names = ["work", "work", "work", "wire", "ask"]
+        calls = [Call(rng.choice(names), {"n": n}, id="same") for n in ns]
         kind = rng.choice(["text", "text", "calls", "calls", "calls", "bad"])
         if kind != "bad":
             return Answer("a", "b") if kind == "text" else Answer("so", *calls)
@@ -78,6 +89,8 @@ class World:
         await self.dawdle()
         others = [c.Deny("no"), c.Deny("stop", True), c.Confirm("?"), None, KeyError()]
         others += [c.Confirm("?", 3), c.Defer("go", 60_000), c.Escalate("boss", "big")]
+        others += [c.Confirm("?", ms, background=True) for ms in (3, 30, None, None)]
+        others += [c.Defer("go", 60_000, background=True), c.Escalate("top", "", background=True)]
         answer = self.rng.choice([c.Allow()] * 14 + others)
         if isinstance(answer, Exception):
             raise answer
@@ -98,7 +111,12 @@ class World:
         async def wire(n: int, ctx: ToolContext) -> str:
             return await work(n, ctx)
 
-        return [work, wire]
+        @tool(external=True)
+        async def ask(n: int) -> str:
+            self.never.add(n)
+            self.ran.append((None, n))
+
+        return [work, wire, ask]
 
     async def send(self, agent):
         rng, mode = self.rng, self.rng.choice(MODES)
@@ -109,15 +127,40 @@ class World:
         await self.check_stored(records.Accepted, "message_id", text)
 
     async def answer(self, agent, approval):
-        decision = self.rng.choice([c.Allow(), c.Allow(), c.Deny()])
+        yes = c.Result("ok") if approval.kind == "external" else c.Allow()
+        decision = self.rng.choice([yes, yes, c.Deny()])
         with suppress(BusError):
             await agent.resolve(approval.approval_id, decision)
             self.answers.append((approval, decision))
+
+    async def recent_message(self, agent):
+        messages = (await agent.history()).messages
+        own = [each.id for each in messages if each.role == "user" and not each.kind]
+        return self.rng.choice(own[-3:]) if own else None
+
+    async def rewind(self, agent):
+        if message_id := await self.recent_message(agent):
+            with refused_as("turn_active", "unknown_message"):
+                await agent.rewind(message_id)
+                self.rewound.append(message_id)
+                await self.check_stored(records.Rewound, "message_id", message_id)
+
+    async def fork(self, r, agent):
+        point = self.rng.choice([None, await self.recent_message(agent)])
+        start = {"mode": "fork", "source_session_id": "s", "fork_point_message_id": point}
+        with refused_as("unknown_message"), suppress(AgentError):
+            async with r.agent(**start) as fork:
+                await fork.ask("in a fork")
+                self.forks.append((await fork.history()).messages)
 
     async def act(self, r, agent):
         act = self.rng.random()
         if act < 0.45:
             await self.send(agent)
+        elif act > 0.95:
+            await self.fork(r, agent)
+        elif act > 0.8:
+            await self.rewind(agent)
         elif act < 0.52:
             await agent.interrupt()
         elif act < 0.6:
@@ -126,6 +169,8 @@ class World:
             await r.adapter.close()
             await r.adapter.__aenter__()
         approvals = (await agent.history(limit=1)).approvals
+        # Most background calls are left waiting, so that other things happen meanwhile.
+        approvals = [each for each in approvals if not each.background or self.rng.random() < 0.2]
         await asyncio.gather(*(self.answer(agent, each) for each in approvals * 2))
 
     @property
@@ -144,16 +189,26 @@ class World:
             await (self.dawdle() if rng.random() < 0.4 else asyncio.sleep(rng.random() / 200))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@contextmanager
+def refused_as(*codes):
+    try:
+        yield
+    except BusError as error:
+        if error.code not in codes:
+            raise
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_the_rules_hold(seed, tmp_path):
     world, before = World(seed, f"sqlite:///{tmp_path}/s.db"), asyncio.all_tasks()
     options = {"store": world.store, "max_retries": 1, "unload_after": 0.002 if seed % 2 else 30}
     options |= {"adapter_id": "a", "start_within": 0.02}
+    options |= {"drain_timeout": 0.02 if seed % 4 > 1 else 0}
     # The scripted model refuses any history that OpenAI would, and raises that on exit.
     async with rig(world.respond, tools=world.tools(), approve=world.approve, **options) as r:
         async with r.agent(session_id="s") as agent:
             await world.drive(r, agent)
-        state = fold(await world.store.read("a", "s"))
+        journal = [records.decode(data) for data in await world.store.read("a", "s")]
         outcomes = {}
         for message_id in world.modes:
             try:
@@ -165,18 +220,63 @@ async def test_the_rules_hold(seed, tmp_path):
 
     assert asyncio.all_tasks() == before
     assert world.unstored == []
+    r.events = [event for event in r.events if event.session_id == "s"]
     order = [(event.epoch, event.seq) for event in r.events]
     assert order == sorted(set(order))
-    check_messages(world, r, state, outcomes)
-    check_calls(world, r, state)
+    state, ever = replay(journal)
+    check_messages(world, r, state, ever, outcomes)
+    check_calls(world, r, ever)
+    check_background_calls(r, journal, ever)
+    assert not set(world.rewound) & {message.id for message in messages_of(state)}
+    for history in (messages_of(state), *world.forks):
+        check_outcomes_follow_their_calls(history)
 
 
-def check_messages(world, r, state, outcomes):
+def messages_of(state):
+    return [state.conversation.message(at) for at in range(len(state.history))]
+
+
+def replay(journal):
+    """The final state, and every message that was ever in the history."""
+    state, ever, before = State(), {}, []
+    for record in journal:
+        apply(state, record)
+        after = messages_of(state)
+        assert len({message.id for message in after}) == len(after)
+        for message in after:
+            assert ever.setdefault(message.id, message) == message
+        if isinstance(record, records.Rewound):
+            at = [message.id for message in before].index(record.message_id)
+            assert after[:at] == before[:at]
+            assert {message.kind for message in after[at:]} <= {"result"}
+        before = after
+    return state, list(ever.values())
+
+
+def check_outcomes_follow_their_calls(history):
+    """In a history with no open call, each background call has one outcome, and no other has."""
+    waiting = set()
+    for message in history:
+        waiting.update(message.background)
+        if message.kind == "result":
+            waiting.remove(message.id)
+    assert not waiting
+
+
+def check_background_calls(r, journal, ever):
+    """Each has one outcome, which enters the history and is announced once."""
+    moved = sorted(each.call_id for each in journal if isinstance(each, records.Backgrounded))
+    assert sorted(message.id for message in ever if message.kind == "result") == moved
+    assert sorted(e.message_id for e in r.of(c.Complete) if e.message_id in moved) == moved
+    assert sorted(e.tool_call_id for e in r.of(c.ToolCompleted) if e.background) == moved
+
+
+def check_messages(world, r, state, ever, outcomes):
     """Each has one outcome, and a true one."""
     told = [event for event in r.of(c.Complete) if event.message_id in outcomes]
     assert sorted((event.message_id, event.outcome) for event in told) == sorted(outcomes.items())
     assert {key: state.outcomes[key].ending.outcome for key in outcomes} == outcomes
-    heard = [entry.text for entry in state.history if entry.role == "user"]
+    heard = [message.text for message in ever if message.role == "user" and not message.kind]
     assert len(heard) == len(set(heard))
     waited = [text for text in heard if world.modes.get(text) == "enqueue"]
     assert waited == [text for text in world.modes if text in waited]
@@ -189,13 +289,15 @@ def check_messages(world, r, state, outcomes):
             assert world.modes[event.superseded_by] == ("immediate" if event.turn_id else "replace")
 
 
-def check_calls(world, r, state):
+def check_calls(world, r, ever):
     """Each has one result, runs only on a yes, and runs again only on a person's word."""
-    blocks = [part.block for entry in state.history for part in entry.parts]
+    blocks = [block for message in ever for block in message.blocks]
     calls = {b.tool_call_id: b.name for b in blocks if isinstance(b, c.ToolCallBlock)}
-    outputs = {b.tool_call_id: b for b in blocks if isinstance(b, c.ToolOutputBlock)}
+    outputs = {b.tool_call_id: b.output for b in blocks if isinstance(b, c.ToolOutputBlock)}
     assert list(calls) == list(outputs) == [event.tool_call_id for event in r.of(c.ToolUse)]
-    assert Counter(event.tool_call_id for event in r.of(c.ToolCompleted)) == Counter(list(calls))
+    outputs |= {message.id: message.call.result for message in ever if message.kind == "result"}
+    ended = [(e.tool_call_id, e.result) for e in r.of(c.ToolCompleted) if not e.background]
+    assert sorted(ended) == sorted(outputs.items())
     assert len({approval.approval_id for approval, _ in world.answers}) == len(world.answers)
     allowed = [approval for approval, answer in world.answers if answer == c.Allow()]
     for (call_id, n), runs in Counter(world.ran).items():
@@ -204,8 +306,11 @@ def check_calls(world, r, state):
         assert kinds or calls[call_id] != "wire"
         assert runs <= 1 + kinds.count("outcome_unknown")
         assert n not in world.never
-        output = outputs[call_id].output
+        output = outputs[call_id]
         assert output == "ok" or "failed" in output or "may have run" in output
     for approval, answer in world.answers:
         if answer == c.Deny():
-            assert outputs[approval.tool_call_id].output.startswith(answer.message)
+            assert outputs[approval.tool_call_id].startswith(answer.message)
+        if approval.kind == "external":
+            assert approval.tool_call_id in world.said_yes
+            assert answer == c.Deny() or outputs[approval.tool_call_id] == "ok"

@@ -62,11 +62,14 @@ def summary(evidence):
         for session_id, _, message_id in provisional(evidence)
         if evidence.journals[session_id].outcomes.get(message_id, {}).get("outcome") != "error"
     }
+    written = Counter(record["type"] for journal in journals for record in journal.records)
     refusals = sum(bool(answer.refusal) for answer in evidence.answers)
     return (
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
         f"{outcomes.total()} messages ({outcomes['completed']} completed, "
         f"{len(revised)} revised), "
+        f"{written['backgrounded']} background calls, {written['rewound']} rewinds, "
+        f"{len(list(evidence.answered('fork')))} forks, "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"
     )
 

@@ -27,6 +27,12 @@ TIMES = {
     "unload_after": 1.5,
     "retry_delay": 0.05,
 }
+DECISIONS = {
+    "allow": Allow(),
+    "confirm": Confirm("Really?"),
+    "later": Confirm("Really?", background=True),
+    "deny": Deny(),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Pause(Hold):
 def respond(request):
     """The model. The message `ID TOOL:RULE ...` makes it call those tools, then answer."""
     message_id, *calls = request.text.split()
+    if message_id == "<background_result>":
+        return Answer("Noted", Pause(), ".")
     if calls and request.messages[-1].text:
         pairs = enumerate(call.split(":") for call in calls)
         made = [Call(name, {"tag": f"{message_id}.{n}", "rule": rule}) for n, (name, rule) in pairs]
@@ -55,7 +63,7 @@ def respond(request):
 
 
 def approve(call):
-    return {"allow": Allow(), "confirm": Confirm("Really?"), "deny": Deny()}[call.args["rule"]]
+    return DECISIONS[call.args["rule"]]
 
 
 async def replica(site, name):
@@ -86,7 +94,12 @@ async def tool_host(site, name):
         """May happen twice."""
         return await take_effect("put", tag, rule, ctx)
 
-    async with Bus(site.bus_url) as bus, Toolset(bus, [pay, put]):
+    @tool(external=True)
+    async def pick(tag: str, rule: str, ctx: ToolContext[None]) -> str:
+        """A client gives its result, so this must never run."""
+        return await take_effect("pick", tag, rule, ctx)
+
+    async with Bus(site.bus_url) as bus, Toolset(bus, [pay, put, pick]):
         bus.handle(ToolApprove, approve, approver=ADAPTER)
         await bus.flush()
         await _serve(site, name)

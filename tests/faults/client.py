@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 4
 
 
 class Client:
-    """One user of one session. `store` is untroubled, and only tells the journal's length."""
+    """One user of one session. `store` is untroubled, and only tells the session's head."""
 
     def __init__(self, agent, store, evidence, dice):
         self.agent, self.dice = agent, dice
@@ -52,10 +52,18 @@ class Client:
         self._evidence.answers.append(answer)
         return answer
 
+    async def at_rest(self):
+        """Whether the session has no turn and no background call."""
+        head = await self._head()
+        return head.status == "idle" and head.wake_at is None
+
     async def _length(self):
+        return (await self._head()).length
+
+    async def _head(self):
         while True:
             with suppress(StoreError):
-                return (await self._store.head(ADAPTER, self.agent.session_id)).length
+                return await self._store.head(ADAPTER, self.agent.session_id)
             await asyncio.sleep(0.05)
 
 

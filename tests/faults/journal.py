@@ -4,6 +4,17 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Said:
+    """A message of the history. Only a user's message and a background call's outcome have ids."""
+
+    gist: tuple
+    id: str | None = None
+    is_outcome: bool = False
+    # The calls that have only a note here, since they went on in the background.
+    background: tuple = ()
+
+
+@dataclass(frozen=True)
 class View:
     """The session at one length of its journal. `running` is the id of the turn's message."""
 
@@ -12,7 +23,31 @@ class View:
     running: str | None = None
     stopping: bool = False
     waiting: tuple = ()
-    approvals: frozenset = frozenset()
+    # The open approvals of the turn's message, and of each background call that has no result.
+    parked: dict = field(default_factory=dict)
+    # The history's length before the running turn.
+    settled: int = 0
+
+    @property
+    def approvals(self):
+        return frozenset().union(*self.parked.values())
+
+    @property
+    def busy(self):
+        """Whether a turn or a background call is running."""
+        background = [ids for key, ids in self.parked.items() if key != self.running]
+        return self.status == "running" or not all(background)
+
+    def position(self, message_id):
+        """Where a user's message is in the history."""
+        ids = [None if each.is_outcome else each.id for each in self.history]
+        return ids.index(message_id) if message_id in ids else None
+
+    def before(self, position):
+        """The history up to a position, and the later outcomes of the calls in that part."""
+        kept = self.history[:position]
+        calls = {call_id for each in kept for call_id in each.background}
+        return kept + tuple(each for each in self.history[position:] if each.id in calls)
 
 
 @dataclass
@@ -20,12 +55,15 @@ class Call:
     message_id: str
     approval_id: str | None = None
     result: dict | None = None
+    # If it went on in the background, the result that its turn got in its place.
+    note: dict | None = None
 
 
 @dataclass
 class Turn:
     message_id: str
     inputs: list
+    start: int
     text: str = ""
     stopping: bool = False
     # The ids of the latest response's calls, until each has its result, and of all its calls.
@@ -33,10 +71,18 @@ class Turn:
     calls: list = field(default_factory=list)
 
 
-def gist(role, blocks):
+def gist(message):
     """A message, without the fields that a later format may add."""
+    if message.get("kind") == "result":
+        return message["id"], message["call"]["result"]
     keys = "type", "content", "toolCallId", "output"
-    return role, tuple(tuple(block.get(key) for key in keys) for block in blocks)
+    return message["role"], tuple(tuple(map(block.get, keys)) for block in message["blocks"])
+
+
+def summary(result):
+    """A call's id, its output, and whether it succeeded. A note is no success."""
+    failed = result.get("isError") or result.get("background")
+    return result["callId"], result["output"], not failed
 
 
 class Journal:
@@ -52,6 +98,8 @@ class Journal:
         self.cut_epochs = set()
         self._epoch, self._owned = 1, True
         self._history, self._waiting, self._turn = (), {}, None
+        # The background calls that have no result yet.
+        self._background = {}
         for record in records:
             # Records such as `judged` change nothing that a client sees.
             if apply := getattr(self, f"_{record['type']}", None):
@@ -72,16 +120,29 @@ class Journal:
 
     def _view(self):
         history, waiting = self._history, tuple(self._waiting)
+        parked = {key: {call.approval_id} - {None} for key, call in self._background.items()}
         if not (turn := self._turn):
-            return View(history, "running" if waiting else "idle", waiting=waiting)
-        unanswered = [self.calls[each] for each in turn.step if not self.calls[each].result]
+            status = "running" if waiting else "idle"
+            return View(history, status, None, False, waiting, parked, len(history))
+        unanswered = [self.calls[each] for each in turn.step if not self._result_in_turn(each)]
         approvals = frozenset(call.approval_id for call in unanswered if call.approval_id)
         paused = approvals and len(approvals) == len(unanswered) and not turn.stopping
         status = "paused" if paused else "running"
-        return View(history, status, turn.message_id, turn.stopping, waiting, approvals)
+        parked[turn.message_id] = approvals
+        return View(history, status, turn.message_id, turn.stopping, waiting, parked, turn.start)
 
-    def _say(self, role, blocks):
-        self._history += (gist(role, blocks),)
+    def _result_in_turn(self, call_id):
+        return self.calls[call_id].note or self.calls[call_id].result
+
+    def _say(self, role, blocks, **marks):
+        self._history += (Said(gist({"role": role, "blocks": blocks}), **marks),)
+
+    def _take(self, message_id):
+        """Take a message from the queue. An outcome enters the history, and is no turn's input."""
+        said = self._waiting.pop(message_id)
+        if said.is_outcome:
+            self._history += (said,)
+        return [] if said.is_outcome else [said]
 
     def _end(self, message_id, outcome, text="", calls=()):
         self.outcomes[message_id] = {"outcome": outcome, "text": text, "calls": list(calls)}
@@ -100,10 +161,10 @@ class Journal:
 
     def _accepted(self, record):
         self.accepted_at[record["messageId"]] = len(self.views)
-        self._waiting[record["messageId"]] = record["message"]
+        self._waiting[record["messageId"]] = Said(gist(record["message"]), record["messageId"])
 
     def _dropped(self, record):
-        del self._waiting[record["messageId"]]
+        self._take(record["messageId"])
         if record["ending"].get("category") == "storage":
             del self.accepted_at[record["messageId"]]  # It was refused, so it has no outcome.
         else:
@@ -111,14 +172,14 @@ class Journal:
 
     def _began(self, record):
         merged = [self._merge(each) for each in record.get("merged", ())]
-        self._turn = Turn(record["messageId"], [*merged, self._waiting.pop(record["messageId"])])
+        inputs = merged + self._take(record["messageId"])
+        self._turn = Turn(record["messageId"], inputs, len(self._history))
 
     def _steered(self, record):
         self._turn.inputs.append(self._merge(record["messageId"]))
 
     def _heard(self, record):
-        message = self._turn.inputs.pop(0)
-        self._say(message["role"], message["blocks"])
+        self._history += (self._turn.inputs.pop(0),)
 
     def _responded(self, record):
         turn = self._turn
@@ -137,14 +198,33 @@ class Journal:
         self.calls[record["callId"]].approval_id = None
 
     def _finished(self, record):
-        self.calls[record["callId"]].result = record
-        if all(results := [self.calls[each].result for each in self._turn.step]):
+        call_id = record["callId"]
+        self.calls[call_id].result = record
+        if self._background.pop(call_id, None):
+            self._waiting[call_id] = Said((call_id, record["output"]), call_id, is_outcome=True)
+        else:
+            self._close_step()
+
+    def _backgrounded(self, record):
+        call_id = record["callId"]
+        self._background[call_id] = call = self.calls[call_id]
+        call.note = {"callId": call_id, "output": record["note"], "background": True}
+        self.accepted_at[call_id] = len(self.views)
+        self._close_step()
+
+    def _close_step(self):
+        if all(results := [self._result_in_turn(each) for each in self._turn.step]):
+            background = tuple(each for each in self._turn.step if self.calls[each].note)
             self._turn.step = []
             outputs = [
                 {"type": "tool_output", "toolCallId": result["callId"], "output": result["output"]}
                 for result in results
             ]
-            self._say("tool", outputs)
+            self._say("tool", outputs, background=background)
+
+    def _rewound(self, record):
+        view = self.views[-1]
+        self._history = view.before(view.position(record["messageId"]))
 
     def _stopping(self, record):
         self._turn.stopping = True
@@ -154,9 +234,8 @@ class Journal:
         outcome, partial = record["ending"]["outcome"], record.get("partial")
         if partial and outcome != "error":
             self._say("assistant", [{"type": "text", "content": partial}])
-        results = [result for each in turn.calls if (result := self.calls[each].result)]
-        calls = [(each["callId"], each["output"], not each.get("isError")) for each in results]
-        self._end(turn.message_id, outcome, partial or turn.text, calls)
+        results = [result for each in turn.calls if (result := self._result_in_turn(each))]
+        self._end(turn.message_id, outcome, partial or turn.text, map(summary, results))
 
     def _unsaved(self, record):
         self.outcomes[record["messageId"]]["outcome"] = record["ending"]["outcome"]

@@ -8,7 +8,8 @@ from tests.faults.client import on_the_wire
 # Each operation, and how often it is chosen beside the others.
 OPERATIONS = {}
 MODES = ["enqueue"] * 5 + ["replace", "immediate", "steer"]
-RULES = ["allow"] * 3 + ["confirm"] * 2 + ["deny"]
+RULES = ["allow"] * 3 + ["confirm"] * 2 + ["later"] * 2 + ["deny"]
+TOOLS = ["pay"] * 3 + ["put"] * 2 + ["pick"]
 
 
 def operation(weight):
@@ -76,16 +77,55 @@ async def answer_approvals(client):
 
     only = client.dice.choice([None, client.agent.session_id])
     for approval in (await client.record("list_approvals", listed())).value or ():
-        decisions = [c.Allow(), c.Allow(), c.Deny()]
+        if approval.get("background") and client.dice.random() < 0.7:
+            continue  # Let other things happen while it waits.
+        yes = c.Result("the lamp") if approval["kind"] == "external" else c.Allow()
+        decisions = [yes, yes, c.Deny()]
         if approval["kind"] == "outcome_unknown":
             decisions.append(c.Result("as a person says"))
         await resolve(client, approval["approvalId"], client.dice.choice(decisions))
+        if approval.get("background"):
+            await wait_for(client, approval["toolCallId"])
 
 
 @operation(1)
 async def answer_again(client):
     if answered := client.earlier("resolve"):
-        await resolve(client, client.dice.choice(answered).asked["approval_id"], c.Allow())
+        asked = client.dice.choice(answered).asked
+        again = c.Result("again") if asked["action"] == "result" else c.Deny()
+        await resolve(
+            client, asked["approval_id"], c.Allow() if asked["action"] == "allow" else again
+        )
+
+
+@operation(2)
+async def rewind(client):
+    if message_id := await _recent_message(client):
+        await client.record("rewind", client.agent.rewind(message_id), message_id=message_id)
+
+
+@operation(0.5)
+async def fork(client):
+    async def first_messages():
+        await made.__aenter__()
+        messages = []
+        while page := (await made.history(offset=len(messages))).messages:
+            messages += page
+        return [message.id for message in messages if message.role == "user"]
+
+    point = client.dice.choice([None, await _recent_message(client)])
+    start = {"source_session_id": client.agent.session_id, "fork_point_message_id": point}
+    fork_id = client.new_id("fork")
+    made = AgentClient(client.agent.bus, ADAPTER, mode="fork", session_id=fork_id, **start)
+    if not (await client.record("fork", first_messages(), message_id=point)).refusal:
+        # The model checks the fork's history. Nobody answers this call, so it has no effect.
+        await client.record("send_to_fork", made.send(f"{fork_id} pay:later"))
+
+
+async def _recent_message(client):
+    messages = ((await history(client)).value or {}).get("messages", ())
+    own = [each["id"] for each in messages if each["role"] == "user" and not each.get("kind")]
+    return client.dice.choice(own[-3:]) if own else None
 
 
 async def resolve(client, approval_id, decision):
@@ -113,6 +153,6 @@ async def _send_and_wait(client, message):
 def _new_message(client):
     dice, message_id = client.dice, client.new_id("m")
     count = dice.choice([0, 1, 1, 1, 2])
-    calls = [f"{dice.choice(['pay', 'pay', 'put'])}:{dice.choice(RULES)}" for _ in range(count)]
+    calls = [f"{dice.choice(TOOLS)}:{dice.choice(RULES)}" for _ in range(count)]
     text = " ".join([message_id, *calls])
     return {"message": text, "message_id": message_id, "delivery_mode": dice.choice(MODES)}

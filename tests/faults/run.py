@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from random import Random
 
 import makaio_contracts as c
@@ -19,7 +20,7 @@ from tests.faults.journal import Journal
 from tests.faults.stores import STORES
 from tests.nats import NatsServer
 
-SESSIONS = 6
+SESSIONS = [f"s{number}" for number in range(6)]
 # Each has a connection of its own, and a client in every session.
 CONNECTIONS = 3
 FAULTS_AT_ONCE = 2
@@ -42,8 +43,8 @@ async def run(directory, seed, seconds, store_name):
         clients = []
         for n in range(CONNECTIONS):
             bus = await stack.enter_async_context(Bus(nats.url))
-            bus.on("agent.*", lambda event: evidence.events.append(on_the_wire(event)))
-            for session_id in (f"s{number}" for number in range(SESSIONS)):
+            bus.on("agent.*", partial(_hear, evidence))
+            for session_id in SESSIONS:
                 agent = AgentClient.open(bus, ADAPTER, session_id=session_id)
                 await stack.enter_async_context(agent)
                 clients.append(Client(agent, store, evidence, Random(f"{seed} {n} {session_id}")))
@@ -58,12 +59,12 @@ async def run(directory, seed, seconds, store_name):
         # A session that does not settle is left for the checks to report.
         with suppress(TimeoutError):
             async with asyncio.timeout(SETTLE_SECONDS):
-                await asyncio.gather(*map(_settle, clients[:SESSIONS]))
+                await asyncio.gather(*map(_settle, clients[: len(SESSIONS)]))
 
         cluster.kill()
-        for head in await store.heads(ADAPTER):
-            records = await store.read(ADAPTER, head.session_id)
-            evidence.journals[head.session_id] = Journal([json.loads(data) for data in records])
+        for session_id in SESSIONS:
+            records = await store.read(ADAPTER, session_id)
+            evidence.journals[session_id] = Journal([json.loads(data) for data in records])
         for member in cluster.members:
             evidence.failures += [f"{member.name} exited with {code}" for code in member.crashes]
         evidence.failures += model.faults
@@ -71,6 +72,11 @@ async def run(directory, seed, seconds, store_name):
     with suppress(FileNotFoundError), (directory / "effects.jsonl").open() as lines:
         evidence.effects = [Effect(**json.loads(line)) for line in lines]
     return evidence
+
+
+def _hear(evidence, event):
+    if event.session_id in SESSIONS:
+        evidence.events.append(on_the_wire(event))
 
 
 def _plan(seed, faults):
@@ -100,7 +106,8 @@ async def _work(client, until):
 
 async def _settle(client):
     """Deny what is parked until the session is idle, then ask for its latest outcomes again."""
-    while (snapshot := (await operations.history(client)).value or {}).get("status") != "idle":
+    while not await client.at_rest():
+        snapshot = (await operations.history(client)).value or {}
         for approval in snapshot.get("approvals", ()):
             await operations.resolve(client, approval["approvalId"], c.Deny())
         await asyncio.sleep(0.1)

@@ -77,6 +77,37 @@ class Story:
         return anomalies(Evidence(journals={"s": Journal(self.records)}, **seen))
 
 
+class LongerStory(Story):
+    """Then a call goes to the background and is denied, and the session is forked and rewound."""
+
+    def __init__(self):
+        super().__init__()
+        call, approval = CALL | {"toolCallId": "b"}, APPROVAL | {"toolCallId": "b"}
+        completed = {"type": "ended", "ending": {"outcome": "completed"}}
+        self.records += [
+            {"type": "accepted", "messageId": "n", "message": ASKED},
+            {"type": "began", "messageId": "n", "turnId": "n"},
+            {"type": "heard"},
+            {"type": "responded", "response": {"entry": {"parts": [{"block": call}]}}},
+            {"type": "parked", "approval": approval | {"approvalId": "later"}},
+            {"type": "backgrounded", "callId": "b", "note": "It waits."},
+            completed,
+            {"type": "finished", "callId": "b", "output": "No.", "isError": True},
+            {"type": "began", "messageId": "b", "turnId": "b"},
+            completed,
+            {"type": "rewound", "messageId": "n"},
+        ]
+        n, paused = (
+            {"message_id": "n"},
+            {"outcome": "paused", "approvals": [{"approvalId": "later"}]},
+        )
+        self.waiting = self.answer("wait", 19, 19, {"message_id": "b"}, value=paused)
+        self.early = self.answer("rewind", 19, 20, n, refusal="turn_active")
+        self.fork = self.answer("fork", 20, 20, {"message_id": None}, value=["m", "n", "b"])
+        self.rewind = self.answer("rewind", 22, 23, n)
+        self.late = self.answer("rewind", 22, 23, n, refusal="unknown_message")
+
+
 def change(answer, **fields):
     vars(answer).update(fields)
 
@@ -133,16 +164,35 @@ LIES = [
     ("no_effect_follows_an_interrupt", interrupt_before_the_dispatch),
     ("results_tell_of_effects", lambda s: s.effects.clear()),
     ("results_tell_of_effects", lambda s: s.records[9].update(isError=True)),
+    ("effects_are_approved", lambda s: s.effect(tool="pick")),
+]
+LATER_LIES = [
+    ("every_background_call_has_one_outcome", lambda s: s.records.__delitem__(slice(20, 22))),
+    ("replies", lambda s: change(s.waiting, before=20, after=20)),
+    ("refusals_are_true", lambda s: change(s.early, after=19)),
+    ("refusals_are_true", lambda s: change(s.late, after=22)),
+    ("forks", lambda s: s.fork.value.pop()),
+    ("forks", lambda s: change(s.fork, asked={"message_id": "n"})),
+    ("acknowledged_rewinds", lambda s: change(s.rewind, after=22)),
+    ("rewinds_were_asked_for", lambda s: s.records[22].update(messageId="m")),
+    ("events_have_records", lambda s: s.event("rewound")),
 ]
 
 
 def test_the_true_story_has_no_anomaly():
-    assert Story().anomalies() == {}
+    assert Story().anomalies() == LongerStory().anomalies() == {}
 
 
 @pytest.mark.parametrize(("check", "lie"), LIES)
 def test_a_lie_is_found(check, lie):
     story = Story()
+    lie(story)
+    assert check in story.anomalies()
+
+
+@pytest.mark.parametrize(("check", "lie"), LATER_LIES)
+def test_a_lie_about_a_later_turn_is_found(check, lie):
+    story = LongerStory()
     lie(story)
     assert check in story.anomalies()
 
@@ -164,4 +214,4 @@ def test_only_a_storage_error_from_a_replaced_owner_is_excused(outcome, later, e
 
 
 def test_every_check_has_a_lie():
-    assert {check for check, _ in LIES} == set(CHECKS)
+    assert {check for check, _ in LIES + LATER_LIES} == set(CHECKS)

@@ -33,11 +33,11 @@ def check_streams_end(evidence):
 def check_histories(evidence):
     for answer, journal in evidence.answered("history"):
         snapshot, views = answer.value, journal.during(answer)
-        page = tuple(gist(message["role"], message["blocks"]) for message in snapshot["messages"])
+        page = tuple(map(gist, snapshot["messages"]))
         state = snapshot["total"], snapshot["status"], snapshot.get("messageId")
         state += (_ids(snapshot["approvals"]),)
         states = [(len(view.history), view.status, view.running, view.approvals) for view in views]
-        pages = [view.history[snapshot["offset"] :] for view in views]
+        pages = [tuple(said.gist for said in view.history[snapshot["offset"] :]) for view in views]
         if (state, page) not in zip(states, pages, strict=True):
             where = f"{answer.session_id}, records {answer.before} to {answer.after}"
             true = "other messages" if state in states else list(dict.fromkeys(states))
@@ -98,10 +98,12 @@ def told(outcome, text_field, calls_field):
 
 
 def _was_paused(answer, journal, approvals):
-    wanted = "paused", answer.asked["message_id"], _ids(approvals)
-    return wanted in [
-        (view.status, view.running, view.approvals) for view in journal.during(answer)
-    ]
+    message_id = answer.asked["message_id"]
+    return any(
+        view.parked.get(message_id) == _ids(approvals)
+        and (view.status == "paused" or view.running != message_id)
+        for view in journal.during(answer)
+    )
 
 
 def _ids(approvals):

@@ -24,8 +24,10 @@ def check_effects_are_approved(evidence):
     allowed = [(record["callId"], record["args"]) for record in _all(evidence, "allowed")]
     for effect in evidence.effects:
         call = effect.call_id, {"tag": effect.tag, "rule": effect.rule}
-        confirmed = effect.rule == "confirm" and yeses[effect.call_id, "confirm"]
-        if call not in allowed or not (effect.rule == "allow" or confirmed):
+        confirmed = effect.rule != "deny" and yeses[effect.call_id, "confirm"]
+        if effect.tool == "pick":
+            yield f"{effect} is the body of an external tool"
+        elif call not in allowed or not (effect.rule == "allow" or confirmed):
             yield f"{effect} was not approved"
 
 
@@ -55,7 +57,7 @@ def check_no_effect_follows_an_interrupt(evidence):
         for effect in evidence.effects:
             call = journal.calls.get(effect.call_id)
             late = effect.at > answer.answered_at and effect.call_id not in sent
-            if late and call and call.message_id == interrupted:
+            if late and call and not call.note and call.message_id == interrupted:
                 yield f"{answer}, and then came {effect}"
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tests.faults.checks.answers import told
+from tests.faults.journal import summary
 
 
 def _all(evidence):
@@ -69,8 +70,14 @@ SOURCES = {
     "agent.tool.completed": (
         "finished",
         lambda e: (e["toolCallId"], e["result"], e["success"]),
-        lambda r: (r["callId"], r["output"], not r.get("isError")),
+        summary,
     ),
+    "agent.tool.completed, in the background": (
+        "backgrounded",
+        lambda e: (e["toolCallId"], e["result"]),
+        lambda r: (r["callId"], r["note"]),
+    ),
+    "agent.rewound": ("rewound", lambda e: e["messageId"], lambda r: r["messageId"]),
 }
 
 
@@ -81,7 +88,8 @@ def check_events_have_records(evidence):
         for subject, (kind, _, recorded) in SOURCES.items()
     }
     for event in _heard(evidence):
-        if (subject := event["subject"]) in SOURCES:
+        subject = event["subject"] + (", in the background" if event.get("background") else "")
+        if subject in SOURCES:
             said = SOURCES[subject][1](event)
             if said not in stored[event["sessionId"], subject]:
                 yield f"{subject} of {event['sessionId']} said {said}, and no record does"
@@ -92,5 +100,5 @@ def check_announced_pauses(evidence):
         if event["subject"] == "agent.paused":
             said = event["messageId"], {approval["approvalId"] for approval in event["approvals"]}
             views = evidence.journals[event["sessionId"]].views
-            if said not in ((view.running, view.approvals) for view in views):
+            if said not in (each for view in views for each in view.parked.items()):
                 yield f"agent.paused of {event['sessionId']} said {said}, which was never so"

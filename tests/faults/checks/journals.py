@@ -34,6 +34,14 @@ def check_every_call_has_one_result(evidence):
                 yield f"{call_id} of {session_id} has {results[call_id]} results"
 
 
+def check_every_background_call_has_one_outcome(evidence):
+    for session_id, journal in evidence.journals.items():
+        taken = Counter(each["messageId"] for each in journal.of("began") + journal.of("dropped"))
+        for call_id in (record["callId"] for record in journal.of("backgrounded")):
+            if taken[call_id] != 1:
+                yield f"{call_id} of {session_id} has {taken[call_id]} outcomes in the history"
+
+
 def check_an_approval_is_used_once(evidence):
     for session_id, journal in evidence.journals.items():
         uses = Counter(record["audit"].get("approvalId") for record in journal.of("judged"))

@@ -15,8 +15,15 @@ NOT_ACTED_ON = {
 
 
 def _unknown_message(answer, journal):
+    if answer.operation in ("rewind", "fork"):
+        views = journal.during(answer)
+        return any(view.position(answer.asked["message_id"]) is None for view in views)
     # A stream has sent its message by the time that it waits for it.
     return answer.operation == "wait" and not journal.has(answer.asked["message_id"], answer.before)
+
+
+def _turn_active(answer, journal):
+    return any(view.busy for view in journal.during(answer))
 
 
 def _approval_resolved(answer, journal):
@@ -38,6 +45,7 @@ def _answered(journal, before):
 CLAIMS = {
     "approval_cancelled": _approval_cancelled,
     "approval_resolved": _approval_resolved,
+    "turn_active": _turn_active,
     "unknown_message": _unknown_message,
 }
 
