@@ -26,6 +26,8 @@ from .adapter import (
 from .agent import (
     ChangeModel,
     CheckOutput,
+    Compact,
+    Compaction,
     GetHistory,
     GetResult,
     History,
@@ -57,6 +59,7 @@ from .base import SUBJECTS, Done, Event, Payload, Request
 from .events import (
     AgentEvent,
     AgentMessage,
+    Compacted,
     Complete,
     ContextWindowUpdated,
     Decided,
@@ -179,6 +182,9 @@ __all__ = [
     "ChangeModel",
     "CheckOutput",
     "Citation",
+    "Compact",
+    "Compacted",
+    "Compaction",
     "Complete",
     "Confirm",
     "Confirmation",

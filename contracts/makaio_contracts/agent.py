@@ -87,6 +87,23 @@ class Rewind(AgentRequest[Done], frozen=True, kw_only=True):
     message_id: Name
 
 
+class Compaction(Payload, frozen=True, kw_only=True):
+    """The new summary. There is none if there was nothing to summarise."""
+
+    summary: str | None = None
+
+
+class Compact(AgentRequest[Compaction], frozen=True, kw_only=True):
+    """Have the model summarise all but the last `keep` turns, for later requests to hold instead.
+
+    The history stays whole, and turns go on meanwhile. It fails as `cancelled` if the agent is
+    interrupted or stopped, or if a rewind takes back what is being summarised.
+    """
+
+    subject: ClassVar[str] = "agent.compact"
+    keep: Annotated[int, Meta(ge=0)] = 4
+
+
 class ChangeModel(AgentRequest[Done], frozen=True, kw_only=True):
     """Change the model between turns. During one it is refused as `turn_active`."""
 

@@ -289,6 +289,13 @@ class Rewound(AgentEvent, frozen=True, kw_only=True):
     subject: ClassVar[str] = "agent.rewound"
 
 
+class Compacted(AgentEvent, frozen=True, kw_only=True):
+    """The model is now sent a summary in place of the messages up to and including `throughId`."""
+
+    subject: ClassVar[str] = "agent.compacted"
+    through_id: str
+
+
 class Idle(AgentEvent, frozen=True, kw_only=True):
     """The agent has nothing left to do."""
 

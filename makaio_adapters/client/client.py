@@ -150,6 +150,13 @@ class AgentClient:
         fields = self._ids | {"messageId": message_id}
         await request_with_retry(self.bus, c.Rewind, fields, repeatable=False)
 
+    async def compact(self, keep: int = 4) -> str | None:
+        """Have the model summarise all but the last `keep` turns. Returns the summary, if any."""
+        fields = self._ids | {"keep": keep}
+        # The adapter's own timeouts bound each of its requests to the model.
+        done = await request_with_retry(self.bus, c.Compact, fields, None, repeatable=False)
+        return done.summary
+
     async def stop(self) -> None:
         """Cancel every message and close the session, which can be resumed later."""
         await request_with_retry(self.bus, c.StopAgent, self._ids, repeatable=False)

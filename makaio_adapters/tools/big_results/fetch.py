@@ -11,6 +11,7 @@ from ..results import MAX_DEPTH, valid_text
 from .outline import Node, outline, preview
 
 FETCH_BYTES = 16_000
+MAP_OPENING = "This result is too big to show, so here is its map"
 MAX_REFS = 16
 MAX_REF_CHARS = 1000
 MAX_MATCHES = 40
@@ -53,7 +54,7 @@ def shape_map(result_id: str, text: str) -> str:
     root = Node.root(result_id, valid_text(text))
     selector = "items" if root.branch else "lines"
     return (
-        "This result is too big to show, so here is its map (ref | kind | size | preview). "
+        f"{MAP_OPENING} (ref | kind | size | preview). "
         f"Call fetch_result with refs to read parts of it, such as {root.ref}~{selector}=0:20 "
         f"or {root.ref}~find=TEXT.\n{outline(root)}"
     )
