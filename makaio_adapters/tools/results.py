@@ -62,7 +62,7 @@ def to_json(value: object, room: int = MAX_DEPTH) -> Any:
     from pydantic_core import to_jsonable_python
 
     def fallback(unknown: object) -> object:
-        return to_json(_plainer(unknown), room - 1)
+        return None if pandas and unknown is pandas.NA else to_json(_plainer(unknown), room - 1)
 
     try:
         plain = to_jsonable_python(value, bytes_mode="base64", fallback=fallback)
@@ -84,6 +84,8 @@ def _fields(value: Any) -> object:
 
 def _plainer(value: Any) -> object:
     """What pydantic does not know: a database's row, a NumPy value, a dict's view, a struct."""
+    if isinstance(value, BaseExceptionGroup):
+        return value.exceptions
     if isinstance(value, BaseException):
         return ": ".join(filter(None, (type(value).__name__, str(value))))
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
