@@ -7,7 +7,7 @@ The subjects are relative, so all adapters share these types: listen with
 from typing import ClassVar
 
 from .approvals import ToolApprove
-from .base import Event
+from .base import Event, Json
 from .messages import TokenUsage, ToolCallBlock
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "RunStarted",
     "SdkEvent",
     "SdkRaw",
+    "SdkRequest",
     "SemanticEvent",
     "ToolApproval",
     "ToolCalls",
@@ -161,6 +162,14 @@ class SdkRaw(ConnectorEvent, frozen=True, kw_only=True):
     subject: ClassVar[str] = "sdk.raw"
     delta: ClassVar[bool] = True
     data: bytes
+
+
+class SdkRequest(ConnectorEvent, frozen=True, kw_only=True):
+    """A request to the provider, as it is sent. It has no headers, and so no credentials."""
+
+    subject: ClassVar[str] = "sdk.request"
+    path: str
+    body: Json
 
 
 class ToolApproval(ToolApprove, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
-from .base import Event, Json, Key, Payload, Request, Strict
+from .base import Event, Json, Key, Name, Payload, Request, Strict
 from .messages import ImageBlock, TokenUsage
 from .parked import Approval
 
@@ -26,6 +26,7 @@ class ToolInfo(Payload, frozen=True, kw_only=True):
     """A tool on offer. If it `mends`, its toolset answers `tool.mend`.
 
     An `external` tool is never executed: its call is parked until someone gives its result.
+    With `makesDeps`, its toolset makes each call's dependencies, so it can do without a message's.
     """
 
     name: str
@@ -35,6 +36,7 @@ class ToolInfo(Payload, frozen=True, kw_only=True):
     annotations: ToolAnnotations = ToolAnnotations()
     mends: bool = False
     external: bool = False
+    makes_deps: bool = False
 
 
 class ToolList(Payload, frozen=True):
@@ -101,7 +103,10 @@ class ToolResult(Payload, frozen=True, kw_only=True):
 
 
 class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
-    """Run a tool. A worker refuses to start it after `startBy` (Unix ms)."""
+    """Run a tool. A worker refuses to start it after `startBy` (Unix ms).
+
+    `depsOf` is the message whose own dependencies the call must have, in place of shared ones.
+    """
 
     subject: ClassVar[str] = "tool.execute"
     address: ClassVar[str | None] = "toolset_name"
@@ -110,6 +115,7 @@ class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
     input: Json
     context_overrides: CallContext = CallContext()
     start_by: int | None = None
+    deps_of: Name | None = None
 
 
 class MendedInput(Payload, frozen=True, kw_only=True):

@@ -58,7 +58,7 @@ class AnthropicConnector(Connector):
 
     async def stream(self, request: ModelRequest, draft: Draft) -> None:
         """Send the request, and write the response into `draft` as it arrives."""
-        await read_stream(await self._post(request), MessagesReader(draft))
+        await read_stream(await self._post(request, draft), MessagesReader(draft))
 
     async def list_models(self) -> list[ModelInfo]:
         """The endpoint's `/v1/models`."""
@@ -75,13 +75,14 @@ class AnthropicConnector(Connector):
             return transport_failure(error)
         return status_failure(error.response, keyless=self._endpoint.keyless)
 
-    async def _post(self, request: ModelRequest) -> httpx2.Response:
+    async def _post(self, request: ModelRequest, draft: Draft) -> httpx2.Response:
         """Send the request, again without each feature that a refusal names, and remember them."""
         assert self._transport
         model = request.model
         refused = known = self._refused.get(model, Refused())
         while True:
             body = self._writer.body(request, refused)
+            draft.sending("/v1/messages", body)
             try:
                 response = await self._transport.post("/v1/messages", body)
                 break

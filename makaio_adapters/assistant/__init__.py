@@ -1,5 +1,6 @@
 """An agent with a bus, a toolset and an adapter of its own."""
 
 from .assistant import Assistant
+from .session import Session
 
-__all__ = ["Assistant"]
+__all__ = ["Assistant", "Session"]

@@ -1,194 +1,200 @@
-"""One conversation, for callers in any thread and on any event loop."""
+"""An agent and all that it needs, for a script or for a service."""
 
-import asyncio
+import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from contextvars import ContextVar
-from typing import Any, Self, TypeVar, overload
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
+import makaio_contracts as c
 from makaio_adapters.approvals import Policy
-from makaio_adapters.bus import Gap
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient, Reply
+from makaio_adapters.client.client import answer
+from makaio_adapters.client.places import ASSISTANT, misplaced
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.client.sessions import Sessions
+from makaio_adapters.client.whole import list_approvals, with_arguments
 from makaio_adapters.core.adapter.discovery import find_adapter
-from makaio_adapters.ids import new_id
+from makaio_adapters.core.hooks import HookContext, Hooks
+from makaio_adapters.settings import Setting
 from makaio_adapters.tools import Tool
-from makaio_contracts import AgentEvent, Complete, Message, Paused, Resolution, ToolApprove
+from makaio_adapters.tools.deps import DepsFor, DepsSource
 from makaio_contracts.base import Json
 
-from .host import Host, Run
-from .parts import Parts, interrupt_message
-from .portal import current_portal, portal, running_loop, stop_idle_portals
+from .conversation import Conversation
+from .hooks import hooks_of
+from .parts import Approver, McpServers, Parts, SubAgent
+from .service import ForwardedSessions, Service
+from .session import Session
 
 T = TypeVar("T")
-_Message = str | Message | Json
-_Event = AgentEvent | Gap
-
-# The assistants whose turns wait for this code, which is one of their tools or hooks.
-_waiting: ContextVar[tuple[Host[AgentClient], ...]] = ContextVar("waiting", default=())
+_Instructions = Callable[[HookContext], str | Awaitable[str]]
 
 
-class Assistant:
-    """One conversation. It needs no closing: each call starts what it needs.
+class Assistant(Conversation):
+    """An agent with a conversation of its own, and any number of others: see `session`.
 
-    Inside `async with`, and between blocking calls, the adapter and its connections are kept.
-    `options` go to the adapter: `base_url`, `api_key`, `hooks` and so on.
+    It needs no closing: each call starts what it needs. Inside `async with`, and between blocking
+    calls, the adapter and its connections are kept. `options` go to the adapter: `store`,
+    `base_url`, `api_key` and so on.
     """
 
     def __init__(
         self,
         model: str | None = None,
-        tools: Sequence[Callable[..., Any] | Tool] = (),
+        tools: Sequence[Callable[..., Any] | Tool | SubAgent] = (),
         *,
-        system_prompt: str | None = None,
-        approve: Callable[[ToolApprove], object] | None = None,
-        provider: str = "openai",
+        name: str | None = None,
+        system_prompt: str | _Instructions | None = None,
+        approve: Approver | None = None,
+        hooks: Hooks | None = None,
+        deps: object = None,
+        deps_for: DepsFor | None = None,
+        mcp: McpServers | None = None,
+        agents: Sequence[c.AgentDefinition | Json] | None = None,
+        context: Json | None = None,
+        reasoning_effort: str | None = None,
         settings: Any = None,
         limits: Any = None,
+        provider: str = "openai",
+        bus: Setting | Sequence[str] | Bus | None = None,
         max_payload: int | None = None,
         **options: Any,
     ) -> None:
         definition, chosen = find_adapter(provider)
+        self.name = _checked_name(options.pop("adapter_id", None) or name, bus)
+        if fault := misplaced(
+            options.keys() - definition.settings_schema.get("properties", {}).keys(), ASSISTANT
+        ):
+            raise TypeError(fault)
+        if not isinstance(mcp, str | os.PathLike | Mapping | None):
+            raise TypeError("mcp is a file's path, or a dict of names and their URLs or commands.")
+        source = DepsSource(deps, deps_for)
+        instructions = system_prompt if callable(system_prompt) else None
+        if hooks or instructions:
+            options["hooks"] = hooks_of(hooks, instructions, source, self.name)
         parts = Parts(
+            name=self.name,
             make_adapter=definition.factory,
             adapter_options=chosen | options,
-            bus_options={"max_payload": max_payload},
             tools=list(tools),
+            mcp=mcp,
+            deps=source,
             approve=approve or Policy(),
             start={
                 "model": model,
-                "system_prompt": system_prompt,
+                "system_prompt": None if instructions else system_prompt,
+                "agents": agents,
+                "context": context,
+                "reasoning_effort": reasoning_effort,
                 "settings": settings,
                 "limits": limits,
             },
         )
-        # A caller's own SDK client works only on the loop where it was first used.
-        self._host = Host(parts.running, parts.after_fork, movable=options.get("client") is None)
-        # Each `async with` that is open, by its loop.
-        self._entered: list[tuple[object, AsyncExitStack]] = []
-        weakref.finalize(self, self._host.release).atexit = False
+        self._service = Service(parts, bus, max_payload)
+        weakref.finalize(self, self._service.host.release).atexit = False
 
     async def __aenter__(self) -> Self:
-        here = running_loop()
-        async with AsyncExitStack() as stack:
-            run, _ = await stack.enter_async_context(self._host.use(block=True))
-            # Another loop's caller would have to wait for the whole of this block to leave.
-            held = stack.pop_all() if run.loop is here or run.portal else AsyncExitStack()
-        self._entered.append((here, held))
+        await self._service.enter()
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
-        entry = next(each for each in self._entered[:] if each[0] is running_loop())
-        self._entered.remove(entry)
-        await entry[1].aclose()
+        await self._service.leave()
 
-    @overload
-    async def ask(self, message: _Message, *, output_type: type[T], **send: Any) -> Reply[T]: ...
-    @overload
-    async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
-    async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
-        """As `AgentClient.ask`."""
-        message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        async with self._attending(message_id) as (run, agent):
-            return await self._send(run, agent.ask(message, **send))
+    @property
+    def bus(self) -> Bus:
+        """The bus that it is on, inside `async with`."""
+        if self._service.bus is None:
+            raise RuntimeError("An assistant has a bus only inside `async with`.")
+        return self._service.bus
 
-    @asynccontextmanager
-    async def stream(self, message: _Message, **send: Any) -> AsyncIterator[AsyncIterator[_Event]]:
-        """As `AgentClient.stream`."""
-        message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        async with self._host.use(block=True) as (run, agent):
-            stack, events = AsyncExitStack(), None
-            try:
-                entering = stack.enter_async_context(agent.stream(message, **send))
-                yield (events := _Events(run, await self._send(run, entering)))
-            finally:
-                await run.call(stack.aclose())
-                if not (events and events.settled):
-                    await self._abandon(run, agent, message_id)
+    @property
+    def sessions(self) -> Sessions:
+        """Lists, reads and deletes its sessions, whatever their principal."""
+        return ForwardedSessions(self._service)
+
+    def start_options(self) -> Json:
+        """`StartAgent`'s fields, for a client that opens a session on `bus` by itself."""
+        return self._service.parts.start_options()
+
+    def session(self, session_id: str, **start: Any) -> Session:
+        """The conversation with this id. `start` has `StartAgent`'s fields, such as `principal`."""
+        return Session(self, self._service, session_id, start)
+
+    def as_tool(self, *, name: str, description: str, **options: Any) -> SubAgent:
+        """This assistant as one of another's `tools`. `options` are `agent_tool`'s."""
+        return SubAgent(self._service.parts, name, {"description": description} | options)
 
     async def resolve(
-        self, reply: Reply[Any], approval_id: str, decision: Resolution | Json
+        self,
+        reply: Reply[Any],
+        approval_id: str,
+        decision: c.Resolution | Json,
+        *,
+        by: str | None = None,
+        deps: object = None,
     ) -> Reply[Any]:
-        """Answer one of a paused reply's approvals, and wait for what comes of it."""
-        async with self._attending(reply.message_id) as (run, agent):
-            await run.call(agent.resolve(approval_id, decision))
-            return await run.call(agent.wait(reply.message_id))
+        """Answer an approval of its own conversation's reply, and wait for what comes of it."""
+        later = {each.approval_id: each.tool_call_id for each in reply.approvals if each.background}
+        message_id = later.get(approval_id, reply.message_id)
 
-    @overload
-    def ask_sync(self, message: _Message, *, output_type: type[T], **send: Any) -> Reply[T]: ...
-    @overload
-    def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]: ...
-    def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]:
-        """`ask`, for code that is not async. It works in a notebook too."""
-        self._check_may_block()
-        return self.run_sync(self.ask(message, **send))
+        async def resolve(agent: AgentClient) -> Reply[Any]:
+            await agent.resolve(approval_id, decision, by=by, deps=deps)
+            return await agent.wait(message_id)
 
-    @contextmanager
-    def stream_sync(self, message: _Message, **send: Any) -> Iterator[Iterator[_Event]]:
-        """`stream`, for code that is not async."""
-        self._check_may_block()
-        stack = AsyncExitStack()
-        try:
-            events = self.run_sync(stack.enter_async_context(self.stream(message, **send)))
-            yield iter(lambda: self.run_sync(anext(events, None)), None)
-        finally:
-            self.run_sync(stack.aclose())
+        return await self._attend(message_id, resolve)
+
+    async def approvals(
+        self, *, to: str | None = None, principal: Json | str | None = None
+    ) -> list[c.Approval]:
+        """The parked calls of all its sessions, or those escalated `to` a party, or a user's."""
+
+        async def read(bus: Bus) -> list[c.Approval]:
+            # The adapter's own filter for `to` would miss the calls of sub-agents.
+            calls = await list_approvals(bus, self.name, None, principal=principal)
+            return answerable(await with_arguments(bus, calls))
+
+        return [each for each in await self._service.call(read) if to in (None, each.to)]
+
+    async def answer(
+        self, approval_id: str, decision: c.Resolution | Json, *, by: str | None = None
+    ) -> None:
+        """Answer a parked call of any session. The application must check who may do so."""
+
+        async def send(bus: Bus) -> None:
+            *others, last = self._service.parts.adapter_ids()
+            for adapter_id in others:
+                try:
+                    return await answer(bus, adapter_id, approval_id, decision, by)
+                except BusError as error:
+                    if error.code != "unknown_approval":
+                        raise
+            await answer(bus, last, approval_id, decision, by)
+
+        await self._service.call(send)
 
     def run_sync(self, coroutine: Awaitable[T]) -> T:
         """Block until the coroutine, such as `assistant.resolve(...)`, has returned."""
-        self._check_may_block()
-        return portal().start(coroutine).result_sync()
+        return self._service.run_sync(coroutine, self._id)
 
     def close(self) -> None:
         """Wait for the blocking calls in progress, and close what was kept for the next."""
-        self._check_may_block()
-        if ended := self._host.release():
-            ended.wait_sync()
-        stop_idle_portals()
+        self._service.close()
 
-    def _check_may_block(self) -> None:
-        if self._host in _waiting.get():
-            raise RuntimeError("An assistant's own tool or hook cannot wait for it. Use another.")
-        if self._host.runs_here:
-            raise RuntimeError("This assistant is in use on this event loop: `await` it here.")
+    @property
+    def _id(self) -> str:
+        return self._service.own_id
 
-    async def _send(self, run: Run[AgentClient], sending: Awaitable[T]) -> T:
-        token = _waiting.set((*_waiting.get(), self._host))
-        try:
-            return await run.call(sending)
-        finally:
-            _waiting.reset(token)
-
-    @asynccontextmanager
-    async def _attending(
-        self, message_id: str
-    ) -> AsyncIterator[tuple[Run[AgentClient], AgentClient]]:
-        """The running parts, for a call that waits for this message."""
-        async with self._host.use(block=False) as (run, agent):
-            try:
-                yield run, agent
-            except asyncio.CancelledError:
-                await self._abandon(run, agent, message_id)
-                raise
-
-    async def _abandon(self, run: Run[AgentClient], agent: AgentClient, message_id: str) -> None:
-        """Interrupt a message that nobody waits for. In `async with`, only blocking calls do."""
-        if not self._entered or current_portal():
-            await run.call(interrupt_message(agent, message_id))
+    async def _open(self, bus: Bus) -> AgentClient:
+        service = self._service
+        service.own = service.own or await self.session(self._id)._open(bus)
+        return service.own
 
 
-class _Events:
-    """A message's events, for a reader on any loop."""
-
-    def __init__(self, run: Run[AgentClient], events: AsyncIterator[_Event]) -> None:
-        self._run = run
-        self._events = events
-        self.settled = False
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _Event:
-        event = await self._run.call(anext(self._events))
-        self.settled = isinstance(event, Complete | Paused)
-        return event
+def _checked_name(name: str | None, bus: object) -> str:
+    if name is None and bus is not None:
+        raise TypeError("With bus=, give a name. Assistants of one name on a bus are replicas.")
+    if not (name is None or is_key(name)):
+        raise ValueError(f"An assistant's name is 1 to 64 letters, digits, _ or -, not {name!r}.")
+    return name or "assistant"

@@ -1,77 +1,129 @@
-"""What an assistant is made of: a bus, an approver, a toolset, an adapter and a client."""
+"""What an assistant is made of: a bus, an approver, toolsets and an adapter."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
+from makaio_adapters.approvals import Policy
 from makaio_adapters.bus import Bus
-from makaio_adapters.bus.callers import Callers
-from makaio_adapters.client import AgentClient
-from makaio_adapters.client.outputs import Outputs
-from makaio_adapters.ids import new_id
-from makaio_adapters.stores import MemoryStore
+from makaio_adapters.bus.subjects import as_key
+from makaio_adapters.client import agent_tool
 from makaio_adapters.tools import Tool, Toolset
-from makaio_contracts import ToolApprove
+from makaio_adapters.tools.deps import DepsSource
+from makaio_contracts import AgentOptions, Decision, ToolApprove
 from makaio_contracts.base import Json
 
+from .hooks import result_of
 
-class _Memory(MemoryStore):
-    """It outlives each call's adapter, so a paused turn is kept for a later call."""
+Approver = Callable[[ToolApprove], object]
+McpServers = str | os.PathLike[str] | Mapping[str, Any]
+# A session loses these when the assistant no longer has them.
+_CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits")
 
-    durable = True
+
+@dataclass(frozen=True)
+class SubAgent:
+    """An assistant among another's `tools`."""
+
+    parts: "Parts"
+    name: str
+    options: Json
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Parts:
-    """How to start an assistant's parts, and what is carried from one start to the next."""
+    """How to put an assistant on a bus."""
 
+    name: str
     make_adapter: Callable[..., Any]
     adapter_options: Json
-    bus_options: Json
-    tools: list[Callable[..., Any] | Tool]
-    approve: Callable[[ToolApprove], object]
+    tools: Sequence[Callable[..., Any] | Tool | SubAgent]
+    mcp: McpServers | None
+    deps: DepsSource
+    approve: Approver
+    # `StartAgent`'s fields, for every session.
     start: Json
-    _session_id: str = field(default_factory=lambda: new_id("session"))
-    _memory: _Memory = field(default_factory=_Memory)
-    _callers: Callers = field(default_factory=Callers)
-    _outputs: Outputs = field(default_factory=Outputs)
+    # The names of the MCP servers' toolsets, once they have started.
+    _servers: list[str] = field(default_factory=list, init=False)
+
+    def start_options(self) -> Json:
+        """The options with which each session is opened."""
+        given = {name: value for name, value in self.start.items() if value is not None}
+        clear = [name for name in _CLEARED if name not in given]
+        return given | {"toolsets": [self.name, *self._servers], "clear": clear}
+
+    def adapter_ids(self) -> list[str]:
+        """Its own adapter's id, and then its sub-agents'."""
+        subagents = [self._parts_of(each) for each in self.tools if isinstance(each, SubAgent)]
+        return [self.name, *(name for parts in subagents for name in parts.adapter_ids())]
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[AgentClient]:
-        """Start everything, and give the client of the assistant's conversation."""
-        options = {"store": self._memory, "adapter_id": "assistant"} | self.adapter_options
-        async with Bus(**self.bus_options) as bus:
-            bus.callers = self._callers
-            bus.handle(ToolApprove, self.approve)
-            async with Toolset(bus, self.tools), self.make_adapter(bus, **options) as adapter:
-                agent = AgentClient.open(
-                    bus, adapter.adapter_id, session_id=self._session_id, **self.start
-                )
-                agent._outputs = self._outputs
-                async with agent:
-                    try:
-                        yield agent
-                    finally:
-                        # Nobody waits for these any more, and they must not run on in a later call.
-                        while (await agent.history(limit=1)).status == "running":
-                            await agent.interrupt()
+    async def serving(self, bus: Bus, store: object) -> AsyncIterator[None]:
+        """Serve on the bus. `store` is used unless the assistant has its own."""
+        approvers: dict[str, Approver] = {}
 
-    def after_fork(self, busy: bool) -> None:
-        """Take this process's copy of the conversation over from the parent's adapter."""
-        self._memory._leases.clear()
-        self._outputs.detach()
-        if busy:
-            # The parent carries its turn on, so the child would run that turn's tools again.
-            self._session_id, self._memory = new_id("session"), _Memory()
+        def approve(call: ToolApprove) -> object:
+            return approvers.get(call.adapter_id, self.approve)(call)
+
+        async with AsyncExitStack() as stack:
+            stack.enter_context(bus.handle(ToolApprove, approve, approver=self.name))
+            await self._start(stack, bus, store, approvers)
+            yield
+
+    async def _start(
+        self, stack: AsyncExitStack, bus: Bus, store: object, approvers: dict[str, Approver]
+    ) -> None:
+        """The adapter starts last, since it carries unfinished turns on at once."""
+        options = {"store": store} | self.adapter_options
+        approvers[self.name] = self.approve
+        tools = []
+        for each in self.tools:
+            if isinstance(each, SubAgent):
+                parts = self._parts_of(each)
+                await parts._start(stack, bus, options["store"], approvers)
+                each = parts._as_tool(bus, each)
+            tools.append(each)
+        own = Toolset(bus, tools, name=self.name, deps=self.deps.shared, deps_for=self.deps.make)
+        servers = _mcp_toolsets(bus, self.mcp) if self.mcp else []
+        for server in servers:
+            server.name = as_key(f"{self.name}-{server.name}")
+        self._servers[:] = [server.name for server in servers]
+        for toolset in (own, *servers):
+            await stack.enter_async_context(toolset)
+        await stack.enter_async_context(self.make_adapter(bus, adapter_id=self.name, **options))
+
+    def _parts_of(self, subagent: SubAgent) -> "Parts":
+        """A sub-agent's calls need both its own approver's yes and its caller's."""
+        both = Policy(_as_guard(self.approve), _as_guard(subagent.parts.approve))
+        return replace(subagent.parts, name=as_key(f"{self.name}-{subagent.name}"), approve=both)
+
+    def _as_tool(self, bus: Bus, subagent: SubAgent) -> Tool:
+        kept = (*AgentOptions.__struct_fields__, "context")
+        start = {name: value for name, value in self.start_options().items() if name in kept}
+        return agent_tool(bus, self.name, name=subagent.name, **start | subagent.options)
 
 
-async def interrupt_message(agent: AgentClient, message_id: str) -> None:
-    """Interrupt this message's turn if it is running, and never another's."""
-    if (now := await agent.history(limit=1)).status == "running" and not now.message_id:
-        # A turn is about to begin, and only then is it known whose it is.
-        await asyncio.sleep(0)
-        now = await agent.history(limit=1)
-    if now.status == "running" and now.message_id == message_id:
-        await agent.interrupt()
+def _as_guard(approver: Approver) -> Callable[[ToolApprove], Any]:
+    """A guard's `None` is no objection, but an approver's is no yes, so it raises here."""
+
+    async def approve(call: ToolApprove) -> Any:
+        return msgspec.convert(msgspec.to_builtins(await result_of(approver, call)), Decision)
+
+    return approve
+
+
+def _mcp_toolsets(bus: Bus, servers: McpServers) -> Sequence[Toolset]:
+    from makaio_adapters.mcp import McpToolset, load_mcp_config
+
+    if not isinstance(servers, Mapping):
+        return load_mcp_config(bus, servers)
+    toolsets = []
+    for name, server in servers.items():
+        options: Json = dict(server) if isinstance(server, Mapping) else {"server": server}
+        options = {"name": as_key(name), "prefix": f"{name}_"} | options
+        toolsets.append(McpToolset(bus, **options))
+    return toolsets

@@ -14,6 +14,8 @@ _Key = tuple[str, str]
 
 # A session that another replica finishes never comes back to release its callers.
 MAX_UNLOADED_SESSIONS = 10_000
+# In place of the deps of a message that had its own, once nobody lends them.
+GONE = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,28 @@ class Callers:
         self._sessions: dict[_Key, dict[str, Caller]] = {}
         # The keys of `_sessions` that no agent has loaded, oldest first.
         self._unloaded: dict[_Key, None] = {}
+        # For each message, the deps of each client that waits for it, oldest first.
+        self._deps: dict[tuple[_Key, str], dict[object, object]] = {}
+
+    @contextmanager
+    def lending(self, key: _Key, message_id: str, deps: object) -> Iterator[None]:
+        """The message's tools and hooks get these deps, if there are any, during this block."""
+        if deps is None:
+            yield
+            return
+        lent, lender = self._deps.setdefault((key, message_id), {}), object()
+        lent[lender] = deps
+        try:
+            yield
+        finally:
+            del lent[lender]
+            if not lent:
+                del self._deps[key, message_id]
+
+    def deps(self, key: _Key, message_id: str, default: object = None) -> object:
+        """The deps that are lent to a message now."""
+        lent = self._deps.get((key, message_id))
+        return next(iter(lent.values())) if lent else default
 
     @contextmanager
     def sending(self) -> Iterator[None]:

@@ -1,26 +1,36 @@
 """One agent, as an application sees it."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    aclosing,
+    asynccontextmanager,
+)
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar, overload
 
 import makaio_contracts as c
-from makaio_adapters.bus import Bus, BusError, Gap
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.callers import GONE
 from makaio_adapters.ids import agent_of, new_id
 from makaio_contracts.base import Json
 
+from .events import Events
 from .feeds import after_snapshots, until_settled
 from .options import wire
-from .outputs import Expected, Outputs, correction_options
+from .outputs import Expected, Outputs, correction_options, expecting
+from .places import MESSAGE, SESSION
 from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
-from .typed import Mistyped, output_type_of
+from .typed import Mistyped
 from .whole import get_history, get_result
 
 T = TypeVar("T")
 _Message = str | c.Message | Json
+# Raises `ValueError` to have an answer corrected. It may return a replacement.
+Validate = Callable[[T], T | Awaitable[T | None] | None]
 
 # How long one request for a result waits. On NATS it is also how soon a dead adapter is noticed.
 _LOCAL_WAIT_MS, _REMOTE_WAIT_MS = 30_000, 5_000
@@ -54,12 +64,8 @@ class AgentClient:
         return client
 
     async def __aenter__(self) -> Self:
-        fields = wire(c.StartAgent, self._start) | {"adapterId": self.adapter_id}
-        with self.bus.callers.sending():
-            started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
-        self.agent_id, self.session_id = started.agent_id, started.session_id
-        self.message_id = started.message_id
-        self._outputs.attach(self.bus, self.adapter_id, self.agent_id)
+        await self._attach()
+        self._outputs.attach(self.bus)
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
@@ -73,56 +79,83 @@ class AgentClient:
                 raise
 
     @overload
-    async def ask(self, message: _Message, *, output_type: type[T], **send: Any) -> Reply[T]: ...
+    async def ask(
+        self,
+        message: _Message,
+        *,
+        output_type: type[T],
+        validate: Validate[T] | None = None,
+        **send: Any,
+    ) -> Reply[T]: ...
     @overload
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
-    async def ask(self, message: _Message, *, output_type: Any = None, **send: Any) -> Reply[Any]:
-        """Send a message and wait for its outcome or a pause. A failure raises `AgentError`."""
-        return await self.wait(await self.send(message, output_type=output_type, **send))
+    async def ask(self, message: _Message, *, deps: object = None, **send: Any) -> Reply[Any]:
+        """Send a message and wait for its outcome or a pause. A failure raises `AgentError`.
 
-    async def send(self, message: _Message, *, output_type: Any = None, **send: Any) -> str:
+        `deps` reaches the message's tools and hooks as `ctx.deps`, until this returns.
+        """
+        fields, expected = _read_options(message, deps, **send)
+        with self._lending(fields["messageId"], deps):
+            await self._send(fields, expected)
+            return await self._wait(fields["messageId"], expected, deps)
+
+    async def send(self, message: _Message, *, deps: object = None, **send: Any) -> str:
         """Send a message, with any of `SendMessage`'s fields, and return its id."""
-        fields = wire(c.SendMessage, send | {"message": message})
-        fields["messageId"] = fields.get("messageId") or new_id("msg")
-        if output_type is None:
-            return await self._send(fields)
-        return await self._send_typed(fields, Expected(output_type_of(output_type)))
+        if deps is not None:
+            raise _no_deps("`send` returns before the message's tools run")
+        return await self._send(*_read_options(message, None, **send))
 
     @overload
-    async def wait(self, message_id: str, *, output_type: type[T]) -> Reply[T]: ...
+    async def wait(
+        self, message_id: str, *, output_type: type[T], validate: Validate[T] | None = None
+    ) -> Reply[T]: ...
     @overload
-    async def wait(self, message_id: str) -> Reply[Any]: ...
-    async def wait(self, message_id: str, *, output_type: Any = None) -> Reply[Any]:
+    async def wait(
+        self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
+    ) -> Reply[Any]: ...
+    async def wait(
+        self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
+    ) -> Reply[Any]:
         """Wait for a message's outcome, or for a pause. A failure raises `AgentError`.
 
-        The `output_type` is by default the one that this client sent the message with.
+        `output_type` and `validate` are by default those that this client sent the message with.
         """
-        expected = self._outputs.get(message_id)
-        if output_type is not None and not (expected and expected.kind.source == output_type):
-            expected = self._outputs.add(message_id, Expected(output_type_of(output_type)))
-        found = await self._settled(message_id)
-        self._remember(found.approvals)
-        reply = reply_of(message_id, found)
-        if expected is None:
-            return reply
-        reply = expected.joined(reply)
-        try:
-            return expected.parse(reply) if reply.outcome == "completed" else reply
-        except Mistyped as error:
-            return await self.wait(await self._correct(reply, expected, str(error)))
+        key = self._key(message_id)
+        if (sent := self._outputs.get(key)) and output_type in (None, sent.kind.source):
+            sent.validate = validate or sent.validate
+        elif expected := expecting(output_type, validate):
+            self._outputs.add(key, expected)
+        return await self._wait(message_id, None, None)
 
+    @overload
+    def stream(
+        self,
+        message: _Message,
+        *,
+        output_type: type[T],
+        validate: Validate[T] | None = None,
+        **send: Any,
+    ) -> AbstractAsyncContextManager[Events[T]]: ...
+    @overload
+    def stream(
+        self, message: _Message, **send: Any
+    ) -> AbstractAsyncContextManager[Events[Any]]: ...
     @asynccontextmanager
     async def stream(
-        self, message: _Message, **send: Any
-    ) -> AsyncIterator[AsyncIterator[c.AgentEvent | Gap]]:
+        self, message: _Message, *, deps: object = None, **send: Any
+    ) -> AsyncIterator[Events[Any]]:
         """Send a message, and iterate over its events. Leaving early does not interrupt it."""
-        message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        async with self.bus.subscribe(
-            "agent.*", agent_id=self.agent_id, message_id=message_id
-        ) as own:
-            await self.send(message, **send)
-            async with until_settled(self.bus, own, partial(self._settled, message_id)) as events:
-                yield events
+        fields, expected = _read_options(message, deps, **send)
+        message_id = fields["messageId"]
+        wrapped = expected is not None and expected.kind.schema.get("type") != "object"
+        with self._lending(message_id, deps):
+            async with self.bus.subscribe(
+                "agent.*", agent_id=self.agent_id, message_id=message_id
+            ) as own:
+                await self._send(fields, expected)
+                async with until_settled(self.bus, own, partial(self._settled, message_id)) as feed:
+                    reply = partial(self._wait, message_id, expected, deps)
+                    yield Events(feed.__anext__, reply, wrapped)
 
     @asynccontextmanager
     async def watch(
@@ -162,9 +195,22 @@ class AgentClient:
         await request_with_retry(self.bus, c.StopAgent, self._ids, repeatable=False)
 
     async def resolve(
-        self, approval_id: str, decision: c.Resolution | Json, *, by: str | None = None
+        self,
+        approval_id: str,
+        decision: c.Resolution | Json,
+        *,
+        by: str | None = None,
+        deps: object = None,
     ) -> None:
-        """Answer a parked call of this agent or of a sub-agent. `wait` then gives the outcome."""
+        """Answer a parked call of this agent or of a sub-agent. `wait` then gives the outcome.
+
+        With `deps`, for the calls that then run, it returns only when the turn next settles.
+        """
+        if deps is not None and (message_id := await self._waiting_for(approval_id)):
+            with self._lending(message_id, deps):
+                await self.resolve(approval_id, decision, by=by)
+                await self._settled(message_id)
+            return
         if agent_of(approval_id) != self.agent_id and approval_id not in self._elsewhere:
             self._remember((await self.history(limit=1)).approvals)
             if approval_id not in self._elsewhere:
@@ -172,29 +218,62 @@ class AgentClient:
                 message = f"This session has no pending approval {approval_id!r}."
                 raise BusError("unknown_approval", message)
         adapter_id = self._elsewhere.get(approval_id, self.adapter_id)
-        ids = {"adapterId": adapter_id, "approvalId": approval_id}
-        answer = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
-        await request_with_retry(
-            self.bus, c.ResolveApproval, answer, _RESOLVE_SECONDS, repeatable=False
-        )
+        await answer(self.bus, adapter_id, approval_id, decision, by)
 
     @property
     def _ids(self) -> Json:
         return {"adapterId": self.adapter_id, "agentId": self.agent_id}
 
-    async def _send(self, fields: Json) -> str:
+    def _key(self, message_id: str) -> str:
+        return c.CheckOutput.key_for(self.adapter_id, self.agent_id, message_id)
+
+    async def _attach(self) -> None:
+        fields = wire(c.StartAgent, self._start, SESSION) | {"adapterId": self.adapter_id}
+        with self.bus.callers.sending():
+            started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
+        self.agent_id, self.session_id = started.agent_id, started.session_id
+        self.message_id = started.message_id
+
+    def _lending(self, message_id: str, deps: object) -> AbstractContextManager[None]:
+        if deps is not None and self.bus.remote:
+            raise _no_deps("On a bus between processes, another process may run the tools")
+        return self.bus.callers.lending((self.adapter_id, self.session_id), message_id, deps)
+
+    async def _waiting_for(self, approval_id: str) -> str | None:
+        """The id of the message that goes on when this approval is answered, if it is open."""
+        now = await self.history(limit=1)
+        for call in now.approvals:
+            if approval_id in [each.approval_id for each in answerable([call])]:
+                return call.tool_call_id if call.background else now.message_id
+        return None
+
+    async def _send(self, fields: Json, expected: Expected | None) -> str:
+        if expected:
+            schema = expected.kind.schema | {c.CheckOutput.keyword: True}
+            fields = fields | {"responseSchema": schema}
+            self._outputs.add(self._key(fields["messageId"]), expected)
         with self.bus.callers.sending():
             accepted = await request_with_retry(self.bus, c.SendMessage, fields | self._ids)
+        if expected:
+            expected.options = correction_options(fields)
         return accepted.message_id
 
-    async def _send_typed(self, fields: Json, expected: Expected) -> str:
-        schema = expected.kind.schema | {c.CheckOutput.keyword: True}
-        self._outputs.add(fields["messageId"], expected)
-        message_id = await self._send(fields | {"responseSchema": schema})
-        expected.options = correction_options(fields)
-        return message_id
+    async def _wait(self, message_id: str, expected: Expected | None, deps: object) -> Reply[Any]:
+        expected = expected or self._outputs.get(self._key(message_id))
+        found = await self._settled(message_id)
+        self._remember(found.approvals)
+        reply = reply_of(message_id, found)
+        if expected is None:
+            return reply
+        reply = expected.joined(reply)
+        try:
+            return await expected.parse(reply) if reply.outcome == "completed" else reply
+        except Mistyped as error:
+            return await self._correct(reply, expected, str(error), deps)
 
-    async def _correct(self, reply: Reply[Any], expected: Expected, fault: str) -> str:
+    async def _correct(
+        self, reply: Reply[Any], expected: Expected, fault: str, deps: object
+    ) -> Reply[Any]:
         """Send back an answer that passed its schema at a time when its type could not be asked."""
         if reply.output is None or expected.number == _MAX_CORRECTIONS:
             message = f"The answer does not fit its type: {fault}"
@@ -205,8 +284,10 @@ class AgentClient:
             # With this id, two clients that wait for one message send one correction.
             "messageId": f"{first}#{number}",
         }
-        again = Expected(expected.kind, first=first, number=number, earlier=reply)
-        return await self._send_typed(expected.options | fields, again)
+        again = Expected(expected.kind, expected.validate, expected.own_deps)
+        again.first, again.number, again.earlier = first, number, reply
+        with self._lending(fields["messageId"], GONE if deps is None and again.own_deps else deps):
+            return await self._wait(await self._send(expected.options | fields, again), again, deps)
 
     def _remember(self, approvals: list[c.Approval]) -> None:
         if approvals:
@@ -219,7 +300,38 @@ class AgentClient:
         timeout = wait_ms / 1000 + 3 if self.bus.remote else None
         while True:
             found = await get_result(self.bus, question, timeout)
-            if found.result and (expected := self._outputs.get(message_id)):
+            if found.result and (expected := self._outputs.get(self._key(message_id))):
                 expected.finish()
             if found.status != "pending":
                 return found
+
+
+async def answer(
+    bus: Bus, adapter_id: str, approval_id: str, decision: c.Resolution | Json, by: str | None
+) -> None:
+    """Answer a parked call of any of the adapter's sessions."""
+    ids = {"adapterId": adapter_id, "approvalId": approval_id}
+    fields = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
+    await request_with_retry(bus, c.ResolveApproval, fields, _RESOLVE_SECONDS, repeatable=False)
+
+
+def _read_options(
+    message: _Message,
+    deps: object,
+    *,
+    output_type: Any = None,
+    validate: Validate[Any] | None = None,
+    **send: Any,
+) -> tuple[Json, Expected | None]:
+    """A message's fields, with an id, and what its answer must be."""
+    fields = wire(c.SendMessage, send | {"message": message}, MESSAGE)
+    fields["messageId"] = fields.get("messageId") or new_id("msg")
+    if deps is not None and fields.get("deliveryMode") == "steer":
+        raise _no_deps("With `steer`, a message joins another's turn")
+    if expected := expecting(output_type, validate):
+        expected.own_deps = deps is not None
+    return fields, expected
+
+
+def _no_deps(why: str) -> ValueError:
+    return ValueError(f"{why}, so a message cannot have its own `deps`. Use `deps_for`.")

@@ -10,12 +10,17 @@ from msgspec import inspect
 from makaio_adapters.bus import InvalidPayloadError
 from makaio_contracts.base import Json
 
+from .places import misplaced
 
-def wire(request: type, fields: Json) -> Json:
+
+def wire(request: type, fields: Json, place: str | None = None) -> Json:
     """The fields under their wire names. The bus checks them, and names a misspelt one.
 
     The request's type says which dicts are options, so the keys of a user's own data stay.
+    With the `place` whose options these are, one that belongs elsewhere is refused.
     """
+    if place and (fault := misplaced(fields, place)):
+        raise InvalidPayloadError("invalid_payload", fault)
     renamed: Json = _renamed(fields, _type_of(request))
     return renamed
 

@@ -1,5 +1,8 @@
 """The `output_type` of each message that a client has sent, and the adapter's questions to it."""
 
+import asyncio
+import inspect
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +14,7 @@ from makaio_contracts import CheckOutput, OutputChecked, SessionContext
 from makaio_contracts.base import Json
 
 from .reply import Reply
-from .typed import Mistyped, OutputType
+from .typed import Mistyped, OutputType, output_type_of
 
 MAX_REMEMBERED = 1000
 
@@ -21,6 +24,9 @@ class Expected:
     """What one message's answer must be."""
 
     kind: OutputType
+    validate: Callable[[Any], object] | None = None
+    # Whether the message had deps of its own.
+    own_deps: bool = False
     # The message's options, under their wire names.
     options: Json = field(default_factory=dict)
     # For a correction: the message that it corrects, its number, and the replies before it.
@@ -30,25 +36,46 @@ class Expected:
     # The sender's ContextVars, for the type's validators, until the answer is accepted.
     context: Context | None = field(default_factory=copy_context)
     handler: Subscription | None = None
-    # The accepted answer's JSON and its value, so that the validators run once.
-    _accepted: tuple[bytes, Any] | None = None
+    # The accepted answer's JSON, its `validate` and its value, so that the validators run once.
+    _accepted: tuple[bytes, object, Any] | None = None
+    # What a validator raised that was no fault of the answer's. The caller gets it.
+    _failure: Exception | None = None
 
-    def check(self, request: CheckOutput) -> OutputChecked:
-        """Tell the adapter whether the type accepts an answer."""
+    async def check(self, request: CheckOutput) -> OutputChecked:
+        """Tell the adapter whether the type and `validate` accept an answer."""
+        validate = self.validate
         try:
-            value = (self.context or Context()).run(self.kind.parse, request.output)
+            value = await asyncio.create_task(self._value(request.output), context=self.context)
+            self._accepted = msgspec.json.encode(request.output), validate, value
         except Mistyped as error:
             return OutputChecked(fault=str(error))
+        except Exception as error:
+            self._failure = error
         self.finish()
-        self._accepted = msgspec.json.encode(request.output), value
         return OutputChecked()
 
-    def parse(self, reply: Reply[Any]) -> Reply[Any]:
+    async def parse(self, reply: Reply[Any]) -> Reply[Any]:
         """The reply with its output as the type, or `Mistyped`."""
-        accepted, self._accepted = self._accepted, None
-        if accepted and accepted[0] == msgspec.json.encode(reply.output):
-            return replace(reply, output=accepted[1])
-        return replace(reply, output=self.kind.parse(reply.output))
+        accepted, failure = self._accepted, self._failure
+        self._accepted = self._failure = None
+        if failure:
+            raise failure
+        if accepted and accepted[:2] == (msgspec.json.encode(reply.output), self.validate):
+            return replace(reply, output=accepted[2])
+        return replace(reply, output=await self._value(reply.output))
+
+    async def _value(self, answer: object) -> Any:
+        value = self.kind.parse(answer)
+        if self.validate is None:
+            return value
+        try:
+            result = self.validate(value)
+            result = await result if inspect.isawaitable(result) else result
+        except ValueError as error:
+            raise Mistyped(str(error) or "It was not accepted.") from error
+        if isinstance(result, bool) and not isinstance(value, bool):
+            raise TypeError("validate returned a bool. To reject an answer, raise ValueError.")
+        return value if result is None else result
 
     def joined(self, reply: Reply[Any]) -> Reply[Any]:
         """A correction's reply, with the usage and the calls that came before it."""
@@ -70,40 +97,49 @@ class Expected:
 
 
 class Outputs:
-    """What is expected of the latest messages of one agent, by their ids."""
+    """What is expected of the latest messages, by their `CheckOutput.key_for`."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_REMEMBERED) -> None:
+        self._limit = limit
         self._expected: dict[str, Expected] = {}
 
-    def attach(self, bus: Bus, adapter_id: str, agent_id: str) -> None:
-        """Answer this agent's questions, until `detach`."""
-        self._bus, self._ids = bus, (adapter_id, agent_id)
-        for message_id, expected in self._expected.items():
-            self._listen(message_id, expected)
+    def attach(self, bus: Bus) -> None:
+        """Answer the adapter's questions, until `detach`."""
+        self._bus = bus
+        for key, expected in self._expected.items():
+            self._listen(key, expected)
 
     def detach(self) -> None:
         """Stop answering. The adapter then checks answers against their JSON Schema."""
         for expected in self._expected.values():
             expected.stop_listening()
 
-    def get(self, message_id: str) -> Expected | None:
+    def get(self, key: str) -> Expected | None:
         """What is expected of this message, if anything."""
-        return self._expected.get(message_id)
+        return self._expected.get(key)
 
-    def add(self, message_id: str, expected: Expected) -> Expected:
+    def add(self, key: str, expected: Expected) -> Expected:
         """Expect this of the message, in place of what was expected before."""
-        if before := self._expected.pop(message_id, None):
+        if before := self._expected.pop(key, None):
             before.finish()
-        if len(self._expected) == MAX_REMEMBERED:
+        if len(self._expected) == self._limit:
             self._expected.pop(next(iter(self._expected))).finish()
-        self._expected[message_id] = expected
-        self._listen(message_id, expected)
+        self._expected[key] = expected
+        self._listen(key, expected)
         return expected
 
-    def _listen(self, message_id: str, expected: Expected) -> None:
+    def _listen(self, key: str, expected: Expected) -> None:
         if expected.context is not None and not expected.handler:
-            key = CheckOutput.key_for(*self._ids, message_id)
             expected.handler = self._bus.handle(CheckOutput, expected.check, sender=key)
+
+
+def expecting(output_type: Any, validate: Callable[[Any], object] | None) -> Expected | None:
+    """What a caller's `output_type` and `validate` ask for."""
+    if validate is not None and not callable(validate):
+        raise TypeError(f"validate is a function of the answer, not {validate!r}.")
+    if validate and output_type is None:
+        raise TypeError("validate needs an output_type. For plain text, give output_type=str.")
+    return None if output_type is None else Expected(output_type_of(output_type), validate)
 
 
 def correction_options(fields: Json) -> Json:

@@ -89,10 +89,12 @@ def without_clipped_arguments(event: c.Complete | c.Paused) -> c.Complete | c.Pa
     return event
 
 
-async def list_approvals(bus: Bus, adapter_id: str, session_id: str | None) -> list[c.Approval]:
+async def list_approvals(
+    bus: Bus, adapter_id: str, session_id: str | None, **filters: object
+) -> list[c.Approval]:
     """Every page of `approval.list`."""
     found: dict[str, c.Approval] = {}
-    fields = {"adapterId": adapter_id, "sessionId": session_id}
+    fields = {"adapterId": adapter_id, "sessionId": session_id, **filters}
     while True:
         page = await request_whole(bus, c.ListApprovals, fields)
         found |= {each.approval_id: each for each in page.approvals}

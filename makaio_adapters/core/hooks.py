@@ -1,14 +1,20 @@
 """The types of an application's hooks, and of what they return."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Generic, cast
 
+from typing_extensions import TypeVar
+
+from makaio_adapters.tools.deps import DepsAttribute
 from makaio_contracts import Message
 from makaio_contracts.base import Json
 
+Deps = TypeVar("Deps", default=Any)
+
 
 @dataclass(frozen=True)
-class HookContext:
+class HookContext(Generic[Deps]):
     """The turn that a hook is called for. `context` is a copy."""
 
     agent_id: str
@@ -18,6 +24,8 @@ class HookContext:
     context: Json
     # The named agent that holds the conversation, if the session has any.
     active_agent: str | None = None
+    # The message's own, or else its assistant's.
+    deps: Deps = field(default=cast(Any, DepsAttribute()), repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,7 +50,8 @@ class McpToolset(Toolset):
         connect_timeout: float = 30,
         drain_timeout: float = 10,
     ) -> None:
-        super().__init__(bus, name=name, drain_timeout=drain_timeout)
+        # A server's tools take no deps, so a call need not wait for its message's.
+        super().__init__(bus, name=name, deps_for=lambda call: None, drain_timeout=drain_timeout)
         tool(timeout=timeout)  # Refuses a bad timeout now, and not at each tool.
         self._prefix, self._timeout = prefix, timeout
         self._promises = {

@@ -62,6 +62,7 @@ class OpenAIConnectorSubjects:
     error = semantic.RunError
     sdk_event = semantic.SdkEvent
     sdk_raw = semantic.SdkRaw
+    sdk_request = semantic.SdkRequest
     tool_approval = semantic.ToolApproval
 
 

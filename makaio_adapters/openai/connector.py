@@ -121,7 +121,7 @@ class OpenAIConnector(Connector):
             reader = ChatReader(draft, request.tools if self._parse_text_calls else ())
         else:
             reader = ResponsesReader(draft)
-        await read_stream(await self._post(request), reader)
+        await read_stream(await self._post(request, draft), reader)
 
     async def list_models(self) -> list[ModelInfo]:
         """The endpoint's `/models`."""
@@ -137,7 +137,7 @@ class OpenAIConnector(Connector):
             failure.args = (f'{failure} To use the Responses API, pass api="responses".',)
         return failure
 
-    async def _post(self, request: ModelRequest) -> httpx2.Response:
+    async def _post(self, request: ModelRequest, draft: Draft) -> httpx2.Response:
         """Send the request, again with other habits if a refusal names one, and remember them."""
         assert self._transport
         writer, tried = self._writer, set[str]()
@@ -145,6 +145,7 @@ class OpenAIConnector(Connector):
         headers = {header: request.conversation_id or new_id("request")} if header else None
         while True:
             body = writer.body(request)
+            draft.sending(writer.path, body)
             try:
                 response = await self._transport.post(writer.path, body, headers)
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:

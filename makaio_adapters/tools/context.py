@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import new_id
 from makaio_contracts import CallContext, ContextChange
 
+from .deps import DepsAttribute
 from .results import to_json
 
 Deps = TypeVar("Deps")
@@ -21,6 +22,8 @@ class ToolContext(Generic[Deps]):
 
     To test a tool by calling it, make one: `ToolContext(deps, CallContext(principal="ann"))`.
     """
+
+    deps: Deps = cast(Any, DepsAttribute())
 
     def __init__(
         self,

@@ -12,11 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
+from makaio_adapters.bus.callers import GONE
 from makaio_adapters.log import logger
 from makaio_contracts import CallContext, ExecuteTool, ToolProgress, ToolResult
 
 from .context import ToolContext, changes
 from .definition import Tool
+from .deps import DepsSource
 from .results import failure, reason, to_json, valid_text
 from .threads import Threads
 
@@ -82,7 +84,9 @@ class _Call:
 class Runner:
     """The running calls of one toolset. Each runs in its caller's task, so it costs no other."""
 
-    def __init__(self, bus: Bus, deps: object, on_error: OnError | None, max_threads: int) -> None:
+    def __init__(
+        self, bus: Bus, deps: DepsSource, on_error: OnError | None, max_threads: int
+    ) -> None:
         self._bus, self._deps, self._on_error = bus, deps, on_error
         self._threads = Threads(max_threads)
         self._calls: set[_Call] = set()
@@ -90,7 +94,7 @@ class Runner:
     async def run(self, tool: Tool, request: ExecuteTool) -> ToolResult:
         """Run a call. Only the caller's own cancellation is raised."""
         call = _Call(self._bus, tool, request)
-        ctx = ToolContext(self._deps, request.context_overrides, call.progress)
+        ctx = ToolContext(self._deps.shared, request.context_overrides, call.progress)
         self._calls.add(call)
         try:
             async with call.limit:
@@ -124,18 +128,30 @@ class Runner:
             bound = await call.tool.bind(call.request.input, ctx)
         except Exception as error:
             return failure("invalid_arguments", f"Invalid arguments for {name}: {reason(error)}")
-        call.queued = call.tool.threaded
         try:
-            value = await self._in_thread(call, bound) if call.tool.threaded else call.start(bound)
-            return await value if inspect.isawaitable(value) else value
+            if not (self._deps.make or call.request.deps_of):
+                return await self._call(call, bound)
+            call.queued = False
+            async with self._deps.open(ctx.call, self._own_deps(call.request)) as ctx.deps:
+                return await self._call(call, bound)
         except _TooLate:
             return failure("too_late", f"{name} was not run: its start deadline had passed.")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A tool may let out the cancellation of a task of its own, which is only a failure.
             if _cancels() > cancels:
                 raise asyncio.CancelledError from error
-            logger(tool=name).info("tool raised", exc_info=error)
+            logger(tool=name).warning("tool raised", exc_info=error)
             return failure("execution_error", self._word(name, error))
+
+    async def _call(self, call: _Call, bound: Callable[[], Any]) -> Any:
+        call.queued = call.tool.threaded
+        value = await self._in_thread(call, bound) if call.tool.threaded else call.start(bound)
+        return await value if inspect.isawaitable(value) else value
+
+    def _own_deps(self, request: ExecuteTool) -> object:
+        ids = request.context_overrides
+        key = ids.adapter_id or "", ids.session_id or ""
+        return self._bus.callers.deps(key, request.deps_of, GONE) if request.deps_of else None
 
     async def _in_thread(self, call: _Call, bound: Callable[[], Any]) -> Any:
         outcome = await self._threads.start(partial(call.start, bound))

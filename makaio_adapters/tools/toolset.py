@@ -23,6 +23,7 @@ from makaio_contracts import (
 
 from . import registry
 from .definition import Tool, identity
+from .deps import DepsFor, DepsSource
 from .results import error_text, failure, reason
 from .runner import OnError, Runner
 from .schema.budget import in_thread
@@ -35,7 +36,8 @@ _served: dict[tuple[Bus, str], list["Toolset"]] = {}
 class Toolset:
     """Serves tools while it is entered. Toolsets of one name are replicas, and share the calls.
 
-    `deps` reaches tools as `ToolContext.deps`. `on_error` words a tool's exception for the model.
+    `deps` reaches tools as `ToolContext.deps`, unless `deps_for` makes them for each call.
+    `on_error` words a tool's exception for the model.
     On leaving, running calls have `drain_timeout` seconds to finish.
     """
 
@@ -46,6 +48,7 @@ class Toolset:
         *,
         name: str = "default",
         deps: object = None,
+        deps_for: DepsFor | None = None,
         on_error: OnError | None = None,
         max_threads: int = 64,
         drain_timeout: float = 10,
@@ -58,8 +61,8 @@ class Toolset:
             raise TypeError("A toolset takes a list of tools: Toolset(bus, [function]).")
         self.name = name
         self._bus = bus
-        self._deps = deps
-        self._runner = Runner(bus, deps, on_error, max_threads)
+        self._deps = DepsSource(deps, deps_for)
+        self._runner = Runner(bus, self._deps, on_error, max_threads)
         self._drain_timeout = drain_timeout
         self._instance_id = new_id("toolset")
         self._serving: ExitStack | None = None
@@ -142,6 +145,7 @@ class Toolset:
                 annotations=tool.annotations,
                 mends=tool.mend is not None,
                 external=tool.external,
+                makes_deps=self._deps.make is not None,
             )
             for tool in tools.values()
         ]
@@ -173,7 +177,7 @@ class Toolset:
 
     def _origin(self, tool: Tool) -> object:
         """Equal for two toolsets' tools if they do the same thing."""
-        return identity(tool.function or tool.bind), identity(self._deps)
+        return [*map(identity, (tool.function or tool.bind, self._deps.shared, self._deps.make))]
 
     def _answer_probe(self, cause: object) -> None:
         self._announce("probe")

@@ -64,6 +64,9 @@ class Listener:
     def step_finished(self, step: Step) -> None:
         """A block is complete."""
 
+    def sending(self, path: str, body: bytes) -> None:
+        """A request is about to be sent."""
+
     def tap(self) -> Callable[[bytes], None] | None:
         """The callback for the provider's raw events, or `None` if nobody wants them."""
         return None
@@ -86,6 +89,10 @@ class Draft:
         self.usage: TokenUsage | None = None
         # When this is set, call it with each of the provider's events, untouched.
         self.raw = listener.tap()
+
+    def sending(self, path: str, body: bytes) -> None:
+        """Announce a request, for `sdk.request`. The body is JSON, and neither holds a secret."""
+        self._listener.sending(path, body)
 
     def alive(self) -> None:
         """Restart the stall timeout. Call it once per read that had data, not for a keep-alive."""

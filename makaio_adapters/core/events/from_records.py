@@ -75,6 +75,9 @@ class RecordEvents:
                 self._configured(record)
             case r.Dropped() | r.Steered():
                 self._complete(record.message_id)
+            case r.Corrected() if turn:
+                why = {"error_category": "invalid_output", "delay_ms": 0, "discard": True}
+                events.publish(c.Retry, about, attempt=turn.corrections, **why)
             case r.Withheld():
                 events.publish(c.Withheld, about, what=record.what, reason=record.reason)
             case r.HandedOff():

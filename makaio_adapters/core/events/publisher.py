@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+import msgspec
+
 from makaio_adapters.bus import Bus
 from makaio_contracts import (
     AdapterEvent,
@@ -16,7 +18,14 @@ from makaio_contracts import (
     ToolArgsDelta,
 )
 from makaio_contracts.base import Json
-from makaio_contracts.semantic import Chunk, ConnectorEvent, ReasoningChunk, SdkEvent, SdkRaw
+from makaio_contracts.semantic import (
+    Chunk,
+    ConnectorEvent,
+    ReasoningChunk,
+    SdkEvent,
+    SdkRaw,
+    SdkRequest,
+)
 
 from ..connector.draft import Listener, Step
 from ..state.state import State
@@ -194,6 +203,13 @@ class EventPublisher(Listener):
     def _kind(self, step: Step) -> str:
         return "text" if step.name == self.answer_tool else step.kind
 
+    def sending(self, path: str, body: bytes) -> None:
+        """A request is about to be sent."""
+        outlet = self._outlets.namespace.outlet(SdkRequest)
+        if outlet.heard:
+            sent = msgspec.json.decode(body)
+            outlet.send(SdkRequest(**self._connector_ids(), path=path, body=sent))
+
     def tap(self) -> Callable[[bytes], None] | None:
         """Where the provider's raw events go, if anyone listens."""
         outlet = self._outlets.namespace.outlet(SdkRaw)
@@ -215,3 +231,7 @@ class ReasoningOnly(Listener):
     def hosted_tool(self, name: str, args: Json) -> None:
         """The provider runs one of its own tools."""
         self._events.hosted_tool(name, args)
+
+    def sending(self, path: str, body: bytes) -> None:
+        """A request is about to be sent."""
+        self._events.sending(path, body)

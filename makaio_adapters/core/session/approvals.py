@@ -29,6 +29,7 @@ from .arguments import InvalidArguments, fitting
 from .builtin_tools import as_text, shorten
 from .catalog import AvailableTool
 from .decisions import CallReview, tampered
+from .deps import check_deps
 from .journal import Journal
 from .runtime import Runtime
 
@@ -160,6 +161,7 @@ class Approvals:
                 f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
             )
             raise BusError("tool_unavailable", message)
+        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
         yes, fault = await self._mend_edit(yes, tool)
         asked = self.review(call, yes.updated_input)
         if yes.updated_input is None:

@@ -19,6 +19,7 @@ from .approvals import Approvals
 from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
 from .catalog import AvailableTool
 from .decisions import tampered
+from .deps import deps_of
 from .inputs import context_fault
 from .journal import Journal
 from .runtime import Runtime
@@ -206,6 +207,7 @@ class CallRunner:
             tool_name=call.name,
             input=call.args,
             start_by=start_by,
+            deps_of=deps_of(self._runtime.bus.callers, self._journal.key, call),
             context_overrides=CallContext(
                 adapter_id=adapter_id,
                 agent_id=self._state.agent_id,

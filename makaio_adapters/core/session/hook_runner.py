@@ -60,7 +60,9 @@ class HookRunner:
                         if isinstance(returned, str)
                         else returned
                     )
-                    rewritten = Entry.of(_copied(returned, Message)).message()
+                    rewritten = Entry.of(
+                        _returned(returned, Message, "a Message, text, Respond, Reject")
+                    ).message()
                     check_message(rewritten, self._runtime.connector.capabilities)
                     return rewritten
 
@@ -85,7 +87,9 @@ class HookRunner:
         with _fail_turn_on_error("before_model"):
             if (seen := await self._call(hook, messages)) is None:
                 return request
-            history = _filtered(request.history, _copied(seen, list[Message]))
+            history = _filtered(
+                request.history, _returned(seen, list[Message], "a list of messages")
+            )
         return replace(request, history=history)
 
     async def after_turn(self, text: str) -> str | Reject:
@@ -96,7 +100,7 @@ class HookRunner:
             returned = await self._call(hook, text)
             if isinstance(returned, Reject):
                 return Reject(safe_text(returned.reason))
-            return text if returned is None else str(_copied(returned, str))
+            return text if returned is None else str(_returned(returned, str, "text, Reject"))
 
     async def _call(
         self, hook: Callable[..., Any], *values: object, of: Accepted | None = None
@@ -105,10 +109,10 @@ class HookRunner:
         state, (_, session_id) = self._journal.state, self._journal.key
         principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
         ids = (state.agent_id, session_id, self._turn.message.message_id)
-        message_id = (of or self._turn.message).message_id
-        caller = self._runtime.bus.callers.of(self._journal.key, message_id)
-        ctx = HookContext(*ids, principal, context, state.agent_name)
-        return await caller.run(_result_of(hook, ctx, *values))
+        sent, callers, key = of or self._turn.message, self._runtime.bus.callers, self._journal.key
+        deps = callers.deps(key, sent.message_id)
+        ctx = HookContext(*ids, principal, context, state.agent_name, deps)
+        return await callers.of(key, sent.message_id).run(_result_of(hook, ctx, *values))
 
 
 async def _result_of(hook: Callable[..., Any], ctx: HookContext, *values: object) -> Any:
@@ -127,6 +131,15 @@ def _fail_turn_on_error(hook: str) -> Iterator[None]:
 
 def _copied(value: object, kind: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+
+
+def _returned(value: object, kind: Any, wanted: str) -> Any:
+    """A copy of what a hook returned, if that is of this kind."""
+    try:
+        return _copied(value, kind)
+    except (TypeError, msgspec.ValidationError) as error:
+        got = type(value).__name__
+        raise TypeError(f"it must return {wanted} or None, and returned {got}: {error}") from None
 
 
 def _filtered(history: Sequence[Entry], messages: list[Message]) -> list[Entry]:

@@ -168,4 +168,10 @@ class Call:
         text = f"<background_result>\n{data}\n</background_result>\n{_RESULT_NOTICE}"
         message = Message(blocks=[TextBlock(text), *self.result.images])
         sent = self.origin.message
-        return r.Accepted(self.id, message, r.RESULT, trace=sent.trace, toolsets=sent.toolsets)
+        return r.Accepted(
+            self.id,
+            message,
+            r.RESULT,
+            trace=sent.trace,
+            toolsets=sent.toolsets,
+        )

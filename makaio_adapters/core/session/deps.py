@@ -1,0 +1,28 @@
+"""Which message's own deps a call runs with. The objects themselves are in `bus.callers`."""
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.callers import GONE, Callers
+from makaio_contracts import ToolInfo
+
+from ..state.calls import Call
+
+
+def deps_of(callers: Callers, key: tuple[str, str], call: Call) -> str | None:
+    """The id of the message whose deps the call must have, or `None` for its toolset's."""
+    sent = call.origin.message
+    # The deps that come with a background call's answer are lent to its outcome's message.
+    for message_id in (call.id, sent.message_id):
+        if callers.deps(key, message_id) is not None:
+            return message_id
+    return None
+
+
+def check_deps(callers: Callers, key: tuple[str, str], call: Call, tool: ToolInfo) -> None:
+    """Refuse a yes to a call whose message's deps are gone, unless its toolset can make them."""
+    message_id = None if tool.makes_deps or tool.external else deps_of(callers, key, call)
+    if message_id and callers.deps(key, message_id, GONE) is GONE:
+        raise BusError(
+            "tool_unavailable",
+            f"{call.name} needs its message's deps, which went when `ask` returned. Answer again "
+            "with `resolve(..., deps=)`, or give the assistant or the toolset `deps_for`.",
+        )

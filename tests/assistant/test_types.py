@@ -1,0 +1,60 @@
+"""What mypy and pyright make of an application."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.wheel import ROOT
+
+APP = """
+from typing import assert_type
+
+from makaio_adapters import AgentClient, Assistant, HookContext, Hooks, ToolContext
+
+class Db: ...
+class Trip: ...
+
+def orders(ctx: ToolContext[Db]) -> None:
+    assert_type(ctx.deps, Db)
+
+async def instructions(ctx: HookContext[Db]) -> str:
+    assert_type(ctx.deps, Db)
+    return ""
+
+def untyped(ctx: HookContext, text: str) -> None:
+    ctx.deps.anything()
+
+async def check(trip: Trip) -> None: ...
+
+async def main(agent: AgentClient) -> None:
+    hooks = Hooks(after_turn=untyped)
+    support = Assistant("m", [orders], system_prompt=instructions, hooks=hooks, deps=Db())
+    chat = support.session("s", principal="ann")
+    assert_type((await support.ask("a", output_type=Trip)).output, Trip)
+    assert_type((await chat.ask("a", output_type=Trip, validate=check, deps=Db())).output, Trip)
+    assert_type((await chat.wait("m", output_type=list[Trip])).output, list[Trip])
+    assert_type(chat.ask_sync("a", output_type=Trip).output, Trip)
+    async with chat.stream("a", output_type=Trip) as events:
+        assert_type(await anext(events.text()), str)
+        assert_type((await events.reply()).output, Trip)
+    async with agent.stream("a", output_type=Db, validate=lambda db: db) as others:
+        assert_type((await others.reply()).output, Db)
+    with chat.stream_sync("a", output_type=Trip) as blocking:
+        assert_type(blocking.reply().output, Trip)
+    assert_type((await support.sessions.list()).sessions[0].session_id, str)
+    chat.ask_sync("a", output_type=Trip).output.price  # wrong
+    Assistant("m", system_prompt=check)  # wrong
+"""
+
+
+@pytest.mark.parametrize("checker", ["mypy", "pyright"])
+def test_a_checker_follows_the_types(checker, tmp_path):
+    (app := tmp_path / "app.py").write_text(APP)
+    flags = ["--pythonpath", sys.executable] if checker == "pyright" else []
+    command = [sys.executable, "-m", checker, *flags, app]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    found = {int(line) for line in re.findall(r"app\.py:(\d+)\S* (?:- )?error", done.stdout)}
+    wrong = {at for at, line in enumerate(APP.splitlines(), 1) if line.endswith("# wrong")}
+    assert found == wrong, done.stdout + done.stderr
