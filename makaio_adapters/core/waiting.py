@@ -1,8 +1,8 @@
-"""Waiting for a change, and a time limit that can be paused or cancelled."""
+"""Waiting for a change or for a key, and a time limit that can be paused or cancelled."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 
 class Notifier:
@@ -35,6 +35,31 @@ class Notifier:
 def _settle(waiter: asyncio.Future[bool], notified: bool) -> None:
     if not waiter.done():
         waiter.set_result(notified)
+
+
+class KeyedLock:
+    """A lock for each key. It is true while any is held."""
+
+    __slots__ = ("_held", "_released")
+
+    def __init__(self) -> None:
+        self._held: set[str] = set()
+        self._released = Notifier()
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    @asynccontextmanager
+    async def hold(self, key: str) -> AsyncIterator[None]:
+        """Wait until nobody holds this key, and hold it for the block."""
+        while key in self._held:
+            await self._released.wait()
+        self._held.add(key)
+        try:
+            yield
+        finally:
+            self._held.remove(key)
+            self._released.notify()
 
 
 class Deadline:

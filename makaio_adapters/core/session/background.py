@@ -6,6 +6,7 @@ from contextvars import Context
 from makaio_adapters.log import logger
 
 from ..errors import OwnershipLost, StorageError, safe_text
+from ..state import records as r
 from ..state.calls import Call
 from ..waiting import Notifier
 from .approvals import Approvals
@@ -75,6 +76,14 @@ class BackgroundCalls:
             task.cancel()
         if not call.result:
             self._journal.write(call.failed(why))
+
+    def take_back(self, position: int, ending: r.Ending) -> None:
+        """For a rewind: end the calls that were made from this position in the history on."""
+        state = self._journal.state
+        kept = state.conversation.background_calls(position)
+        for call in [call for call in state.background.values() if call.id not in kept]:
+            self.cancel(call, "The call was cancelled by a rewind.")
+            self._journal.write(r.Dropped(call.id, ending))
 
     async def stop(self) -> None:
         """Cancel the tasks, and leave their calls for the session's next owner."""

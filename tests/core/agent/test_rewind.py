@@ -79,6 +79,7 @@ async def test_it_cancels_a_paused_turn_and_what_waits_behind_it(where):
         _, paused = await say(agent, "hello", "pay 100")
         queued = await agent.send("later")
         await agent.rewind("pay 100")
+        await r.until(c.Idle, 2)
         assert {(await agent.wait(each)).outcome for each in ("pay 100", queued)} == {"cancelled"}
         refused = await refusal(agent.resolve(paused.approvals[0].approval_id, c.Allow()))
         assert (refused.code, await said(agent)) == ("approval_cancelled", ["hello"])
