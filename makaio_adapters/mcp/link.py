@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Awaitable, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
@@ -32,7 +32,7 @@ class Link:
         self,
         transports: Sequence[OpenTransport],
         connect_timeout: float,
-        on_tools: Callable[[list[mcp.Tool]], None],
+        on_tools: Callable[[list[mcp.Tool]], Awaitable[None]],
     ) -> None:
         self._transports, self._on_tools = transports, on_tools
         self._connect_timeout = self._list_timeout = connect_timeout
@@ -99,7 +99,7 @@ class Link:
                         self._list_timeout = self._connect_timeout
                         tools = await list_tools(client, self._had_tools)
                         self._had_tools = bool(tools)
-                        self._on_tools(tools)
+                        await self._on_tools(tools)
                         connected, self._client, limit.deadline = True, client, math.inf
                         self._answer_waiters(client)
                         await self._list_needed.wait()

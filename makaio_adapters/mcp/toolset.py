@@ -16,6 +16,7 @@ from makaio_adapters.log import logger
 from makaio_adapters.settings import Setting, text_of
 from makaio_adapters.tools import Tool, ToolContext, Toolset, tool
 from makaio_adapters.tools.results import failure, reason
+from makaio_adapters.tools.schema.budget import on_loop
 from makaio_contracts import ExecuteTool, ToolResult
 from makaio_contracts.base import Json
 
@@ -108,27 +109,31 @@ class McpToolset(Toolset):
                     f"{self.name!r} are {sorted(self._listed_names)}."
                 )
 
-    def _serve_tools(self, listed: list[mcp.Tool]) -> None:
+    async def _serve_tools(self, listed: list[mcp.Tool]) -> None:
         self._listed_names = {each.name for each in listed}
         tools = {}
         for each in listed:
-            promises: Json = {
-                option: names if isinstance(names, bool) else each.name in names
-                for option, names in self._promises.items()
-            }
             try:
-                tools[each.name] = Tool.from_schema(
-                    name=self._prefix + each.name,
-                    description=each.description or each.title or "",
-                    input_schema=each.input_schema,
-                    handler=partial(self._call, each.name),
-                    timeout=self._timeout,
-                    **promises,
-                )
+                # Reading hundreds of schemas in one step would hold up the event loop.
+                tools[each.name] = await on_loop(partial(self._tool, each))
             except Exception as error:
                 log = logger(toolset=self.name, tool=each.name, cause=reason(error))
                 log.warning("skipped an MCP tool that cannot be used")
         self._offer(tools.values())
+
+    def _tool(self, listed: mcp.Tool) -> Tool:
+        promises: Json = {
+            option: names if isinstance(names, bool) else listed.name in names
+            for option, names in self._promises.items()
+        }
+        return Tool.from_schema(
+            name=self._prefix + listed.name,
+            description=listed.description or listed.title or "",
+            input_schema=listed.input_schema,
+            handler=partial(self._call, listed.name),
+            timeout=self._timeout,
+            **promises,
+        )
 
     async def _client(self, within: float | None = None) -> mcp.Client:
         try:

@@ -8,7 +8,7 @@ import pytest
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.mcp import McpToolset
-from tests.tools.helpers import execute, listed
+from tests.tools.helpers import count_reads_per_step, execute, listed
 
 
 def canned(answers):
@@ -86,3 +86,9 @@ async def test_structured_content_is_given_once(texts, structured, data):
     answers = {"tools/list": page("a"), "tools/call": {"structuredContent": structured, **content}}
     async with Bus() as bus, McpToolset(bus, canned(answers)):
         assert (await execute(bus, "a", toolset="mcp")).data == data
+
+
+async def test_other_tasks_run_while_a_servers_schemas_are_read(monkeypatch):
+    reads = count_reads_per_step(monkeypatch, "makaio_adapters.tools.definition.Schema")
+    async with Bus() as bus, McpToolset(bus, canned({"tools/list": page("abcde")})):
+        assert reads == [1] * 5

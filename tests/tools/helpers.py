@@ -1,4 +1,5 @@
 import asyncio
+import pkgutil
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -45,3 +46,19 @@ async def eventually(condition):
     async with asyncio.timeout(30):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+def count_reads_per_step(monkeypatch, path):
+    """How often the function at `path` is called in each step of the loop, if calls are slow."""
+    counts, step, function = [], [], pkgutil.resolve_name(path)
+
+    def counted(*args):
+        if not step:
+            step.append(asyncio.get_running_loop().call_soon(step.clear))
+            counts.append(0)
+        counts[-1] += 1
+        return function(*args)
+
+    monkeypatch.setattr(path, counted)
+    monkeypatch.setattr("makaio_adapters.tools.schema.budget.LOOP_SECONDS", 0)
+    return counts
