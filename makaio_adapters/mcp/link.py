@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
