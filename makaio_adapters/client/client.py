@@ -89,21 +89,23 @@ class AgentClient:
     ) -> Reply[T]: ...
     @overload
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
-    async def ask(self, message: _Message, *, deps: object = None, **send: Any) -> Reply[Any]:
+    async def ask(
+        self, message: _Message, *, output_type: Any = None, deps: object = None, **send: Any
+    ) -> Reply[Any]:
         """Send a message and wait for its outcome or a pause. A failure raises `AgentError`.
 
         `deps` reaches the message's tools and hooks as `ctx.deps`, until this returns.
         """
-        fields, expected = _read_options(message, deps, **send)
+        fields, expected = _read_options(message, deps, output_type=output_type, **send)
         with self._lending(fields["messageId"], deps):
             await self._send(fields, expected)
             return await self._wait(fields["messageId"], expected, deps)
 
-    async def send(self, message: _Message, *, deps: object = None, **send: Any) -> str:
+    async def send(self, message: _Message, *, output_type: Any = None, **send: Any) -> str:
         """Send a message, with any of `SendMessage`'s fields, and return its id."""
-        if deps is not None:
+        if send.pop("deps", None) is not None:
             raise _no_deps("`send` returns before the message's tools run")
-        return await self._send(*_read_options(message, None, **send))
+        return await self._send(*_read_options(message, None, output_type=output_type, **send))
 
     @overload
     async def wait(

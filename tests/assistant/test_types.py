@@ -28,6 +28,9 @@ def untyped(ctx: HookContext, text: str) -> None:
 
 async def check(trip: Trip) -> None: ...
 
+def same(db: Db) -> Db:
+    return db
+
 async def main(agent: AgentClient) -> None:
     hooks = Hooks(after_turn=untyped)
     support = Assistant("m", [orders], system_prompt=instructions, hooks=hooks, deps=Db())
@@ -39,7 +42,7 @@ async def main(agent: AgentClient) -> None:
     async with chat.stream("a", output_type=Trip) as events:
         assert_type(await anext(events.text()), str)
         assert_type((await events.reply()).output, Trip)
-    async with agent.stream("a", output_type=Db, validate=lambda db: db) as others:
+    async with agent.stream("a", output_type=Db, validate=same) as others:
         assert_type((await others.reply()).output, Db)
     with chat.stream_sync("a", output_type=Trip) as blocking:
         assert_type(blocking.reply().output, Trip)
