@@ -24,6 +24,7 @@ NAMES = (
     "growth",
     "soak",
     "durability",
+    "listing",
     "schemas",
     "imports",
     "capacity",

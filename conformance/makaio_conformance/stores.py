@@ -12,7 +12,13 @@ import pytest_asyncio
 
 from makaio_adapters.stores import ConflictError, Head, Store, StoreError
 from makaio_adapters.stores.base import unstopped_filter
-from makaio_adapters.stores.listing import IndexedStore, Selection, place_of, principal_key
+from makaio_adapters.stores.listing import (
+    IndexedStore,
+    Selection,
+    is_indexed,
+    place_of,
+    principal_key,
+)
 from makaio_contracts import Approval
 
 _ODD_IDS = [
@@ -313,7 +319,7 @@ class StoreSuite:
     @pytest.fixture
     def indexed(self, other: Store) -> IndexedStore:
         """`other`, if it has the optional methods."""
-        if not isinstance(other, IndexedStore):
+        if not is_indexed(other):
             pytest.skip("The store has only the methods that every store needs.")
         return other
 

@@ -1,6 +1,5 @@
 """An adapter's sessions, as an application or an operator sees them."""
 
-# mypy: disable-error-code="type-var"
 import builtins
 
 from msgspec.structs import replace

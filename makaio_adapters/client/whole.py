@@ -14,7 +14,16 @@ from makaio_contracts.parked import OMITTED, without_arguments
 
 from .retry import request_with_retry
 
-R = TypeVar("R", c.MessageResult, c.History, c.ApprovalList)
+R = TypeVar(
+    "R",
+    c.MessageResult,
+    c.History,
+    c.ApprovalList,
+    c.SessionList,
+    c.AuditList,
+    c.Timeline,
+    c.SessionExport,
+)
 
 _TRIES = 4
 _PART_SECONDS = 10

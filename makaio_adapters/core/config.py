@@ -33,6 +33,7 @@ class AdapterOptions(TypedDict, total=False):
     recovery_wait: float
     big_result_bytes: int
     max_queue: int
+    keep_for: float | None
 
 
 _MAY_BE_ZERO = ("max_retries", "retry_delay", "drain_timeout", "recovery_wait")
@@ -63,6 +64,7 @@ class Config:
     recovery_wait: float = 15
     big_result_bytes: int = 16 * 1024
     max_queue: int = 100
+    keep_for: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.fallback_models, str):

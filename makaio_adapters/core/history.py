@@ -93,6 +93,9 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
     usage: TokenUsage | None = None
     faults: dict[str, str] = {}
     citations: list[Citation] = []
+    # When its request was made and when that ended. The core sets these.
+    started_at: int | None = None
+    ended_at: int | None = None
 
     @property
     def calls(self) -> list[ToolCallBlock]:

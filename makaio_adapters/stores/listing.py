@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard
 
 import msgspec
 
@@ -38,7 +38,6 @@ class Selection:
         return self.accepts(place_of(head), indexed_principal(head), head.status)
 
 
-@runtime_checkable
 class IndexedStore(Store, Protocol):
     """A store that keeps every field of a head.
 
@@ -54,6 +53,11 @@ class IndexedStore(Store, Protocol):
 
     async def delete_journal(self, head: Head) -> bool:
         """As `delete`, but spare a session that has another `journal_id`."""
+
+
+def is_indexed(store: Store) -> TypeGuard[IndexedStore]:
+    """Ask the class: a wrapper may pass on unknown methods, but change what the others store."""
+    return hasattr(type(store), "recent")
 
 
 def same_journal(stored: str | None, given: str | None) -> bool:

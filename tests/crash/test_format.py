@@ -10,6 +10,7 @@ from typing import get_args
 import pytest
 
 import makaio_contracts as c
+from makaio_adapters import Sessions
 from makaio_adapters.core.state import records
 from makaio_adapters.stores import JetStreamStore, SqliteStore
 from tests.crash.fixtures.dumps import load_database, load_stream
@@ -54,6 +55,25 @@ def differences(old, new, path=""):
     else:
         return [] if old == new else [f"{path} was {old!r}, and is {new!r}"]
     return [each for key, was, now in pairs for each in differences(was, now, f"{path}/{key}")]
+
+
+@dumps("format1-all/*")
+async def test_old_sessions_are_listed_under_their_principals(dump, store):
+    heads = await store.heads(ADAPTER)
+    async with running_shop(store) as shop:
+        sessions = Sessions(shop.bus, ADAPTER)
+        journal = await store.read(ADAPTER, "confirm")
+        listed = {each.session_id: each for each in (await sessions.list(principal="Ada")).sessions}
+        assert listed.keys() == {"confirm", "escalate", "defer"}
+        assert listed["confirm"].title == 'pay {"tag": "confirm"}'
+        by_object = (await sessions.list(principal={"user": "Ada"})).sessions
+        assert {each.session_id for each in by_object} == {"options", "fork"}
+        assert len((await sessions.list()).sessions) == len(heads)
+        assert await store.read(ADAPTER, "confirm") == journal
+        for head in heads:
+            await sessions.timeline(head.session_id)
+        await sessions.delete("parent")
+        assert len(await store.heads(ADAPTER)) == len(heads) - 2
 
 
 def test_every_type_of_record_is_in_a_fixture():

@@ -25,6 +25,7 @@ from .factory import AgentMaker, AgentSetup, default_agent
 from .handlers import RequestHandlers
 from .pool import AgentPool
 from .replica import Replica
+from .retention import Retention
 
 
 class Adapter:
@@ -78,7 +79,7 @@ class Adapter:
             await enter(background(pool.keep_lease, runtime.models.learn_windows))
             stack.enter_context(RequestHandlers(runtime, pool).register())
             await enter(_draining(pool, self._config.drain_timeout))
-            await enter(background(pool.keep_waking))
+            await enter(background(pool.keep_waking, Retention(runtime, pool).keep_sweeping))
             await self._bus.flush()
             ids: dict[str, Any] = {"adapter_id": self.adapter_id, "adapter_name": self.name}
             await self._bus.emit(AdapterInitialized(**ids, capabilities=runtime.capabilities))

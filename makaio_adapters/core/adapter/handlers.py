@@ -21,10 +21,12 @@ from ..agent import reads, requests
 from ..errors import TurnError, store_failure
 from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
-from . import queries
+from . import journals, queries
 from .infer import infer
+from .listing import list_sessions
 from .overflow import Overflows
 from .pool import AgentPool
+from .retention import Retention
 from .start import AgentStarter
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
@@ -54,6 +56,8 @@ class RequestHandlers:
             c.StartAgent: self._start,
             c.ResolveApproval: self._resolve,
             c.SignalApprovals: self._signal,
+            c.GetSessionHistory: self._history,
+            c.DeleteSession: Retention(runtime, pool).delete,
         }
 
     def register(self) -> ExitStack:
@@ -63,6 +67,11 @@ class RequestHandlers:
             c.ListAgents: partial(queries.list_agents, runtime),
             c.GetAgent: partial(queries.get_agent, runtime),
             c.ListApprovals: partial(queries.list_approvals, runtime),
+            c.ListSessions: partial(list_sessions, runtime),
+            c.GetAudit: partial(journals.audit, runtime),
+            c.GetTimeline: partial(journals.timeline, runtime),
+            c.ExportSession: partial(journals.export, runtime),
+            c.FetchResult: partial(journals.fetch_result, runtime),
             c.GetCapabilities: self._capabilities,
             c.ListModels: self._list_models,
             c.Infer: partial(infer, runtime),
@@ -107,6 +116,10 @@ class RequestHandlers:
             request = _with_message_id(request)
         act = partial(_AGENT_REQUESTS[type(request)], self._runtime)
         return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
+
+    async def _history(self, request: c.GetSessionHistory, forwarded: bool = False) -> Any:
+        act, session_id = partial(reads.history, self._runtime), request.session_id
+        return await self._pool.serve(request, act, session_id=session_id, forwarded=forwarded)
 
     async def _resolve(self, request: c.ResolveApproval, forwarded: bool = False) -> Any:
         agent_id = agent_of(request.approval_id) or "-"

@@ -18,6 +18,13 @@ KEEP_SECONDS = 30
 MAX_KEPT_BYTES = 256 * 2**20
 # For a reply's headers, its `overflow`, and the wrapping of a forwarded reply.
 _ENVELOPE_BYTES = 1024
+# A page is too large only if its one item is. These fields replace that item in its short form.
+_EMPTY_PAGES: dict[type, dict[str, Any]] = {
+    c.SessionList: {"sessions": []},
+    c.AuditList: {"decisions": []},
+    c.Timeline: {"turns": []},
+    c.SessionExport: {"records": [], "head": OMITTED},
+}
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Overflows:
 
     def fit(self, reply: Any) -> Any:
         """The reply, or its short form if it has one and needs it."""
-        if not isinstance(reply, c.MessageResult | c.History | c.ApprovalList):
+        if not hasattr(reply, "overflow"):
             return reply
         body, room = encode(reply), self._bus.max_payload - _ENVELOPE_BYTES
         if len(body) <= room:
@@ -45,7 +52,9 @@ class Overflows:
         key = sha256(body).hexdigest()
         self._keep(key, body)
         overflow = Overflow(replica_id=self._replica_id, key=key, size=len(body))
-        return replace(_short_form(reply, room), overflow=overflow)
+        empty = _EMPTY_PAGES.get(type(reply))
+        short = replace(reply, **empty) if empty else _short_form(reply, room)
+        return replace(short, overflow=overflow)
 
     def read(self, request: ReadOverflow) -> OverflowPart:
         """As much of a kept reply as fits, from the offset."""

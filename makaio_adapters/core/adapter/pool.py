@@ -19,6 +19,7 @@ from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import fold
 from ..state.state import State
+from .deletion import is_deleted, remove
 from .factory import AgentMaker
 from .interrupts import Attempt
 from .replica import Replica, Unanswered
@@ -133,7 +134,7 @@ class AgentPool:
             head = await self._store.find(self._adapter_id, agent_id)
         else:
             head = await self._store.head(self._adapter_id, session_id)
-        if head is None:
+        if head is None or is_deleted(head):
             raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
         if head.owner and await self._replica.alive({head.owner}):
             return head
@@ -147,10 +148,11 @@ class AgentPool:
         return fold(journal), journal
 
     async def _load(self, head: Head, request: object = None) -> Agent:
-        state, _ = await self.read(head)
+        state, journal = await self.read(head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
+        agent.summary.read(journal)
         # A read leaves the session as it is, unless that has work or an expiry due.
         read_only = needs_no_agent(request, state) and (
             head.wake_at is None or head.wake_at > now()
@@ -217,6 +219,8 @@ class AgentPool:
         try:
             if head.status != "closed":
                 await self._load(head)
+            elif is_deleted(head):
+                await remove(self._runtime.bus, self._store, head)
             elif head == await self._store.head(self._adapter_id, head.session_id):
                 await self._store.delete(self._adapter_id, head.session_id)
         except OwnershipLost:
@@ -252,5 +256,6 @@ class AgentPool:
 def unknown(kind: str, name: str) -> BusError:
     """The error for an id that names no agent, or no session."""
     return BusError(
-        f"unknown_{kind}", f"This adapter has no {kind} {name!r}. Check the id, or start an agent."
+        f"unknown_{kind}",
+        f"This adapter has no {kind} {name!r}. It was deleted, or the id is wrong.",
     )

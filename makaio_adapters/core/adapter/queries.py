@@ -12,12 +12,14 @@ from makaio_adapters.stores.base import unstopped_filter
 
 from ..agent.requests import stopped
 from ..session.runtime import Runtime
+from .deletion import is_deleted
 from .pool import unknown
 
 
 async def get_agent(runtime: Runtime, request: c.GetAgent) -> c.AgentFound:
     """Describe an agent that has not been stopped."""
-    if (head := await runtime.store.find(runtime.adapter_id, request.agent_id)) is None:
+    head = await runtime.store.find(runtime.adapter_id, request.agent_id)
+    if head is None or is_deleted(head):
         raise unknown("agent", request.agent_id)
     if head.status == "closed":
         raise stopped(head.agent_id, head.session_id)

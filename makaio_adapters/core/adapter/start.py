@@ -20,6 +20,7 @@ from ..session.inputs import (
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.state import State, overlay
+from .deletion import is_deleted, remove
 from .fork import forked
 from .pool import AgentPool, unknown
 
@@ -55,9 +56,24 @@ class AgentStarter:
 
     async def run(self, forwarded: bool) -> c.AgentStarted:
         """Start the agent, or attach to it."""
+        try:
+            return await self._start(forwarded)
+        except BusError as error:
+            if error.code != "unknown_session" or self._request.mode != "open":
+                raise
+        return await self._start(forwarded)  # It was deleted while it was being opened.
+
+    async def _exists(self, session_id: str) -> bool:
+        head = await self._store.head(self._request.adapter_id, session_id)
+        if head and is_deleted(head):
+            await remove(self._runtime.bus, self._store, head)
+            return False
+        return head is not None
+
+    async def _start(self, forwarded: bool) -> c.AgentStarted:
         request = self._request
         session_id = request.session_id or new_id("session")
-        exists = request.session_id and await self._store.head(request.adapter_id, session_id)
+        exists = request.session_id and await self._exists(session_id)
         if request.mode != "resume" and not exists:
             try:
                 return await self._create(session_id)
@@ -104,6 +120,8 @@ class AgentStarter:
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
         source, journal = await self._pool.read(head)
+        if is_deleted(head) or not journal:
+            raise unknown("session", source_id)
         _check_principal(source, request)
         big_results = [r.decode(journal[position]) for position in source.big_results.values()]
         return forked(source, request.fork_point_message_id), big_results
@@ -127,6 +145,9 @@ class AgentStarter:
 
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
+        if agent.summary.deleted:
+            await requests.stop(self._runtime, agent, None)
+            raise OwnershipLost
         _check_principal(state, request)
         options = self._options(state.next_options)
         if request.mode == "resume":

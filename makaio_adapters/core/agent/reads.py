@@ -20,10 +20,12 @@ def needs_no_agent(request: object, state: State) -> bool:
     """Whether the stored state answers the request, so that nothing is loaded or written."""
     if isinstance(request, c.GetResult):
         return not (request.wait_ms and state.pending(request.message_id))
-    return isinstance(request, c.GetHistory)
+    return isinstance(request, c.GetHistory | c.GetSessionHistory)
 
 
-async def history(runtime: Runtime, agent: Agent, request: c.GetHistory) -> c.History:
+async def history(
+    runtime: Runtime, agent: Agent, request: c.GetHistory | c.GetSessionHistory
+) -> c.History:
     """A snapshot that agrees with the events up to its `seq`."""
     while agent.dirty:
         await agent.sync()

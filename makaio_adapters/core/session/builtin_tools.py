@@ -106,8 +106,13 @@ def _missing(state: State, result_id: str) -> str:
 async def _stored_text(journal: Journal, result_id: str) -> str | None:
     if (position := journal.state.big_results.get(result_id)) is None:
         return None
+    return verified_text(await journal.read(position) or b"", result_id)
+
+
+def verified_text(data: bytes, result_id: str) -> str | None:
+    """The text in a big result's record, unless it is damaged."""
     try:
-        record = msgspec.json.decode(await journal.read(position) or b"", type=r.Stored)
+        record = msgspec.json.decode(data, type=r.Stored)
     except msgspec.DecodeError:
         return None
     whole = hashlib.sha256(record.text.encode()).hexdigest() == record.sha256

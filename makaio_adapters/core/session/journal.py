@@ -3,20 +3,34 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 from msgspec.structs import force_setattr
 
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store
+from makaio_adapters.stores.listing import is_indexed
 
 from ..errors import OwnershipLost, store_failure
 from ..state.calls import Call
 from ..state.fold import apply
-from ..state.records import VERSION, CallRecord, Loaded, Record, Released, Upgraded, encode
+from ..state.records import (
+    VERSION,
+    CallRecord,
+    FailedRequest,
+    Loaded,
+    Record,
+    Released,
+    Upgraded,
+    encode,
+)
 from ..state.state import State
+from ..state.summary import Summary, session_title
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
+# No useful lease is shorter, so a session cannot be taken between appends that are this close.
+_RECHECK_SECONDS = 0.25
 # What a record is about.
 Subject = Call | Turn | None
 
@@ -38,6 +52,7 @@ class Journal:
     """
 
     __slots__ = (
+        "_last",
         "_lock",
         "_on_stored",
         "_store",
@@ -45,8 +60,10 @@ class Journal:
         "_unstored",
         "claimed",
         "closed_by",
+        "failed_requests",
         "key",
         "state",
+        "summary",
     )
 
     def __init__(
@@ -61,10 +78,15 @@ class Journal:
         self._lock = asyncio.Lock()
         self._unstored: list[_Unstored] = []
         self._tried = False
+        # For a store that compares only lengths: when the last append ended, and its head.
+        self._last: tuple[float, Head] | None = None
         # Whether an append has succeeded, which proves that the state was up to date.
         self.claimed = False
         self.key = key
         self.state = state
+        self.summary = Summary()
+        # These need no write of their own: the next `responded` or `ended` record takes them.
+        self.failed_requests: list[FailedRequest] = []
         # Once set, this is what `write` and an unfinished `sync` raise.
         self.closed_by: Exception | None = None
 
@@ -93,6 +115,12 @@ class Journal:
             subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
             apply(state, record)
             self._unstored.append(_Unstored(data, subject or state.turn, (record,)))
+            self.summary.add(record, data)
+
+    def take_failed_requests(self) -> list[FailedRequest]:
+        """The failed model requests that no record has yet."""
+        taken, self.failed_requests = self.failed_requests, []
+        return taken
 
     async def sync(self) -> None:
         """Return once everything written before this call is stored."""
@@ -107,7 +135,7 @@ class Journal:
                 raise self.closed_by
             batch = self._unstored[:]
             try:
-                await self._append(self._head(), [each.data for each in batch])
+                await self._append(head := self._head(), [each.data for each in batch])
             except OwnershipLost:
                 raise
             except Exception as error:
@@ -116,6 +144,8 @@ class Journal:
                 self.closed_by = self.closed_by if self.claimed else failure
                 raise failure from error
             self.claimed = True
+            if not is_indexed(self._store):
+                self._last = monotonic(), head
             del self._unstored[: len(batch)]
             for each in batch:
                 for record in each.report:
@@ -142,6 +172,8 @@ class Journal:
 
     async def _append(self, head: Head, batch: list[bytes]) -> None:
         first, self._tried = not self._tried, True
+        if self._last and monotonic() > self._last[0] + _RECHECK_SECONDS:
+            await self._check_owner(self._last[1])
         try:
             await self._store.append(head, batch)
         except Exception as error:
@@ -159,11 +191,18 @@ class Journal:
                 raise self.closed_by from None
             raise
 
+    async def _check_owner(self, ours: Head) -> None:
+        """If this process was frozen, a new session may have this one's id and length."""
+        found = await self._store.head(*self.key)
+        if found and found.length == ours.length and found.owner != ours.owner:
+            self.closed_by = OwnershipLost()
+            raise self.closed_by
+
     def _head(self) -> Head:
         state, (adapter_id, session_id) = self.state, self.key
         status, approvals = state.status, state.approvals
         wake_at = None
-        if state.busy:
+        if state.busy or self.summary.deleted:
             wake_at = 0
         elif approvals:
             wake_at = min(approval.expires_at for approval in approvals)
@@ -177,8 +216,11 @@ class Journal:
             status=status,
             role=state.options.role or "lead",
             model=state.model,
-            updated_at=now(),
+            updated_at=self.summary.updated_at or now(),
             owner=state.owner,
             wake_at=wake_at,
             approvals=approvals,
+            title=session_title(state),
+            principal=state.options.principal,
+            journal_id=self.summary.journal_id,
         )

@@ -1,5 +1,6 @@
 """Gets a turn's next response from the model, with less of the history if the whole is refused."""
 
+from functools import partial
 from hashlib import sha256
 
 import msgspec
@@ -19,6 +20,7 @@ from .hook_runner import HookRunner
 from .journal import Journal
 from .refusals import Attempt, smaller
 from .runtime import Runtime
+from .timing import timed
 
 MAX_RESENDS = 24
 
@@ -88,9 +90,10 @@ class Responder:
             runtime.models.want_windows()
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
-        return await runtime.models.respond(
-            request, self._count, listener, self._retrying, self._deadline
+        ask = partial(
+            runtime.models.respond, request, self._count, listener, deadline=self._deadline
         )
+        return await timed(self._journal, request.model, self._retrying, ask)
 
     def _count(self, model: str, usage: TokenUsage) -> None:
         self._journal.write(r.Used(model, usage))

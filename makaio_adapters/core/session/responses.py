@@ -56,7 +56,7 @@ class Responses:
                 parts = [replace(p, block=sendable(p.block)) for p in response.entry.parts]
                 response = replace(response, entry=replace(response.entry, parts=parts))
         self._events.take_partial()
-        self._journal.write(r.Responded(response, names))
+        self._journal.write(r.Responded(response, names, self._journal.take_failed_requests()))
 
     async def _conclude(self, response: Response) -> r.Ending | None:
         """A response without calls ends the turn, unless it must be corrected."""

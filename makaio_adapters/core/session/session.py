@@ -140,7 +140,8 @@ class Session:
         why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
         unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
         forget = _is_forgotten(turn, ending)
-        self._journal.write(*unanswered, r.Ended(ending, self._events.take_partial(), forget))
+        partial, failed = self._events.take_partial(), self._journal.take_failed_requests()
+        self._journal.write(*unanswered, r.Ended(ending, partial, forget, failed))
         self._events.current_turn = (None, None)
 
     def _span(self, turn: Turn) -> TurnSpan:

@@ -7,12 +7,13 @@ from operator import attrgetter
 
 from msgspec.structs import asdict, replace
 
-from makaio_contracts import Message, ToolOutputBlock
+from makaio_contracts import Message, TextBlock, ToolOutputBlock
 from makaio_contracts.base import Json
 
 from ..history import Entry, Part
 from .records import Checkpoint, Label
 
+TITLE_LENGTH = 80
 _NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
 
 
@@ -91,6 +92,12 @@ class Conversation:
                 self.entries[position] = replace(entry, parts=parts)
                 ended = [each for each in label.background if each not in open_calls]
                 self.labels[position] = replace(label, background=ended)
+
+
+def title_of(message: Message) -> str:
+    """The start of a message's text, on one line."""
+    text = next((each.content for each in message.blocks if isinstance(each, TextBlock)), "")
+    return " ".join(text[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH]
 
 
 def _abandoned(part: Part, call_ids: set[str]) -> Part:

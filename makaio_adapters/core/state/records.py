@@ -56,6 +56,19 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     agent: str | None
 
 
+class FailedRequest(
+    msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True
+):
+    """A model request that failed or was cancelled. With `next_model`, it was retried."""
+
+    model: str
+    started_at: int
+    ended_at: int
+    category: str
+    next_model: str | None = None
+    delay_ms: int = 0
+
+
 class _Record(
     msgspec.Struct,
     frozen=True,
@@ -101,7 +114,9 @@ class Released(_Record, frozen=True, tag="released"):
 
 
 class Closed(_Record, frozen=True, tag="closed"):
-    """The agent was stopped."""
+    """The agent was stopped. With `deleted` that is for good, and the session is to be removed."""
+
+    deleted: bool = False
 
 
 class Reopened(_Record, frozen=True, tag="reopened"):
@@ -184,6 +199,8 @@ class Responded(_Record, frozen=True, tag="responded"):
 
     response: Response
     names: dict[str, str] = {}
+    # The requests since the previous response.
+    failed: list[FailedRequest] = []
 
 
 class Used(_Record, frozen=True, tag="used"):
@@ -324,6 +341,8 @@ class Ended(_Record, frozen=True, tag="ended"):
     ending: Ending
     partial: str = ""
     forget: bool = False
+    # The requests since its last response.
+    failed: list[FailedRequest] = []
 
 
 class Rewound(_Record, frozen=True, tag="rewound"):

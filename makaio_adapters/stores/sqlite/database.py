@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...log import logger
 from ..base import StoreError
 from .schema import prepare
 
@@ -28,6 +29,7 @@ _ERROR_MESSAGES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
 }
 _NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
+_MAX_REBUILT_BYTES = 32 * 2**20
 _creating = threading.Lock()
 
 
@@ -74,6 +76,11 @@ class Connection:
         self._thread.submit(self._checkpoint)
         return await self.write(job)
 
+    async def rebuild(self) -> None:
+        """Write the file anew, if it is small enough for writes to wait that long."""
+        if not self._closed:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._vacuum)
+
     async def empty_log(self) -> bool:
         """Merge and empty the write-ahead log. False means that others kept on using it."""
         deadline = time.monotonic() + self._timeout
@@ -99,6 +106,14 @@ class Connection:
         with suppress(sqlite3.Error):
             if self._db:
                 self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    def _vacuum(self) -> None:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        try:
+            if self._db and self._db.execute(query).fetchone()[0] <= _MAX_REBUILT_BYTES:
+                self._db.execute("VACUUM")
+        except sqlite3.Error as error:
+            logger().warning("The database could not be rebuilt after a delete", error=str(error))
 
     def _truncate_log(self) -> bool:
         with suppress(sqlite3.Error):

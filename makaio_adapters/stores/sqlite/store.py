@@ -150,10 +150,10 @@ class SqliteStore:
         return await self._reader.read(lambda db: [name for (name,) in db.execute(query)])
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._delete((adapter_id, session_id), None)
+        return await self._delete((adapter_id, session_id), None, rebuild=False)
 
     async def delete_journal(self, head: Head) -> bool:
-        return await self._delete((head.adapter_id, head.session_id), head.journal_id)
+        return await self._delete((head.adapter_id, head.session_id), head.journal_id, rebuild=True)
 
     async def lease(self, owner: str, until: int | None) -> None:
         def lease(db: sqlite3.Connection) -> None:
@@ -167,7 +167,7 @@ class SqliteStore:
     async def leases(self) -> dict[str, int]:
         return await self._reader.read(lambda db: dict(db.execute("SELECT * FROM leases")))
 
-    async def _delete(self, key: tuple[str, str], journal_id: str | None) -> bool:
+    async def _delete(self, key: tuple[str, str], journal_id: str | None, rebuild: bool) -> bool:
         def delete(db: sqlite3.Connection) -> bool:
             row = db.execute(_TAIL, key).fetchone()
             if row and not same_journal(row[2], journal_id):
@@ -177,7 +177,10 @@ class SqliteStore:
 
         writer = self._writer
         deleted = await writer.make_room(delete)
-        # `secure_delete` zeroes the pages, but the log still has their earlier versions.
+        if deleted and rebuild:
+            # `secure_delete` zeroes a row, but not the copy that it left when it moved in its tree.
+            await writer.rebuild()
+        # The log still has the pages' earlier versions.
         if not await writer.empty_log():
             logger(session_id=key[1]).warning(
                 "A deleted session's text stays in SQLite's write-ahead log until the next delete, "

@@ -1,0 +1,97 @@
+"""`session.delete`, and the option `keep_for`, which sends it for each idle session."""
+
+from dataclasses import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.tasks import repeat
+from makaio_adapters.ids import now
+from makaio_adapters.log import logger
+from makaio_adapters.stores import Head, StoreError
+from makaio_adapters.stores.codec import DamagedError
+from makaio_adapters.stores.listing import Selection, place_of
+
+from ..agent import requests
+from ..agent.agent import Agent
+from ..errors import OwnershipLost
+from ..session.runtime import Runtime
+from ..state import records as r
+from .deletion import is_deleted, remove
+from .listing import recent
+from .pool import AgentPool
+
+_MAX_SWEEP_SECONDS = 60
+_SWEPT_AT_ONCE = 1000
+
+
+class Retention:
+    """Deletes one adapter's sessions."""
+
+    def __init__(self, runtime: Runtime, pool: AgentPool) -> None:
+        self._runtime = runtime
+        self._pool = pool
+        self._store = runtime.store
+
+    async def delete(self, request: c.DeleteSession, forwarded: bool = False) -> c.Done:
+        """Have the session's owner stop it, mark it and remove it."""
+        key = request.adapter_id, request.session_id
+        try:
+            if (head := await self._store.head(*key)) and is_deleted(head):
+                await remove(self._runtime.bus, self._store, head)
+            else:
+                await self._pool.serve(
+                    request, self._delete, session_id=request.session_id, forwarded=forwarded
+                )
+        except DamagedError:
+            if request.if_idle_since is not None:
+                raise
+            await self._store.delete(*key)  # It cannot be loaded, so it cannot be marked.
+        return requests.DONE
+
+    async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
+        state, since = agent.state, request.if_idle_since
+        updated_at = agent.summary.updated_at or 0
+        if since is not None and (state.busy or state.approvals or updated_at > since):
+            raise BusError("session_active", "The session is not idle, so it was not deleted.")
+        if not agent.task:
+            self._pool.claim(agent, r.Loaded(self._pool.replica_id))
+        agent.close("The session was deleted.")
+        agent.write(r.Closed(deleted=True))
+        await requests.stop(self._runtime, agent, None)
+        head = await self._store.head(request.adapter_id, agent.session_id)
+        if head and is_deleted(head):
+            await remove(self._runtime.bus, self._store, head)
+        elif agent.dirty:
+            raise OwnershipLost  # It was unloaded before its turn's end was stored.
+        return requests.DONE
+
+    async def keep_sweeping(self) -> None:
+        """Keep deleting the sessions that have been idle for `keep_for` seconds."""
+        if (keep_for := self._runtime.config.keep_for) is None:
+            return
+        await repeat(
+            lambda: self._sweep(now() - int(min(keep_for * 1000, now()))),
+            min(keep_for / 2, _MAX_SWEEP_SECONDS),
+            "The store could not be searched for idle sessions",
+            adapter_id=self._runtime.adapter_id,
+        )
+
+    async def _sweep(self, since: int) -> None:
+        selection, adapter_id = Selection(before=(since, "")), self._runtime.adapter_id
+        while heads := await recent(self._store, adapter_id, selection, _SWEPT_AT_ONCE):
+            for head in heads:
+                if head.wake_at != 0 and not head.approvals:
+                    await self._expire(head, since)
+            selection = replace(selection, before=place_of(heads[-1]))
+
+    async def _expire(self, head: Head, since: int) -> None:
+        request = c.DeleteSession(
+            adapter_id=head.adapter_id, session_id=head.session_id, if_idle_since=since
+        )
+        try:
+            await self.delete(request)
+        except (BusError, StoreError) as error:
+            # Whatever is wrong with one session, the others must still be deleted.
+            if getattr(error, "code", None) not in ("session_active", "unknown_session"):
+                log = logger(session_id=head.session_id)
+                log.warning("An idle session could not be deleted", error=str(error))

@@ -1,0 +1,50 @@
+"""What a session's head says of it, beyond what its turns need. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import chain
+
+from . import records as r
+from .conversation import title_of
+from .state import State
+
+
+@dataclass(slots=True)
+class Summary:
+    """Facts about a journal as a whole."""
+
+    # The digest of its first record, which a later session with the same id does not share.
+    journal_id: str | None = None
+    # When it last changed, other than by being loaded or unloaded. Format 1 does not say.
+    updated_at: int | None = None
+    deleted: bool = False
+
+    def add(self, record: r.Record, data: bytes) -> None:
+        """Take in the next record, which is stored as `data`."""
+        if isinstance(record, r.Opened):
+            self.journal_id = sha256(data).hexdigest()[:16]
+        elif isinstance(record, r.Closed) and record.deleted:
+            self.deleted = True
+        if not isinstance(record, r.Loaded | r.Released | r.Upgraded):
+            self.updated_at = record.at
+
+    def read(self, journal: Sequence[bytes]) -> "Summary":
+        """Take in a stored journal. Only its first record and its latest turn can matter."""
+        latest = []
+        for data in reversed(journal[1:]):
+            latest.append((record := r.decode(data), data))
+            if isinstance(record, r.Began | r.Reopened):
+                break
+        for record, data in [*((r.decode(d), d) for d in journal[:1]), *reversed(latest)]:
+            self.add(record, data)
+        return self
+
+
+def session_title(state: State) -> str:
+    """The start of the first user's message that is in the history, or about to be."""
+    for entry in state.history:
+        if entry.role == "user":
+            return title_of(entry.message())
+    waiting = chain(state.turn.inputs if state.turn else (), state.queue.values())
+    return next((title_of(each.message) for each in waiting), "")
