@@ -51,6 +51,15 @@ async def test_thinking_that_turn_context_made_stale_is_dropped_once(tmp_path):
         assert [event.what for event in p.on("agent.withheld")] == ["reasoning"]
 
 
+async def test_thinking_from_before_a_turn_context_is_kept(tmp_path):
+    async with serving("anthropic", tmp_path, *map(thinks, "abcd"), rule=bound) as p:
+        async with p.agent() as agent:
+            await agent.ask("One")
+            await agent.ask("Two", session_context={"turnContext": {"page": "cart"}})
+        assert await p.ask("Three") + await p.ask("Four") == ["Yes."] * 2
+        assert p.refused == 1 and thoughts(p.bodies[-1]) == ["a", "c"]
+
+
 @pytest.mark.parametrize(("effort", "refused", "kept"), [("high", 0, ["a", "b"]), (None, 1, ["b"])])
 async def test_thinking_and_a_big_result(effort, refused, kept, tmp_path):
     answers = thinks("a", CALL["anthropic"]), thinks("b")

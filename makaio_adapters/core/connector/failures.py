@@ -34,6 +34,7 @@ _STATUSES = {
     408: "timeout",
     409: "provider",
     429: "rate_limit",
+    498: "provider",  # Groq has no capacity.
 }
 # These error codes are more specific than the HTTP status, so they take priority.
 _EXACT_CODES = {
@@ -68,6 +69,8 @@ _CODE_PATTERNS = {
 _EXACT_WORDINGS = {
     # Alibaba calls its limit on tokens per minute `insufficient_quota`.
     "rate_limit": r"error-code#(token|rate)-limit|(?<!free )allocated quota exceeded",
+    # OpenRouter's moderation answers 403.
+    "content_filter": r"requires moderation|input was flagged",
     "quota_exceeded": (
         r"credit balance is too low|insufficient (account )?(balance|credits)"
         r"|reached your .{0,30}api usage limits?|all available credits|key limit exceeded"

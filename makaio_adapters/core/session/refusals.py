@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..connector.base import ModelRequest
-from ..errors import ProviderError
+from ..errors import REFUSALS, ProviderError
 from ..history import Entry, Withholdable
 from ..state import records as r
 from ..state.state import State
@@ -15,6 +15,8 @@ from .prompt import tokens
 # Local servers and gateways report an image that the model cannot take under any of these.
 _MAY_BE_THE_HISTORY = ("invalid_request", "content_filter", "model_unavailable", "provider")
 _TRIED_ALONE = 3
+# After this many turns in a row, a 5xx may be about a message, and not an outage.
+_SERVER_ERRORS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +42,15 @@ def smaller(
     # A new message that is refused fails its turn, so that its sender learns of it.
     older = history if turn.steps else history[: turn.start]
     for what in _suspects(state, turn, error):
-        for digests in _choices(older, what):
+        for digests in _choices(older, what, state.changed_at):
             record = r.Withheld(what, digests if model == state.model else [], str(error))
             rest = withhold(history, what, digests)
             yield Attempt(model, rest, failed.budget, (*failed.records, record))
+    if error.category == "provider" and state.failed_turns.get("provider", 0) >= _SERVER_ERRORS:
+        for digests in _never_accepted(history, turn.start):
+            record = r.Withheld("content", digests, str(error))
+            rest = withhold(history, "content", digests)
+            yield Attempt(failed.model, rest, failed.budget, (*failed.records, record))
 
 
 def _budgets(state: State, sent: ModelRequest, error: ProviderError) -> Iterator[int]:
@@ -51,7 +58,7 @@ def _budgets(state: State, sent: ModelRequest, error: ProviderError) -> Iterator
     size = sum(map(tokens, sent.history))
     known = size if error.model == sent.model else state.history_limits.get(error.model, size)
     yield (budget := known if known < size else size // 2 or 1)
-    while error.category in state.refused_turns and (budget := budget // 2):
+    while error.category in state.failed_turns and (budget := budget // 2):
         yield budget
 
 
@@ -67,14 +74,34 @@ def _suspects(state: State, turn: Turn, error: ProviderError) -> list[Withholdab
     # One filtered message says nothing against the history, unless it is still in it.
     unanswered = turn.start > 0 and state.history[turn.start - 1].role == "tool"
     enough = 2 if error.category == "content_filter" and not unanswered else 1
-    if state.refused_turns.get(error.category, 0) >= enough:
+    if error.category in REFUSALS and state.failed_turns.get(error.category, 0) >= enough:
         found += ["media", "provider_data", "content"]
     return list(dict.fromkeys(found))
 
 
-def _choices(history: Sequence[Entry], what: Withholdable) -> Iterator[list[str]]:
+def _never_accepted(history: Sequence[Entry], start: int) -> Iterator[list[str]]:
+    """The entries before `start` that follow the latest response, and then that response too."""
+    latest = max((at for at in range(start) if history[at].role == "assistant"), default=-1)
+    # A message that is being sent again must not be withheld with its earlier copy.
+    new = set(map(digest, history[start:]))
+    for entries in (history[latest + 1 : start], history[max(latest, 0) : start]):
+        if digests := [each for each in _holding(entries, "content") if each not in new]:
+            yield digests
+
+
+def _holding(entries: Sequence[Entry], what: Withholdable) -> list[str]:
+    """The digests of the entries that hold `what`, latest first."""
+    return [digest(entry) for entry in reversed(entries) if holds(entry, what)]
+
+
+def _choices(
+    history: Sequence[Entry], what: Withholdable, changed_at: int | None
+) -> Iterator[list[str]]:
     """Each of the latest entries alone, and then ever more of them, up to all."""
-    digests = [digest(entry) for entry in reversed(history) if holds(entry, what)]
+    digests = _holding(history, what)
+    # Reasoning from before a change is still good.
+    if what == "reasoning" and changed_at and (stale := _holding(history[changed_at:], what)):
+        yield stale
     # A provider's data may be bound to all that came before it, so it goes all at once.
     if what in ("media", "content") and len(digests) > 1:
         yield from ([each] for each in digests[:_TRIED_ALONE])

@@ -12,7 +12,7 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
-from ..errors import REFUSALS, StorageError
+from ..errors import StorageError
 from ..history import Entry, Part
 from . import records as r
 from .calls import Call
@@ -207,7 +207,8 @@ def _hear(state: State, turn: Turn, record: r.Heard) -> None:
 def _respond(state: State, turn: Turn, record: r.Responded) -> None:
     response = record.response
     turn.respond(response, record.names, state.scope)
-    state.refused_turns.clear()
+    state.failed_turns.clear()
+    state.changed_at = None
     _add_usage(state, turn, response.usage)
     if response.entry.parts:
         state.conversation.add(response.entry, r.Label(turn.last_id, record.at, state.agent_name))
@@ -220,7 +221,7 @@ def _rewind(state: State, message_id: str) -> None:
     state.context = state.settled_context = checkpoint.context
     state.active_agent = state.settled_agent = checkpoint.agent
     state.conversation = state.conversation.before(position)
-    state.refused_turns.clear()
+    state.failed_turns.clear()
 
 
 def _merge(state: State, message_id: str, into: str) -> r.Accepted:
@@ -237,8 +238,10 @@ def _add_usage(state: State, turn: Turn | None, usage: TokenUsage | None) -> Non
 
 def _end(state: State, turn: Turn, record: r.Ended) -> None:
     last = turn.response
-    if record.ending.outcome == "error" and (category := record.ending.category) in REFUSALS:
-        state.refused_turns[category] = state.refused_turns.get(category, 0) + 1
+    if record.ending.outcome == "error" and (category := record.ending.category):
+        state.failed_turns[category] = state.failed_turns.get(category, 0) + 1
+    if turn.turn_context and turn.steps:
+        state.changed_at = turn.start
     if record.forget:
         state.conversation.truncate(turn.start)
     elif record.partial and record.ending.outcome != "error":

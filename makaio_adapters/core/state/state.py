@@ -76,8 +76,10 @@ class State:
     big_results: dict[str, int] = field(default_factory=dict)
     # For each model that refused the whole history: how many tokens of it fitted.
     history_limits: dict[str, int] = field(default_factory=dict)
-    # How many turns were refused since the last response, by category.
-    refused_turns: dict[str, int] = field(default_factory=dict)
+    # How many turns failed since the last response, by category.
+    failed_turns: dict[str, int] = field(default_factory=dict)
+    # Where the history has changed since the last response, as a `turnContext` left with its turn.
+    changed_at: int | None = None
 
     @property
     def history(self) -> list[Entry]:

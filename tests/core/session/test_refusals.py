@@ -143,3 +143,39 @@ async def test_a_refused_turn_is_forgotten_if_no_call_ran(tmp_path):
     async with serving("chat", tmp_path, calls("chat"), rule=rule) as p:
         assert await p.ask("Go", "And?", allowed_tools=[]) == ["content_filter", "Fine."]
         assert (p.refused, p.runs) == (1, 0) and '"Go"' not in p.sent
+
+
+@every_api
+@pytest.mark.parametrize("source", ["message", "result", "response"])
+async def test_what_always_gets_a_server_error_costs_two_turns(api, source, tmp_path):
+    second = {"result": [calls(api)], "response": [says(api, "POISON")]}.get(source, [])
+    answers, rule = [says(api, "Kept."), *second], refusing("POISON", "Oops", 500)
+    async with serving(api, tmp_path, *answers, rule=rule, result="POISON") as p:
+        await p.ask("First", *["Say it"] * (source == "response"))
+        first = "POISON" if source == "message" else "Go"
+        assert await p.ask(first, "Well?", "Again") == ["provider", "provider", "Fine."]
+        refused = p.refused
+        assert await p.ask("And?") == ["Fine."] and p.refused == refused
+        assert all(each in p.sent for each in ("First", "Kept.", "Again"))
+
+
+async def test_an_outage_withholds_nothing(tmp_path):
+    async with serving("chat", tmp_path) as p:
+        await p.ask("First")
+        p.rule = refusing("", "Down", 503)
+        assert await p.ask("One", "Two", "Three") == ["provider"] * 3 and p.refused == 5
+        p.rule = lambda body: None
+        assert await p.ask("Four") == ["Fine."]
+        assert "left out" not in p.sent and not p.on("agent.withheld")
+
+
+async def test_a_message_that_moderation_answers_with_403_leaves_the_history(tmp_path):
+    why = 'm requires moderation on OpenAI. Your input was flagged for "harassment".'
+    async with serving("chat", tmp_path, rule=refusing("POISON", why, 403)) as p:
+        assert await p.ask("POISON", "And?") == ["content_filter", "Fine."]
+
+
+async def test_a_lack_of_capacity_is_retried(tmp_path):
+    rule = refusing("", "Flex tier capacity exceeded", 498)
+    async with serving("chat", tmp_path, rule=rule, max_retries=1) as p:
+        assert await p.ask("Hi") == ["provider"] and p.refused == 2
