@@ -34,13 +34,14 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
 
     `messageId` is that of `initialMessage`: opening a session twice with one id runs it once.
     A fork leaves out the user's message `forkPointMessageId`, and all after it. `clear` names
-    stored options that go back to their defaults, unless this request gives them.
+    stored options that go back to their defaults, unless this request gives them. The mode
+    `find` only checks the `principal` and gives the ids: it creates, loads and changes nothing.
     """
 
     subject: ClassVar[str] = "adapter.startAgent"
     address: ClassVar[str | None] = "adapter_id"
     adapter_id: Key
-    mode: Literal["create", "resume", "fork", "open"] = "create"
+    mode: Literal["create", "resume", "fork", "open", "find"] = "create"
     session_id: Name | None = None
     source_session_id: Name | None = None
     fork_point_message_id: Name | None = None

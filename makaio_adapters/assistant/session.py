@@ -136,9 +136,7 @@ class Session(Conversation):
         return await self._attach(bus, fields | fork | {"mode": "open"})
 
     async def _find(self, bus: Bus) -> AgentClient:
-        return await self._attach(
-            bus, {"mode": "resume", "principal": self._start.get("principal")}
-        )
+        return await self._attach(bus, {"mode": "find", "principal": self._start.get("principal")})
 
     async def _find_or_expect(self, bus: Bus) -> AgentClient:
         try:

@@ -34,10 +34,12 @@ class AgentStarter:
         self._request = request
         self._store = runtime.store
         self._message = None
-        if request.mode in ("resume", "open") and not request.session_id:
+        if request.mode in ("resume", "open", "find") and not request.session_id:
             raise invalid(f"The mode {request.mode} needs a `sessionId`.")
         if (request.mode == "fork") != (request.source_session_id is not None):
             raise invalid("The mode fork and `sourceSessionId` go together.")
+        if request.mode == "find" and request.initial_message is not None:
+            raise invalid("The mode find takes no `initialMessage`. Use the mode open.")
         if request.fork_point_message_id and request.mode != "fork":
             raise invalid("A `forkPointMessageId` needs the mode fork.")
         extra = request.session_context or c.SessionContext()
@@ -74,7 +76,7 @@ class AgentStarter:
         request = self._request
         session_id = request.session_id or new_id("session")
         exists = request.session_id and await self._exists(session_id)
-        if request.mode != "resume" and not exists:
+        if request.mode not in ("resume", "find") and not exists:
             try:
                 return await self._create(session_id)
             except OwnershipLost:
@@ -149,6 +151,8 @@ class AgentStarter:
             await requests.stop(self._runtime, agent, None)
             raise OwnershipLost
         _check_principal(state, request)
+        if request.mode == "find":
+            return self._started(agent)
         options = self._options(state.next_options)
         if request.mode == "resume":
             self._check_context(state.context)
@@ -180,6 +184,9 @@ class AgentStarter:
             await requests.submit(self._runtime, agent, self._message)
         else:
             await agent.store_and_wake()
+        return self._started(agent)
+
+    def _started(self, agent: Agent) -> c.AgentStarted:
         return c.AgentStarted(
             success=True,
             agent_id=agent.state.agent_id,

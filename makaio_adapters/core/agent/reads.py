@@ -18,6 +18,8 @@ from .agent import Agent
 
 def needs_no_agent(request: object, state: State) -> bool:
     """Whether the stored state answers the request, so that nothing is loaded or written."""
+    if isinstance(request, c.StartAgent):
+        return request.mode == "find"
     if isinstance(request, c.GetResult):
         return not (request.wait_ms and state.pending(request.message_id))
     return isinstance(request, c.GetHistory | c.GetSessionHistory)

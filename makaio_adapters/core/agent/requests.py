@@ -53,7 +53,8 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
             f"{max_queue} messages are already waiting. Wait for them, send with deliveryMode "
             "`replace`, or raise the adapter's max_queue.",
         )
-    message = replace(message, toolsets=runtime.catalogs.toolsets(state))
+    deps = runtime.bus.callers.deps((runtime.adapter_id, agent.session_id), message.message_id)
+    message = replace(message, toolsets=runtime.catalogs.toolsets(state), own_deps=deps is not None)
     agent.accept(message)
     try:
         await agent.store_and_wake()

@@ -14,7 +14,7 @@ def deps_of(callers: Callers, key: tuple[str, str], call: Call) -> str | None:
     for message_id in (call.id, sent.message_id):
         if callers.deps(key, message_id) is not None:
             return message_id
-    return None
+    return sent.message_id if sent.own_deps else None
 
 
 def check_deps(callers: Callers, key: tuple[str, str], call: Call, tool: ToolInfo) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from makaio_adapters.bus.callers import GONE
 from makaio_contracts import Message, TextBlock, ToolCallBlock
 from makaio_contracts.base import Json
 
@@ -110,7 +111,7 @@ class HookRunner:
         principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
         ids = (state.agent_id, session_id, self._turn.message.message_id)
         sent, callers, key = of or self._turn.message, self._runtime.bus.callers, self._journal.key
-        deps = callers.deps(key, sent.message_id)
+        deps = callers.deps(key, sent.message_id, GONE if sent.own_deps else None)
         ctx = HookContext(*ids, principal, context, state.agent_name, deps)
         return await callers.of(key, sent.message_id).run(_result_of(hook, ctx, *values))
 

@@ -174,4 +174,5 @@ class Call:
             r.RESULT,
             trace=sent.trace,
             toolsets=sent.toolsets,
+            own_deps=sent.own_deps,
         )

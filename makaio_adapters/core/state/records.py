@@ -151,6 +151,8 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     # The toolsets that were running at the time. A recovery waits for them.
     toolsets: list[str] = []
     external_tools: list[ExternalTool] = []
+    # Whether its sender gave it deps, which are never stored. Shared ones must not replace them.
+    own_deps: bool = False
 
 
 class Dropped(_Record, frozen=True, tag="dropped"):
