@@ -1,0 +1,12 @@
+"""Serves agents over HTTP. It is a client of the bus and stores nothing."""
+
+try:
+    from .app import Gateway
+    from .auth import Caller, Jwt, Tokens
+    from .served import Served
+except ModuleNotFoundError as error:
+    if error.name not in ("starlette", "jwt"):
+        raise
+    raise ImportError("The gateway needs: pip install 'makaio-adapters[http]'") from error
+
+__all__ = ["Caller", "Gateway", "Jwt", "Served", "Tokens"]

@@ -1,0 +1,95 @@
+"""What a protocol's request may do to a thread: answer parked calls, and send one message."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.ids import agent_of
+
+from .errors import HttpError, invalid
+from .permissions import checked_answer
+from .thread import NewMessage, Thread
+
+_SPENT = ("approval_resolved", "approval_expired", "approval_cancelled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    """A request's contribution. One that has nothing new rejoins the thread."""
+
+    message: NewMessage | None = None
+    # By approval id.
+    answers: Mapping[str, c.Resolution] = field(default_factory=dict)
+    # By call id. Clients resend old results, so one that no external call waits for is ignored.
+    results: Mapping[str, c.Result | c.Deny] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Acted:
+    """The messages whose turns the action moved, in order, and the thread just before it.
+
+    With `stale`, the client has not seen all of that thread, and needs a snapshot.
+    """
+
+    message_ids: list[str]
+    before: c.History
+    stale: bool
+
+
+async def act(thread: Thread, action: Action) -> Acted:
+    """Check every answer and the message, and only then apply them."""
+    before = await thread.snapshot(limit=1000 if action.answers or action.results else 1)
+    answers = _checked_answers(thread, action, before)
+    if action.message:
+        thread.check(action.message)
+    stale = not action.answers.keys() <= {approval.approval_id for approval, _ in answers}
+    moved: list[str] = []
+    for approval, decision in answers:
+        try:
+            await thread.agent.resolve(approval, decision, by=thread.ctx.caller.subject)
+        except BusError as error:
+            if error.code not in _SPENT:
+                raise
+            stale = True
+        moved.append(approval.tool_call_id if approval.background else before.message_id or "")
+    if action.message and await thread.send(action.message):
+        moved.append(action.message.id)
+    return Acted(list(dict.fromkeys(moved)), before, stale or not moved)
+
+
+def _checked_answers(
+    thread: Thread, action: Action, history: c.History
+) -> list[tuple[c.Approval, c.Resolution]]:
+    parked = {each.approval_id: each for each in answerable(history.approvals)}
+    given: dict[str, c.Resolution] = {
+        each.approval_id: action.results[each.tool_call_id]
+        for each in parked.values()
+        if each.kind == "external" and not each.background and each.tool_call_id in action.results
+    }
+    checked = []
+    for approval_id, decision in (given | dict(action.answers)).items():
+        if approval := parked.get(approval_id):
+            decision = checked_answer(thread.ctx.caller, thread.agent.served, approval, decision)
+            _check_kind(approval, decision)
+            checked.append((approval, decision))
+        # A client must be able to give up any approval that it still shows.
+        elif not (isinstance(decision, c.Deny) or _was_here(thread, history, approval_id)):
+            message = f"This thread has no approval {approval_id[:128]!r}."
+            raise HttpError(404, "unknown_approval", message)
+    return checked
+
+
+def _check_kind(approval: c.Approval, decision: c.Resolution) -> None:
+    if isinstance(decision, c.Allow) and approval.kind == "external":
+        raise invalid(f"{approval.tool_name} is external. Give its result, or deny it.")
+    if isinstance(decision, c.Result) and approval.kind not in ("external", "outcome_unknown"):
+        raise invalid(f"{approval.tool_name} takes no result. Allow it or deny it.")
+
+
+def _was_here(thread: Thread, history: c.History, approval_id: str) -> bool:
+    """Whether the id is of this thread, or of a sub-agent, whose id is that of its call."""
+    blocks = (block for message in history.messages for block in message.blocks)
+    calls = (each.tool_call_id for each in blocks if isinstance(each, c.ToolCallBlock))
+    return agent_of(approval_id) in (thread.agent_id, *calls)

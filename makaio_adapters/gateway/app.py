@@ -1,0 +1,162 @@
+"""The ASGI app: checks each request's source and token, and hands it to its route."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+from typing import Any, Self
+
+from starlette import routing
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from makaio_adapters.assistant import Assistant
+from makaio_contracts.base import Json
+
+from . import agui
+from .auth import Auth, authenticate
+from .context import Context
+from .errors import HttpError, as_http_error
+from .guard import check_source
+from .limits import Activity, Limits
+from .openapi import openapi
+from .routes import approvals, general, threads
+from .routing import Route, as_response, error_response
+from .served import Agent, Served, check_name
+
+
+async def describe() -> Json:
+    """This file."""
+    return _openapi()
+
+
+@cache
+def _openapi() -> Json:
+    return openapi(OWN_ROUTES)
+
+
+OWN_ROUTES = [
+    *general.ROUTES,
+    *threads.ROUTES,
+    *approvals.ROUTES,
+    Route("GET", "/openapi.json", describe, public=True),
+]
+# Each protocol has a specification of its own, so the OpenAPI file leaves these out.
+ROUTES = [*OWN_ROUTES, *agui.ROUTES]
+
+
+class Gateway:
+    """Serves agents over HTTP. When it is mounted, enter it in the application's lifespan.
+
+    `hosts` are the names that it answers to besides loopback, and `origins` the other sites whose
+    pages may call it. `limits` are the fields of `Limits`.
+    """
+
+    def __init__(
+        self,
+        agents: Mapping[str, Assistant | Served],
+        *,
+        auth: Auth,
+        hosts: Collection[str] = (),
+        origins: Collection[str] = (),
+        **limits: Any,
+    ) -> None:
+        if not callable(auth):
+            raise TypeError("auth is Tokens, Jwt, or an async function from a request to a Caller.")
+        if isinstance(hosts, str) or isinstance(origins, str) or "*" in (*hosts, *origins):
+            raise ValueError("hosts and origins are lists of exact names, with no wildcard.")
+        self._served = {
+            check_name(name): each if isinstance(each, Served) else Served(each)
+            for name, each in agents.items()
+        }
+        self._auth = auth
+        self._hosts = [each.lower() for each in hosts]
+        self._origins = [each.lower().rstrip("/") for each in origins]
+        self._limits = Limits(**limits)
+        self._activity = Activity(self._limits)
+        self._agents: dict[str, Agent] | None = None
+        self._stack = AsyncExitStack()
+        routes = [routing.Route(r.path, _Endpoint(self, r), methods=[r.method]) for r in ROUTES]
+        self._router = routing.Router(routes, redirect_slashes=False, lifespan=self._lifespan)
+        self._app = CORSMiddleware(
+            self._route,
+            allow_origins=self._origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
+
+    async def __aenter__(self) -> Self:
+        if self._agents is not None:
+            raise RuntimeError("This gateway is already running.")
+        self._activity = Activity(self._limits)
+        async with AsyncExitStack() as stack:
+            # Streams end last, so that their readers see the turns that finish during the drain.
+            stack.push_async_callback(self._activity.close)
+            self._agents = {
+                name: await stack.enter_async_context(served.connect(name))
+                for name, served in self._served.items()
+            }
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.drain()
+        try:
+            await self._stack.aclose()
+        finally:
+            self._agents = None
+
+    def drain(self) -> None:
+        """Refuse new turns with 503 from now on. Everything else is still served."""
+        self._activity.draining = True
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app if scope["type"] == "http" else self._router
+        await app(scope, receive, send)
+
+    @asynccontextmanager
+    async def _lifespan(self, app: object) -> AsyncIterator[None]:
+        async with self:
+            yield
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            check_source(Request(scope), self._hosts, self._origins)
+            # With an `app`, the router raises for an unknown path, and writes no page of its own.
+            await self._router({"app": self, **scope}, receive, send)
+        except HTTPException as error:
+            message = f"There is no route {scope['method']} at this path. See openapi.json."
+            refusal = HttpError(error.status_code, "unknown_route", message)
+            await error_response(refusal)(scope, receive, send)
+        except HttpError as error:
+            await error_response(error)(scope, receive, send)
+
+    async def _serve(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        request, ctx = Request(scope, receive), None
+        try:
+            if self._agents is None:
+                message = "The gateway is not running. If it is mounted, use `async with gateway`."
+                raise HttpError(503, "gateway_closed", message)
+            agents = self._agents
+            if route.public:
+                response = as_response(await route.handler())
+            else:
+                caller = await authenticate(self._auth, request)
+                ctx = Context(request, caller, self._limits, self._activity, agents)
+                response = await route.call(ctx)
+            await response(scope, receive, send)
+        except Exception as error:
+            refusal = ctx.refusal(error) if ctx else as_http_error(error)
+            await error_response(refusal, accepted=bool(ctx and ctx.accepted))(scope, receive, send)
+
+
+class _Endpoint:
+    """A route as an ASGI app, so that a stream's refusal can still become an HTTP error."""
+
+    def __init__(self, gateway: Gateway, route: Route) -> None:
+        self._gateway, self._route = gateway, route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._gateway._serve(self._route, scope, receive, send)

@@ -1,0 +1,78 @@
+"""What a caller is told when a request is refused or a turn fails."""
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.log import logger
+from makaio_contracts.base import Payload
+
+_STATUS_OF_CODE = {
+    **dict.fromkeys(["invalid_request", "invalid_payload", "invalid_arguments"], 400),
+    **dict.fromkeys(["unknown_message", "unknown_approval"], 404),
+    **dict.fromkeys(["turn_active", "too_early", "hash_mismatch", "agent_stopped"], 409),
+    **dict.fromkeys(["approval_resolved", "approval_expired", "approval_cancelled"], 409),
+    "payload_too_large": 413,
+    "queue_full": 429,
+}
+_TYPE_OF_STATUS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    429: "rate_limit_error",
+    503: "server_error",
+}
+# The bus's codes for a thread that was never started, or was deleted.
+NO_THREAD = ("unknown_agent", "unknown_session")
+
+
+class ErrorDetail(Payload, frozen=True):
+    """`code` is for programs, and `message` for people."""
+
+    code: str
+    message: str
+    type: str
+
+
+class ErrorBody(Payload, frozen=True):
+    """The body of every refusal."""
+
+    error: ErrorDetail
+
+
+class HttpError(Exception):
+    """A refusal, in words that its caller may read."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+
+    @property
+    def body(self) -> ErrorBody:
+        """The error as it is sent."""
+        kind = _TYPE_OF_STATUS.get(self.status, "invalid_request_error")
+        return ErrorBody(ErrorDetail(self.code, self.message, kind))
+
+
+def invalid(message: str) -> HttpError:
+    """The error for a malformed request."""
+    return HttpError(400, "invalid_request", message)
+
+
+def forbidden(message: str) -> HttpError:
+    """The error for something that this caller may not do."""
+    return HttpError(403, "forbidden", message)
+
+
+def as_http_error(error: Exception, *, operator: bool = False) -> HttpError:
+    """Any exception as a refusal. The cause of a failure goes only to the log and to operators."""
+    if isinstance(error, HttpError):
+        return error
+    if not isinstance(error, BusError):
+        logger().error("A request failed", exc_info=error)
+        return HttpError(503, "internal", "The gateway failed. Its log has the cause.")
+    if error.code in NO_THREAD:
+        return HttpError(404, "unknown_thread", "There is no such thread.")
+    if status := _STATUS_OF_CODE.get(error.code):
+        return HttpError(status, error.code, error.message)
+    logger(code=error.code, cause=error.message).warning("An agent could not be reached")
+    message = error.message if operator else f"The agent is unavailable ({error.code})."
+    return HttpError(503, error.code, message)

@@ -1,0 +1,102 @@
+"""The gateway's limits, and the count of what each subject has under way in this process."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+import anyio
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.tasks import Job
+
+from .errors import HttpError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Each is an option of `Gateway`. docs/gateway.md says what they mean."""
+
+    max_body: int = 16 * 1024 * 1024
+    max_turns: int = 8
+    max_streams: int = 32
+    max_markdown: int = 256 * 1024
+    read_timeout: float = 30
+    pause_timeout: float = 300
+    heartbeat: float = 15
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not value > 0:
+                raise ValueError(f"The gateway's {name} must be more than 0.")
+
+
+class Activity:
+    """The running turns and the open streams."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.draining = False
+        self._limits = limits
+        self._turns: Counter[str] = Counter()
+        self._streams: Counter[str] = Counter()
+        self._scopes: set[anyio.CancelScope] = set()
+        self._waiters: set[asyncio.Task[None]] = set()
+
+    async def run_turn(
+        self, subject: str, start: Job, settled: Job
+    ) -> None:
+        """Start a turn, and count it until it ends or pauses, even if its caller has left."""
+        self._check_room(subject)
+        self._turns[subject] += 1
+        try:
+            await start()
+        except BaseException:
+            _release(self._turns, subject)
+            raise
+
+        async def wait() -> None:
+            with suppress(BusError):
+                await settled()
+
+        waiter = asyncio.create_task(wait())
+        self._waiters.add(waiter)
+        waiter.add_done_callback(self._waiters.discard)
+        waiter.add_done_callback(lambda _: _release(self._turns, subject))
+
+    def _check_room(self, subject: str) -> None:
+        if self.draining:
+            raise HttpError(503, "gateway_closing", "The gateway is stopping. Send this again.")
+        if self._turns[subject] >= (limit := self._limits.max_turns):
+            message = f"You have {limit} turns running, which is the limit. Wait for one to end."
+            raise HttpError(429, "too_many_turns", message)
+
+    @contextmanager
+    def stream(self, subject: str) -> Iterator[anyio.CancelScope]:
+        """Count a stream or a wait. `close` cancels the scope, which the caller enters."""
+        if self._streams[subject] >= (limit := self._limits.max_streams):
+            message = f"You have {limit} streams open, which is the limit. Close one."
+            raise HttpError(429, "too_many_streams", message)
+        scope = anyio.CancelScope()
+        self._streams[subject] += 1
+        self._scopes.add(scope)
+        try:
+            yield scope
+        finally:
+            self._scopes.discard(scope)
+            _release(self._streams, subject)
+
+    async def close(self) -> None:
+        """End every stream, and stop waiting for turns."""
+        self.draining = True
+        for scope in self._scopes:
+            scope.cancel()
+        for waiter in self._waiters:
+            waiter.cancel()
+        await asyncio.gather(*self._waiters, return_exceptions=True)
+
+
+def _release(counts: Counter[str], subject: str) -> None:
+    counts[subject] -= 1
+    if not counts[subject]:
+        del counts[subject]

@@ -1,0 +1,1 @@
+"""Our own routes, which carry the bus's payloads unchanged."""

@@ -1,0 +1,137 @@
+"""The parked calls of the gateway's threads: listing, watching and answering them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, suppress
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.client.retry import request_with_retry
+from makaio_adapters.client.whole import request_whole, with_arguments
+from makaio_adapters.ids import agent_of
+from makaio_contracts.base import Json
+
+from ..context import Context
+from ..errors import HttpError
+from ..permissions import checked_answer, may_see
+from ..routing import Route
+from ..served import Agent
+from ..sse import EventStream, frame
+from ..thread import session_prefix
+
+# The list is read again after any of these, but no more often than this.
+_CHANGES = (c.Decided, c.Paused, c.Resumed, c.Complete, c.Rewound, c.SessionClosed)
+_MIN_INTERVAL_SECONDS = 0.2
+
+
+async def list_approvals(ctx: Context) -> c.ApprovalList:
+    """The parked calls that the caller may see. A sub-agent's are in its call's `waitingOn`."""
+    return c.ApprovalList([each for agent in ctx.agents for each in await _visible(ctx, agent)])
+
+
+async def watch_approvals(ctx: Context) -> EventStream:
+    """The event `approvals` with that list, at once and whenever it changes."""
+    return EventStream(ctx, _changes(ctx))
+
+
+async def answer_approval(ctx: Context, body: c.Resolution) -> c.Done:
+    """Answer a parked call. The first answer wins."""
+    agent, approval_id = ctx.agent(), ctx.request.path_params["approval"]
+    approval = await _find(ctx, agent, approval_id)
+    decision = checked_answer(ctx.caller, agent.served, approval, body)
+    await agent.resolve(approval, decision, by=ctx.caller.subject)
+    return c.Done(success=True)
+
+
+async def send_signal(ctx: Context) -> c.Signalled:
+    """For operators: have the calls that are deferred on this signal judged again."""
+    agent, signal = ctx.agent(), ctx.request.path_params["signal"]
+    ctx.require("operator")
+    # Session by session, since other agents may share the adapter.
+    parked = answerable(await _visible(ctx, agent))
+    sessions = {(each.adapter_id, each.session_id) for each in parked if each.signal == signal}
+    resumed = 0
+    for adapter_id, session_id in sessions:
+        fields = {"adapterId": adapter_id, "sessionId": session_id, "signal": signal}
+        resumed += (await request_with_retry(agent.bus, c.SignalApprovals, fields)).resumed
+    return c.Signalled(resumed)
+
+
+def _scope(ctx: Context, agent: Agent) -> str:
+    """The prefix of the sessions whose calls the caller might see."""
+    staff = "approver" in ctx.caller.roles or "operator" in ctx.caller.roles
+    return session_prefix(agent, None if staff else ctx.caller.subject)
+
+
+async def _visible(ctx: Context, agent: Agent, **where: str) -> list[c.Approval]:
+    prefix = _scope(ctx, agent)
+    fields: Json = {"adapterId": agent.adapter_id, **where}
+    if prefix != session_prefix(agent):
+        fields["principal"] = ctx.caller.subject
+    found = []
+    while True:
+        page = await request_whole(agent.bus, c.ListApprovals, fields)
+        ours = [each for each in page.approvals if each.session_id.startswith(prefix)]
+        for call in await with_arguments(agent.bus, ours):
+            seen = [each for each in answerable([call]) if may_see(ctx.caller, each)]
+            if seen:
+                found.append(replace(call, waiting_on=seen) if call.waiting_on else call)
+        if page.next is None:
+            return found
+        fields["after"] = page.next
+
+
+async def _find(ctx: Context, agent: Agent, approval_id: str) -> c.Approval:
+    # A sub-agent's approval is found only through its parent's.
+    for where in ({"approvalId": approval_id}, {}):
+        for each in answerable(await _visible(ctx, agent, **where)):
+            if each.approval_id == approval_id:
+                return each
+    if await _was_open(ctx, agent, approval_id):
+        raise HttpError(409, "approval_resolved", "This call no longer waits for an answer.")
+    raise HttpError(404, "unknown_approval", "You have no approval with this id.")
+
+
+async def _was_open(ctx: Context, agent: Agent, approval_id: str) -> bool:
+    """Whether the id is of a thread that the caller might see, and waits there no more."""
+    ids = {"adapterId": agent.adapter_id}
+    try:
+        found = await agent.bus.request(c.GetAgent, ids | {"agentId": agent_of(approval_id)})
+    except BusError:
+        return False
+    listed = await agent.bus.request(c.ListApprovals, ids | {"approvalId": approval_id})
+    return found.agent.session_id.startswith(_scope(ctx, agent)) and not listed.approvals
+
+
+async def _changes(ctx: Context) -> AsyncGenerator[bytes, None]:
+    changed, sent = asyncio.Event(), b""
+    prefixes = tuple(_scope(ctx, agent) for agent in ctx.agents)
+
+    def note(event: c.AgentEvent) -> None:
+        if event.session_id.startswith(prefixes):
+            changed.set()
+
+    with ExitStack() as stack:
+        for bus in {agent.bus for agent in ctx.agents}:
+            for subject in _CHANGES:
+                stack.enter_context(bus.on(subject, note, on_gap=lambda _: changed.set()))
+            await bus.flush()
+        while True:
+            changed.clear()
+            if (latest := frame(await list_approvals(ctx), "approvals")) != sent:
+                yield (sent := latest)
+            await asyncio.sleep(_MIN_INTERVAL_SECONDS)
+            # A call of a session that is not loaded expires without an event.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), 60)
+
+
+ROUTES = [
+    Route("GET", "/approvals", list_approvals),
+    Route("GET", "/approvals/events", watch_approvals, replies=[c.ApprovalList]),
+    Route("POST", "/agents/{agent}/approvals/{approval}", answer_approval),
+    Route("POST", "/agents/{agent}/signals/{signal}", send_signal),
+]

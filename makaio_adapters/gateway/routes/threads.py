@@ -1,0 +1,199 @@
+"""Listing, reading, writing to and deleting threads."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+from msgspec import Meta
+from starlette.responses import Response
+
+import makaio_contracts as c
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.ids import new_id
+from makaio_contracts.adapter import PageSize
+from makaio_contracts.base import Name, Payload, Strict
+from makaio_contracts.sessions import SessionStatus
+
+from ..context import Context
+from ..errors import HttpError
+from ..routing import Route, as_response
+from ..sse import EventStream, frame
+from ..thread import NewMessage, Thread, session_prefix
+
+_Position = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class OwnerQuery(Payload, frozen=True):
+    """An operator may name the `owner` of the thread."""
+
+    owner: Name | None = None
+
+
+class ThreadsQuery(OwnerQuery, frozen=True):
+    """An operator may ask for `all` owners' threads."""
+
+    all: bool = False
+    status: SessionStatus | None = None
+    after: str | None = None
+    limit: PageSize = 100
+
+
+class HistoryQuery(OwnerQuery, frozen=True):
+    """`limit` messages from `offset`, or the latest."""
+
+    offset: _Position | None = None
+    limit: PageSize = 1000
+
+
+class PageQuery(OwnerQuery, frozen=True):
+    """`after` is the `next` of the page before."""
+
+    after: _Position = 0
+    limit: PageSize = 1000
+
+
+class SendQuery(Payload, frozen=True):
+    """With `wait`, the reply is the turn's outcome or pause."""
+
+    wait: bool = False
+
+
+class MessageBody(Strict, frozen=True):
+    """A message. Sending one `messageId` twice runs it once."""
+
+    message: str | c.Message
+    message_id: Name | None = None
+
+
+class InterruptBody(Strict, frozen=True):
+    """With `messageId`, only that message is stopped."""
+
+    message_id: Name | None = None
+
+
+class RewindBody(Strict, frozen=True):
+    """The user's message to take out, with all after it."""
+
+    message_id: Name
+
+
+async def list_threads(ctx: Context, query: ThreadsQuery) -> c.SessionList:
+    """Threads, newest first. A thread's id is the last part of its `sessionId`."""
+    agent = ctx.agent()
+    ctx.require("operator" if query.all or query.owner else "user")
+    owner = query.owner or (None if query.all else ctx.caller.subject)
+    return await agent.sessions.list(
+        principal=owner,
+        prefix=session_prefix(agent, owner),
+        status=query.status,
+        after=query.after,
+        limit=query.limit,
+    )
+
+
+async def get_thread(ctx: Context, query: HistoryQuery) -> c.History:
+    """A page of the thread's history."""
+    return await _thread(ctx, query.owner).history(offset=query.offset, limit=query.limit)
+
+
+async def delete_thread(ctx: Context, query: OwnerQuery) -> c.Done:
+    """Delete the thread. Only an operator may while a call runs or has an unknown outcome."""
+    thread = _thread(ctx, query.owner)
+    if "operator" not in ctx.caller.roles and _may_have_effect(await thread.whole_snapshot()):
+        message = "A call in this thread is running, or its outcome is unknown. Try again later."
+        raise HttpError(409, "call_in_progress", message)
+    await thread.agent.sessions.delete(thread.session_id)
+    return c.Done(success=True)
+
+
+async def send_message(ctx: Context, body: MessageBody, query: SendQuery) -> Response:
+    """Send a message (202), or with `wait` also get its outcome or pause (200)."""
+    thread, message = _thread(ctx), NewMessage(body.message, body.message_id or new_id("msg"))
+    if not query.wait:
+        await thread.send(message)
+        return as_response(c.MessageAccepted(message.id), 202)
+    with ctx.activity.stream(ctx.caller.subject) as until_closed:
+        await thread.send(message)
+        with until_closed:
+            return as_response(await thread.settled(message.id))
+    raise HttpError(503, "gateway_closing", "The gateway stopped. The message was accepted.")
+
+
+async def interrupt(ctx: Context, body: InterruptBody, query: OwnerQuery) -> c.Done:
+    """Stop the running or paused turn."""
+    await _thread(ctx, query.owner).interrupt(body.message_id)
+    return c.Done(success=True)
+
+
+async def rewind(ctx: Context, body: RewindBody) -> c.Done:
+    """Take a message and all after it out of the history."""
+    await _thread(ctx).rewind(body.message_id)
+    return c.Done(success=True)
+
+
+async def watch_thread(ctx: Context, query: OwnerQuery) -> EventStream:
+    """The event `snapshot`, then each `agent.*` event under its subject."""
+    return EventStream(ctx, _events(_thread(ctx, query.owner)))
+
+
+async def get_audit(ctx: Context, query: OwnerQuery) -> c.AuditList:
+    """For operators: every decision about a call."""
+    thread = _operators_thread(ctx, query.owner)
+    return c.AuditList(decisions=await thread.agent.sessions.audit(thread.session_id))
+
+
+async def get_timeline(ctx: Context, query: PageQuery) -> c.Timeline:
+    """For operators: what each turn did, and when."""
+    thread = _operators_thread(ctx, query.owner)
+    sessions = thread.agent.sessions
+    return await sessions.timeline(thread.session_id, after=query.after, limit=query.limit)
+
+
+async def export_thread(ctx: Context, query: PageQuery) -> c.SessionExport:
+    """For operators: the journal."""
+    thread = _operators_thread(ctx, query.owner)
+    sessions = thread.agent.sessions
+    return await sessions.export(thread.session_id, after=query.after, limit=query.limit)
+
+
+def _thread(ctx: Context, owner: str | None = None) -> Thread:
+    return Thread(ctx, ctx.agent(), ctx.request.path_params["thread"], owner)
+
+
+def _operators_thread(ctx: Context, owner: str | None) -> Thread:
+    return _thread(ctx, owner or ctx.caller.subject)
+
+
+async def _events(thread: Thread) -> AsyncGenerator[bytes, None]:
+    async with aclosing(thread.watch()) as events:
+        async for event in events:
+            yield frame(event, event.subject)
+
+
+def _may_have_effect(history: c.History) -> bool:
+    """Whether a call has an unknown outcome, or has no result and is not parked."""
+    if any(each.kind == "outcome_unknown" for each in answerable(history.approvals)):
+        return True
+    messages = [*history.messages, *filter(None, [history.partial_results])]
+    blocks = [block for message in messages for block in message.blocks]
+    calls = {each.tool_call_id for each in blocks if isinstance(each, c.ToolCallBlock)}
+    results = {each.tool_call_id for each in blocks if isinstance(each, c.ToolOutputBlock)}
+    # A background call's first result is only a note. Its outcome is a message with its id.
+    results -= {call_id for message in messages for call_id in message.background}
+    results |= {message.id for message in messages if message.id}
+    return bool(calls - results - {each.tool_call_id for each in history.approvals})
+
+
+_THREAD = "/agents/{agent}/threads/{thread}"
+ROUTES = [
+    Route("GET", "/agents/{agent}/threads", list_threads),
+    Route("GET", _THREAD, get_thread),
+    Route("DELETE", _THREAD, delete_thread),
+    Route("POST", f"{_THREAD}/messages", send_message, replies=[c.MessageAccepted, c.MessageResult]),
+    Route("POST", f"{_THREAD}/interrupt", interrupt),
+    Route("POST", f"{_THREAD}/rewind", rewind),
+    Route("GET", f"{_THREAD}/events", watch_thread, replies=[c.History]),
+    Route("GET", f"{_THREAD}/audit", get_audit),
+    Route("GET", f"{_THREAD}/timeline", get_timeline),
+    Route("GET", f"{_THREAD}/export", export_thread),
+]

@@ -1,0 +1,129 @@
+"""An agent as the gateway serves it: what its users may do, and where it is on a bus."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import makaio_contracts as c
+from makaio_adapters.assistant import Assistant
+from makaio_adapters.bus import Bus
+from makaio_adapters.bus.codec import pack_request, read_request
+from makaio_adapters.bus.subjects import is_key
+from makaio_adapters.client import AgentClient, Sessions
+from makaio_adapters.client.client import answer
+from makaio_adapters.client.options import wire
+from makaio_contracts.base import Json
+
+# The gateway chooses these for each thread. A manifest's would give all users one conversation.
+_PER_THREAD = ("mode", "session_id", "agent_id", "principal")
+
+
+@dataclass(frozen=True)
+class _OnBus:
+    """An adapter that someone else runs, with the members of `Assistant` that the gateway uses."""
+
+    bus: Bus
+    name: str
+    start: Json
+
+    def start_options(self) -> Json:
+        return self.start
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        pass
+
+
+class Served:
+    """An agent, and what its users may do.
+
+    With `self_approve` they may allow calls of their own threads, and with `client_tools` bring
+    tools with a message. `user_answers` names the external tools whose results they give.
+    """
+
+    def __init__(
+        self,
+        assistant: Assistant | _OnBus,
+        *,
+        description: str = "",
+        self_approve: bool = False,
+        client_tools: bool = False,
+        user_answers: Collection[str] = (),
+    ) -> None:
+        if not isinstance(assistant, Assistant | _OnBus):
+            raise TypeError(f"An agent is an Assistant or a Served, not {assistant!r}.")
+        if isinstance(user_answers, str):
+            raise TypeError("user_answers is a list of tools' names, not one string.")
+        self._source = assistant
+        self.description = description
+        self.self_approve = self_approve
+        self.client_tools = client_tools
+        self.user_answers = frozenset(user_answers)
+
+    @classmethod
+    def on(
+        cls,
+        bus: Bus,
+        adapter_id: str,
+        *,
+        description: str = "",
+        self_approve: bool = False,
+        client_tools: bool = False,
+        user_answers: Collection[str] = (),
+        **start: Any,
+    ) -> Self:
+        """An adapter that is already on a bus. Its threads start with `StartAgent`'s options."""
+        fields = wire(c.StartAgent, start) | {"adapterId": adapter_id}
+        # Or a misspelt option would be found by the first user.
+        read_request(c.StartAgent, pack_request(c.StartAgent, fields, bus.max_payload))
+        return cls(
+            _OnBus(bus, adapter_id, start),
+            description=description,
+            self_approve=self_approve,
+            client_tools=client_tools,
+            user_answers=user_answers,
+        )
+
+    @asynccontextmanager
+    async def connect(self, name: str) -> AsyncIterator["Agent"]:
+        """Keep the agent running under this name."""
+        source = self._source
+        async with source:
+            start = {k: v for k, v in source.start_options().items() if k not in _PER_THREAD}
+            yield Agent(name, self, source.bus, source.name, start)
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A served agent while the gateway runs."""
+
+    name: str
+    served: Served
+    bus: Bus
+    adapter_id: str
+    start: Json
+
+    @property
+    def sessions(self) -> Sessions:
+        """Its adapter's sessions, which other agents may share."""
+        return Sessions(self.bus, self.adapter_id)
+
+    async def open(self, session_id: str, agent_id: str, principal: str) -> None:
+        """Create a session, or give it the agent's current options."""
+        own: Json = {"session_id": session_id, "agent_id": agent_id, "principal": principal}
+        async with AgentClient.open(self.bus, self.adapter_id, **self.start, **own):
+            pass
+
+    async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
+        """Answer a parked call, which may be a sub-agent's on another adapter."""
+        await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
+
+
+def check_name(name: str) -> str:
+    """An agent's name goes in paths and in session ids."""
+    if not is_key(name):
+        raise ValueError(f"An agent's name is 1 to 64 letters, digits, _ or -, not {name!r}.")
+    return name

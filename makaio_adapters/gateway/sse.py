@@ -1,0 +1,83 @@
+"""Server-sent events that proxies pass on at once, and that a slow reader cannot hold up."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+
+import anyio
+import msgspec
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from makaio_adapters.bus.tasks import background
+
+from .context import Context
+
+_HEADERS = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+
+
+def frame(data: object, event: str | None = None) -> bytes:
+    """One event, with `data` as JSON. Lines end with LF, as AG-UI's parser needs."""
+    name = b"event: %s\n" % event.encode() if event else b""
+    return b"%sdata: %s\n\n" % (name, msgspec.json.encode(data))
+
+
+class EventStream(StreamingResponse):
+    """Sends `frames`. What they raise before the first one is an ordinary HTTP error.
+
+    It ends early if the reader leaves or stalls, the token expires, or the gateway closes.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        frames: AsyncGenerator[bytes, None],
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(frames, 200, {**_HEADERS, **(headers or {})}, "text/event-stream")
+        self._ctx = ctx
+        self._frames = frames
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        ctx = self._ctx
+
+        async def write(body: bytes, more: bool = True) -> None:
+            try:
+                async with asyncio.timeout(ctx.limits.read_timeout):
+                    await send({"type": "http.response.body", "body": body, "more_body": more})
+            except OSError:  # A timeout is one too.
+                nonlocal dropped
+                dropped = True
+                streaming.cancel()
+
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(ctx.limits.heartbeat)
+                await write(b":\n\n")
+
+        async def notice_disconnect() -> None:
+            await self.listen_for_disconnect(receive)
+            streaming.cancel()
+
+        dropped = False
+        with ctx.activity.stream(ctx.caller.subject) as streaming:
+            async with aclosing(self._frames) as frames:
+                # The request acts before its first frame, and a disconnect must not cut that short.
+                first = await anext(frames)
+                with suppress(OSError):
+                    start = {"status": self.status_code, "headers": self.raw_headers}
+                    await send({"type": "http.response.start", **start})
+                if ctx.caller.expires_at is not None:
+                    streaming.deadline = anyio.current_time() + ctx.caller.expires_at - time.time()
+                async with background(keep_alive, notice_disconnect):
+                    with streaming:
+                        await write(first)
+                        del first
+                        try:
+                            async for each in frames:
+                                await write(each)
+                        except Exception as error:
+                            await write(frame(ctx.refusal(error).body, "error"))
+            if not dropped:
+                await write(b"", more=False)

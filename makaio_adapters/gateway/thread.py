@@ -1,0 +1,205 @@
+"""One user's thread with one agent, as requests on the bus."""
+
+import hashlib
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.codec import pack_request, read_request
+from makaio_adapters.bus.subscription import Stream
+from makaio_adapters.client import AgentClient
+from makaio_adapters.client.feeds import after_snapshots
+from makaio_adapters.client.retry import request_with_retry
+from makaio_adapters.client.whole import get_result
+from makaio_contracts.base import Json
+
+from .context import Context
+from .errors import NO_THREAD, HttpError, invalid
+from .permissions import redacted
+from .served import Agent
+
+_THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_NO_HISTORY = c.History(
+    messages=[],
+    offset=0,
+    total=0,
+    status="idle",
+    partial_text="",
+    approvals=[],
+    context={},
+    usage=c.TokenUsage(),
+    epoch=0,
+    seq=0,
+)
+
+
+@dataclass(frozen=True)
+class NewMessage:
+    """A user's message. `id` is the client's own, so a repeated request runs once."""
+
+    content: str | c.Message
+    id: str
+    context: c.SessionContext | None = None
+    # Ignored unless the agent has `client_tools`.
+    tools: Sequence[c.ExternalTool] = ()
+
+
+def session_prefix(agent: Agent, owner: str | None = None) -> str:
+    """How the session ids of this agent's threads start, or those of one owner's."""
+    return f"web/{agent.name}/" + ("" if owner is None else f"{_hash(owner)}/")
+
+
+class Thread:
+    """The owner is part of the session's id, so no id that a client sends names another's thread.
+
+    The owner is the caller, unless an operator names another.
+    """
+
+    def __init__(
+        self, ctx: Context, agent: Agent, thread_id: str, owner: str | None = None
+    ) -> None:
+        ctx.require("user" if owner is None else "operator")
+        if not _THREAD_ID.fullmatch(thread_id):
+            raise invalid("A thread's id is 1 to 128 of the characters A-Z, a-z, 0-9, _ and -.")
+        self.ctx, self.agent, self.id = ctx, agent, thread_id
+        self.owner = ctx.caller.subject if owner is None else owner
+        self.session_id = session_prefix(agent, self.owner) + thread_id
+        self.agent_id = f"web-{_hash(self.session_id)}"
+        # It is never entered, since that would create the session.
+        self._client = AgentClient(agent.bus, agent.adapter_id)
+        self._client.agent_id, self._client.session_id = self.agent_id, self.session_id
+        self._ids: Json = {"adapterId": agent.adapter_id, "agentId": self.agent_id}
+
+    def subscribe(self) -> Stream[c.Event]:
+        """The thread's events. It need not exist yet."""
+        where = {"agent_id": self.agent_id, "adapter_id": self.agent.adapter_id}
+        return self.agent.bus.subscribe("agent.*", **where)
+
+    async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
+        """A page of the history, as the caller may see it."""
+        return redacted(self.ctx.caller, await self._client.history(offset=offset, limit=limit))
+
+    async def snapshot(self, limit: int = 1000) -> c.History:
+        """The latest page, which is empty for a thread that does not exist yet."""
+        try:
+            return await self.history(limit=limit)
+        except BusError as error:
+            if error.code not in NO_THREAD:
+                raise
+            return _NO_HISTORY
+
+    async def whole_snapshot(self) -> c.History:
+        """A snapshot with every message."""
+        latest = await self.snapshot()
+        earlier: list[c.Message] = []
+        while (missing := latest.offset - len(earlier)) > 0:
+            page = await self.history(offset=len(earlier), limit=min(missing, 1000))
+            if not page.messages:  # It was rewound meanwhile.
+                return await self.whole_snapshot()
+            earlier += page.messages
+        return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
+
+    async def watch(self) -> AsyncGenerator[c.History | c.AgentEvent, None]:
+        """As `AgentClient.watch`, with only what the caller may see, until the thread is closed."""
+        caller = self.ctx.caller
+        async with (
+            self.subscribe() as own,
+            aclosing(
+                after_snapshots(self.agent.bus, own, await self.snapshot(), self.snapshot)
+            ) as events,
+        ):
+            async for event in events:
+                # Decisions are the audit.
+                if not isinstance(event, c.Decided) or "operator" in caller.roles:
+                    yield redacted(caller, event)
+                if isinstance(event, c.SessionClosed):
+                    return
+
+    async def result(self, message_id: str, wait_ms: int = 0) -> c.MessageResult:
+        """A message's outcome or pause, waiting this long while it is pending."""
+        question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
+        found = await get_result(self.agent.bus, question, wait_ms / 1000 + 5)
+        return replace(found, result=found.result and redacted(self.ctx.caller, found.result))
+
+    async def settled(self, message_id: str) -> c.MessageResult:
+        """Wait for a message's outcome or pause."""
+        wait_ms = 5_000 if self.agent.bus.remote else 30_000
+        while (found := await self.result(message_id, wait_ms)).status == "pending":
+            pass
+        return found
+
+    async def knows(self, message_id: str) -> bool:
+        """Whether a message with this id was ever accepted."""
+        try:
+            await self.result(message_id)
+        except BusError as error:
+            if error.code not in (*NO_THREAD, "unknown_message"):
+                raise
+            return False
+        return True
+
+    def check(self, message: NewMessage) -> c.SendMessage:
+        """The request that sends this message. A bad one is refused before anything starts."""
+        _check_content(message.content)
+        request = c.SendMessage(
+            adapter_id=self.agent.adapter_id,
+            agent_id=self.agent_id,
+            message=message.content,
+            message_id=message.id,
+            session_context=message.context,
+            external_tools=(self.agent.served.client_tools and list(message.tools)) or None,
+        )
+        read_request(c.SendMessage, pack_request(c.SendMessage, request, self.agent.bus.max_payload))
+        return request
+
+    async def send(self, message: NewMessage) -> bool:
+        """Send a message, creating the thread if need be. False means that it was sent before."""
+        request = self.check(message)
+        if await self.knows(message.id):
+            return False
+        if (await self.snapshot(limit=1)).status == "paused":
+            why = "This thread waits for an answer to a call. Answer it, or interrupt the turn."
+            raise HttpError(409, "approval_pending", why)
+        start, settled = partial(self._deliver, request), partial(self.settled, message.id)
+        await self.ctx.activity.run_turn(self.owner, start, settled)
+        return True
+
+    async def interrupt(self, message_id: str | None = None) -> None:
+        """Cancel the running or parked turn, or only this message."""
+        await self._client.interrupt(message_id)
+
+    async def rewind(self, message_id: str) -> None:
+        """Take this user's message and all after it out of the history."""
+        await self._client.rewind(message_id)
+
+    async def _deliver(self, request: c.SendMessage) -> None:
+        await self.agent.open(self.session_id, self.agent_id, self.owner)
+        self.ctx.accepted = True
+        await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))
+
+
+def _check_content(content: str | c.Message) -> None:
+    if isinstance(content, str):
+        content = c.Message(blocks=[c.TextBlock(content)])
+    if content.role != "user":
+        raise invalid("A message's role must be user.")
+    media = [block for block in content.blocks if not isinstance(block, c.TextBlock)]
+    for block in media:
+        if not isinstance(block, c.ImageBlock | c.DocumentBlock):
+            raise invalid("A message holds only text, images and documents.")
+        if isinstance(block.source, c.UrlSource):
+            # A local provider would fetch the URL from inside our network.
+            raise invalid("Send an image or a document inline, as base64, and not as a URL.")
+    if not (media or content.text.strip()):
+        raise invalid("The message is empty.")
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

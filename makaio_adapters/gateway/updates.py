@@ -1,0 +1,135 @@
+"""What `follow` yields, and each protocol encodes.
+
+A run is `Began`, then any of the updates below, then one ending. Steps and parts always come in
+start and end pairs, one at a time, and none is open at a `Snapshot` or an ending. An `entry_id` is
+the id that the model's response has in the history.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import makaio_contracts as c
+from makaio_contracts.base import Json
+
+PartKind = Literal["text", "reasoning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Began:
+    """The request was carried out. `message_id` is None if the thread has no message to follow."""
+
+    message_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The whole thread, to replace what the client shows. Its partial text follows as a part."""
+
+    history: c.History
+
+
+@dataclass(frozen=True, slots=True)
+class StepStart:
+    """A response of the model begins."""
+
+    entry_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class StepEnd:
+    """The response is over. A `discarded` one is not in the history, and will be asked again."""
+
+    entry_id: str
+    discarded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PartStart:
+    """Text or reasoning begins."""
+
+    kind: PartKind
+    entry_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartDelta:
+    """More of the open part. It is never empty."""
+
+    kind: PartKind
+    entry_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartEnd:
+    """The open part is over, and `text` is all of it."""
+
+    kind: PartKind
+    entry_id: str
+    text: str
+    discarded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A whole tool call. A sub-agent's has no `entry_id`, and gets no `CallResult`."""
+
+    entry_id: str | None
+    call_id: str
+    name: str
+    args: Json
+
+
+@dataclass(frozen=True, slots=True)
+class CallResult:
+    """A call's result. The call may have been announced in an earlier run."""
+
+    call_id: str
+    name: str
+    output: str
+    success: bool
+    denied: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The turn waits for others to answer these calls, and the run stays open."""
+
+    approvals: list[c.Approval]
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """An ending: the caller may allow these `approvals`, and is to run these `client_calls`."""
+
+    approvals: list[c.Approval]
+    client_calls: list[c.Approval]
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """An ending: others have not answered these calls within the gateway's `pause_timeout`."""
+
+    message_id: str
+    approvals: list[c.Approval]
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """An ending: the turn completed or was `interrupted`. An empty thread has no `result`."""
+
+    result: c.Complete | None
+    interrupted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """An ending: the turn failed, or cannot be followed. The caller may read `message`."""
+
+    code: str
+    message: str
+
+
+Ending = Parked | Waiting | Finished | Failed
+Content = StepStart | StepEnd | PartStart | PartDelta | PartEnd | Call | CallResult
+Update = Began | Snapshot | Content | Paused | Ending
