@@ -3,12 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test lint faults mutants bench nats servers
+.PHONY: demo test lint faults mutants bench nats servers clients
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
-test: .venv/installed servers
+test: .venv/installed servers clients
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed
@@ -40,6 +40,14 @@ bench: .tools/bench/installed nats
 .tools/bench/installed: .venv/installed benchmarks/requirements.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/bench
 	$(INSTALL) --python .tools/bench/bin/python --editable . --requirement benchmarks/requirements.txt
+	touch $@
+
+# The gateway's tests drive it with the real JavaScript clients.
+CLIENTS := tests/gateway/clients
+clients: $(CLIENTS)/node_modules/installed
+
+$(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
+	cd $(CLIENTS) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@
 
 nats:

@@ -76,6 +76,7 @@ async def web_service(folder, model):
         options = ["--app-dir", EXAMPLES / "web", "--fd", str(listener.fileno()), "app:app"]
         options += ["--timeout-graceful-shutdown", "1", "--log-level", "warning"]
         env = os.environ | {"OPENAI_BASE_URL": model.url, "OPENAI_MODEL": "scripted"}
+        env |= {"CUSTOMER_TOKEN": "customer", "MANAGER_TOKEN": "manager"}
         server = await asyncio.create_subprocess_exec(
             sys.executable,
             "-m",
@@ -87,7 +88,7 @@ async def web_service(folder, model):
         )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     try:
-        async with aiohttp.ClientSession(url) as http:
+        async with aiohttp.ClientSession(url, headers={"Authorization": "Bearer customer"}) as http:
             yield http
     finally:
         server.terminate()
@@ -102,14 +103,15 @@ async def next_event(response, wanted):
 
 
 async def test_a_page_reloads_mid_answer_and_a_refund_is_approved_after_a_restart(tmp_path):
-    hold, events = Hold(), "/chats/c/events"
+    hold, thread = Hold(), "/ai/agents/support/threads/c"
+    events, manager = f"{thread}/events", {"Authorization": "Bearer manager"}
     first = Answer("One ", hold, "moment.", Call("refund", {"order": "A", "amount": 5}))
     async with ScriptedModel(first, "Done.") as model:
         async with web_service(tmp_path, model) as http:
-            assert "EventSource" in await (await http.get("/")).text()
+            assert "ai/agents/support" in await (await http.get("/")).text()
             async with http.get(events) as page:
                 await next_event(page, "snapshot")
-                await http.post("/chats/c/messages", json={"text": "Refund me."})
+                await http.post(f"{thread}/messages", json={"message": "Refund me."})
                 await next_event(page, "agent.message_delta")
             async with http.get(events) as page:
                 assert (await next_event(page, "snapshot"))["partialText"] == "One "
@@ -117,12 +119,14 @@ async def test_a_page_reloads_mid_answer_and_a_refund_is_approved_after_a_restar
                 assert (await next_event(page, "agent.message_delta"))["text"] == "moment."
                 await next_event(page, "agent.paused")
         async with web_service(tmp_path, model) as http, http.get(events) as page:
-            (approval,) = await (await http.get("/approvals")).json()
+            listed = await http.get("/ai/approvals", headers=manager)
+            (approval,) = (await listed.json())["approvals"]
             assert (await next_event(page, "snapshot"))["approvals"] == [approval]
-            path = f"/approvals/{approval['approvalId']}"
-            assert [(await http.post(path, json={"allow": True})).status for _ in "12"] == [
-                200,
-                409,
-            ]
+            path, allow = (
+                f"/ai/agents/support/approvals/{approval['approvalId']}",
+                {"action": "allow"},
+            )
+            for headers, status in [({}, 403), (manager, 200), (manager, 409)]:
+                assert (await http.post(path, json=allow, headers=headers)).status == status
             assert (await next_event(page, "agent.complete"))["message"] == "Done."
         assert model.requests[1].results == ["Refunded 5 for order A."]

@@ -152,6 +152,10 @@ def serve(
     ] = None,
     tools: Annotated[Texts, _option("A toolset.", "[NAME=]SOURCE", env="TOOLS")] = None,
     approver: Annotated[Texts, _option("An approver.", "KEY=SOURCE", env="APPROVER")] = None,
+    http: Annotated[Text, _option("Serve agents over HTTP.", "[HOST:]PORT", env="HTTP")] = None,
+    agent: Annotated[
+        Texts, _option("A manifest or an Assistant, for --http.", "[NAME=]SOURCE", env="AGENT")
+    ] = None,
     files: Files = None,
     mcp: Mcp = None,
     drain_timeout: Annotated[
@@ -160,13 +164,14 @@ def serve(
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Host adapters, toolsets and approvers on a bus."""
+    """Host adapters, toolsets and approvers on a bus, and agents over HTTP."""
     from .serve import serve
     from .serve_config import read_serve_config
 
     serve_config = read_serve_config(config)
     serve_config.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
     serve_config.add(adapter or [], tools or [], approver or [])
+    serve_config.add_http(http, agent or [])
     serve_config.set(settings or [], model=model, base_url=base_url)
     _run(serve(serve_config), "INFO" if verbose else "WARNING")
 

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import msgspec
@@ -24,6 +24,9 @@ from .serve_config import ServeConfig, adapter_factory
 from .sources import load_object, tools_in
 from .text import CLIPPED, line, literal, say, say_json, warn
 
+if TYPE_CHECKING:
+    from .serve_http import HttpServer
+
 T = TypeVar("T")
 
 # After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
@@ -34,19 +37,24 @@ _ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
 
 async def serve(config: ServeConfig) -> None:
     """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
-    if not config.bus:
-        raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS.", BAD_INPUT)
+    http = None
+    if config.serves_http:
+        from .serve_http import HttpServer
+
+        http = HttpServer(config)
+    elif not config.bus:
+        raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS, or --http.", BAD_INPUT)
     factories = [
         adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
-    on_nats = is_nats(config.bus) or (scheme_of(config.store or "") in ("nats", "tls"))
+    on_nats = is_nats(config.bus or "") or (scheme_of(config.store or "") in ("nats", "tls"))
     if not on_nats and (unused := config.nats.keys() - {"prefix"}):
         message = f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS."
         raise CommandError(message, BAD_INPUT)
     bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
-    if not (factories or approvers or config.tools or config.files or config.mcp):
+    if not (http or factories or approvers or config.tools or config.files or config.mcp):
         raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
     # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
     services, connection = anyio.CancelScope(), anyio.CancelScope()
@@ -56,7 +64,7 @@ async def serve(config: ServeConfig) -> None:
                 bus.handle(ToolApprove, approver, approver=key)
             with services:
                 async with AsyncExitStack() as stack:
-                    drain = await _host(stack, bus, config, factories)
+                    drain = await _host(stack, bus, config, factories, http)
                     warn(f"Stopping. Running work has {drain:g} s to finish.")
                     services.deadline = anyio.current_time() + drain + _SUSPEND_SECONDS
                     connection.deadline = services.deadline + _DISCONNECT_SECONDS
@@ -65,11 +73,20 @@ async def serve(config: ServeConfig) -> None:
 
 
 async def _host(
-    stack: AsyncExitStack, bus: Bus, config: ServeConfig, factories: list[Callable[..., Adapter]]
+    stack: AsyncExitStack,
+    bus: Bus,
+    config: ServeConfig,
+    factories: list[Callable[..., Adapter]],
+    http: "HttpServer | None",
 ) -> float:
     """Serve until a signal comes, and return the longest `drain_timeout`."""
     # Adapters come last and leave first: their turns need the rest.
-    toolsets = await _enter_all(stack, _toolsets(bus, config))
+    if http:
+        await http.agents.prepare(stack, bus)
+    wanted = not http or http.agents.need_toolsets
+    toolsets = await _enter_all(stack, _toolsets(bus, config) if wanted else ())
+    # The gateway starts after the adapters, but also ends after them: its streams show the drain.
+    gateway_stack = await stack.enter_async_context(AsyncExitStack())
     adapters: list[Adapter] = []
     if factories:
         store = await stack.enter_async_context(open_store(config.store, config.nats))
@@ -77,9 +94,14 @@ async def _host(
     await bus.flush()
     stop = asyncio.Event()
     with _on_stop(stop.set):
+        if http:
+            serving = http.serving(bus, [each.name for each in toolsets])
+            stack.callback((await gateway_stack.enter_async_context(serving)).drain)
         served = [f"adapter {each.adapter_id}" for each in adapters]
         served += [f"toolset {each.name}" for each in toolsets]
-        warn(f"Serving {', '.join(served + [f'approver {key}' for key in config.approvers])}.")
+        served += [f"approver {key}" for key in config.approvers]
+        served += [f"agent {name}" for name in config.agents]
+        warn(f"Serving {', '.join(served)}.")
         await stop.wait()
     return max([config.drain_timeout, *(each._config.drain_timeout for each in adapters)])
 

@@ -27,6 +27,53 @@ _OPTIONS = {
 }
 
 
+class _Section(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A part of the settings file."""
+
+
+class CallerConfig(_Section, kw_only=True):
+    """Whose a token is."""
+
+    subject: str
+    roles: list[str] = msgspec.field(default_factory=lambda: ["user"])
+    parties: list[str] = []
+    agents: list[str] | None = None
+    acts_for_users: bool = False
+
+
+class JwtConfig(_Section, kw_only=True):
+    """The arguments of `Jwt`."""
+
+    key: str | None = None
+    jwks_url: str | None = None
+    algorithms: list[str]
+    issuer: str
+    audience: str
+
+
+class HttpConfig(_Section, kw_only=True):
+    """The gateway's settings. Without an `address`, nothing is served over HTTP."""
+
+    address: str | int | None = None
+    tokens: dict[str, CallerConfig] = {}
+    jwt: JwtConfig | None = None
+    hosts: list[str] = []
+    origins: list[str] = []
+    limits: Json = {}
+
+
+class AgentConfig(_Section, kw_only=True):
+    """An agent of the gateway. `source` is a manifest or an `Assistant`."""
+
+    source: str | None = None
+    adapter: Key | None = None
+    toolsets: list[Key] | None = None
+    description: str = ""
+    self_approve: bool = False
+    client_tools: bool = False
+    user_answers: list[str] = []
+
+
 class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """The settings file. Adapters are keyed by id, toolsets by name and approvers by key."""
 
@@ -39,6 +86,13 @@ class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     files: str | None = None
     mcp: str | None = None
     drain_timeout: float = 10
+    http: HttpConfig = msgspec.field(default_factory=HttpConfig)
+    agents: dict[Key, AgentConfig] = {}
+
+    @property
+    def serves_http(self) -> bool:
+        """Whether there is a gateway."""
+        return self.http.address is not None
 
     def override(self, **flags: object) -> None:
         """Replace the settings for which a flag was given."""
@@ -53,6 +107,16 @@ class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             self.adapters[adapter_id] = {**given, "adapter": name}
         self.tools |= _named(tools, _source_name)
         self.approvers |= _named(approvers, _require_name)
+
+    def add_http(self, address: str | None, agents: Sequence[str]) -> None:
+        """Add the gateway's address and agents. Call it after `add`, and before `set`."""
+        self.http.address = address or self.http.address
+        if self.serves_http:
+            from .serve_agents import add_agents
+
+            add_agents(self, agents)
+        elif agents or self.agents:
+            raise CommandError("An agent is served over HTTP. Add --http PORT.", BAD_INPUT)
 
     def set(self, flags: Sequence[str], **more: str | None) -> None:
         """Give every adapter these settings."""

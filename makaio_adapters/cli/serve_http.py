@@ -6,19 +6,22 @@ import re
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import msgspec
 import uvicorn
 
-from makaio_adapters.gateway import Caller, Gateway, Jwt, Served, Tokens
+from makaio_adapters.bus import Bus
+from makaio_adapters.gateway import Caller, Gateway, Jwt, Tokens
 from makaio_adapters.gateway.auth import ROLES, Auth, Developer
 from makaio_adapters.gateway.guard import is_loopback
+from makaio_adapters.gateway.limits import Limits
 
 from .connect import data_directory
 from .errors import BAD_INPUT, CommandError
-from .serve_config import HttpConfig
+from .serve_agents import Agents
+from .serve_config import HttpConfig, ServeConfig
 from .text import warn
 
 _TOKEN_VARIABLE = "MAKAIO_HTTP_TOKEN"
@@ -27,18 +30,20 @@ _TOKEN_VARIABLE = "MAKAIO_HTTP_TOKEN"
 class HttpServer:
     """Making one checks the settings, so that a bad one starts nothing."""
 
-    def __init__(self, config: HttpConfig) -> None:
-        self._config = config
-        self._host, self._port = _address(str(config.address))
+    def __init__(self, config: ServeConfig) -> None:
+        self._config = config.http
+        self._host, self._port = _address(str(config.http.address))
         try:
-            self._auth = _auth(config, self._host)
-        except ValueError as error:
+            Limits(**config.http.limits)
+            self._auth = _auth(config.http, self._host)
+        except (TypeError, ValueError) as error:
             raise CommandError(f"http: {error}", BAD_INPUT) from None
+        self.agents = Agents(config)
 
     @asynccontextmanager
-    async def serving(self, agents: Mapping[str, Served]) -> AsyncIterator[Gateway]:
+    async def serving(self, bus: Bus, toolsets: list[str]) -> AsyncIterator[Gateway]:
         """Listen until the block is left. Streams end first, since uvicorn would wait for them."""
-        config = self._config
+        config, agents = self._config, self.agents.served(bus, toolsets)
         hosts = [*config.hosts, self._host]
         gateway = Gateway(
             agents, auth=self._auth, hosts=hosts, origins=config.origins, **config.limits
@@ -60,7 +65,7 @@ class HttpServer:
                     running = asyncio.create_task(server.serve([listener]))
                     host = f"[{self._host}]" if ":" in self._host else self._host
                     url = f"http://{host}:{listener.getsockname()[1]}"
-                    warn(f"Listening on {url} for {', '.join(agents)}.")
+                    warn(f"Listening on {url}")
                     yield gateway
             finally:
                 server.should_exit = True

@@ -4,7 +4,7 @@ Every protocol decodes its request into an `Action`, and encodes the updates tha
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, get_args

@@ -43,9 +43,7 @@ class Activity:
         self._scopes: set[anyio.CancelScope] = set()
         self._waiters: set[asyncio.Task[None]] = set()
 
-    async def run_turn(
-        self, subject: str, start: Job, settled: Job
-    ) -> None:
+    async def run_turn(self, subject: str, start: Job, settled: Job) -> None:
         """Start a turn, and count it until it ends or pauses, even if its caller has left."""
         self._check_room(subject)
         self._turns[subject] += 1

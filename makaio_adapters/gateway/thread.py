@@ -156,7 +156,9 @@ class Thread:
             session_context=message.context,
             external_tools=(self.agent.served.client_tools and list(message.tools)) or None,
         )
-        read_request(c.SendMessage, pack_request(c.SendMessage, request, self.agent.bus.max_payload))
+        read_request(
+            c.SendMessage, pack_request(c.SendMessage, request, self.agent.bus.max_payload)
+        )
         return request
 
     async def send(self, message: NewMessage) -> bool:

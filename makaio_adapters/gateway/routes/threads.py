@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
+from makaio_contracts.sessions import SessionStatus
 from msgspec import Meta
 from starlette.responses import Response
 
@@ -12,7 +13,6 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import new_id
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Name, Payload, Strict
-from makaio_contracts.sessions import SessionStatus
 
 from ..context import Context
 from ..errors import HttpError
@@ -189,7 +189,9 @@ ROUTES = [
     Route("GET", "/agents/{agent}/threads", list_threads),
     Route("GET", _THREAD, get_thread),
     Route("DELETE", _THREAD, delete_thread),
-    Route("POST", f"{_THREAD}/messages", send_message, replies=[c.MessageAccepted, c.MessageResult]),
+    Route(
+        "POST", f"{_THREAD}/messages", send_message, replies=[c.MessageAccepted, c.MessageResult]
+    ),
     Route("POST", f"{_THREAD}/interrupt", interrupt),
     Route("POST", f"{_THREAD}/rewind", rewind),
     Route("GET", f"{_THREAD}/events", watch_thread, replies=[c.History]),

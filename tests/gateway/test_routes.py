@@ -1,0 +1,105 @@
+"""Our own routes, and the limits."""
+
+import asyncio
+import json
+import re
+
+from .conftest import THREAD, next_event
+
+MESSAGES = f"{THREAD}/messages"
+
+
+async def test_a_repeated_message_runs_once(shop):
+    body = {"message": "hi", "messageId": "m1"}
+    replies = [(await shop.call("ann", "POST", f"{MESSAGES}?wait=true", body))[1] for _ in "12"]
+    assert [each["result"]["message"] for each in replies] == ["Echo: hi"] * 2
+    assert len(shop.model.requests) == 1
+
+
+async def test_users_who_choose_one_id_get_their_own_threads(shop):
+    callers = [("ann", {}), ("bob", {}), ("webui", {"X-Makaio-User": "ann"})]
+    for who, headers in callers:
+        await shop.call(who, "POST", f"{MESSAGES}?wait=true", {"message": who}, **headers)
+    for who, headers in callers:
+        _, listed = await shop.call(who, "GET", "/agents/shop/threads", **headers)
+        assert [each["title"] for each in listed["sessions"]] == [who]
+    _, me = await shop.call("webui", "GET", "/me", **callers[2][1])
+    assert me == {"subject": "webui/ann", "roles": ["user"], "parties": []}
+
+
+async def test_only_an_operator_reads_a_providers_words(shop):
+    owners = f"{THREAD}/events?owner=ann"
+    async with shop.events("ann") as own, shop.events("operator", owners) as watched:
+        reply = await shop.ask("ann", "fail")
+        seen = [await next_event(own, name) for name in ("agent.turn.completed", "agent.complete")]
+        assert "is wrong" in (await next_event(watched, "agent.complete"))["error"]
+    assert reply["result"]["errorCategory"] == "auth"
+    assert "is wrong" not in json.dumps([reply, seen])
+
+
+async def test_the_approvals_stream_shows_each_change(shop):
+    async with shop.events("approver", "/approvals/events") as events:
+        assert await next_event(events) == {"approvals": []}
+        approval = await shop.park("ann", "escalate")
+        assert await next_event(events) == {"approvals": [approval]}
+        await shop.answer("ann", approval, "deny")
+        assert await next_event(events) == {"approvals": []}
+
+
+async def test_a_signal_wakes_a_deferred_call(shop):
+    await shop.park("ann", "defer")
+    assert await shop.call("operator", "POST", "/agents/shop/signals/paid") == (200, {"resumed": 1})
+
+
+async def test_turns_and_streams_are_limited_for_each_subject(start):
+    shop = await start(max_turns=1, max_streams=1)
+    other = "/agents/shop/threads/u/messages"
+    async with shop.events("ann"):
+        assert (await shop.call("ann", "GET", f"{THREAD}/events"))[0] == 429
+        assert (await shop.call("ann", "POST", MESSAGES, {"message": "hold"}))[0] == 202
+        assert (await shop.call("ann", "POST", other, {"message": "hi"}))[0] == 429
+        assert (await shop.call("bob", "POST", other, {"message": "hi"}))[0] == 202
+        await shop.call("ann", "POST", f"{THREAD}/interrupt")
+        assert (await shop.call("ann", "POST", other, {"message": "hi"}))[0] == 202
+
+
+async def test_a_reader_that_takes_nothing_is_dropped_and_the_turn_goes_on(start):
+    shop = await start(max_streams=2, read_timeout=0.2)
+    async with shop.events("ann"):
+        assert (await shop.ask("ann", "flood"))["result"]["outcome"] == "completed"
+        # Its place is free again only once it was dropped.
+        async with shop.events("ann", "/approvals/events"):
+            while (await shop.call("ann", "GET", "/approvals/events"))[0] == 429:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+
+async def test_a_quiet_stream_gets_comments_and_tells_proxies_not_to_buffer(start):
+    shop = await start(heartbeat=0.05)
+    async with shop.events("ann") as events:
+        await next_event(events, "snapshot")
+        assert await events.content.readuntil(b"\n\n") == b":\n\n"
+        assert events.headers["X-Accel-Buffering"] == "no"
+        assert events.headers["Cache-Control"] == "no-cache, no-transform"
+
+
+async def test_a_draining_gateway_refuses_only_new_turns(shop):
+    await shop.ask("ann", "hi")
+    shop.gateway.drain()
+    assert (await shop.call("ann", "POST", MESSAGES, {"message": "hi"}))[0] == 503
+    assert (await shop.call("ann", "GET", THREAD))[0] == 200
+
+
+async def test_markdown_has_no_html_scripts_or_images(shop):
+    texts = ["**a**", "<script>1</script>", "[a](javascript:1)", "![a](/leak)"]
+    _, reply = await shop.call("ann", "POST", "/markdown", {"texts": texts})
+    assert reply["html"][0] == "<p><strong>a</strong></p>\n"
+    assert not re.search('<script|href="javascript|<img', "".join(reply["html"]))
+
+
+async def test_the_openapi_file_has_the_routes_types(shop):
+    _, file = await shop.call(None, "GET", "/openapi.json")
+    send = file["paths"]["/agents/{agent}/threads/{thread}/messages"]["post"]
+    assert [each["name"] for each in send["parameters"]] == ["agent", "thread", "wait"]
+    schemas = file["components"]["schemas"]
+    assert schemas["MessageBody"]["required"] == ["message"]
+    assert set(re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(file))) <= schemas.keys()

@@ -1,0 +1,103 @@
+"""`makaio serve --http`, as a process."""
+
+import asyncio
+import os
+import re
+import sys
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+
+from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
+from tests.wheel import ROOT
+
+from .conftest import Shop, next_event
+
+TOOLS = 'def refund(amount: int) -> str:\n    """Pay."""\n    return f"Refunded {amount}"\n'
+APP = "from makaio_adapters import Assistant\nhelper = Assistant('scripted', name='helper')\n"
+CONFIG = """
+http:
+  address: 0
+  tokens: {"env:ANN": {subject: ann}}
+agents:
+  shop: {source: "app.py:helper", description: Sells.}
+"""
+
+
+async def launch(folder, *flags, **env):
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "makaio_adapters.cli", "serve", *flags),
+        cwd=folder,
+        env=os.environ | {"XDG_DATA_HOME": str(folder)} | env,
+        stderr=asyncio.subprocess.PIPE,
+    )
+
+
+@asynccontextmanager
+async def serving(folder, *flags, **env):
+    process, said = await launch(folder, *flags, **env), ""
+    try:
+        while not (url := re.search(r"Listening on (\S+)", said)):
+            line = await process.stderr.readline()
+            assert line, said
+            said += line.decode()
+        async with aiohttp.ClientSession(url[1]) as http:
+            yield Shop(http=http), process
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.communicate()
+
+
+async def test_the_kept_token_confirms_a_call_and_sigterm_lets_the_turn_finish(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+    hold, thread = Hold(), "/agents/assistant/threads/t"
+    async with ScriptedModel(Call("refund", {"amount": 5}), Answer("Do", hold, "ne.")) as model:
+        flags = ["--http", "0", "--tools", "tools.py", "--model", "m", "--base-url", model.url]
+        async with serving(tmp_path, *flags) as (shop, process):
+            kept = tmp_path / "makaio/http-token"
+            assert kept.stat().st_mode & 0o777 == 0o600
+            token = kept.read_text()
+            (approval,) = (await shop.ask(token, "Refund.", thread))["paused"]["approvals"]
+            async with shop.events(token, f"{thread}/events") as events:
+                path = f"/agents/assistant/approvals/{approval['approvalId']}"
+                assert (await shop.call(token, "POST", path, {"action": "allow"}))[0] == 200
+                await next_event(events, "agent.message_delta")
+                process.terminate()
+                await process.stderr.readuntil(b"Stopping.")
+                refused = await shop.call(token, "POST", f"{thread}/messages", {"message": "hi"})
+                assert refused[0] == 503
+                hold.release()
+                assert (await next_event(events, "agent.complete"))["message"] == "Done."
+                await events.read()
+            assert await process.wait() == 0
+
+
+async def test_manifests_and_an_assistant_are_served_side_by_side(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "serve.yaml").write_text(CONFIG)
+    example = ROOT / "examples/manifest"
+    flags = ["--config", "serve.yaml", "--tools", str(example / "tools.py")]
+    flags += [f"--agent={name}={example / 'bookshop.ossa.yaml'}" for name in "ab"]
+    async with ScriptedModel(lambda asked: f"{len(asked.tools) > 0}") as model:
+        flags += ["--base-url", model.url]
+        async with serving(tmp_path, *flags, ANN="ann", OPENAI_BASE_URL=model.url) as (shop, _):
+            for agent, has_tools in [("shop", "False"), ("a", "True"), ("b", "True")]:
+                reply = await shop.ask("ann", "hi", f"/agents/{agent}/threads/t")
+                assert reply["result"]["message"] == has_tools
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        # A name that cannot be listened on, should the check ever let it pass.
+        (["--http", "gateway.invalid:0"], "MAKAIO_HTTP_TOKEN"),
+        (["--http", "web"], "[HOST:]PORT"),
+        (["--agent", "a=app.py:helper"], "--http"),
+    ],
+)
+async def test_bad_flags_exit_with_2(tmp_path, flags, words):
+    process = await launch(tmp_path, *flags)
+    _, said = await process.communicate()
+    assert (process.returncode, words in said.decode()) == (2, True), said
