@@ -10,9 +10,10 @@ from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.codec import pack_request, read_request
 from makaio_adapters.bus.subjects import is_key
-from makaio_adapters.client import AgentClient, Sessions
+from makaio_adapters.client import AgentClient
 from makaio_adapters.client.client import answer
 from makaio_adapters.client.options import wire
+from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
 # The gateway chooses these for each thread. A manifest's would give all users one conversation.
