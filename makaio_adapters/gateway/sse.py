@@ -40,14 +40,14 @@ class EventStream(StreamingResponse):
         self._frames = frames
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        ctx = self._ctx
+        ctx, dropped = self._ctx, False
 
         async def write(body: bytes, more: bool = True) -> None:
+            nonlocal dropped
             try:
                 async with asyncio.timeout(ctx.limits.read_timeout):
                     await send({"type": "http.response.body", "body": body, "more_body": more})
             except OSError:  # A timeout is one too.
-                nonlocal dropped
                 dropped = True
                 streaming.cancel()
 
@@ -60,7 +60,6 @@ class EventStream(StreamingResponse):
             await self.listen_for_disconnect(receive)
             streaming.cancel()
 
-        dropped = False
         with ctx.activity.stream(ctx.caller.subject) as streaming:
             async with aclosing(self._frames) as frames:
                 # The request acts before its first frame, and a disconnect must not cut that short.

@@ -79,8 +79,8 @@ class Thread:
 
     def subscribe(self) -> Stream[c.Event]:
         """The thread's events. It need not exist yet."""
-        where = {"agent_id": self.agent_id, "adapter_id": self.agent.adapter_id}
-        return self.agent.bus.subscribe("agent.*", **where)
+        agent = self.agent
+        return agent.bus.subscribe("agent.*", agent_id=self.agent_id, adapter_id=agent.adapter_id)
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """A page of the history, as the caller may see it."""

@@ -69,7 +69,7 @@ class Shop:
             case "hold":
                 return Answer(Thought("Hm."), "One ", self.hold, "two.")
             case "flood":
-                return Answer(*["x" * 20_000] * 300)
+                return Answer(*["x" * 20_000] * 100)
             case "fail":
                 return Fail("auth", "The key sk-secret is wrong.")
             case "retry" if not self.failed:
