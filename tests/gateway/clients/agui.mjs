@@ -81,7 +81,9 @@ const stories = {
     assert.deepEqual((await run(agent, "background")).outcome, { type: "success" });
     await run(agent, "hi");
     await approve();
-    while (agent.messages.filter((each) => each.role === "assistant").length < 4) await run(agent);
+    while (agent.messages.filter((each) => each.role === "assistant").length < 4) {
+      assert.deepEqual((await run(agent)).outcome, { type: "success" });
+    }
     assert.equal(agent.messages.find((each) => each.role === "tool").content, "Refunded 250");
     assert.deepEqual(agent.messages.filter((m) => m.role === "user").map((m) => m.content), ["background", "hi"]);
     await assertReloadShowsTheSame(agent);
