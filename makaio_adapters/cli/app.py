@@ -165,13 +165,13 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Host adapters, toolsets and approvers on a bus, and agents over HTTP."""
-    from .serve import serve
+    from .serve import add_http, serve
     from .serve_config import read_serve_config
 
     serve_config = read_serve_config(config)
     serve_config.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
     serve_config.add(adapter or [], tools or [], approver or [])
-    serve_config.add_http(http, agent or [])
+    add_http(serve_config, http, agent or [])
     serve_config.set(settings or [], model=model, base_url=base_url)
     _run(serve(serve_config), "INFO" if verbose else "WARNING")
 

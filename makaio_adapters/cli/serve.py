@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,6 +33,17 @@ T = TypeVar("T")
 _SUSPEND_SECONDS = 3
 _DISCONNECT_SECONDS = 1
 _ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
+
+
+def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) -> None:
+    """Add the gateway's address and agents. Call it after `config.add`, and before `config.set`."""
+    config.http.address = address or config.http.address
+    if config.serves_http:
+        from .serve_agents import add_agents
+
+        add_agents(config, agents)
+    elif agents or config.agents:
+        raise CommandError("An agent is served over HTTP. Add --http PORT.", BAD_INPUT)
 
 
 async def serve(config: ServeConfig) -> None:

@@ -108,16 +108,6 @@ class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         self.tools |= _named(tools, _source_name)
         self.approvers |= _named(approvers, _require_name)
 
-    def add_http(self, address: str | None, agents: Sequence[str]) -> None:
-        """Add the gateway's address and agents. Call it after `add`, and before `set`."""
-        self.http.address = address or self.http.address
-        if self.serves_http:
-            from .serve_agents import add_agents
-
-            add_agents(self, agents)
-        elif agents or self.agents:
-            raise CommandError("An agent is served over HTTP. Add --http PORT.", BAD_INPUT)
-
     def set(self, flags: Sequence[str], **more: str | None) -> None:
         """Give every adapter these settings."""
         settings = _named(flags, _require_name) | {

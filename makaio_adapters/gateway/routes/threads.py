@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from makaio_contracts.sessions import SessionStatus
 from msgspec import Meta
 from starlette.responses import Response
 
@@ -13,6 +12,7 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import new_id
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Name, Payload, Strict
+from makaio_contracts.sessions import SessionStatus
 
 from ..context import Context
 from ..errors import HttpError
