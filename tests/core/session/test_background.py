@@ -1,11 +1,12 @@
 """Approvals that do not block the chat."""
 
+import asyncio
 import json
 
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import Hooks, Reject
+from makaio_adapters import BusError, Hooks, Reject, ToolContext, Toolset, agent_tool
 from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.core.disk import Disk
 from tests.core.rig import recorder, refusal, rig
@@ -225,3 +226,114 @@ async def test_a_tools_text_cannot_leave_its_element():
         await agent.resolve(approval.approval_id, c.Allow())
         await agent.wait(approval.tool_call_id)
         assert r.texts()[-1].count("</background_result>") == 1
+
+
+def held_pay(running):
+    async def pay(amount: int, ctx: ToolContext[None]) -> str:
+        """Pay."""
+        await running.wait()
+        ctx.context["paid"] = amount
+        return "paid"
+
+    return pay
+
+
+async def test_a_drain_waits_for_it_while_a_message_waits_for_the_next_owner():
+    running, steps = Hold(), (Call("pay", {"amount": 9}), "ok", "told", "next")
+    options = {"store": Disk(), "drain_timeout": 20, "approve": escalate}
+    async with rig(*steps, tools=[held_pay(running)], **options) as r, r.open("s") as agent:
+        [approval] = (await agent.ask("go")).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        await running.reached()
+        closing = asyncio.create_task(r.adapter.close())
+        with pytest.raises(BusError, match="shutting down"):
+            while True:
+                await r.request(c.StartAgent)
+                await asyncio.sleep(0)
+        waiting = await agent.send("waiting")
+        await agent.history()
+        running.release()
+        await closing
+        await r.adapter.__aenter__()
+        assert (await agent.wait(waiting)).text == "next"
+        assert [call.result for call in await outcomes(agent)] == ["paid"]
+
+
+@pytest.mark.parametrize("ticks", range(4))
+async def test_a_stop_that_races_the_approver_leaves_no_approval_open(ticks):
+    asked, answer = asyncio.Event(), asyncio.Event()
+
+    async def approve(call):
+        asked.set()
+        await answer.wait()
+        return escalate(call)
+
+    async with shop([], approve=approve) as r, r.agent() as agent:
+        await agent.send("pay 9")
+        await asked.wait()
+        stopping = asyncio.create_task(agent.stop()) if not ticks else None
+        answer.set()
+        for _ in range(ticks - 1):
+            await asyncio.sleep(0)
+        await (stopping or agent.stop())
+        assert (await r.request(c.ListApprovals)).approvals == []
+
+
+async def test_a_claim_that_fails_leaves_no_task_or_timer(monkeypatch):
+    disk, timers, loop = Disk(), [], asyncio.get_running_loop()
+    async with shop([], store=disk, unload_after=0.01) as r, r.open("s") as agent:
+        await agent.ask("pay 9")
+        await disk.unloaded(agent)
+        call_later = loop.call_later
+        monkeypatch.setattr(
+            loop, "call_later", lambda *args: timers.append(call_later(*args)) or timers[-1]
+        )
+        disk.down = True
+        assert (await refusal(agent.send("hello"))).code == "storage"
+        disk.down = False
+    assert [t for t in timers if not t.cancelled() and t.when() > loop.time() + 3600] == []
+
+
+async def test_its_events_wait_for_the_store_even_if_a_turn_fails_meanwhile():
+    running, turn, disk = Hold(), Hold(), Disk()
+    steps = Call("pay", {"amount": 9}), "ok", Answer(turn, "slow"), "told"
+    async with rig(*steps, tools=[held_pay(running)], approve=escalate, store=disk) as r:
+        async with r.agent() as agent:
+            [approval] = (await agent.ask("go")).approvals
+            await agent.resolve(approval.approval_id, c.Allow())
+            await agent.send("slow")
+            await asyncio.gather(running.reached(), turn.reached())
+            disk.down, disk.holds["Finished"] = True, (storing := Hold())
+            running.release()
+            await storing.reached()
+            storing.release()
+            turn.release()
+            assert (await r.until(c.Complete, 2)).error_category == "storage"
+            assert len(r.of(c.ToolCompleted)) == 1
+            disk.down = False
+            assert (await r.until(c.ToolCompleted, 2)).result == "paid"
+            assert (await agent.wait(approval.tool_call_id)).text == "told"
+
+
+@pytest.mark.parametrize("how", ["answered", "rewound", "stopped"])
+async def test_a_sub_agent_is_called_in_the_background_and_parks_there(how):
+    def model(request):
+        return Call("helper", {"task": "pay 9"}) if request.messages[-1].text == "go" else None
+
+    ran = []
+    async with shop(ran, lambda request: model(request) or respond(request)) as r:
+        helper = agent_tool(r.bus, r.id, name="helper", description="Helps.")
+        async with Toolset(r.bus, [helper], name="team"), r.agent() as agent:
+            reply = await agent.ask("go")
+            [outer] = reply.approvals
+            await agent.resolve(outer.approval_id, c.Allow())
+            [inner] = (await agent.wait(outer.tool_call_id)).approvals
+            assert (inner.tool_name, inner.background) == ("pay", False)
+            assert (await agent.ask("hello")).outcome == "completed"
+            if how == "answered":
+                await agent.resolve(inner.approval_id, c.Allow())
+                assert (await agent.wait(outer.tool_call_id)).outcome == "completed"
+            else:
+                await (agent.rewind(reply.message_id) if how == "rewound" else agent.stop())
+            assert ran == [9] * (how == "answered")
+            assert (await r.request(c.ListApprovals)).approvals == []
