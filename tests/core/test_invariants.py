@@ -1,4 +1,4 @@
-"""Random sends, decisions, rewinds, forks, cuts, outages and restarts break no rule.
+"""Random sends, decisions, rewinds, forks, deletes and faults break no rule.
 
 `SEEDS=24:400 pytest tests/core/test_invariants.py` tries more seeds.
 """
@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import AgentError, BusError, ToolContext, tool
+from makaio_adapters import AgentError, BusError, Sessions, ToolContext, tool
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import apply
 from makaio_adapters.core.state.state import State
@@ -52,6 +52,7 @@ class World:
         self.modes = {}  # Of the acknowledged messages, in order. Each one's text is its id.
         self.ran = []
         self.rewound = []
+        self.deleted = []  # The clients of the forks that were deleted.
         self.forks = []  # The history of each, after a turn of its own.
         self.unstored = []  # What was acted on or announced before it was in the store.
 
@@ -100,8 +101,11 @@ class World:
 
     def tools(self):
         async def work(n: int, ctx: ToolContext) -> str:
-            self.ran.append((ctx.call.tool_call_id, n))
-            await self.check_stored(records.Dispatched, "call_id", ctx.call.tool_call_id)
+            if ctx.call.agent_id in [fork.agent_id for fork in self.deleted]:
+                self.unstored.append((ctx.call, "ran after its session was deleted"))
+            if ctx.call.session_id == "s":
+                self.ran.append((ctx.call.tool_call_id, n))
+                await self.check_stored(records.Dispatched, "call_id", ctx.call.tool_call_id)
             await (self.dawdle() if self.rng.random() < 0.7 else asyncio.sleep(0.01))
             if self.rng.random() < 0.2:
                 raise ValueError("failed")
@@ -149,9 +153,26 @@ class World:
         point = self.rng.choice([None, await self.recent_message(agent)])
         start = {"mode": "fork", "source_session_id": "s", "fork_point_message_id": point}
         with refused_as("unknown_message"), suppress(AgentError):
-            async with r.agent(**start) as fork:
-                await fork.ask("in a fork")
-                self.forks.append((await fork.history()).messages)
+            fork = await r.agent(**start).__aenter__()
+            await fork.ask("in a fork")
+            self.forks.append((await fork.history()).messages)
+            await self.delete_while_busy(r, fork)
+
+    async def delete_while_busy(self, r, fork):
+        async def work():
+            with refused_as("unknown_agent", "agent_stopped", "unknown_approval"):
+                for approval in (await fork.ask("busy")).approvals:
+                    with suppress(BusError):
+                        await fork.resolve(approval.approval_id, c.Allow())
+
+        working = asyncio.create_task(work())
+        try:
+            await asyncio.sleep(self.rng.random() / 50)
+            await Sessions(r.bus, "a").delete(fork.session_id)
+            self.deleted.append(fork)
+        finally:
+            with suppress(AgentError):
+                await working
 
     async def act(self, r, agent):
         act = self.rng.random()
@@ -159,7 +180,7 @@ class World:
             await self.send(agent)
         elif act > 0.95:
             await self.fork(r, agent)
-        elif act > 0.8:
+        elif act > 0.82:
             await self.rewind(agent)
         elif act < 0.52:
             await agent.interrupt()
@@ -209,6 +230,8 @@ async def test_the_rules_hold(seed, tmp_path):
         async with r.agent(session_id="s") as agent:
             await world.drive(r, agent)
         journal = [records.decode(data) for data in await world.store.read("a", "s")]
+        for fork in world.deleted:
+            await check_deleted(world, r, fork)
         outcomes = {}
         for message_id in world.modes:
             try:
@@ -230,6 +253,16 @@ async def test_the_rules_hold(seed, tmp_path):
     assert not set(world.rewound) & {message.id for message in messages_of(state)}
     for history in (messages_of(state), *world.forks):
         check_outcomes_follow_their_calls(history)
+
+
+async def check_deleted(world, r, fork):
+    """Nothing is left of it, and each of its messages and background calls had one outcome."""
+    assert await world.store.head("a", fork.session_id) is None
+    assert await world.store.read("a", fork.session_id) == []
+    own = [event for event in r.events if event.agent_id == fork.agent_id]
+    begun = [event.message_id for event in own if isinstance(event, c.UserMessageSent)]
+    begun += [e.tool_call_id for e in own if isinstance(e, c.ToolCompleted) and e.background]
+    assert sorted(e.message_id for e in own if isinstance(e, c.Complete)) == sorted(begun)
 
 
 def messages_of(state):

@@ -63,13 +63,14 @@ def summary(evidence):
         if evidence.journals[session_id].outcomes.get(message_id, {}).get("outcome") != "error"
     }
     written = Counter(record["type"] for journal in journals for record in journal.records)
+    done = Counter(answer.operation for answer in evidence.answers if not answer.refusal)
     refusals = sum(bool(answer.refusal) for answer in evidence.answers)
     return (
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
         f"{outcomes.total()} messages ({outcomes['completed']} completed, "
         f"{len(revised)} revised), "
         f"{written['backgrounded']} background calls, {written['rewound']} rewinds, "
-        f"{len(list(evidence.answered('fork')))} forks, "
+        f"{done['fork']} forks, {done['delete']} deletes, "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"
     )
 

@@ -44,6 +44,8 @@ class Effect:
 class Evidence:
     # Each session's final `Journal`.
     journals: dict = field(default_factory=dict)
+    # For each session that is left, how many of its records are missing.
+    missing: dict = field(default_factory=dict)
     answers: list[Answer] = field(default_factory=list)
     # Each event that a client heard, as on the wire, with its `subject`.
     events: list[dict] = field(default_factory=list)

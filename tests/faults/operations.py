@@ -1,7 +1,9 @@
 """What the clients do. Each operation records the answers that it gets."""
 
+import asyncio
+
 import makaio_contracts as c
-from makaio_adapters import AgentClient, AgentError
+from makaio_adapters import AgentClient, AgentError, Sessions
 from tests.faults.app import ADAPTER
 from tests.faults.client import on_the_wire
 
@@ -104,8 +106,8 @@ async def rewind(client):
         await client.record("rewind", client.agent.rewind(message_id), message_id=message_id)
 
 
-@operation(0.5)
-async def fork(client):
+@operation(0.7)
+async def fork_and_delete(client):
     async def first_messages():
         await made.__aenter__()
         messages = []
@@ -120,6 +122,9 @@ async def fork(client):
     if not (await client.record("fork", first_messages(), message_id=point)).refusal:
         # The model checks the fork's history. Nobody answers this call, so it has no effect.
         await client.record("send_to_fork", made.send(f"{fork_id} pay:later"))
+        await asyncio.sleep(client.dice.uniform(0, 0.5))
+        request = Sessions(made.bus, ADAPTER).delete(fork_id)
+        await client.record("delete", request, fork_id=fork_id)
 
 
 async def _recent_message(client):

@@ -62,9 +62,11 @@ async def run(directory, seed, seconds, store_name):
                 await asyncio.gather(*map(_settle, clients[: len(SESSIONS)]))
 
         cluster.kill()
-        for session_id in SESSIONS:
-            records = await store.read(ADAPTER, session_id)
-            evidence.journals[session_id] = Journal([json.loads(data) for data in records])
+        for head in await store.heads(ADAPTER):
+            records = await store.read(ADAPTER, head.session_id)
+            evidence.missing[head.session_id] = max(0, head.length - len(records))
+            if head.session_id in SESSIONS:
+                evidence.journals[head.session_id] = Journal(list(map(json.loads, records)))
         for member in cluster.members:
             evidence.failures += [f"{member.name} exited with {code}" for code in member.crashes]
         evidence.failures += model.faults

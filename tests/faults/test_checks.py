@@ -33,6 +33,7 @@ class Story:
             {"type": "ended", "ending": {"outcome": "cancelled"}},
         ]
         self.answers, self.events, self.failures = [], [], []
+        self.missing = {"s": 0}
         self.effects = [Effect("pay", **ARGS, call_id="c", at=1)]
         calls = [{"toolCallId": "c", "result": "paid", "success": True}]
         self.sent = self.event("user_message.sent")
@@ -73,12 +74,15 @@ class Story:
         self.effects.append(Effect(**vars(self.effects[0]) | fields))
 
     def anomalies(self):
-        seen = {name: getattr(self, name) for name in ("answers", "events", "effects", "failures")}
+        seen = {
+            name: getattr(self, name)
+            for name in ("answers", "events", "effects", "failures", "missing")
+        }
         return anomalies(Evidence(journals={"s": Journal(self.records)}, **seen))
 
 
 class LongerStory(Story):
-    """Then a call goes to the background and is denied, and the session is forked and rewound."""
+    """Then a call goes to the background and is denied, and the session is changed in each way."""
 
     def __init__(self):
         super().__init__()
@@ -105,6 +109,7 @@ class LongerStory(Story):
         self.early = self.answer("rewind", 19, 20, n, refusal="turn_active")
         self.fork = self.answer("fork", 20, 20, {"message_id": None}, value=["m", "n", "b"])
         self.rewind = self.answer("rewind", 22, 23, n)
+        self.delete = self.answer("delete", 23, 23, {"fork_id": "fork"})
         self.late = self.answer("rewind", 22, 23, n, refusal="unknown_message")
 
 
@@ -176,6 +181,9 @@ LATER_LIES = [
     ("acknowledged_rewinds", lambda s: change(s.rewind, after=22)),
     ("rewinds_were_asked_for", lambda s: s.records[22].update(messageId="m")),
     ("events_have_records", lambda s: s.event("rewound")),
+    ("refusals_are_true", lambda s: change(s.rewind, refusal="cancelled")),
+    ("deleted_sessions_are_gone", lambda s: s.missing.update(fork=0)),
+    ("no_session_is_half_deleted", lambda s: s.missing.update(s=1)),
 ]
 
 

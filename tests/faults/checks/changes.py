@@ -1,4 +1,4 @@
-"""The requests that change a history or copy it, against the journal."""
+"""The requests that rewind, fork or delete a session, against the journal."""
 
 from collections import Counter
 
@@ -17,6 +17,18 @@ def check_rewinds_were_asked_for(evidence):
         for message_id, count in Counter(r["messageId"] for r in journal.of("rewound")).items():
             if count > (message_id in asked):
                 yield f"{session_id} was rewound to {message_id} {count} times"
+
+
+def check_deleted_sessions_are_gone(evidence):
+    for answer, _ in evidence.answered("delete"):
+        if answer.asked["fork_id"] in evidence.missing:
+            yield f"{answer}, but the session is still there"
+
+
+def check_no_session_is_half_deleted(evidence):
+    for session_id, count in evidence.missing.items():
+        if count:
+            yield f"{session_id} lacks {count} of its records"
 
 
 def check_forks(evidence):
