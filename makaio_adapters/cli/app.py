@@ -40,6 +40,8 @@ app.add_typer(approvals, name="approvals")
 Text = str | None
 Texts = list[str] | None
 BusUrl = Annotated[Text, _option("A bus, such as nats://HOST:PORT.", "URL", env="BUS")]
+# These commands read the store even if MAKAIO_BUS is set, as they did in version 0.1.
+BusFlag = Annotated[Text, _option("Ask a running adapter on this bus, not the store.", "URL")]
 StoreUrl = Annotated[
     Text,
     _option(
@@ -198,6 +200,7 @@ def watch(
 
 @sessions.command("list")
 def list_sessions(
+    principal: Annotated[Text, _option("Only this principal's: text or JSON.", "WHO")] = None,
     store: StoreUrl = None,
     bus: BusUrl = None,
     adapter_id: AdapterId = None,
@@ -206,7 +209,7 @@ def list_sessions(
     """List a store's sessions, or with --bus a running adapter's."""
     from .inspect import Target, list_sessions
 
-    _run(list_sessions(Target(store, adapter_id, bus), as_json))
+    _run(list_sessions(Target(store, adapter_id, bus), principal, as_json))
 
 
 @sessions.command()
@@ -224,19 +227,23 @@ def show(
 
 
 @sessions.command()
-def export(session: SessionId, store: StoreUrl = None, adapter_id: AdapterId = None) -> None:
+def export(
+    session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
+) -> None:
     """Print a session's whole journal as JSON."""
     from .inspect import Target, export_session
 
-    _run(export_session(Target(store, adapter_id), session))
+    _run(export_session(Target(store, adapter_id, bus), session))
 
 
 @sessions.command()
-def delete(session: SessionId, store: StoreUrl = None, adapter_id: AdapterId = None) -> None:
-    """Delete a session, with its audit records."""
+def delete(
+    session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
+) -> None:
+    """Delete a session, with its audit records and its sub-agents' sessions."""
     from .inspect import Target, delete_session
 
-    _run(delete_session(Target(store, adapter_id), session))
+    _run(delete_session(Target(store, adapter_id, bus), session))
 
 
 @approvals.command("list")
@@ -292,13 +299,14 @@ def deny(
 def audit(
     session: Annotated[Text, Argument(help="Only this session.", show_default=False)] = None,
     store: StoreUrl = None,
+    bus: BusFlag = None,
     adapter_id: AdapterId = None,
     as_json: Annotated[bool, _option("Print each as a line of JSON.", None, "--json")] = False,
 ) -> None:
     """Print every decision about a tool call."""
     from .inspect import Target, audit
 
-    _run(audit(Target(store, adapter_id), session, as_json))
+    _run(audit(Target(store, adapter_id, bus), session, as_json))
 
 
 app.command()(conformance)

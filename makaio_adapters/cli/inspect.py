@@ -7,17 +7,21 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
 import makaio_contracts as c
-from makaio_adapters.bus import Bus, NoHandlerError
+from makaio_adapters.bus import Bus, BusError, NoHandlerError
 from makaio_adapters.client import whole
+from makaio_adapters.client.sessions import Sessions
+from makaio_adapters.core.adapter.deletion import is_deleted, is_loaded, remove, remove_one
+from makaio_adapters.core.adapter.listing import with_titles
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import fold
 from makaio_adapters.core.state.state import State
-from makaio_adapters.ids import now
 from makaio_adapters.stores import Head, Store, StoreError
+from makaio_contracts.base import Json
 
 from .connect import make_bus, open_store, run_adapter_id
 from .errors import BAD_INPUT, CommandError
@@ -49,6 +53,12 @@ class Target:
         except NoHandlerError:
             message = f"No adapter {self.adapter_id!r} is on the bus, so nothing was done."
             raise CommandError(f"{message} Start it, or check --adapter-id.") from None
+
+    @asynccontextmanager
+    async def sessions(self) -> AsyncIterator[Sessions]:
+        """The running adapter's sessions."""
+        async with self.adapter() as (bus, adapter_id):
+            yield Sessions(bus, adapter_id)
 
     async def heads(self, store: Store, session_id: str | None, parked: bool = False) -> list[Head]:
         """All sessions, or only those with this id, ordered from oldest to newest update."""
@@ -84,40 +94,62 @@ def user() -> str:
         return f"uid {os.getuid()}"
 
 
-async def list_sessions(target: Target, as_json: bool) -> None:
-    """One row for each session."""
+async def list_sessions(target: Target, principal: str | None, as_json: bool) -> None:
+    """One row for each session, from the oldest to the newest update."""
+    wanted = _principal(principal)
+    found: list[Json]
     if target.live:
-        async with target.adapter() as (bus, adapter_id):
-            agents = await _agents(bus, adapter_id)
-        rows = [[each.session_id, each.status, each.model, "-", adapter_id] for each in agents]
-        found: object = agents
+        async with target.sessions() as sessions:
+            found = [
+                msgspec.to_builtins(each)
+                | {"adapterSessionId": each.session_id, "adapterId": sessions.adapter_id}
+                for each in await _listed(sessions, wanted)
+            ]
     else:
         async with open_store(target.store, create=False) as store:
-            found = heads = await target.heads(store, None)
-        rows = [
-            [h.session_id, h.status, h.model, moment(h.updated_at), h.adapter_id] for h in heads
-        ]
+            heads = await target.heads(store, None)
+            if as_json or wanted is not None:
+                heads = await with_titles(store, heads)
+        kept = [h for h in heads if wanted in (None, h.principal) and not is_deleted(h)]
+        found = msgspec.to_builtins(kept)
     if as_json:
         say_json(found)
     else:
-        table(["SESSION", "STATUS", "MODEL", "UPDATED", "ADAPTER"], rows)
+        table(["SESSION", "STATUS", "MODEL", "UPDATED", "ADAPTER"], list(map(_session_row, found)))
 
 
-async def _agents(bus: Bus, adapter_id: str) -> list[c.AgentInfo]:
-    page = await bus.request(c.ListAgents(adapter_id=adapter_id))
-    agents = page.agents
-    while page.next:
-        page = await bus.request(c.ListAgents(adapter_id=adapter_id, after=page.next))
-        agents += page.agents
-    return agents
+def _session_row(each: Json) -> list[str]:
+    updated = moment(each["updatedAt"])
+    return [each["sessionId"], each["status"], each["model"], updated, each["adapterId"]]
+
+
+def _principal(text: str | None) -> Json | str | None:
+    """A JSON object or a JSON string, or else the text itself."""
+    if text is None or not text.startswith(("{", '"')):
+        return text
+    try:
+        return msgspec.json.Decoder[Json | str](Json | str).decode(text)
+    except msgspec.DecodeError as error:
+        raise CommandError(f"--principal is not valid JSON: {error}", BAD_INPUT) from None
+
+
+async def _listed(sessions: Sessions, principal: Json | str | None = None) -> list[c.SessionInfo]:
+    """Every page, oldest first."""
+    found: list[c.SessionInfo] = []
+    after = None
+    while True:
+        page = await sessions.list(principal=principal, after=after, limit=1000)
+        found += page.sessions
+        if (after := page.next) is None:
+            return found[::-1]
 
 
 async def show_session(target: Target, session_id: str, as_json: bool) -> None:
     """Print the conversation and its pending approvals."""
     state: State | c.History
     if target.live:
-        async with target.adapter() as (bus, adapter_id):
-            state = await _history(bus, adapter_id, session_id)
+        async with target.sessions() as sessions:
+            state = await _history(sessions, session_id)
         messages = state.messages
     else:
         async with target.session(session_id) as (store, head):
@@ -136,14 +168,10 @@ async def show_session(target: Target, session_id: str, as_json: bool) -> None:
         say(line(f"waiting: {each.approval_id} {each.kind} {each.tool_name} {literal(each.args)}"))
 
 
-async def _history(bus: Bus, adapter_id: str, session_id: str) -> c.History:
-    agents = {each.session_id: each.agent_id for each in await _agents(bus, adapter_id)}
-    if session_id not in agents:
-        raise CommandError(f"The adapter has no open session {session_id!r}. Try with --store.")
+async def _history(sessions: Sessions, session_id: str) -> c.History:
     messages: list[c.Message] = []
     while True:
-        ids = {"adapterId": adapter_id, "agentId": agents[session_id]}
-        page = await whole.get_history(bus, ids | {"offset": len(messages)})
+        page = await sessions.history(session_id, offset=len(messages))
         messages += page.messages
         if len(messages) >= page.total or not page.messages:
             return msgspec.structs.replace(page, messages=messages)
@@ -164,46 +192,98 @@ def _describe(block: c.Block) -> str:
 
 async def export_session(target: Target, session_id: str) -> None:
     """Print the whole journal as stored, even if this version cannot interpret its records."""
-    async with target.session(session_id) as (store, head):
-        journal = await store.read(head.adapter_id, session_id)
-    say_json({**msgspec.to_builtins(head), "records": [json.loads(each) for each in journal]}, 2)
+    if target.live:
+        async with target.sessions() as sessions:
+            page = await sessions.export(session_id)
+            journal = page.records
+            while page.next:
+                page = await sessions.export(session_id, after=page.next)
+                journal += page.records
+        fields = page.head
+    else:
+        async with target.session(session_id) as (store, head):
+            journal = [json.loads(each) for each in await store.read(head.adapter_id, session_id)]
+        fields = msgspec.to_builtins(head)
+    say_json({**fields, "records": journal}, 2)
 
 
 async def delete_session(target: Target, session_id: str) -> None:
-    """Remove a session that no process has loaded."""
-    async with target.session(session_id) as (store, head):
-        if (await store.leases()).get(head.owner or "", 0) > now():
-            raise CommandError(f"A running process has {session_id!r} loaded. Stop it first.")
-        await store.delete(head.adapter_id, session_id)
+    """Remove a session and its sub-agents' sessions."""
+    if target.live:
+        async with target.sessions() as sessions:
+            await sessions.delete(session_id)
+    else:
+        await _delete_stored(target, session_id)
     warn(f"Deleted {session_id}.")
+
+
+async def _delete_stored(target: Target, session_id: str) -> None:
+    async with target.session(session_id) as (store, head), Bus() as no_adapters:
+        if await is_loaded(store, head):
+            raise CommandError(
+                f"A running process has {session_id!r} loaded. Stop it first, or give --bus."
+            )
+        try:
+            await remove(no_adapters, store, head)
+        except BusError:
+            await remove_one(store, head)
+            warn("A sub-agent's session was left: it is in another store, or is loaded.")
+
+
+class _Decision(NamedTuple):
+    adapter_id: str
+    session_id: str
+    audit: c.Audit
 
 
 async def audit(target: Target, session_id: str | None, as_json: bool) -> None:
     """Print every decision about a tool call, oldest first."""
-    found: list[tuple[Head, c.Audit]] = []
-    faults = []
-    async with open_store(target.store, create=False) as store:
-        for head in await target.heads(store, session_id):
-            try:
-                journal = map(records.decode, await store.read(head.adapter_id, head.session_id))
-                found += [(head, r.audit) for r in journal if isinstance(r, records.Judged)]
-            except (StoreError, msgspec.DecodeError) as error:
-                faults.append(f"The session {head.session_id!r} is left out: {error}")
-    found.sort(key=lambda pair: pair[1].at)
+    found, faults = await (_live_audit if target.live else _stored_audit)(target, session_id)
+    found.sort(key=lambda each: each.audit.at)
     if as_json:
-        for head, each in found:
-            ids = {"adapterId": head.adapter_id, "sessionId": head.session_id}
-            say_json({**ids, **msgspec.to_builtins(each)})
+        for each in found:
+            ids = {"adapterId": each.adapter_id, "sessionId": each.session_id}
+            say_json({**ids, **msgspec.to_builtins(each.audit)})
     else:
         header = ["TIME", "SESSION", "TOOL", "ACTION", "BY", "BASIS", "ARGUMENTS"]
-        table(header, [_audit_row(head, each) for head, each in found])
+        table(header, [_audit_row(each.session_id, each.audit) for each in found])
     if faults:
-        raise CommandError("\n".join(faults))
+        lines = (f"The session {name!r} is left out: {why}" for name, why in faults.items())
+        raise CommandError("\n".join(lines))
 
 
-def _audit_row(head: Head, each: c.Audit) -> list[str]:
+async def _live_audit(target: Target, only: str | None) -> tuple[list[_Decision], Json]:
+    """The decisions, and why each session that could not be read could not."""
+    found, faults = [], {}
+    async with target.sessions() as sessions:
+        for name in [only] if only else [each.session_id for each in await _listed(sessions)]:
+            try:
+                found += [
+                    _Decision(sessions.adapter_id, name, a) for a in await sessions.audit(name)
+                ]
+            except BusError as error:
+                if only or error.code not in ("storage", "unknown_session"):
+                    raise
+                faults[name] = str(error)
+    return found, faults
+
+
+async def _stored_audit(target: Target, only: str | None) -> tuple[list[_Decision], Json]:
+    found, faults = [], {}
+    async with open_store(target.store, create=False) as store:
+        for head in await target.heads(store, only):
+            key = head.adapter_id, head.session_id
+            try:
+                journal = map(records.decode, await store.read(*key))
+                found += [_Decision(*key, r.audit) for r in journal if type(r) is records.Judged]
+            except (StoreError, msgspec.DecodeError) as error:
+                faults[head.session_id] = str(error)
+    return found, faults
+
+
+def _audit_row(session_id: str, each: c.Audit) -> list[str]:
     edit = "" if each.updated_input is None else f" → {literal(each.updated_input)}"
-    what = [moment(each.at), head.session_id, each.tool_name, each.action]
+    what = [moment(each.at), session_id, each.tool_name, each.action]
     return [*what, each.by or "-", each.basis or "-", literal(each.args) + edit]
 
 
