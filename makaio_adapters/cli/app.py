@@ -84,7 +84,10 @@ def _root(
 
 @app.command()
 def run(
-    manifest: Annotated[Path | None, Argument(help="An OSSA manifest.", metavar="MANIFEST")] = None,
+    manifest: Annotated[
+        Path | None,
+        Argument(help="An OSSA manifest, or an Assistant as FILE.py:NAME.", metavar="AGENT"),
+    ] = None,
     message: Annotated[
         Texts, _option("Send and exit. Several are joined; - is stdin.", "TEXT", "--message", "-m")
     ] = None,
@@ -102,11 +105,15 @@ def run(
         int | None, Option(min=1, metavar="N", help="Max model requests per message. Default: 10.")
     ] = None,
     session: Annotated[Text, _option("Continue this session, or start it.", "ID")] = None,
+    principal: Annotated[Text, _option("Who the session is for.", "NAME")] = None,
     store: StoreUrl = None,
     bus: BusUrl = None,
     yes: Annotated[bool, _option("Approve every tool call.", None, "--yes", "-y")] = False,
     as_json: AsJson = False,
     validate: Annotated[bool, Option(help="Fail on bad manifest values, or skip them.")] = True,
+    show_requests: Annotated[
+        bool, _option("Print each request to the model.", None, "--show-requests")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Chat with an agent, or ask it once."""

@@ -9,14 +9,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TextIO
 
 from msgspec.structs import replace
 from rich.console import Console
 
+from makaio_adapters.assistant import Assistant
+from makaio_adapters.bus import Bus
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core.adapter.discovery import GROUP, find_adapter
 from makaio_adapters.core.adapter.replica import lease_ends
 from makaio_adapters.core.state.fold import fold
 from makaio_adapters.core.state.state import State
@@ -25,18 +28,25 @@ from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_adapters.manifest.load import DEFAULT_MODEL
 from makaio_adapters.stores import Store
 from makaio_contracts import Limits, ToolApprove
+from makaio_contracts.semantic import SdkRequest
 
+from .assistants import conversation_with, load_assistant
 from .connect import make_bus, open_store, provider_adapter, run_adapter_id
 from .conversation import Approver, Conversation
 from .errors import BAD_INPUT, FAILED, INTERRUPTED, PAUSED, CommandError
 from .redirect import diverted, duplicate
-from .text import line, say, say_json
+from .text import line, literal, say, say_json
 from .toolbox import Toolbox
 from .view import TerminalView, View
 
 _MAX_INPUT = 8 * 1024 * 1024
 # These serve OpenAI's models, apart from llama.cpp, which answers to any name if it has one model.
 _TAKE_THE_DEFAULT_MODEL = ("openai", "azure", "openrouter", "nanogpt", "llama.cpp")
+# The flags that an `Assistant`'s own code decides.
+_NOT_FOR_AN_ASSISTANT = (
+    *("tools", "files", "mcp", "provider", "runtime", "base_url", "api_key_env"),
+    *("max_turns", "store", "bus"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,11 +65,13 @@ class Flags:
     api_key_env: str | None
     max_turns: int | None
     session: str | None
+    principal: str | None
     store: str | None
     bus: str | None
     yes: bool
     as_json: bool
     validate: bool
+    show_requests: bool
     verbose: bool
 
 
@@ -78,7 +90,11 @@ class _Run:
     def __init__(self, flags: Flags, view: View, out: TextIO) -> None:
         self._flags, self._view, self._out = flags, view, out
         self._manifest = Manifest(name="assistant")
-        if flags.manifest:
+        self._assistant = None
+        if flags.manifest and _is_python(flags.manifest):
+            _check_flags_for_an_assistant(flags)
+            self._assistant = load_assistant(str(flags.manifest))
+        elif flags.manifest:
             self._manifest = load_manifest(flags.manifest, validate=flags.validate)
         self._provider = _choose_provider(self._manifest.provider, flags)
         toolbox = Toolbox(self._manifest, flags.tools or (), flags.files, flags.mcp)
@@ -99,11 +115,10 @@ class _Run:
             if signal.getsignal(each) != signal.SIG_IGN:
                 loop.add_signal_handler(each, self._on_signal, each, task)
         try:
-            async with open_store(self._flags.store) as store:
-                if isinstance(self._view, TerminalView):
-                    await self._at_terminal(store, self._view)
-                else:
-                    await self._piped(store)
+            if isinstance(self._view, TerminalView):
+                await self._at_terminal(self._view)
+            else:
+                await self._piped()
         except asyncio.CancelledError:
             raise CommandError(f"Stopped. {self._way_back()}", 128 + self._signalled) from None
 
@@ -112,23 +127,23 @@ class _Run:
             self._signalled = received
             task.cancel()
 
-    async def _at_terminal(self, store: Store, view: TerminalView) -> None:
+    async def _at_terminal(self, view: TerminalView) -> None:
         from .chat import Chat
 
         while not self._message:
-            async with self._open(store) as talk:
+            async with self._open() as talk:
                 if not await Chat(talk, view).run():
                     view.note(self._way_back(), "dim")
                     return
             self._session_id = _new_session_id()
             self._approver.always.clear()
-        async with self._open(store) as talk:
+        async with self._open() as talk:
             reply = await self._ask_once(talk, Chat(talk, view).follow)
         if status := _status(reply):
             raise CommandError(self._way_back(), status)
 
-    async def _piped(self, store: Store) -> None:
-        async with self._open(store) as talk:
+    async def _piped(self) -> None:
+        async with self._open() as talk:
             reply = await self._ask_once(talk, talk.follow)
         if self._flags.as_json:
             say_json(_report(self._session_id, reply, talk.category), file=self._out)
@@ -159,10 +174,33 @@ class _Run:
         return reply
 
     @asynccontextmanager
-    async def _open(self, store: Store) -> AsyncIterator[Conversation]:
+    async def _open(self) -> AsyncIterator[Conversation]:
+        async with (
+            self._with_assistant(self._assistant)
+            if self._assistant
+            else self._with_flags() as self._talk
+        ):
+            yield self._talk
+
+    @asynccontextmanager
+    async def _with_assistant(self, assistant: Assistant) -> AsyncIterator[Conversation]:
+        flags, session_id = self._flags, self._session_id
+        start = {"principal": flags.principal} | ({"model": flags.model} if flags.model else {})
+        async with conversation_with(assistant, self._approver, session_id, start) as talk:
+            self._show_requests(talk.agent.bus)
+            if flags.verbose or (self._approver.attended and not self._message):
+                self._view.note(line(f"{assistant.name} · session {session_id}"), "bold")
+            yield talk
+
+    @asynccontextmanager
+    async def _with_flags(self) -> AsyncIterator[Conversation]:
         flags, manifest, toolbox = self._flags, self._manifest, self._approver.toolbox
         run_id = run_adapter_id(self._session_id)
-        async with make_bus(flags.bus) as bus, AsyncExitStack() as stack:
+        async with (
+            open_store(flags.store) as store,
+            make_bus(flags.bus) as bus,
+            AsyncExitStack() as stack,
+        ):
             adapter = provider_adapter(
                 bus,
                 self._provider,
@@ -183,14 +221,22 @@ class _Run:
             self._introduce(state, model)
             bus.handle(ToolApprove, self._approver, approver=run_id)
             bus.on("agent.*", self._view.show, on_gap=lambda gap: None, agent_id=run_id)
+            self._show_requests(bus)
             # Entering it carries an unfinished turn on at once, so everything else is ready first.
             await stack.enter_async_context(adapter)
             client = AgentClient.open(bus, run_id, agent_id=run_id, **start)
             agents = start.get("agents", state.next_options.agents) or ()
             unfinished = [*([state.turn.message.message_id] if state.turn else []), *state.queue]
             agent = await stack.enter_async_context(client)
-            self._talk = Conversation(agent, self._approver, unfinished, [a.name for a in agents])
-            yield self._talk
+            yield Conversation(agent, self._approver, unfinished, [a.name for a in agents])
+
+    def _show_requests(self, bus: Bus) -> None:
+        def show(sent: SdkRequest) -> None:
+            self._view.note(f"POST {line(sent.path)} {literal(sent.body, 2)}", "dim")
+
+        # A sub-agent may use another adapter than its caller.
+        for name in entry_points(group=GROUP).names if self._flags.show_requests else ():
+            bus.scoped(f"adapter:{name}").on(SdkRequest, show)
 
     async def _stored(self, store: Store, run_id: str) -> State:
         """The session so far. A killed process holds it until its lease runs out."""
@@ -217,7 +263,7 @@ class _Run:
     def _start_options(self, state: State, model: str) -> dict[str, Any]:
         """What is not given here stays as the session had it."""
         flags, manifest, toolbox = self._flags, self._manifest, self._approver.toolbox
-        start: dict[str, Any] = {"model": model}
+        start: dict[str, Any] = {"model": model, "principal": flags.principal}
         if flags.max_turns:
             start["limits"] = replace(
                 manifest.options.limits or state.next_options.limits or Limits(),
@@ -243,9 +289,28 @@ class _Run:
             view.note("Carrying on an unfinished turn.")
 
     def _way_back(self) -> str:
-        if self._flags.store == "memory":
+        unstored = self._assistant and not self._assistant._service.parts.adapter_options.get(
+            "store"
+        )
+        if unstored or self._flags.store == "memory":
             return "The session was not stored."
         return f"To carry on, run this again with --session {shlex.quote(self._session_id)}"
+
+
+def _is_python(source: Path) -> bool:
+    """Whether it is `file.py`, `file.py:name` or `module:name`, and so no manifest."""
+    where, _, name = str(source).rpartition(":")
+    return source.suffix == ".py" or bool(where and name.isidentifier() and not source.exists())
+
+
+def _check_flags_for_an_assistant(flags: Flags) -> None:
+    for name in _NOT_FOR_AN_ASSISTANT:
+        # A variable may be set for the other commands, or for the assistant's code to read.
+        if (value := getattr(flags, name)) and value != os.environ.get(f"MAKAIO_{name.upper()}"):
+            flag = name.replace("_", "-")
+            raise CommandError(
+                f"--{flag} is not for an Assistant. Set that in its code.", BAD_INPUT
+            )
 
 
 def _new_session_id() -> str:

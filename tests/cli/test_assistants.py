@@ -1,0 +1,53 @@
+"""`makaio run app.py:support`, and `--show-requests`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from makaio_adapters.testing import Call
+
+APP = """
+from makaio_adapters import Assistant, ToolContext, tool
+
+@tool(requires_approval=True)
+def pay(ctx: ToolContext[str]) -> str:
+    return f"{ctx.principal} paid {ctx.deps}"
+
+support = Assistant("m", [pay], deps="in cash", store="sqlite:///app.db")
+"""
+
+
+@pytest.fixture(autouse=True)
+def app(home):
+    Path("app.py").write_text(APP)
+
+
+def test_an_assistants_parked_call_is_answered_by_a_later_run(makaio, model):
+    model.add(Call("pay"), "Done.")
+    command = "run", "app.py:support", "--session", "s", "--principal", "ann", "--json"
+    assert makaio(*command, "-m", "Pay.").json["outcome"] == "paused"
+    done = makaio(*command, "--yes").json
+    assert (done["text"], done["toolCalls"][0]["result"]) == ("Done.", "ann paid in cash")
+
+
+@pytest.mark.parametrize("agent", [["app.py:support"], []])
+def test_requests_are_shown_beside_the_answer(makaio, model, agent):
+    model.add("Hello.")
+    done = makaio("run", *agent, "-m", "Hi \x1b[2J", "--show-requests")
+    assert (done.out, "\x1b" in done.err) == ("Hello.\n", False)
+    assert json.loads(done.err.partition("/chat/completions")[2]) == model.requests[0].json
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["app.py"], "as in app.py:support"),
+        (["app.py:pay"], "is a function"),
+        (["app.py:other"], "nothing named 'other'"),
+        (["app.py:support", "--store", "memory"], "--store is not for an Assistant"),
+    ],
+)
+def test_a_mistake_is_named(makaio, args, words):
+    done = makaio("run", *args, "-m", "Hi")
+    assert (done.status, words in done.err) == (2, True)
