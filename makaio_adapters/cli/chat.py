@@ -86,7 +86,9 @@ class Chat:
         if problem := self._talk.trouble(reply):
             self._view.note(problem, "red" if reply.outcome == "error" else "yellow")
         if reply.usage:
-            self._view.note(tokens(reply.usage), "dim")
+            total = reply.usage.cost and (await self._talk.agent.history(limit=1)).usage.cost
+            so_far = f" (${total:.4f} in this session)" if total else ""
+            self._view.note(tokens(reply.usage) + so_far, "dim")
         return reply
 
     async def _finish(self, message_id: str) -> None:

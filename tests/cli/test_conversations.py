@@ -56,6 +56,14 @@ def test_retry_and_undo(terminal, model):
     assert texts(model) == ["a", "A1", "d"]
 
 
+def test_the_cost_is_shown(terminal, model):
+    chat = terminal("run")
+    for total in ("0.2500", "0.5000"):
+        model.add(Answer("Hi.", usage=c.TokenUsage(10, 0, 2, 0, 12, cost=0.25)))
+        chat.type("Hello")
+        chat.see(f"10 tokens in, 2 out, $0.2500 (${total} in this session)")
+
+
 def test_an_external_call_is_asked_for_its_result(terminal, model, makaio):
     Path("ask.py").write_text(EXTERNAL)
     args = "run", "--tools", "ask.py", "--session", "s", "--yes"
