@@ -78,12 +78,15 @@ def tokens(usage: TokenUsage) -> str:
 def logging_at(level: str) -> Iterator[None]:
     """Send the library's log to standard error, cleaned: a traceback can hold a tool's text."""
     root, handler = logging.getLogger(), _Remarks(level)
-    logging.getLogger("makaio_adapters").setLevel(level)
+    ours = logging.getLogger("makaio_adapters")
+    before = ours.level
+    ours.setLevel(level)
     root.addHandler(handler)
     try:
         yield
     finally:
         root.removeHandler(handler)
+        ours.setLevel(before)
 
 
 class _Remarks(logging.Handler):
