@@ -13,7 +13,6 @@ from pathlib import Path
 import msgspec
 
 from tests.faults.checks import anomalies
-from tests.faults.checks.events import provisional
 from tests.faults.run import run
 from tests.faults.stores import STORES
 
@@ -57,18 +56,12 @@ def run_seed(seed, seconds, store):
 def summary(evidence):
     journals = evidence.journals.values()
     outcomes = Counter(each["outcome"] for j in journals for each in j.outcomes.values())
-    revised = {
-        message_id
-        for session_id, _, message_id in provisional(evidence)
-        if evidence.journals[session_id].outcomes.get(message_id, {}).get("outcome") != "error"
-    }
     written = Counter(record["type"] for journal in journals for record in journal.records)
     done = Counter(answer.operation for answer in evidence.answers if not answer.refusal)
     refusals = sum(bool(answer.refusal) for answer in evidence.answers)
     return (
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
-        f"{outcomes.total()} messages ({outcomes['completed']} completed, "
-        f"{len(revised)} revised), "
+        f"{outcomes.total()} messages ({outcomes['completed']} completed), "
         f"{written['backgrounded']} background calls, {written['rewound']} rewinds, "
         f"{done['fork']} forks, {done['delete']} deletes, "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"

@@ -216,9 +216,11 @@ def test_a_lie_about_a_later_turn_is_found(check, lie):
 )
 def test_only_a_storage_error_from_a_replaced_owner_is_excused(outcome, later, excused):
     story = Story()
-    story.event("complete", outcome=outcome, errorCategory="storage")
+    story.reply.value.update(outcome=outcome, category="storage")
     story.records += [{"type": kind} for kind in later]
     assert (not story.anomalies()) is excused
+    story.event("complete", outcome=outcome, errorCategory="storage")
+    assert "announced_outcomes" in story.anomalies()
 
 
 def test_every_check_has_a_lie():

@@ -32,20 +32,10 @@ class RecordEvents:
         self._models = models
         self._settled = settled
 
-    def publish_unstored(self, record: r.Record, subject: Call | Turn | None) -> list[r.Record]:
-        """The store is down, but subscribers must still see each call and turn end.
-
-        Returns what is not the turn's own, such as the outcome of a waiting message or of a
-        background call. That is published only once it is stored, as the next owner may change it.
-        """
-        if _outlives_the_turn(record, subject):
-            return [record]
-        if isinstance(record, r.Began) and record.merged:
-            self.publish(replace(record, merged=[]), subject)
-            return [r.Steered(each) for each in record.merged]
+    def publish_unstored(self, record: r.Record, subject: Call | Turn | None) -> None:
+        """The store has failed, but subscribers must still see each call and message end."""
         if not isinstance(record, _ONLY_IF_STORED):
             self.publish(record, subject)
-        return []
 
     def publish(self, record: r.Record, subject: Call | Turn | None) -> None:
         """Publish the events of a stored record, which is about this call or this turn."""
@@ -190,14 +180,6 @@ class RecordEvents:
             events.publish(c.UserMessageCompleted, about, **_outcome_fields(outcome.ending))
             events.publish(c.Complete, about, **completion(self._state, message_id))
             self._settled.notify()
-
-
-def _outlives_the_turn(record: r.Record, subject: Call | Turn | None) -> bool:
-    if isinstance(record, r.Parked):
-        return record.approval.background
-    if isinstance(subject, Call):
-        return subject.background
-    return isinstance(record, r.Dropped | r.Steered | r.Rewound)
 
 
 def _outcome_fields(ending: r.Ending) -> dict[str, Any]:

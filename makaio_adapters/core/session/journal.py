@@ -1,7 +1,7 @@
 """Applies a session's records to its state at once, stores them in order, then reports them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -39,8 +39,8 @@ Subject = Call | Turn | None
 class _Unstored:
     data: bytes
     subject: Subject
-    # What to pass to `on_stored`: the record itself, unless it was reported early or taken back.
-    report: Sequence[Record]
+    # What to pass to `on_stored`, unless it was reported early or taken back.
+    report: Record | None
 
 
 class Journal:
@@ -114,7 +114,7 @@ class Journal:
         for record, data in zip(records, [encode(record) for record in records], strict=True):
             subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
             apply(state, record)
-            self._unstored.append(_Unstored(data, subject or state.turn, (record,)))
+            self._unstored.append(_Unstored(data, subject or state.turn, record))
             self.summary.add(record, data)
 
     def take_failed_requests(self) -> list[FailedRequest]:
@@ -148,18 +148,21 @@ class Journal:
                 self._last = monotonic(), head
             del self._unstored[: len(batch)]
             for each in batch:
-                for record in each.report:
-                    self._on_stored(record, each.subject)
+                if each.report:
+                    self._on_stored(each.report, each.subject)
 
-    def report_early(self, report: Callable[[Record, Subject], Sequence[Record]]) -> None:
-        """Pass each unstored record to `report`, which returns what is left for `on_stored`."""
+    def report_early(self, report: Callable[[Record, Subject], None]) -> None:
+        """Pass each unstored record to `report` now, and not to `on_stored` later."""
         for each in self._unstored:
-            each.report = [left for record in each.report for left in report(record, each.subject)]
+            record, each.report = each.report, None
+            if record:
+                report(record, each.subject)
 
     def never_report(self, *records: Record) -> None:
         """Store these records without passing them to `on_stored`."""
         for each in self._unstored:
-            each.report = [one for one in each.report if not any(one is it for it in records)]
+            if any(each.report is record for record in records):
+                each.report = None
 
     async def read(self, position: int) -> bytes | None:
         """One stored record."""

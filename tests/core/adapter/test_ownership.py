@@ -88,7 +88,7 @@ async def test_an_outage_that_all_replicas_share_gives_no_message_a_second_outco
 
 
 @pytest.mark.parametrize(("mode", "outcome"), [("replace", "superseded"), ("immediate", "merged")])
-async def test_a_waiting_message_is_not_announced_as_ended_until_that_is_stored(mode, outcome):
+async def test_a_message_is_not_announced_as_ended_until_that_is_stored(mode, outcome):
     disk, hold = Disk(), Hold()
     async with rig(lambda request: Answer(hold, "late"), store=disk) as r, r.open("s") as agent:
         await agent.send("running", message_id="running")
@@ -102,10 +102,10 @@ async def test_a_waiting_message_is_not_announced_as_ended_until_that_is_stored(
         storing.release()
         await sending
         hold.release()
-        await r.until(c.Complete, 1 if mode == "replace" else 2)
-        ended = r.of(c.Complete)
-        assert ended[-1].error_category == "storage"
-        assert "waiting" not in [event.message_id for event in ended]
+        with pytest.raises(AgentError, match="disk is away"):
+            await agent.wait("running" if mode == "replace" else await sending)
+        ended = [event.message_id for event in r.of(c.Complete)]
+        assert ended == ([] if mode == "replace" else ["running"])
         disk.down = False
         held = await r.until(c.Complete, len(ended) + 1)
         assert (held.message_id, held.outcome) == ("waiting", outcome)
@@ -134,7 +134,9 @@ async def test_a_waiting_message_waits_out_an_outage():
         waiting = await agent.send("waiting")
         disk.down = True
         hold.release()
-        await r.until(c.Complete)
+        with pytest.raises(AgentError, match="disk is away"):
+            await agent.wait(running)
+        assert not r.of(c.Complete)
         assert (await refusal(agent.history())).code == "storage"
         disk.down = False
         assert (await agent.wait(waiting)).text == "two"

@@ -15,8 +15,8 @@ def check_replies(evidence):
         if reply["outcome"] == "paused":
             if not _was_paused(answer, journal, reply["approvals"]):
                 yield f"{answer}, but it did not wait for those approvals then"
-        elif reply["outcome"] == "error" and reply["category"] == "storage" and journal.cut_epochs:
-            continue  # It means "not known yet": see `events.provisional`.
+        elif not_known_yet(journal, reply["outcome"], reply.get("category")):
+            continue
         elif told(reply, "text", "tool_calls") != (true := journal.outcomes.get(message_id)):
             yield f"{answer}, but the journal has {true}"
 
@@ -108,3 +108,12 @@ def _was_paused(answer, journal, approvals):
 
 def _ids(approvals):
     return frozenset(approval["approvalId"] for approval in approvals)
+
+
+def not_known_yet(journal, outcome, category):
+    """Whether a caller was told that the store failed, by an owner that was then replaced.
+
+    docs/durability.md says what that means: the next owner carries the turn on. It excuses only
+    what a waiting caller is told, and no event on the bus.
+    """
+    return (outcome, category) == ("error", "storage") and journal.cut_epochs

@@ -2,37 +2,17 @@
 
 from collections import defaultdict
 
-from tests.faults.checks.answers import told
+from tests.faults.checks.answers import not_known_yet, told
 from tests.faults.journal import summary
 
 
-def _all(evidence):
+def _heard(evidence):
     yield from evidence.events
     for answer, _ in evidence.answered("stream"):
-        yield from answer.value
-
-
-def _origin(event):
-    return event["sessionId"], event["epoch"], event.get("messageId")
-
-
-def provisional(evidence):
-    """The turns that were announced as failed by the store, by an owner that was then replaced.
-
-    docs/durability.md allows this: the next owner carries such a turn on from what was stored.
-    """
-    return {
-        _origin(event)
-        for event in _all(evidence)
-        if (event.get("outcome"), event.get("errorCategory")) == ("error", "storage")
-        and event["epoch"] in evidence.journals[event["sessionId"]].cut_epochs
-    }
-
-
-def _heard(evidence):
-    """The events that must be true. A decision or a dispatch must be, even in such a turn."""
-    excused, never = provisional(evidence), ("agent.decision", "agent.tool.started")
-    return [e for e in _all(evidence) if _origin(e) not in excused or e["subject"] in never]
+        for event in answer.value:
+            ending = event.get("outcome"), event.get("errorCategory")
+            if not not_known_yet(evidence.journals[event["sessionId"]], *ending):
+                yield event
 
 
 def check_one_outcome_is_announced(evidence):
