@@ -120,7 +120,10 @@ class Inference(Payload, frozen=True):
 
 
 class Infer(AdapterRequest[Inference], frozen=True, kw_only=True):
-    """Ask the model once, with no tools and no session. A failure's code is its category."""
+    """Ask the model once, with no tools and no session. A failure's code is its category.
+
+    `principal` is passed on to `agent.usage`.
+    """
 
     subject: ClassVar[str] = "adapter.infer"
     prompt: str
@@ -128,6 +131,7 @@ class Infer(AdapterRequest[Inference], frozen=True, kw_only=True):
     system_prompt: str | AppendPrompt | None = None
     response_schema: Json | None = None
     settings: Settings | None = None
+    principal: Json | str | None = None
 
 
 class ModelInfo(Payload, frozen=True, kw_only=True):

@@ -184,7 +184,10 @@ class ToolCompleted(EntryEvent, frozen=True, kw_only=True):
 
 
 class Usage(AgentEvent, frozen=True, kw_only=True):
-    """What one model response used. There is none when the provider does not say."""
+    """What one model response used. There is none when the provider does not say.
+
+    For `adapter.infer`, the agent's and the session's id is a new one that starts with `infer_`.
+    """
 
     subject: ClassVar[str] = "agent.usage"
     provider: str
@@ -195,6 +198,7 @@ class Usage(AgentEvent, frozen=True, kw_only=True):
     reasoning_tokens: int
     total_tokens: int
     cost: float | None = None
+    principal: Json | str | None = None
 
 
 class ContextWindowUpdated(AgentEvent, frozen=True, kw_only=True):
@@ -264,8 +268,8 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     """A message's one outcome.
 
     `outcome` is `completed`, `superseded`, `merged`, `cancelled`, `error` or `rejected`.
-    `message` is the last response's text, and `output` the structured answer. `approvals` are
-    the turn's background calls that still wait.
+    `message` is the last response's text, `model` its model, and `output` the structured answer.
+    `approvals` are the turn's background calls that still wait.
     """
 
     subject: ClassVar[str] = "agent.complete"
@@ -275,6 +279,7 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     error_category: str | None = None
     output: Any = None
     finish_reason: str | None = None
+    model: str | None = None
     usage: TokenUsage | None = None
     tool_calls: list[ToolCallSummary] = []
     citations: list[Citation] = []

@@ -107,7 +107,10 @@ class Message(Strict, frozen=True, kw_only=True, eq=False):
 
 
 class TokenUsage(Strict, frozen=True, omit_defaults=False):
-    """Tokens used. Cached tokens are part of the input, and reasoning tokens of the output."""
+    """Tokens used. Cached tokens are part of the input, and reasoning tokens of the output.
+
+    `cost` is in dollars. A sum has none if any of its tokens have none.
+    """
 
     input_tokens: int = 0
     input_cached_tokens: int = 0
@@ -117,19 +120,23 @@ class TokenUsage(Strict, frozen=True, omit_defaults=False):
     cost: float | None = None
 
     def __add__(self, other: "TokenUsage | None") -> "TokenUsage":
-        if other is None:
+        if other is None or other == _NO_USAGE:
             return self
-        priced = self.cost is not None or other.cost is not None
+        if self == _NO_USAGE:
+            return other
         return TokenUsage(
             self.input_tokens + other.input_tokens,
             self.input_cached_tokens + other.input_cached_tokens,
             self.output_tokens + other.output_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             self.total_tokens + other.total_tokens,
-            (self.cost or 0) + (other.cost or 0) if priced else None,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
 
     __radd__ = __add__
+
+
+_NO_USAGE = TokenUsage()
 
 
 class Citation(Strict, frozen=True):

@@ -37,6 +37,7 @@ class Limits(Strict, frozen=True, kw_only=True):
     max_messages: Count | None = None
     max_input_tokens: Count | None = None
     max_output_retries: _Natural | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
     compact_at_tokens: Count | None = None
 
 

@@ -18,6 +18,8 @@ class Reply(Generic[T]):
     text: str = ""
     # The structured answer, of the `output_type` if one was given. It is None until completed.
     output: T
+    # The model that gave the turn's last response.
+    model: str | None = None
     usage: TokenUsage | None = None
     tool_calls: list[ToolCallSummary] = field(default_factory=list)
     # The sources that the model cited in this turn.
@@ -52,6 +54,7 @@ def reply_of(message_id: str, found: MessageResult) -> Reply[Any]:
         outcome=done.outcome,
         text=done.message or "",
         output=done.output,
+        model=done.model,
         usage=done.usage,
         tool_calls=done.tool_calls,
         citations=done.citations,

@@ -11,7 +11,7 @@ from makaio_adapters.bus.paging import RESERVED_BYTES
 from makaio_adapters.ids import new_id
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
-from makaio_contracts import AgentOptions, Parent, ToolFailure, ToolResult
+from makaio_contracts import AgentOptions, Parent, TokenUsage, ToolFailure, ToolResult
 from makaio_contracts.base import Json
 from makaio_contracts.parked import without_arguments
 
@@ -77,17 +77,17 @@ def agent_tool(
                     waiting_on = [without_arguments(each) for each in waiting_on]
                 return ToolResult(success=True, waiting_on=waiting_on)
             await child.stop()
+        # An empty usage tells the caller that a model answered, at an unknown cost.
+        usage = reply.usage or (TokenUsage() if reply.model else None)
         if reply.outcome == "completed":
             answer = reply.text if reply.output is None else reply.output
             if reply.output is None and reply.finish_reason in ("length", "content_filter"):
                 answer = f"{answer}\n[The answer was cut short: {reply.finish_reason}.]"
-            return ToolResult(success=True, data=answer, usage=reply.usage)
+            return ToolResult(success=True, data=answer, usage=usage)
         message = (
             f"{name} did not finish, and its tools may have run: {reply.error or reply.outcome}"
         )
-        return ToolResult(
-            success=False, error=ToolFailure("execution_error", message), usage=reply.usage
-        )
+        return ToolResult(success=False, error=ToolFailure("execution_error", message), usage=usage)
 
     made = Tool.from_schema(
         name=name,

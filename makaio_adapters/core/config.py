@@ -1,12 +1,16 @@
 """The options that every adapter takes. docs/agents.md explains each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TypedDict
 
 from makaio_adapters.stores import Store
+from makaio_contracts import TokenUsage
 
 from .hooks import Hooks
+
+PriceTable = Mapping[str, Mapping[str, float]]
+PriceFunction = Callable[[str, TokenUsage], float | None]
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -33,6 +37,7 @@ class AdapterOptions(TypedDict, total=False):
     recovery_wait: float
     big_result_bytes: int
     max_queue: int
+    prices: PriceTable | PriceFunction | None
     keep_for: float | None
 
 
@@ -64,6 +69,7 @@ class Config:
     recovery_wait: float = 15
     big_result_bytes: int = 16 * 1024
     max_queue: int = 100
+    prices: PriceTable | PriceFunction | None = None
     keep_for: float | None = None
 
     def __post_init__(self) -> None:

@@ -46,6 +46,10 @@ class ProviderError(TurnError):
         self.began = False
 
 
+class Rejected(TurnError):
+    """A hook refused a model request, which ends the turn as `rejected`."""
+
+
 class StorageError(BusError):
     """A journal could not be written or read."""
 

@@ -98,6 +98,11 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
     ended_at: int | None = None
 
     @property
+    def from_model(self) -> bool:
+        """False for the answer of a hook, for which no request was made."""
+        return self.entry.origin is not None
+
+    @property
     def calls(self) -> list[ToolCallBlock]:
         """The calls, in order."""
         return [p.block for p in self.entry.parts if isinstance(p.block, ToolCallBlock)]

@@ -47,13 +47,13 @@ class Respond:
 
 @dataclass(frozen=True)
 class Reject:
-    """From `before_turn` or `after_turn`: end the turn as `rejected`."""
+    """From `before_turn`, `before_model` or `after_turn`: end the turn as `rejected`."""
 
     reason: str
 
 
 _Input = Message | str | Respond | Reject | None
-_Messages = list[Message] | None
+_Messages = list[Message] | Reject | None
 _Output = str | Reject | None
 
 

@@ -109,10 +109,13 @@ def _limits(root: Field, max_messages: int | None) -> Limits:
     if guardrails["enabled"].read(bool) is False:
         guardrails.skip("enabled is false")
         guardrails = replace(guardrails, value=None)
-    performance = root["spec"]["constraints"]["performance"]
+    constraints = root["spec"]["constraints"]
+    performance = constraints["performance"]
+    constraints["cost"].skip("only a turn's total is bounded: see max_tokens_per_turn")
     timeout = first(guardrails["timeout_seconds"], performance["timeoutSeconds"])
     return Limits(
         max_tool_calls=_read(guardrails["max_tool_calls"], Limits, "max_tool_calls"),
+        max_total_tokens=_read(constraints["max_tokens_per_turn"], Limits, "max_total_tokens"),
         timeout_seconds=_read(timeout, Limits, "timeout_seconds"),
         max_messages=max_messages,
     )

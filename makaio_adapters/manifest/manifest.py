@@ -57,6 +57,8 @@ class Manifest:
         given = {**msgspec.structs.asdict(self.options), **overrides}
         if self.session_id:
             given = {"mode": "open", "session_id": self.session_id, **given}
+            # Or a prompt that was taken out of the file would stay in force on the session.
+            given.setdefault("clear", None if given["system_prompt"] else ["system_prompt"])
         settings = msgspec.convert(given["settings"] or {}, Settings)
         models = [given["model"], *self.fallback_models]
         models += [agent.model for agent in self.options.agents or ()]

@@ -115,6 +115,18 @@ def test_persistent_memory_opens_one_session_for_each_file(load, tmp_path):
     assert load_manifest(namesake).session_id != start.session_id
 
 
+def test_a_persistent_session_loses_a_prompt_that_left_the_file(load):
+    memory = {"type": "persistent"}
+    assert load(memory=memory).start("a").clear == ["system_prompt"]
+    assert load({"role": "Help."}, memory=memory).start("a").clear is None
+
+
+def test_a_turns_tokens_are_bounded_and_a_daily_budget_is_reported(load):
+    manifest = load({"constraints": {"maxTokensPerTurn": 8000, "cost": {"maxCostPerDay": 1}}})
+    assert manifest.options.limits.max_total_tokens == 8000
+    assert list(manifest.skipped) == ["spec.constraints.cost"]
+
+
 def test_tools_come_from_three_places_once_each(load):
     spec = {
         "tools": [

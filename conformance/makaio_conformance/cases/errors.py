@@ -49,6 +49,16 @@ async def max_total_tokens(w: World) -> None:
     await agent.goes_on()
 
 
+@limits("tools", "usage", prices={"scripted": {"input": 1e6, "output": 2e6}})
+async def max_cost(w: World) -> None:
+    """`prices` give a response its cost, and the model is not asked again after `maxCost`."""
+    costly = Answer(OSLO, usage=TokenUsage(input_tokens=90, output_tokens=20, total_tokens=110))
+    agent = await w.start(costly, limits=Limits(max_cost=100))
+    end = await agent.ask(outcome="limit")
+    same("The turn's cost", end.usage and end.usage.cost, 130, "Pass `prices` on to `Adapter`.")
+    await agent.goes_on()
+
+
 @limits()
 async def timeout_seconds(w: World) -> None:
     """`timeoutSeconds` ends a turn that takes too long, and closes its stream."""

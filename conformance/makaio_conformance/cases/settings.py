@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from makaio_adapters import Hooks, Plan
 from makaio_contracts import Settings
 
 from ..case import Group
@@ -19,6 +20,7 @@ _VALUES: dict[str, list[Any]] = {
     "frequency_penalty": [0.5],
     "presence_penalty": [-0.5],
 }
+_PLAN = Plan(instructions="Be brief.", tools=["get_weather"], model="planned")
 # How each effort may arrive. Some models cannot stop reasoning altogether.
 _EFFORTS: dict[str | None, list[str | None]] = {
     "high": ["high"],
@@ -35,6 +37,21 @@ async def sampling(w: World, name: str) -> None:
     for value in [*_VALUES[name], None]:
         await agent.ask(settings=Settings(**{name: value}))
         same(name, getattr(w.sent, name), value, f"Send `request.settings.{name}` as it is.")
+
+
+@settings("tools", hooks=Hooks(plan=lambda ctx: _PLAN))
+async def plan(w: World) -> None:
+    """A turn's plan reaches the provider, in the same form each time."""
+    agent = await w.start("One.", "Two.")
+    await agent.ask()
+    first = w.sent
+    same("The model and the tools", (first.model, list(first.tools)), ("planned", ["get_weather"]))
+    check("Be brief." in (first.system or ""), "The instructions are not in the system prompt.")
+    await agent.ask()
+    fix = "Providers' caches need an unchanged start, so add nothing that varies."
+    same(
+        "The next prompt and tools", (w.sent.system, w.sent.tools), (first.system, first.tools), fix
+    )
 
 
 @settings("reasoning")

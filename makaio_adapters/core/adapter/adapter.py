@@ -17,6 +17,7 @@ from ..agent.agent import Agent
 from ..config import AdapterOptions, Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
+from ..connector.prices import Prices
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
@@ -44,6 +45,7 @@ class Adapter:
             )
         self._bus = bus
         self._config = Config(**{name: unwrapped(value) for name, value in options.items()})
+        self._prices = None if self._config.prices is None else Prices(self._config.prices)
         self._store = make_store(self._config.store)
         self._stack: AsyncExitStack | None = None
         self.connector = connector
@@ -108,7 +110,7 @@ class Adapter:
             config=config,
             store=store,
             connector=connector,
-            models=ModelClient(connector, config, bus.tracer),
+            models=ModelClient(connector, config, bus.tracer, self._prices),
             catalogs=Catalogs(await ToolRegistry.of(bus)),
             outlets=AdapterOutlets(bus, self.adapter_id, self.name),
             hooks=config.hooks or Hooks(),

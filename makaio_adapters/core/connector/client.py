@@ -1,4 +1,4 @@
-"""Sends a model request through a connector, with rate limits, timeouts, retries and fallbacks."""
+"""Sends a model request through a connector, with rate limits, timeouts, retries and prices."""
 
 import asyncio
 import errno
@@ -22,6 +22,7 @@ from ..waiting import Deadline
 from .base import Connector, ModelRequest
 from .draft import Draft, Listener
 from .limiter import RateLimiter
+from .prices import Prices
 
 MAX_BACKOFF = 30
 MAX_RETRY_AFTER = 300
@@ -33,12 +34,17 @@ _WORTH_A_FALLBACK = ("model_unavailable", "quota_exceeded")
 OnRetry = Callable[[int, ProviderError, float, str], None]
 # Called with the model and the usage of an attempt that failed or was cancelled.
 OnUnused = Callable[[str, TokenUsage], None]
+# Called with the model before each attempt. What it raises ends the request.
+BeforeAttempt = Callable[[str], None]
 
 
 class ModelClient:
     """Sends all of one adapter's model requests."""
 
-    def __init__(self, connector: Connector, config: Config, tracer: Tracer) -> None:
+    def __init__(
+        self, connector: Connector, config: Config, tracer: Tracer, prices: Prices | None
+    ) -> None:
+        self._prices = prices
         self._connector = connector
         self.provider = connector.provider
         self._config = config
@@ -54,12 +60,16 @@ class ModelClient:
         listener: Listener | None = None,
         on_retry: OnRetry | None = None,
         deadline: Deadline | None = None,
+        *,
+        check: BeforeAttempt | None,
     ) -> Response:
         """A complete response. If every attempt fails, the last `ProviderError` is raised."""
         config = self._config
         fallbacks = [name for name in config.fallback_models if name != request.model]
         retries = 0
         for attempt in count(1):
+            if check:
+                check(request.model)
             # Time in the queue counts toward no timeout.
             with deadline.paused() if deadline and deadline.left is not None else nullcontext():
                 await self._limiter.enter(request.model)
@@ -96,8 +106,10 @@ class ModelClient:
                     await self._connector.stream(request, draft)
                 if watchdog.error and watchdog.scope.cancelled_caught:
                     raise watchdog.error
+                self._price(draft, request)
                 response = draft.close(self._connector.origin, request.model, request.answer_tool)
             except BaseException as error:
+                self._price(draft, request)
                 if draft.usage:
                     on_unused(draft.model or request.model, draft.usage)
                 if not isinstance(error, Exception):
@@ -109,6 +121,14 @@ class ModelClient:
                 watchdog.stop()
             note(response)
             return response
+
+    def _price(self, draft: Draft, request: ModelRequest) -> None:
+        if self._prices and draft.usage:
+            draft.usage = self._prices.priced(draft.usage, draft.model, request.model)
+
+    def has_price(self, model: str) -> bool:
+        """Whether a request to this model can be priced."""
+        return self._prices is not None and self._prices.knows(model)
 
     def _classify(self, error: Exception) -> ProviderError:
         if any(isinstance(each, OSError) and each.errno in _NO_FILES for each in causes(error)):

@@ -152,8 +152,8 @@ class RecordEvents:
     def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
         events = self._events
         events.publish_local(s.ResponseUsage, model=model, usage=usage)
-        counts = asdict(usage)
-        events.publish(c.Usage, about, provider=self._models.provider, model=model, **counts)
+        fields = asdict(usage) | {"principal": self._state.options.principal}
+        events.publish(c.Usage, about, provider=self._models.provider, model=model, **fields)
         events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.usage)
         if size := self._models.window(model) or self._models.window(self._state.model):
             used = usage.input_tokens + usage.output_tokens
@@ -197,6 +197,7 @@ def completion(state: State, message_id: str) -> dict[str, Any]:
         "error_category": outcome.ending.category,
         "output": outcome.ending.output,
         "finish_reason": outcome.finish_reason,
+        "model": outcome.model,
         "usage": outcome.usage,
         "tool_calls": list(outcome.calls),
         "citations": list(outcome.citations),

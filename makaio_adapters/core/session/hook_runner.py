@@ -13,7 +13,7 @@ from makaio_contracts import Message, TextBlock, ToolCallBlock
 from makaio_contracts.base import Json
 
 from ..connector.base import ModelRequest
-from ..errors import TurnError, safe_text
+from ..errors import Rejected, TurnError, safe_text
 from ..history import Entry
 from ..hooks import HookContext, Reject, Respond
 from ..state.records import Accepted, Ending
@@ -81,17 +81,17 @@ class HookRunner:
         self._journal.write(record)
 
     async def before_model(self, request: ModelRequest) -> ModelRequest:
-        """The request, with the history that the model may see."""
+        """The request, with the history that the model may see. It may raise `Rejected`."""
         if (hook := self._runtime.hooks.before_model) is None:
             return request
         messages = _copied([entry.message() for entry in request.history], list[Message])
         with _fail_turn_on_error("before_model"):
             if (seen := await self._call(hook, messages)) is None:
                 return request
-            history = _filtered(
-                request.history, _returned(seen, list[Message], "a list of messages")
-            )
-        return replace(request, history=history)
+            if not isinstance(seen, Reject):
+                messages = _returned(seen, list[Message], "a list of messages, Reject")
+                return replace(request, history=_filtered(request.history, messages))
+        raise Rejected("content_filter", safe_text(seen.reason))
 
     async def after_turn(self, text: str) -> str | Reject:
         """The answer that may be shown."""

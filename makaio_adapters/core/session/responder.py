@@ -21,6 +21,7 @@ from .journal import Journal
 from .refusals import Attempt, smaller
 from .runtime import Runtime
 from .timing import timed
+from .usage import cost_check
 
 MAX_RESENDS = 24
 
@@ -90,8 +91,14 @@ class Responder:
             runtime.models.want_windows()
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
+        check = cost_check(runtime, self._journal.state, self._turn)
         ask = partial(
-            runtime.models.respond, request, self._count, listener, deadline=self._deadline
+            runtime.models.respond,
+            request,
+            self._count,
+            listener,
+            deadline=self._deadline,
+            check=check,
         )
         return await timed(self._journal, request.model, self._retrying, ask)
 

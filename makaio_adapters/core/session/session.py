@@ -3,7 +3,7 @@
 from makaio_adapters.log import logger
 from makaio_contracts import ResolveApproval
 
-from ..errors import REFUSALS, OwnershipLost, StorageError, TurnError, safe_text
+from ..errors import REFUSALS, OwnershipLost, Rejected, StorageError, TurnError, safe_text
 from ..events.publisher import EventPublisher
 from ..state import records as r
 from ..state.calls import Call
@@ -127,7 +127,8 @@ class Session:
             message = f"The turn reached timeoutSeconds ({limit}). Raise it in `limits`."
             return None if deadline.cancelled else r.Ending("error", message, "limit")
         if isinstance(error, TurnError):
-            return r.Ending("error", safe_text(error), error.category)
+            outcome = "rejected" if isinstance(error, Rejected) else "error"
+            return r.Ending(outcome, safe_text(error), error.category)
         if isinstance(error, StorageError):
             return r.Ending("error", safe_text(error), "storage")
         logger(**self._events.ids()).error("A turn failed unexpectedly", exc_info=error)

@@ -135,7 +135,8 @@ def _apply_to_call(state: State, call: Call, record: r.CallRecord) -> None:
                 state.used_approvals.setdefault(approval.approval_id, "cancelled")
             if record.context:
                 state.context = changed_context(state.context, record.context)
-            _add_usage(state, turn, record.usage)
+            if record.usage:
+                _add_usage(state, turn, None if record.usage == TokenUsage() else record.usage)
     if call.result and call.background:
         state.queue[call.id] = call.outcome_message()
         state.delayed.add(call.id)
@@ -209,7 +210,8 @@ def _respond(state: State, turn: Turn, record: r.Responded) -> None:
     turn.respond(response, record.names, state.scope)
     state.failed_turns.clear()
     state.changed_at = None
-    _add_usage(state, turn, response.usage)
+    if response.from_model:
+        _add_usage(state, turn, response.usage)
     if response.entry.parts:
         state.conversation.add(response.entry, r.Label(turn.last_id, record.at, state.agent_name))
 
@@ -230,10 +232,13 @@ def _merge(state: State, message_id: str, into: str) -> r.Accepted:
 
 
 def _add_usage(state: State, turn: Turn | None, usage: TokenUsage | None) -> None:
-    if usage:
-        state.usage += usage
-    if usage and turn:
-        turn.usage = usage + turn.usage
+    """Count a request. `None` is one that reported no usage, which leaves the cost unknown."""
+    for total in (state, turn) if turn else (state,):
+        total.unpriced = total.unpriced or usage is None or usage.cost is None
+        if usage:
+            total.usage = usage + total.usage
+        if total.unpriced and total.usage and total.usage.cost is not None:
+            total.usage = msgspec.structs.replace(total.usage, cost=None)
 
 
 def _end(state: State, turn: Turn, record: r.Ended) -> None:
@@ -249,8 +254,16 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         state.conversation.add(entry, r.Label(turn.next_id, record.at, state.agent_name))
     text = record.partial or (last.entry.text if last else None)
     finish_reason = last.finish_reason if last else None
+    model = last.model if last and last.from_model else None
     state.outcomes[turn.message.message_id] = Outcome(
-        record.ending, turn.id, text, finish_reason, turn.usage, turn.summaries, turn.citations
+        record.ending,
+        turn.id,
+        text,
+        finish_reason,
+        turn.usage,
+        turn.summaries,
+        turn.citations,
+        model,
     )
     state.turn, state.options = None, state.next_options
     state.settled_context, state.settled_agent = state.context, state.active_agent

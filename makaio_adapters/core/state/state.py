@@ -38,6 +38,7 @@ class Outcome:
     usage: TokenUsage | None = None
     calls: Sequence[ToolCallSummary] = ()
     citations: Sequence[Citation] = ()
+    model: str | None = None
 
 
 @dataclass(slots=True)
@@ -61,6 +62,8 @@ class State:
     settled_context: Json = field(default_factory=dict)
     settled_agent: str | None = None
     usage: TokenUsage = field(default_factory=TokenUsage)
+    # Whether the cost of any of its requests is unknown.
+    unpriced: bool = False
     queue: MessageQueue = field(default_factory=MessageQueue)
     turn: Turn | None = None
     # The calls that go on apart from their turns, until their outcomes are in the history.

@@ -52,6 +52,8 @@ class Turn:
     # The part of `timeoutSeconds` that it had used when it last paused.
     seconds_used: float = 0
     usage: TokenUsage | None = None
+    # Whether the cost of any of its requests is unknown.
+    unpriced: bool = False
     response: Response | None = None
     # The latest response's calls, until all have results.
     calls: dict[str, Call] = field(default_factory=dict)

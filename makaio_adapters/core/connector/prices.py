@@ -1,0 +1,83 @@
+"""What a model request costs, from the adapter's `prices`."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_adapters.log import logger
+from makaio_contracts import TokenUsage
+
+from ..config import PriceFunction, PriceTable
+from ..errors import safe_text
+
+# The upper bound refuses infinity.
+_Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+_SMALLEST_REQUEST = TokenUsage(input_tokens=1, output_tokens=1, total_tokens=2)
+
+
+class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars a million tokens."""
+
+    input: _Dollars
+    output: _Dollars
+    cached: _Dollars | None = None
+
+    def of(self, usage: TokenUsage) -> float:
+        cached = min(usage.input_cached_tokens, usage.input_tokens)
+        return (
+            (usage.input_tokens - cached) * self.input
+            + cached * (self.input if self.cached is None else self.cached)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+class Prices:
+    """An adapter's prices. A table that cannot be used raises at once."""
+
+    def __init__(self, prices: PriceTable | PriceFunction) -> None:
+        if isinstance(prices, Mapping):
+            table = {model: _checked(model, price) for model, price in prices.items()}
+            prices = lambda model, usage: table[model].of(usage) if model in table else None  # noqa: E731
+        elif not callable(prices) or inspect.iscoroutinefunction(prices):
+            raise TypeError("prices is a dict by model, or a plain function of a model and usage.")
+        self._function = prices
+
+    def knows(self, model: str) -> bool:
+        """Whether a request to this model can be priced."""
+        return self._cost(model, _SMALLEST_REQUEST) is not None
+
+    def priced(self, usage: TokenUsage, answered_by: str | None, asked: str) -> TokenUsage:
+        """The usage with its cost. A cost that the provider reported is kept."""
+        if usage.cost is not None:
+            return usage
+        cost = None
+        if answered_by and answered_by != asked:
+            cost = self._cost(answered_by, usage)
+        # A provider often answers under a dated name, which a table does not have.
+        return replace(usage, cost=self._cost(asked, usage) if cost is None else cost)
+
+    def _cost(self, model: str, usage: TokenUsage) -> float | None:
+        try:
+            if (cost := self._function(model, usage)) is None:
+                return None
+            if not 0 <= cost < math.inf:
+                raise ValueError(f"a cost must be finite and 0 or more, not {cost}")
+            return float(cost)
+        except Exception as error:
+            # The response is paid for, so it is kept, with no cost.
+            logger(model=model).error("The prices function failed", error=safe_text(repr(error)))
+            return None
+
+
+def _checked(model: str, price: object) -> _Price:
+    try:
+        return msgspec.convert(price, _Price)
+    except msgspec.ValidationError as error:
+        raise ValueError(
+            f"In prices, the price of {model!r} is not valid: {error}. Give `input`, `output` and "
+            "optionally `cached`, in dollars a million tokens, none of them negative."
+        ) from None
