@@ -22,6 +22,7 @@ NAMES = (
     "bus",
     "scale",
     "growth",
+    "compaction",
     "soak",
     "durability",
     "listing",

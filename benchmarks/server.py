@@ -89,7 +89,9 @@ def _read(body: bytes) -> tuple[Script, int, int]:
     """The turn's script, its number, and how many of its calls have their right result."""
     messages = msgspec.json.decode(body, type=_Request).messages
     asked = [at for at, message in enumerate(messages) if message.role == "user"]
-    script = Script.read(messages[asked[-1]].content or "")
+    prompt = messages[asked[-1]].content or ""
+    # A request for a summary has no script.
+    script = Script(words=300) if prompt.startswith("<transcript>") else Script.read(prompt)
     results = [message.content for message in messages[asked[-1] :] if message.role == "tool"]
     check("tool results", results, [str(script.argument or n + 7) for n in range(len(results))])
     if script.turn is not None:

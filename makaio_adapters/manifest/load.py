@@ -51,7 +51,7 @@ def load_manifest(path: str | os.PathLike[str], *, validate: bool = True) -> Man
         # A session's prompt is common to its agents, and this one is the first agent's alone.
         system_prompt="" if agents else prompt,
         settings=Settings(**{key: _read(llm[key], Settings, key) for key in _SETTINGS}),
-        limits=_limits(replace(root, strict=True), max_messages),
+        limits=_limits(root, max_messages),
         disallowed_tools=sorted(blocked),
         agents=agents,
     )
@@ -105,6 +105,7 @@ def _fallbacks(field: Field, provider: str) -> list[str]:
 
 
 def _limits(root: Field, max_messages: int | None) -> Limits:
+    window, root = root["spec"]["state"]["context_window"], replace(root, strict=True)
     guardrails = root["extensions"]["openai_agents"]["guardrails"]
     if guardrails["enabled"].read(bool) is False:
         guardrails.skip("enabled is false")
@@ -114,11 +115,29 @@ def _limits(root: Field, max_messages: int | None) -> Limits:
     constraints["cost"].skip("only a turn's total is bounded: see max_tokens_per_turn")
     timeout = first(guardrails["timeout_seconds"], performance["timeoutSeconds"])
     return Limits(
+        **_window(window, max_messages),
         max_tool_calls=_read(guardrails["max_tool_calls"], Limits, "max_tool_calls"),
         max_total_tokens=_read(constraints["max_tokens_per_turn"], Limits, "max_total_tokens"),
         timeout_seconds=_read(timeout, Limits, "timeout_seconds"),
-        max_messages=max_messages,
     )
+
+
+def _window(window: Field, max_messages: int | None) -> dict[str, Any]:
+    """The limits on what the model sees. Older messages are summarised, or else left out."""
+    tokens = _read(window["max_tokens"], Limits, "max_input_tokens")
+    counts = max_messages, _read(window["max_messages"], Limits, "max_messages")
+    strategy = window["strategy"].text()
+    summarises = strategy == "summarization"
+    if summarises and not tokens:
+        window["strategy"].skip("summarization needs max_tokens")
+    elif not summarises and strategy not in (None, "sliding_window"):
+        window["strategy"].skip("it must be summarization or sliding_window, which is used")
+    return {
+        "max_messages": min(filter(None, counts), default=None),
+        "max_input_tokens": tokens,
+        # With a window of one message the agent has no memory, and a summary would give it one.
+        "compact_at_tokens": tokens if summarises and 1 not in counts else None,
+    }
 
 
 def _memory(memory: Field) -> tuple[int | None, bool]:

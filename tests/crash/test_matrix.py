@@ -155,6 +155,12 @@ def plan(ctx):
     return Plan(tools=["pay"])
 
 
+async def compacted(app):
+    agent = await app.open()
+    await app.ask(agent, "pay once")
+    await agent.compact(keep=0)
+
+
 async def timed(app):
     agent = await app.open(limits={"timeoutSeconds": 600})
     [approval] = (await app.ask(agent, "pay confirm")).approvals
@@ -202,6 +208,7 @@ MATRIX = {
     overflowed: "Trimmed",
     withheld: "Withheld",
     planned: "Planned",
+    compacted: "Compacted",
     outage: "Unsaved",
     timed: "Timed",
     retried: "Used",

@@ -34,6 +34,21 @@ def test_an_empty_spec_gets_the_defaults(load):
     assert start.settings == Settings(temperature=0.7)
 
 
+@pytest.mark.parametrize(
+    ("window", "limits", "skipped"),
+    [
+        ({"strategy": "summarization"}, {"compact_at_tokens": 900}, False),
+        ({"max_messages": 6}, {"max_messages": 6}, False),
+        ({"strategy": "importance_weighted"}, {}, True),
+        ({"strategy": "summarization", "max_tokens": None}, {"max_input_tokens": None}, True),
+    ],
+)
+def test_a_context_window_compacts_or_trims(load, window, limits, skipped):
+    manifest = load({"state": {"context_window": {"max_tokens": 900} | window}})
+    assert manifest.options.limits == Limits(**{"max_input_tokens": 900} | limits)
+    assert list(manifest.skipped) == ["spec.state.context_window.strategy"] * skipped
+
+
 def test_the_extension_overrides_the_spec_and_says_so(load):
     spec = {"role": "Role.", "instructions": "Instructions.", "llm": {"model": "small"}}
     manifest = load(spec, model="large", instructions="Extension.")

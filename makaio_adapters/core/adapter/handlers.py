@@ -34,6 +34,7 @@ _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.SendMessage: requests.send,
     c.Interrupt: requests.interrupt,
     c.Rewind: requests.rewind,
+    c.Compact: requests.compact,
     c.StopAgent: requests.stop,
     c.ChangeModel: requests.change_model,
     c.GetHistory: reads.history,

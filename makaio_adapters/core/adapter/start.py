@@ -109,6 +109,7 @@ class AgentStarter:
             source.active_agent,
             source.conversation.labels,
             source.conversation.checkpoints,
+            [summary for _, summary in source.conversation.summaries],
         )
         agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)

@@ -73,6 +73,7 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     state = agent.state
     if request.message_id is not None:
         return await _interrupt_message(agent, request.message_id)
+    agent.compactor.cancel()
     # The caller may mean a message that was just accepted and whose turn has not begun.
     if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
         await _turn_ended(agent)
@@ -114,6 +115,17 @@ async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
     await agent.store_and_wake()
     await _stop_orphans(runtime, calls)
     return DONE
+
+
+async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compaction:
+    """Summarise all but the last turns."""
+    _check_running(agent)
+    try:
+        summary = await agent.compactor.keep_turns(request.keep)
+    finally:
+        # A failed request's usage is stored too.
+        await agent.sync()
+    return c.Compaction(summary=summary)
 
 
 async def _stop_orphans(runtime: Runtime, calls: list[Call]) -> None:

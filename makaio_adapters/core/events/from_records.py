@@ -60,7 +60,10 @@ class RecordEvents:
             case r.Ended() if turn:
                 self._ended(turn.message.message_id, about)
             case r.Used():
+                about = (None, None) if record.outside_turn else about
                 self._usage(record.model, record.usage, about)
+            case r.Compacted():
+                events.publish(c.Compacted, about, through_id=record.summary.through)
             case r.Configured():
                 self._configured(record)
             case r.Dropped() | r.Steered():

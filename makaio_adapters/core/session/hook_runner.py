@@ -27,11 +27,11 @@ Verdict = Message | Respond | Ending | None
 
 
 class HookRunner:
-    """The adapter's hooks, for one turn."""
+    """The adapter's hooks, for one turn, or without one for `agent.compact`."""
 
     __slots__ = ("_journal", "_runtime", "_turn")
 
-    def __init__(self, runtime: Runtime, journal: Journal, turn: Turn) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, turn: Turn | None) -> None:
         self._runtime = runtime
         self._journal = journal
         self._turn = turn
@@ -73,7 +73,7 @@ class HookRunner:
         This comes after the turn's messages are in the history, so that a rewind to them undoes
         the plan's context.
         """
-        if (hook := self._runtime.hooks.plan) is None or not self._turn.needs_plan:
+        if (hook := self._runtime.hooks.plan) is None or not (self._turn and self._turn.needs_plan):
             return
         await self._journal.sync()
         with _fail_turn_on_error("plan"):
@@ -109,11 +109,16 @@ class HookRunner:
         """Call the hook with the ContextVars of a message's sender: by default, the turn's."""
         state, (_, session_id) = self._journal.state, self._journal.key
         principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
-        ids = (state.agent_id, session_id, self._turn.message.message_id)
-        sent, callers, key = of or self._turn.message, self._runtime.bus.callers, self._journal.key
-        deps = callers.deps(key, sent.message_id, GONE if sent.own_deps else None)
+        own = self._turn.message if self._turn else None
+        ids, sent = (state.agent_id, session_id, own.message_id if own else ""), of or own
+        callers, key, sender = (
+            self._runtime.bus.callers,
+            self._journal.key,
+            sent.message_id if sent else "",
+        )
+        deps = callers.deps(key, sender, GONE if sent and sent.own_deps else None)
         ctx = HookContext(*ids, principal, context, state.agent_name, deps)
-        return await callers.of(key, sent.message_id).run(_result_of(hook, ctx, *values))
+        return await callers.of(key, sender).run(_result_of(hook, ctx, *values))
 
 
 async def _result_of(hook: Callable[..., Any], ctx: HookContext, *values: object) -> Any:

@@ -1,6 +1,7 @@
 """Builds a model request from a session's state, trimming the history if needed. No I/O."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from .builtin_tools import FETCH_TOOL, builtin_tools
 from .catalog import wire_name
 from .runtime import Runtime
 from .structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
+from .view import View
 
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1000
@@ -54,36 +56,56 @@ def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> 
     return replace(request, system=system, tools=tools, answer_tool=ANSWER_TOOL)
 
 
+def conversation_id(key: tuple[str, str]) -> str:
+    """What a provider is told of a session's id, which may be any text, and may be private."""
+    return sha256(msgspec.json.encode(key)).hexdigest()[:32]
+
+
 def build(
-    runtime: Runtime, state: State, turn: Turn, entries: Sequence[Entry], budget: int | None
+    runtime: Runtime, state: State, turn: Turn, view: View, budget: int | None
 ) -> ModelRequest:
-    """The turn's next request, with at most `budget` tokens of `entries` if that is set."""
-    options, definition, limits = state.options, state.definition, state.limits
-    effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
-    binds = runtime.connector.binds_reasoning and effort not in (None, "none")
-    tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
-    instructions = (definition.instructions if definition else None, state.plan.instructions)
-    system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
-    history, anchor = [as_sent(e) if e.withheld else e for e in entries], turn.message_at or 0
+    """The turn's next request, with at most `budget` tokens of the view if that is set."""
+    limits, request = state.limits, _without_history(runtime, state, turn)
+    history, anchor = [as_sent(e) if e.withheld else e for e in view.entries], view.anchor
     if turn.turn_context:
         facts = msgspec.json.encode(turn.turn_context).decode()
         note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
         history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
     if limits.max_input_tokens:
-        fixed = len(msgspec.json.encode((system, tools))) // BYTES_PER_TOKEN
-        budget = max(1, min(limits.max_input_tokens - fixed, budget or limits.max_input_tokens))
+        room = _room(request, limits.max_input_tokens)
+        budget = min(room, budget or room)
     if budget or limits.max_messages:
-        history = trim(history, anchor, limits.max_messages, budget)
-    request = ModelRequest(
+        history = _trim_after_summary(history, view, limits.max_messages, budget)
+    request = replace(request, history=history)
+    form = format_of(state, turn)
+    return with_format(runtime, request, form) if form else request
+
+
+def room_for_history(runtime: Runtime, state: State, turn: Turn, limit: int) -> int:
+    """How many of a request's `limit` tokens are left beside the prompt and the tools."""
+    return _room(_without_history(runtime, state, turn), limit)
+
+
+def _room(request: ModelRequest, limit: int) -> int:
+    fixed = len(msgspec.json.encode((request.system, request.tools))) // BYTES_PER_TOKEN
+    return max(1, limit - fixed)
+
+
+def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest:
+    options, definition = state.options, state.definition
+    effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
+    binds = runtime.connector.binds_reasoning and effort not in (None, "none")
+    tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
+    instructions = (definition.instructions if definition else None, state.plan.instructions)
+    system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
+    return ModelRequest(
         model=state.model,
         system=system,
-        history=history,
+        history=(),
         tools=tools,
         settings=_settings(state, turn),
         reasoning_effort=effort,
     )
-    form = format_of(state, turn)
-    return with_format(runtime, request, form) if form else request
 
 
 def _tools(
@@ -126,6 +148,22 @@ def _estimate(entry: Entry) -> int:
     )
 
 
+def _trim_after_summary(
+    history: list[Entry], view: View, max_messages: int | None, max_tokens: int | None
+) -> list[Entry]:
+    """The summary, and then each call that is repeated with it, stay within half of the budget."""
+    head, left = [], (max_tokens or float("inf")) / 2
+    for at, entry in enumerate(history[: view.head]):
+        if entry.role == "system":
+            head.append(entry)
+        elif entry.role != "tool":
+            together = history[at : at + 2] if entry.role == "assistant" else [entry]
+            if (size := sum(map(tokens, together))) <= left:
+                head, left = [*head, *together], left - size
+    rest = max_tokens and max(1, max_tokens - sum(map(tokens, head)))
+    return head + trim(history[view.head :], view.anchor - view.head, max_messages, rest)
+
+
 def trim(
     history: Sequence[Entry], anchor: int, max_messages: int | None, max_tokens: int | None
 ) -> list[Entry]:
@@ -133,17 +171,19 @@ def trim(
 
     `anchor` is where the turn's own message is. A count of messages never cuts into the turn, or
     the model would repeat its calls. A budget of tokens may, but keeps that message and the
-    last step.
+    last step. System messages always stay.
     """
     floor = min(anchor, len(history) - max_messages) if max_messages else 0
-    room = (max_tokens or float("inf")) - tokens(history[anchor])
+    system = [at for at, entry in enumerate(history) if entry.role == "system"]
+    room = (max_tokens or float("inf")) - sum(tokens(history[at]) for at in (*system, anchor))
     start = len(history)
     for at in range(len(history) - 1, max(floor, 0) - 1, -1):
         entry = history[at]
-        if at != anchor and max_tokens:
+        if at != anchor and max_tokens and entry.role != "system":
             room -= tokens(entry)
         if room < 0 and start < len(history):
             break
         if at == 0 or entry.role == "user" or (at > anchor and entry.role != "tool"):
             start = at
-    return list(history[start:]) if start <= anchor else [history[anchor], *history[start:]]
+    kept = sorted(at for at in (*system, anchor) if at < start)
+    return [*(history[at] for at in kept), *history[start:]]

@@ -1,7 +1,7 @@
 """Chooses what to leave out of a request that the provider refused. No I/O."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..connector.base import ModelRequest
 from ..errors import REFUSALS, ProviderError
@@ -11,6 +11,7 @@ from ..state.state import State
 from ..state.turn import Turn
 from ..state.withheld import digest, holds, withhold
 from .prompt import tokens
+from .view import View
 
 # Local servers and gateways report an image that the model cannot take under any of these.
 _MAY_BE_THE_HISTORY = ("invalid_request", "content_filter", "model_unavailable", "provider")
@@ -24,7 +25,7 @@ class Attempt:
     """What to send to which model, and the records to write if it is accepted."""
 
     model: str
-    history: Sequence[Entry]
+    view: View
     budget: int | None
     records: tuple[r.Record, ...] = ()
 
@@ -34,22 +35,23 @@ def smaller(
 ) -> Iterator[Attempt]:
     """The attempts that may succeed where this one failed, from the least loss to the greatest."""
     # It may be a fallback model that failed, and its limits are not the others'.
-    model, history = error.model, failed.history
+    model, view, history = error.model, failed.view, failed.view.entries
     if error.category == "context_overflow":
         for budget in _budgets(state, sent, error):
-            yield Attempt(model, history, budget, (*failed.records, r.Trimmed(model, budget)))
+            yield Attempt(model, view, budget, (*failed.records, r.Trimmed(model, budget)))
         return
     # A new message that is refused fails its turn, so that its sender learns of it.
-    older = history if turn.steps else history[: turn.start]
+    older = history if turn.steps else history[: view.start]
+    changed_at = state.changed_at and max(view.head, view.start - turn.start + state.changed_at)
     for what in _suspects(state, turn, error):
-        for digests in _choices(older, what, state.changed_at):
+        for digests in _choices(older, what, changed_at):
             record = r.Withheld(what, digests if model == state.model else [], str(error))
-            rest = withhold(history, what, digests)
+            rest = replace(view, entries=withhold(history, what, digests))
             yield Attempt(model, rest, failed.budget, (*failed.records, record))
     if error.category == "provider" and state.failed_turns.get("provider", 0) >= _SERVER_ERRORS:
-        for digests in _never_accepted(history, turn.start):
+        for digests in _never_accepted(history, view.start):
             record = r.Withheld("content", digests, str(error))
-            rest = withhold(history, "content", digests)
+            rest = replace(view, entries=withhold(history, "content", digests))
             yield Attempt(failed.model, rest, failed.budget, (*failed.records, record))
 
 

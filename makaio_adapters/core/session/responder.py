@@ -1,9 +1,7 @@
 """Gets a turn's next response from the model, with less of the history if the whole is refused."""
 
 from functools import partial
-from hashlib import sha256
 
-import msgspec
 from msgspec.structs import replace
 
 from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
@@ -16,12 +14,14 @@ from ..state import records as r
 from ..state.turn import Turn
 from ..waiting import Deadline
 from . import prompt
+from .compaction import Compactor
 from .hook_runner import HookRunner
 from .journal import Journal
 from .refusals import Attempt, smaller
 from .runtime import Runtime
 from .timing import timed
 from .usage import cost_check
+from .view import view_of
 
 MAX_RESENDS = 24
 
@@ -29,7 +29,7 @@ MAX_RESENDS = 24
 class Responder:
     """Asks the model for one turn."""
 
-    __slots__ = ("_deadline", "_events", "_journal", "_runtime", "_turn")
+    __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_runtime", "_turn")
 
     def __init__(
         self,
@@ -38,23 +38,60 @@ class Responder:
         events: EventPublisher,
         turn: Turn,
         deadline: Deadline | None,
+        compactor: Compactor,
     ) -> None:
         self._runtime = runtime
         self._journal = journal
         self._events = events
         self._turn = turn
         self._deadline = deadline
+        # `None` once it has failed, so that the turn does not pay for that at every step.
+        self._compactor: Compactor | None = compactor
 
     async def respond(self) -> Response:
         """The next response. What had to be left out to get it is journalled."""
         await self._journal.sync()
-        state = self._journal.state
-        attempt = Attempt(state.model, state.history, state.history_limits.get(state.model))
-        request = await self._request(attempt)
-        try:
-            return await self._stream(request)
-        except ProviderError as error:
-            return await self._resend(attempt, request, error)
+        attempt = await self._fitted()
+        while True:
+            request = await self._request(attempt)
+            try:
+                return await self._stream(request)
+            except ProviderError as error:
+                if not (shorter := await self._after_overflow(attempt, request, error)):
+                    return await self._resend(attempt, request, error)
+                self._retrying(1, error, 0, shorter.model)
+                attempt = shorter
+
+    async def _after_overflow(
+        self, failed: Attempt, sent: ModelRequest, error: ProviderError
+    ) -> Attempt | None:
+        """The attempt with more of the history summarised, if there is more to summarise."""
+        if error.category != "context_overflow" or not self._limit():
+            return None
+        shorter = await self._fitted(sum(map(prompt.tokens, sent.history)) // 2)
+        return None if shorter.view == failed.view else shorter
+
+    def _limit(self) -> int | None:
+        """The size at which to compact, which is never more than the size at which to trim."""
+        limits = self._journal.state.limits
+        limit = limits.compact_at_tokens
+        return limit and min(limit, limits.max_input_tokens or limit)
+
+    async def _fitted(self, most: int | None = None) -> Attempt:
+        """What to send, compacted first if it passes `compactAtTokens`, or `most` tokens."""
+        state, turn = self._journal.state, self._turn
+        view, budget = view_of(state.conversation, turn), state.history_limits.get(state.model)
+        if limit := self._limit():
+            own = prompt.room_for_history(self._runtime, state, turn, limit)
+            room = min(filter(None, [own, budget, most]))
+            if sum(map(prompt.tokens, view.entries)) > room:
+                if self._compactor and await self._compactor.make_room(turn, room, self._deadline):
+                    await self._journal.sync()
+                    view = view_of(state.conversation, turn)
+                else:
+                    self._compactor, budget = None, room
+                turn.check(state.limits)
+        return Attempt(state.model, view, budget)
 
     async def _resend(self, failed: Attempt, sent: ModelRequest, error: ProviderError) -> Response:
         state, resends = self._journal.state, 0
@@ -79,9 +116,8 @@ class Responder:
 
     async def _request(self, attempt: Attempt) -> ModelRequest:
         runtime, journal, turn = self._runtime, self._journal, self._turn
-        request = prompt.build(runtime, journal.state, turn, attempt.history, attempt.budget)
-        # A session's id may be any text, and may be private.
-        conversation_id = sha256(msgspec.json.encode(journal.key)).hexdigest()[:32]
+        request = prompt.build(runtime, journal.state, turn, attempt.view, attempt.budget)
+        conversation_id = prompt.conversation_id(journal.key)
         request = replace(request, model=attempt.model, conversation_id=conversation_id)
         return await HookRunner(runtime, journal, turn).before_model(request)
 

@@ -12,6 +12,7 @@ from ..waiting import Deadline, Notifier
 from .approvals import Approvals
 from .background import BackgroundCalls
 from .calls import CallRunner
+from .compaction import Compactor
 from .journal import Journal
 from .responder import Responder
 from .responses import Responses
@@ -33,6 +34,7 @@ class Session:
         "_toolsets",
         "background",
         "changed",
+        "compactor",
     )
 
     # The class is exported as `OpenAIConnectorSession`, so its parameters keep their names.
@@ -47,6 +49,7 @@ class Session:
         self._deadline: Deadline | None = None
         # Notified when there may be something new to do.
         self.changed = Notifier()
+        self.compactor = Compactor(runtime, journal)
         self.background = BackgroundCalls(runtime, journal, approvals, self._toolsets, self.changed)
 
     @property
@@ -104,7 +107,7 @@ class Session:
     async def _loop(self, turn: Turn) -> r.Ending | None:
         parts = (self._runtime, self._journal, self._events, turn)
         inputs, responses = TurnInputs(*parts), Responses(*parts)
-        model = Responder(*parts, self._deadline)
+        model = Responder(*parts, self._deadline, self.compactor)
         while not turn.ending:
             if turn.calls:
                 calls = CallRunner(self._runtime, self._journal, self._approvals)
@@ -114,8 +117,7 @@ class Session:
                 if turn.paused:
                     return None
                 continue
-            if limit := turn.exceeded(self._state.limits):
-                raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
+            turn.check(self._state.limits)
             if ending := await inputs.add() or await responses.take(await model.respond()):
                 return ending
         return turn.ending

@@ -10,11 +10,12 @@ from msgspec.structs import asdict, replace
 from makaio_contracts import Message, TextBlock, ToolOutputBlock
 from makaio_contracts.base import Json
 
-from ..history import Entry, Part
-from .records import Checkpoint, Label
+from ..history import Entry, Part, Withholdable
+from .records import Checkpoint, Label, Summary
+from .withheld import withhold
 
 TITLE_LENGTH = 80
-_NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
+NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
 
 
 @dataclass(slots=True)
@@ -25,6 +26,32 @@ class Conversation:
     labels: list[Label] = field(default_factory=list)
     # In order of position. There is one only where the context or the agent had changed.
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    # Each with the number of messages that it covers. Earlier ones are kept for a rewind.
+    summaries: list[tuple[int, Summary]] = field(default_factory=list)
+    # A cache of the entries that are sent in place of the summarised ones.
+    head: list[Entry] | None = None
+
+    @property
+    def summarised(self) -> int:
+        """How many messages the latest summary covers."""
+        return self.summaries[-1][0] if self.summaries else 0
+
+    def add_summary(self, summary: Summary) -> None:
+        """Add a summary, which ends at the first message with its id after the previous one."""
+        for position in range(self.summarised, len(self.labels)):
+            if self.labels[position].id == summary.through:
+                self.summaries.append((position + 1, summary))
+                self.head = None
+                return
+        raise ValueError(f"no message {summary.through!r} is left to summarise")
+
+    def withhold(self, what: Withholdable, digests: list[str]) -> None:
+        """Stop sending this part of the messages and the summaries that have these digests."""
+        self.entries, self.head = withhold(self.entries, what, digests), None
+        self.summaries = [
+            (end, replace(summary, entry=withhold([summary.entry], what, digests)[0]))
+            for end, summary in self.summaries
+        ]
 
     def add(self, entry: Entry, label: Label) -> None:
         """Add a message at the end."""
@@ -68,8 +95,8 @@ class Conversation:
 
         A background call that stays keeps its outcome, or the model would make the call again.
         """
-        checkpoints = [each for each in self.checkpoints if each.position <= position]
-        kept = Conversation(self.entries[:position], self.labels[:position], checkpoints)
+        kept = Conversation(self.entries[:], self.labels[:], self.checkpoints, self.summaries)
+        kept.truncate(position)
         calls = kept.background_calls()
         for entry, label in zip(self.entries[position:], self.labels[position:], strict=True):
             if label.kind == "result" and label.id in calls:
@@ -78,9 +105,13 @@ class Conversation:
         return kept
 
     def truncate(self, position: int) -> None:
-        """Take out the messages from this position on."""
+        """Take out the messages from this position on, and each summary that covers any."""
         del self.entries[position:], self.labels[position:]
         self.checkpoints = [each for each in self.checkpoints if each.position <= position]
+        if self.summarised > position:
+            # Copies, because their cached encodings were made without the messages that come back.
+            self.entries, self.head = [replace(entry) for entry in self.entries], None
+        self.summaries = [(end, summary) for end, summary in self.summaries if end <= position]
 
     def abandon_background_calls(self) -> None:
         """For a fork: say of each background call without an outcome that it will not run."""
@@ -102,5 +133,5 @@ def title_of(message: Message) -> str:
 
 def _abandoned(part: Part, call_ids: set[str]) -> Part:
     if isinstance(part.block, ToolOutputBlock) and part.block.tool_call_id in call_ids:
-        return replace(part, block=replace(part.block, output=_NOT_IN_A_FORK))
+        return replace(part, block=replace(part.block, output=NOT_IN_A_FORK))
     return part

@@ -19,7 +19,6 @@ from .calls import Call
 from .conversation import Conversation
 from .state import Outcome, State
 from .turn import Turn
-from .withheld import withhold
 
 RESULT_ID_LENGTH = 12
 # These say who may run what, so a change to them does not wait for the next turn.
@@ -67,7 +66,11 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Trimmed():
             state.history_limits[record.model] = record.tokens
         case r.Withheld():
-            state.conversation.entries = withhold(state.history, record.what, record.entries)
+            state.conversation.withhold(record.what, record.entries)
+        case r.Compacted():
+            state.conversation.add_summary(record.summary)
+        case r.Used():
+            _add_usage(state, None if record.outside_turn else state.turn, record.usage)
         case r.HandedOff():
             state.active_agent = record.to
             if state.turn:
@@ -98,8 +101,6 @@ def _apply_to_turn(state: State, record: r.Record) -> bool:
         case r.Planned():
             turn.plan, turn.needs_plan = record, False
             state.context = state.context | record.context if record.context else state.context
-        case r.Used():
-            _add_usage(state, turn, record.usage)
         case r.Timed():
             turn.seconds_used = record.seconds
         case r.Corrected():
@@ -154,6 +155,8 @@ def _open(state: State, record: r.Opened) -> None:
     known = len(record.labels)
     own = record.history[:known], record.labels[:], record.checkpoints[:]
     state.conversation = Conversation(*own)
+    for summary in record.summaries:
+        state.conversation.add_summary(summary)
     state.conversation.remember(state.context, state.active_agent)
     state.conversation.add_imported(record.history[known:], "history", record.at)
 

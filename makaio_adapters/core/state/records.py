@@ -69,6 +69,13 @@ class FailedRequest(
     delay_ms: int = 0
 
 
+class Summary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a model is sent in place of the history up to and including the message `through`."""
+
+    through: str
+    entry: Entry
+
+
 class _Record(
     msgspec.Struct,
     frozen=True,
@@ -84,7 +91,7 @@ class _Record(
 
 
 class Opened(_Record, frozen=True, tag="opened"):
-    """The first record. A fork's has the labels and checkpoints of its source's history."""
+    """The first record. A fork's has its source's labels, checkpoints and summaries."""
 
     version: int
     agent_id: str
@@ -95,6 +102,7 @@ class Opened(_Record, frozen=True, tag="opened"):
     active_agent: str | None = None
     labels: list[Label] = []
     checkpoints: list[Checkpoint] = []
+    summaries: list[Summary] = []
 
 
 class Upgraded(_Record, frozen=True, tag="upgraded"):
@@ -210,6 +218,8 @@ class Used(_Record, frozen=True, tag="used"):
 
     model: str
     usage: TokenUsage
+    # Whether it was for `agent.compact`, and so is no part of a turn that ran meanwhile.
+    outside_turn: bool = False
 
 
 class Timed(_Record, frozen=True, tag="timed"):
@@ -229,6 +239,12 @@ class Trimmed(_Record, frozen=True, tag="trimmed"):
 
     model: str
     tokens: int
+
+
+class Compacted(_Record, frozen=True, tag="compacted"):
+    """The model summarised the earlier summary and the messages after it."""
+
+    summary: Summary
 
 
 class Withheld(_Record, frozen=True, tag="withheld"):
@@ -379,6 +395,7 @@ Record = (
     | Timed
     | Corrected
     | Trimmed
+    | Compacted
     | Withheld
     | Judged
     | Allowed

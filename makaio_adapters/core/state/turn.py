@@ -16,6 +16,7 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
+from ..errors import TurnError
 from ..history import Entry, Response
 from .calls import Call, Origin, ToolScope
 from .records import Accepted, Ending, Label, Planned
@@ -114,6 +115,11 @@ class Turn:
             return None
         entry, label = _results(done, None)
         return replace(entry.message(), **asdict(label))
+
+    def check(self, limits: Limits) -> None:
+        """Fail the turn if a limit forbids another model request."""
+        if limit := self.exceeded(limits):
+            raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
 
     def exceeded(self, limits: Limits) -> str | None:
         """The limit that forbids another model request, if one does."""
