@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 
 from msgspec.structs import asdict
 
@@ -43,6 +44,12 @@ class AvailableTool:
         self.rerunnable = info.annotations.read_only or info.annotations.idempotent
         self._schema: Schema | None = None
 
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """What the model is told of it."""
+        info = self.info
+        return ToolSpec(wire_name(info.name), info.description, for_providers(info.input_schema))
+
     async def fault(self, args: Json) -> str | None:
         """Why these arguments do not fit."""
         try:
@@ -57,7 +64,7 @@ class Catalog:
 
     def __init__(self, tools: Iterable[ToolInfo], base: "Catalog | None" = None) -> None:
         self.tools: dict[str, AvailableTool] = dict(base.tools) if base else {}
-        self.specs: list[ToolSpec] = list(base.specs) if base else []
+        self._prepared = False
         for tool in tools:
             name = wire_name(tool.name)
             if other := self.tools.get(name):
@@ -67,7 +74,18 @@ class Catalog:
                     f"offer {tool.name!r}. Rename one, or choose between them with `toolsets`.",
                 )
             self.tools[name] = AvailableTool(tool)
-            self.specs.append(ToolSpec(name, tool.description, for_providers(tool.input_schema)))
+
+    @cached_property
+    def specs(self) -> list[ToolSpec]:
+        """What the model is told of the tools. `prepare` makes this quick."""
+        return [tool.spec for tool in self.tools.values()]
+
+    async def prepare(self) -> None:
+        """Read the schemas a few at a time, since all at once could hold up the event loop."""
+        if not self._prepared:
+            for tool in self.tools.values():
+                await on_loop(partial(getattr, tool, "spec"))
+            self._prepared = True
 
     def find(self, name: str) -> AvailableTool | None:
         """The tool with this name of its own, if it is in the selection."""
@@ -103,6 +121,10 @@ class Catalogs:
         if option == "toolsets":
             return self._registry.toolsets()
         return {tool.name for tool in self._registry.tools()}
+
+    async def prepare(self, state: State) -> None:
+        """Call this before building a request. A message's own tools are too small to need it."""
+        await self.of(state, replace(state.scope, external=())).prepare()
 
     def of(self, state: State, scope: ToolScope | None = None) -> Catalog:
         """What this session may use now. Calls are looked up here too, which enforces its lists.

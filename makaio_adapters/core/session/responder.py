@@ -116,6 +116,7 @@ class Responder:
 
     async def _request(self, attempt: Attempt) -> ModelRequest:
         runtime, journal, turn = self._runtime, self._journal, self._turn
+        await runtime.catalogs.prepare(journal.state)
         request = prompt.build(runtime, journal.state, turn, attempt.view, attempt.budget)
         conversation_id = prompt.conversation_id(journal.key)
         request = replace(request, model=attempt.model, conversation_id=conversation_id)
