@@ -1,5 +1,6 @@
 """The chat: reading messages, commands and answers from a person at a terminal."""
 
+import re
 import termios
 from dataclasses import dataclass
 from typing import Any, TextIO, cast
@@ -28,12 +29,23 @@ _HELP = """\
 /new           Start a new session.
 /retry         Have your last message answered again.
 /undo          Take back your last message and its answer.
+/compact [N]   Summarise all but the last N turns (4), to shorten later requests.
 /approvals     Answer the calls that wait in the background.
 /agent [NAME]  List the agents, or give the next message to one.
 /tools         List the tools.
 /exit          Leave. So do exit, quit and Ctrl-D.
 Ctrl-C interrupts the agent. Alt-Enter starts a new line. // starts a message with a slash."""
-_COMMANDS = ["/help", "/new", "/retry", "/undo", "/approvals", "/agent", "/tools", "/exit"]
+_COMMANDS = [
+    "/help",
+    "/new",
+    "/retry",
+    "/undo",
+    "/compact",
+    "/approvals",
+    "/agent",
+    "/tools",
+    "/exit",
+]
 _CHOICES = "Run it? [y]es, [n]o, [a]lways, [e]dit: "
 _UNKNOWN_CHOICES = "[r]un it again, it already [h]appened, [l]eave it: "
 _EXTERNAL_CHOICE = "Its result, or /deny and a reason: "
@@ -143,11 +155,20 @@ class Chat:
         self._sent = None
         return f"Took back: {line(last.text, 200)}\nWhat its tools did is not undone."
 
+    async def _compact(self, keep: str) -> str:
+        if not re.fullmatch(r"[0-9]{1,9}", keep):
+            return "/compact takes the number of turns to keep, such as /compact 2."
+        if summary := await self._talk.compact(int(keep)):
+            return f"The earlier turns are now sent as this summary:\n{summary}"
+        return f"Nothing was summarised. The last {int(keep)} turns are kept."
+
     async def _command(self, word: str, name: str) -> None:
         if word == "/retry":
             return await self._retry()
         if word == "/undo":
             said = await self._undo()
+        elif word == "/compact":
+            said = await self._compact(name or "4")
         elif word == "/approvals":
             self._asked.clear()
             count = len((await self._talk.agent.history(limit=1)).approvals)

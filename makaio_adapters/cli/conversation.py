@@ -89,6 +89,18 @@ class Conversation:
             await self._resolve(approval, answer)
         return reply
 
+    async def compact(self, keep: int) -> str | None:
+        """The new summary, unless there is nothing to summarise or it is interrupted."""
+        with self.approver.view.working():
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._waiting:
+                        return await self.agent.compact(keep)
+                await self.agent.interrupt()
+                return None
+            finally:
+                self._waiting = None
+
     async def last_message(self) -> c.Message | None:
         """The user's latest message in the history."""
         page = await self.agent.history(limit=_PAGE)

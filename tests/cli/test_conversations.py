@@ -6,9 +6,9 @@ import makaio_contracts as c
 from makaio_adapters import AgentClient, Bus, Toolset
 from makaio_adapters.cli.connect import run_adapter_id
 from makaio_adapters.openai import OpenAIAdapter
-from makaio_adapters.testing import Answer, Call, Fail
+from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.cli.conftest import paid
-from tests.cli.test_chat import ASKS, CTRL_D
+from tests.cli.test_chat import ASKS, CTRL_C, CTRL_D
 from tests.core.rig import recorder
 
 RESULT = "and a reason:"
@@ -106,3 +106,26 @@ def test_a_background_call_can_wait_while_the_chat_goes_on(terminal, model, port
     chat.type("exit")
     assert chat.wait() == 0
     assert chat.text.count("? pay") == 2
+
+
+def test_compact(terminal, model, portal):
+    chat, hold = terminal("run"), Hold()
+    model.add("A1", "B1", Answer(hold), "All of a.", "C1")
+    for typed, shown in [
+        ("a", "A1"),
+        ("b", "B1"),
+        ("/compact -1", "/compact takes the number of turns to keep"),
+        ("/compact", "Nothing was summarised. The last 4 turns are kept."),
+    ]:
+        chat.type(typed)
+        chat.see(shown)
+    chat.type("/compact 1")
+    portal.call(hold.reached)
+    chat.child.send(CTRL_C)
+    chat.see("Nothing was summarised. The last 1 turns")
+    for typed, shown in [("/compact 1", "this summary:\nAll of a."), ("c", "C1")]:
+        chat.type(typed)
+        chat.see(shown)
+    assert "All of a." in texts(model)[0]
+    assert "A1" not in texts(model)
+    assert texts(model)[-2:] == ["B1", "c"]
