@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -210,6 +211,7 @@ class _Run:
                 store=store,
                 fallback_models=manifest.fallback_models,
                 drain_timeout=0,
+                **_prices(self._provider, flags.base_url),
                 # A person waits this out before answering for a call that was cut off.
                 start_within=10 if flags.bus else 3,
             )
@@ -311,6 +313,15 @@ def _check_flags_for_an_assistant(flags: Flags) -> None:
             raise CommandError(
                 f"--{flag} is not for an Assistant. Set that in its code.", BAD_INPUT
             )
+
+
+def _prices(provider: str, base_url: str | None) -> dict[str, Any]:
+    """The adapter's option for published prices. Another endpoint may charge anything."""
+    if provider not in ("openai", "anthropic") or base_url or not find_spec("genai_prices"):
+        return {}
+    from makaio_adapters.prices import published
+
+    return {"prices": published}
 
 
 def _new_session_id() -> str:

@@ -64,6 +64,13 @@ def test_the_cost_is_shown(terminal, model):
         chat.see(f"10 tokens in, 2 out, $0.2500 (${total} in this session)")
 
 
+def test_published_prices_are_not_used_for_another_endpoint(makaio, model):
+    model.add(*[Answer("Hi.", usage=c.TokenUsage(input_tokens=100_000))] * 2)
+    args = "run", "--json", "-m", "Hello", "--model", "gpt-4o-mini"
+    assert round(makaio(*args).json["usage"]["cost"], 6) == 0.015
+    assert makaio(*args, "--base-url", model.url).json["usage"].get("cost") is None
+
+
 def test_an_external_call_is_asked_for_its_result(terminal, model, makaio):
     Path("ask.py").write_text(EXTERNAL)
     args = "run", "--tools", "ask.py", "--session", "s", "--yes"
