@@ -136,12 +136,13 @@ def _apply_to_call(state: State, call: Call, record: r.CallRecord) -> None:
                 state.used_approvals.setdefault(approval.approval_id, "cancelled")
             if record.context:
                 state.context = changed_context(state.context, record.context)
+            if record.context and call.background:
+                state.settled_context = changed_context(state.settled_context, record.context)
             if record.usage:
                 _add_usage(state, turn, None if record.usage == TokenUsage() else record.usage)
     if call.result and call.background:
         state.queue[call.id] = call.outcome_message()
         state.delayed.add(call.id)
-        state.settled_context = state.settled_context if state.turn else state.context
     elif call.result and turn and (results := turn.close_step(record.at)):
         state.conversation.add(*results)
 
@@ -157,6 +158,7 @@ def _open(state: State, record: r.Opened) -> None:
     state.conversation = Conversation(*own)
     for summary in record.summaries:
         state.conversation.add_summary(summary)
+    state.background_ids = state.conversation.background_calls()
     state.conversation.remember(state.context, state.active_agent)
     state.conversation.add_imported(record.history[known:], "history", record.at)
 

@@ -315,6 +315,24 @@ async def test_its_events_wait_for_the_store_even_if_a_turn_fails_meanwhile():
             assert (await agent.wait(approval.tool_call_id)).text == "told"
 
 
+async def test_a_fork_that_has_its_outcome_has_its_context_and_reserves_its_id():
+    running, turn = Hold(), Hold()
+    running.release()
+    steps = Call("pay", {"amount": 9}), "ok", Answer(turn, "slow")
+    async with rig(*steps, tools=[held_pay(running)], approve=escalate) as r, r.agent() as agent:
+        [approval] = (await agent.ask("go")).approvals
+        await agent.send("slow")
+        await turn.reached()
+        await agent.resolve(approval.approval_id, c.Allow())
+        await r.until(c.ToolCompleted, 2)
+        await agent.history()
+        async with r.agent(mode="fork", source_session_id=agent.session_id) as fork:
+            assert [call.result for call in await outcomes(fork)] == ["paid"]
+            assert (await fork.history()).context == {"paid": 9}
+            refused = await refusal(fork.send("x", message_id=approval.tool_call_id))
+            assert "tool call's id" in refused.message
+
+
 @pytest.mark.parametrize("how", ["answered", "rewound", "stopped"])
 async def test_a_sub_agent_is_called_in_the_background_and_parks_there(how):
     def model(request):
