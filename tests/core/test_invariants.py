@@ -1,4 +1,4 @@
-"""Random sends, decisions, rewinds, forks, deletes and faults break no rule.
+"""Random sends, decisions, rewinds, forks, compactions, deletes and faults break no rule.
 
 `SEEDS=24:400 pytest tests/core/test_invariants.py` tries more seeds.
 """
@@ -62,6 +62,8 @@ class World:
 
     def respond(self, request):
         rng, ns = self.rng, [next(self.numbers) for _ in range(self.rng.randint(1, 3))]
+        if request.system.startswith("You summarise"):
+            return rng.choice(["In short.", "In short.", "In short.", Fail("invalid_request")])
         if request.text == "in a fork":
             return "ab"
         names = ["work", "work", "work", "wire", "ask"]
@@ -174,6 +176,10 @@ class World:
             with suppress(AgentError):
                 await working
 
+    async def compact(self, agent):
+        with refused_as("cancelled", "invalid_request"):
+            await agent.compact(keep=self.rng.randint(0, 2))
+
     async def act(self, r, agent):
         act = self.rng.random()
         if act < 0.45:
@@ -182,6 +188,13 @@ class World:
             await self.fork(r, agent)
         elif act > 0.82:
             await self.rewind(agent)
+        elif act > 0.75:
+            other = self.rng.choice([self.rewind, self.send])
+            results = await asyncio.gather(
+                self.compact(agent), other(agent), return_exceptions=True
+            )
+            for error in filter(None, results):
+                raise error
         elif act < 0.52:
             await agent.interrupt()
         elif act < 0.6:
@@ -227,7 +240,8 @@ async def test_the_rules_hold(seed, tmp_path):
     options |= {"drain_timeout": 0.02 if seed % 4 > 1 else 0}
     # The scripted model refuses any history that OpenAI would, and raises that on exit.
     async with rig(world.respond, tools=world.tools(), approve=world.approve, **options) as r:
-        async with r.agent(session_id="s") as agent:
+        limits = {"compactAtTokens": 600} if seed % 5 > 2 else None
+        async with r.agent(session_id="s", limits=limits) as agent:
             await world.drive(r, agent)
         journal = [records.decode(data) for data in await world.store.read("a", "s")]
         for fork in world.deleted:

@@ -222,3 +222,29 @@ async def test_old_parked_sessions_of_every_kind_are_rewound(store):
             assert [message.text for message in shop.model.requests[-1].messages] == ["afresh"]
         assert (await shop.bus.request(c.ListApprovals(adapter_id=ADAPTER))).approvals == []
         assert not shop.paid
+
+
+@dumps("format1.*")
+async def test_an_old_parked_session_is_rewound_and_then_compacted(
+    dump, store, tmp_path, model, request
+):
+    url = request.getfixturevalue("nats_url") if dump.suffix == ".json" else None
+    site = Site(tmp_path, model.url, url)
+    async with site.running() as app:
+        agent = await app.open(principal="Ada")
+        before = await agent.history()
+        assert before.status == "paused"
+        await agent.rewind("pay confirm")
+        await agent.ask("second thoughts")
+        assert await agent.compact(keep=1) == "done"
+    async with site.running() as app:
+        agent = await app.open(principal="Ada")
+        await agent.ask("after a restart")
+        summary, *rest = [message.text for message in model.requests[-1].messages]
+        assert ("pay first" in summary, rest) == (
+            False,
+            ["second thoughts", "done", "after a restart"],
+        )
+        after = (await agent.history()).messages
+    assert [message.id for message in after[:4]] == [m.id for m in before.messages[:4]]
+    assert (len(after), site.effects) == (8, [])

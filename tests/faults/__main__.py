@@ -63,7 +63,7 @@ def summary(evidence):
         f"{len(evidence.faults)} faults, {len(evidence.answers)} answers ({refusals} refusals), "
         f"{outcomes.total()} messages ({outcomes['completed']} completed), "
         f"{written['backgrounded']} background calls, {written['rewound']} rewinds, "
-        f"{done['fork']} forks, {done['delete']} deletes, "
+        f"{written['compacted']} compactions, {done['fork']} forks, {done['delete']} deletes, "
         f"{len(evidence.events)} events, {len(evidence.effects)} effects"
     )
 

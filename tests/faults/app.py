@@ -53,6 +53,8 @@ class Pause(Hold):
 def respond(request):
     """The model. The message `ID TOOL:RULE ...` makes it call those tools, then answer."""
     message_id, *calls = request.text.split()
+    if request.system.startswith("You summarise"):
+        return Answer("In ", Pause(), "short.")
     if message_id == "<background_result>":
         return Answer("Noted", Pause(), ".")
     if calls and request.messages[-1].text:

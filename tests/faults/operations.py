@@ -106,6 +106,11 @@ async def rewind(client):
         await client.record("rewind", client.agent.rewind(message_id), message_id=message_id)
 
 
+@operation(0.5)
+async def compact(client):
+    await client.record("compact", client.agent.compact(keep=client.dice.randint(0, 3)))
+
+
 @operation(0.7)
 async def fork_and_delete(client):
     async def first_messages():

@@ -100,6 +100,7 @@ class LongerStory(Story):
             {"type": "began", "messageId": "b", "turnId": "b"},
             completed,
             {"type": "rewound", "messageId": "n"},
+            {"type": "compacted"},
         ]
         n, paused = (
             {"message_id": "n"},
@@ -109,7 +110,8 @@ class LongerStory(Story):
         self.early = self.answer("rewind", 19, 20, n, refusal="turn_active")
         self.fork = self.answer("fork", 20, 20, {"message_id": None}, value=["m", "n", "b"])
         self.rewind = self.answer("rewind", 22, 23, n)
-        self.delete = self.answer("delete", 23, 23, {"fork_id": "fork"})
+        self.compact = self.answer("compact", 23, 24, value="In short.")
+        self.delete = self.answer("delete", 24, 24, {"fork_id": "fork"})
         self.late = self.answer("rewind", 22, 23, n, refusal="unknown_message")
 
 
@@ -181,6 +183,7 @@ LATER_LIES = [
     ("acknowledged_rewinds", lambda s: change(s.rewind, after=22)),
     ("rewinds_were_asked_for", lambda s: s.records[22].update(messageId="m")),
     ("events_have_records", lambda s: s.event("rewound")),
+    ("acknowledged_compactions", lambda s: change(s.compact, after=23)),
     ("refusals_are_true", lambda s: change(s.rewind, refusal="cancelled")),
     ("deleted_sessions_are_gone", lambda s: s.missing.update(fork=0)),
     ("no_session_is_half_deleted", lambda s: s.missing.update(s=1)),

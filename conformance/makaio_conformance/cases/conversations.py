@@ -5,6 +5,8 @@ from makaio_contracts import (
     AgentMessage,
     Allow,
     Approval,
+    Compact,
+    Compacted,
     Deny,
     Escalate,
     ExternalTool,
@@ -19,7 +21,7 @@ from makaio_contracts import (
 )
 
 from ..case import Group
-from ..checks import check, holds, refusal, same
+from ..checks import Skipped, check, holds, refusal, same
 from ..world import Agent, World
 from .approvals import parked, resolve
 from .tools import OSLO, never_ran
@@ -107,6 +109,28 @@ async def taken_back(w: World, how: str) -> None:
         agent = await w.start(mode="fork", source_session_id=source, fork_point_message_id="b")
     await agent.ask("c")
     same("The history", _texts(w), ["a", "One.", "c"])
+
+
+@conversations(each=["text", "calls"])
+async def compaction(w: World, kind: str) -> None:
+    """The model summarises the earlier turns, and is then sent the summary in their place."""
+    if kind == "calls" and "tools" not in w.config.capabilities:
+        raise Skipped("The config's capabilities do not list 'tools'.")
+    first = [OSLO] if kind == "calls" else []
+    agent = await w.start(*first, "First answer.", *first, "Second answer.", "They chatted.")
+    for text in "ab":
+        await agent.ask(text)
+    total = (await agent.history()).total
+    done = await w.bus.request(Compact(**agent.ids, keep=1))
+    same("The summary", done.summary, "They chatted.")
+    holds("The request for a summary", w.body, "First answer.")
+    await w.event(Compacted)
+    same("The history's length", (await agent.history()).total, total)
+    await agent.goes_on()
+    holds("The first message", _texts(w)[0], "They chatted.")
+    holds("The request", w.body, "Second answer.")
+    check("First answer." not in w.body, "A summarised message was sent")
+    same("The results in the request", len(w.sent_blocks(ToolOutputBlock)), len(first))
 
 
 @conversations("tools")

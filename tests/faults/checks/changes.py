@@ -1,4 +1,4 @@
-"""The requests that rewind, fork or delete a session, against the journal."""
+"""The requests that rewind, compact, fork or delete a session, against the journal."""
 
 from collections import Counter
 
@@ -17,6 +17,15 @@ def check_rewinds_were_asked_for(evidence):
         for message_id, count in Counter(r["messageId"] for r in journal.of("rewound")).items():
             if count > (message_id in asked):
                 yield f"{session_id} was rewound to {message_id} {count} times"
+
+
+def check_acknowledged_compactions(evidence):
+    for answer, journal in evidence.answered("compact"):
+        stored = [
+            r for r in journal.records[answer.before : answer.after] if r["type"] == "compacted"
+        ]
+        if answer.value and not stored:
+            yield f"{answer}, but no summary was stored"
 
 
 def check_deleted_sessions_are_gone(evidence):

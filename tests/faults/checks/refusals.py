@@ -26,6 +26,11 @@ def _turn_active(answer, journal):
     return any(view.busy for view in journal.during(answer))
 
 
+def _cancelled(answer, journal):
+    """A compaction ends when the history changes, or an interrupt or a takeover stops the agent."""
+    return answer.operation == "compact"
+
+
 def _approval_resolved(answer, journal):
     return answer.asked["approval_id"] in _answered(journal, answer.after)
 
@@ -45,6 +50,7 @@ def _answered(journal, before):
 CLAIMS = {
     "approval_cancelled": _approval_cancelled,
     "approval_resolved": _approval_resolved,
+    "cancelled": _cancelled,
     "turn_active": _turn_active,
     "unknown_message": _unknown_message,
 }
