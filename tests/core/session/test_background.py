@@ -6,7 +6,7 @@ import json
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import BusError, Hooks, Reject, ToolContext, Toolset, agent_tool
+from makaio_adapters import AgentError, BusError, Hooks, Reject, ToolContext, Toolset, agent_tool
 from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.core.disk import Disk
 from tests.core.rig import recorder, refusal, rig
@@ -301,14 +301,15 @@ async def test_its_events_wait_for_the_store_even_if_a_turn_fails_meanwhile():
         async with r.agent() as agent:
             [approval] = (await agent.ask("go")).approvals
             await agent.resolve(approval.approval_id, c.Allow())
-            await agent.send("slow")
+            slow = await agent.send("slow")
             await asyncio.gather(running.reached(), turn.reached())
             disk.down, disk.holds["Finished"] = True, (storing := Hold())
             running.release()
             await storing.reached()
             storing.release()
             turn.release()
-            assert (await r.until(c.Complete, 2)).error_category == "storage"
+            with pytest.raises(AgentError, match="the disk is away"):
+                await agent.wait(slow)
             assert len(r.of(c.ToolCompleted)) == 1
             disk.down = False
             assert (await r.until(c.ToolCompleted, 2)).result == "paid"
