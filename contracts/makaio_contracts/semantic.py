@@ -83,6 +83,7 @@ class ResponseUsage(_Semantic, frozen=True, kw_only=True, tag="usage"):
     subject: ClassVar[str] = "usage"
     model: str
     usage: TokenUsage
+    principal: Json | str | None = None
 
 
 class ToolCalls(_Semantic, frozen=True, kw_only=True, tag="tool_calls"):

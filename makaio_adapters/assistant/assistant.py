@@ -24,7 +24,7 @@ from makaio_contracts.base import Json
 
 from .conversation import Conversation
 from .hooks import hooks_of
-from .parts import Approver, McpServers, Parts, SubAgent
+from .parts import Approver, McpServers, OnUsage, Parts, SubAgent
 from .service import ForwardedSessions, Service
 from .session import Session
 
@@ -49,6 +49,7 @@ class Assistant(Conversation):
         system_prompt: str | _Instructions | None = None,
         approve: Approver | None = None,
         hooks: Hooks | None = None,
+        on_usage: OnUsage | None = None,
         deps: object = None,
         deps_for: DepsFor | None = None,
         mcp: McpServers | None = None,
@@ -70,6 +71,8 @@ class Assistant(Conversation):
             raise TypeError(fault)
         if not isinstance(mcp, str | os.PathLike | Mapping | None):
             raise TypeError("mcp is a file's path, or a dict of names and their URLs or commands.")
+        if not (on_usage is None or callable(on_usage)):
+            raise TypeError(f"on_usage is a function of one response's usage, not {on_usage!r}.")
         source = DepsSource(deps, deps_for)
         instructions = system_prompt if callable(system_prompt) else None
         if hooks or instructions:
@@ -82,6 +85,7 @@ class Assistant(Conversation):
             mcp=mcp,
             deps=source,
             approve=approve or Policy(),
+            on_usage=[on_usage] if on_usage else [],
             start={
                 "model": model,
                 "system_prompt": None if instructions else system_prompt,

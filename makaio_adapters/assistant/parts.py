@@ -4,22 +4,25 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from makaio_adapters.approvals import Policy
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
+from makaio_adapters.bus.subscription import Subscriber
 from makaio_adapters.client import agent_tool
 from makaio_adapters.tools import Tool, Toolset
 from makaio_adapters.tools.deps import DepsSource
 from makaio_contracts import AgentOptions, Decision, ToolApprove
 from makaio_contracts.base import Json
+from makaio_contracts.semantic import ResponseUsage
 
 from .hooks import result_of
 
 Approver = Callable[[ToolApprove], object]
+OnUsage = Callable[[ResponseUsage], object]
 McpServers = str | os.PathLike[str] | Mapping[str, Any]
 # A session loses these when the assistant no longer has them.
 _CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits")
@@ -45,6 +48,8 @@ class Parts:
     mcp: McpServers | None
     deps: DepsSource
     approve: Approver
+    # Its own listener, and those of the assistants that call it.
+    on_usage: Sequence[OnUsage]
     # `StartAgent`'s fields, for every session.
     start: Json
     # The names of the MCP servers' toolsets, once they have started.
@@ -94,12 +99,21 @@ class Parts:
         self._servers[:] = [server.name for server in servers]
         for toolset in (own, *servers):
             await stack.enter_async_context(toolset)
-        await stack.enter_async_context(self.make_adapter(bus, adapter_id=self.name, **options))
+        adapter = self.make_adapter(bus, adapter_id=self.name, **options)
+        # Every replica would hear `agent.usage`. This event stays in the process that paid.
+        usage = f"adapter:{adapter.name}.usage"
+        for listener in self.on_usage:
+            # `close` would discard what an async listener has yet to read.
+            stack.callback(cast(Subscriber, bus.on(usage, listener, adapter_id=self.name)).finish)
+        await stack.enter_async_context(adapter)
 
     def _parts_of(self, subagent: SubAgent) -> "Parts":
         """A sub-agent's calls need both its own approver's yes and its caller's."""
         both = Policy(_as_guard(self.approve), _as_guard(subagent.parts.approve))
-        return replace(subagent.parts, name=as_key(f"{self.name}-{subagent.name}"), approve=both)
+        name = as_key(f"{self.name}-{subagent.name}")
+        # A function that both were given must count each response once.
+        own = [each for each in subagent.parts.on_usage if each not in self.on_usage]
+        return replace(subagent.parts, name=name, approve=both, on_usage=[*self.on_usage, *own])
 
     def _as_tool(self, bus: Bus, subagent: SubAgent) -> Tool:
         kept = (*AgentOptions.__struct_fields__, "context")

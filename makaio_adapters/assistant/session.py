@@ -11,6 +11,7 @@ from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
 from makaio_adapters.client.places import SESSION, misplaced
+from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
 from .conversation import Conversation
@@ -108,6 +109,11 @@ class Session(Conversation):
     async def stop(self) -> None:
         """Cancel every message and parked call. A later message carries the conversation on."""
         await self._on_agent(lambda agent: agent.stop())
+
+    async def delete(self) -> None:
+        """Erase the conversation, as `Sessions.delete` does, if it is this principal's."""
+        name = self._service.parts.name
+        await self._on_agent(lambda agent: Sessions(agent.bus, name).delete(self.session_id))
 
     @property
     def _id(self) -> str:

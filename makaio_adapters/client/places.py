@@ -15,6 +15,7 @@ _PLACES: dict[str, Iterable[str]] = {
     ASSISTANT: (
         *("tools", "approve", "deps", "deps_for", "mcp", "hooks", "store", "bus"),
         *("provider", "base_url", "api_key", "prices", "fallback_models", "max_retries"),
+        "on_usage",
     ),
     "`settings={...}`": c.Settings.__struct_fields__,
     "`limits={...}`": c.Limits.__struct_fields__,

@@ -153,9 +153,9 @@ class RecordEvents:
             )
 
     def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
-        events = self._events
-        events.publish_local(s.ResponseUsage, model=model, usage=usage)
-        fields = asdict(usage) | {"principal": self._state.options.principal}
+        events, principal = self._events, self._state.options.principal
+        events.publish_local(s.ResponseUsage, model=model, usage=usage, principal=principal)
+        fields = asdict(usage) | {"principal": principal}
         events.publish(c.Usage, about, provider=self._models.provider, model=model, **fields)
         events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.usage)
         if size := self._models.window(model) or self._models.window(self._state.model):
