@@ -8,12 +8,14 @@ import sys
 
 import pytest
 
+from makaio_adapters.ids import new_id
 from makaio_adapters.testing import Call, ScriptedModel
+from tests.support import SUPPORT, stand_in
 from tests.wheel import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = [
-    pytest.param(code, id=f"{page.stem}-{number}")
+    pytest.param(page.stem, code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(
         re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
@@ -27,12 +29,21 @@ def respond(request):
     return "".join(request.results) or "Hello."
 
 
-@pytest.mark.parametrize("code", BLOCKS)
-async def test_a_block_runs(code, tmp_path):
+@pytest.fixture
+def servers(code, request):
+    """The URLs of Postgres and NATS, for a block that reads them."""
+    if "STORE_URL" not in code:
+        return {}
+    store = f"{request.getfixturevalue('postgres').url}?schema={new_id('docs')}"
+    return {"STORE_URL": store, "BUS_URL": request.getfixturevalue("nats_url")}
+
+
+@pytest.mark.parametrize(("page", "code"), BLOCKS)
+async def test_a_block_runs(page, code, tmp_path, servers):
     """A block that names no endpoint gets a scripted one, as its reader would get a real one."""
     (tmp_path / "block.py").write_text(code)
-    async with ScriptedModel(respond) as model:
-        env = os.environ | {"OPENAI_BASE_URL": model.url}
+    async with ScriptedModel(stand_in if page == "tutorial" else respond) as model:
+        env = os.environ | servers | {"OPENAI_BASE_URL": model.url, "PYTHONPATH": str(SUPPORT)}
         done = await asyncio.to_thread(
             subprocess.run,
             [sys.executable, "block.py"],
