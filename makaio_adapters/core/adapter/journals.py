@@ -19,8 +19,8 @@ from ..session.builtin_tools import verified_text
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import fold
+from ..state.journal_facts import JournalFacts
 from ..state.state import State
-from ..state.summary import Summary
 from ..state.timeline import turns_of
 from .deletion import is_deleted
 from .pool import unknown
@@ -83,7 +83,7 @@ async def _read(runtime: Runtime, session_id: str) -> tuple[State, list[bytes]]:
     """The state and the records. A journal that cannot be read whole is refused."""
     journal = await runtime.store.read(runtime.adapter_id, session_id)
     state = fold(journal)
-    if not journal or Summary().read(journal).deleted:
+    if not journal or JournalFacts().read(journal).deleted:
         raise unknown("session", session_id)
     return state, journal
 

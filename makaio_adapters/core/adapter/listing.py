@@ -24,7 +24,7 @@ from ..errors import StorageError
 from ..session.inputs import invalid
 from ..session.runtime import Runtime
 from ..state.fold import fold
-from ..state.summary import Summary, session_title
+from ..state.journal_facts import JournalFacts, session_title
 from .deletion import is_deleted
 
 _READ_AT_ONCE = 32
@@ -77,7 +77,7 @@ async def _titled(store: Store, head: Head) -> Head:
         head,
         title=session_title(state),
         principal=state.options.principal,
-        journal_id=Summary().read(journal).journal_id,
+        journal_id=JournalFacts().read(journal).journal_id,
     )
 
 

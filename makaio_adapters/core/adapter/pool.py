@@ -152,11 +152,8 @@ class AgentPool:
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
-        agent.summary.read(journal)
-        # A read leaves the session as it is, unless that has work or an expiry due.
-        read_only = needs_no_agent(request, state) and (
-            head.wake_at is None or head.wake_at > now()
-        )
+        agent.read_facts(journal)
+        read_only = needs_no_agent(request, state, head)
         if not (read_only or state.status == "closed"):
             self.claim(agent, r.Loaded(self.replica_id))
         elif read_only and head != await self._store.head(self._adapter_id, head.session_id):

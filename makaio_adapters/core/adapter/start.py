@@ -148,7 +148,7 @@ class AgentStarter:
 
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
-        if agent.summary.deleted:
+        if agent.deleted:
             await requests.stop(self._runtime, agent, None)
             raise OwnershipLost
         _check_principal(state, request)

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
+from makaio_adapters.ids import now
+from makaio_adapters.stores import Head
 
 from ..errors import StorageError
 from ..events.from_records import completion
@@ -16,12 +18,15 @@ from ..state.state import State
 from .agent import Agent
 
 
-def needs_no_agent(request: object, state: State) -> bool:
+def needs_no_agent(request: object, state: State, head: Head) -> bool:
     """Whether the stored state answers the request, so that nothing is loaded or written."""
     if isinstance(request, c.StartAgent):
         return request.mode == "find"
     if isinstance(request, c.GetResult):
-        return not (request.wait_ms and state.pending(request.message_id))
+        # A caller who waits must not be told of a pause that an expiry is about to end.
+        due = head.wake_at is not None and head.wake_at <= now()
+        settled = request.message_id in state.outcomes
+        return settled or not (request.wait_ms and (due or state.pending(request.message_id)))
     return isinstance(request, c.GetHistory | c.GetSessionHistory)
 
 

@@ -73,7 +73,7 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     state = agent.state
     if request.message_id is not None:
         return await _interrupt_message(agent, request.message_id)
-    agent.compactor.cancel()
+    agent.cancel_compaction()
     # The caller may mean a message that was just accepted and whose turn has not begun.
     if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
         await _turn_ended(agent)
@@ -121,7 +121,7 @@ async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compa
     """Summarise all but the last turns."""
     _check_running(agent)
     try:
-        summary = await agent.compactor.keep_turns(request.keep)
+        summary = await agent.compact(request.keep)
     finally:
         # A failed request's usage is stored too.
         await agent.sync()
@@ -188,7 +188,7 @@ async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> 
 
 
 def _check_running(agent: Agent) -> None:
-    if agent.summary.deleted:
+    if agent.deleted:
         raise BusError("unknown_agent", f"The session {agent.session_id!r} was deleted.")
     if agent.state.closed_at:
         raise stopped(agent.state.agent_id, agent.session_id)

@@ -28,7 +28,7 @@ from ..state.calls import Call
 from .arguments import InvalidArguments, fitting
 from .builtin_tools import as_text, shorten
 from .catalog import AvailableTool
-from .decisions import CallReview, tampered
+from .decisions import CallReview, edit_notice, tampered
 from .deps import check_deps
 from .journal import Journal
 from .runtime import Runtime
@@ -139,7 +139,7 @@ class Approvals:
                 raise BusError("invalid_request", message)
             max_bytes = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), max_bytes)
-            done = r.Finished(call.id, call.name, output)
+            done = r.Finished(call.id, call.name, edit_notice(call) + output)
             self._journal.write(review.audit(decision, request.by, approval), done)
         elif call.external:
             message = (

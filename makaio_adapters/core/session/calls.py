@@ -18,7 +18,7 @@ from ..waiting import Notifier
 from .approvals import Approvals
 from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
 from .catalog import AvailableTool
-from .decisions import tampered
+from .decisions import edit_notice, tampered
 from .deps import deps_of
 from .inputs import context_fault
 from .journal import Journal
@@ -239,10 +239,7 @@ class CallRunner:
         text = shorten(self._journal, text, self._runtime.config.big_result_bytes)
         if retried and not result.success:
             text += " An earlier attempt may have run."
-        if call.edited and call.args != call.block.args:
-            text = (
-                f"[The approver changed the arguments to {safe_text(as_text(call.args))}]\n{text}"
-            )
+        text = edit_notice(call) + text
         images = result.images
         if images and "images" not in self._runtime.connector.capabilities:
             text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []

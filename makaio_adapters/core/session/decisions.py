@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from makaio_adapters.bus.codec import canonical
+from makaio_adapters.bus.codec import canonical, encode
 from makaio_adapters.ids import new_id, now
 from makaio_contracts import (
     Allow,
@@ -21,6 +21,7 @@ from makaio_contracts import (
 )
 from makaio_contracts.base import Json
 
+from ..errors import safe_text
 from ..state import records as r
 from ..state.calls import Call
 from ..state.state import State
@@ -181,6 +182,13 @@ class CallReview:
             return False  # It has left already, or must end with its turn.
         # Its outcome will be a message with the call's id, so no other message may have that id.
         return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
+
+
+def edit_notice(call: Call) -> str:
+    """What goes before the result of a call that did not run with the model's arguments."""
+    if not call.edited or call.args == call.block.args:
+        return ""
+    return f"[The approver changed the arguments to {safe_text(encode(call.args).decode())}]\n"
 
 
 def tampered(call: Call) -> str:

@@ -14,6 +14,7 @@ from makaio_adapters.stores.listing import is_indexed
 from ..errors import OwnershipLost, store_failure
 from ..state.calls import Call
 from ..state.fold import apply
+from ..state.journal_facts import JournalFacts, session_title
 from ..state.records import (
     VERSION,
     CallRecord,
@@ -25,7 +26,6 @@ from ..state.records import (
     encode,
 )
 from ..state.state import State
-from ..state.summary import Summary, session_title
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
@@ -60,10 +60,10 @@ class Journal:
         "_unstored",
         "claimed",
         "closed_by",
+        "facts",
         "failed_requests",
         "key",
         "state",
-        "summary",
     )
 
     def __init__(
@@ -84,7 +84,7 @@ class Journal:
         self.claimed = False
         self.key = key
         self.state = state
-        self.summary = Summary()
+        self.facts = JournalFacts()
         # These need no write of their own: the next `responded` or `ended` record takes them.
         self.failed_requests: list[FailedRequest] = []
         # Once set, this is what `write` and an unfinished `sync` raise.
@@ -115,7 +115,7 @@ class Journal:
             subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
             apply(state, record)
             self._unstored.append(_Unstored(data, subject or state.turn, record))
-            self.summary.add(record, data)
+            self.facts.add(record, data)
 
     def take_failed_requests(self) -> list[FailedRequest]:
         """The failed model requests that no record has yet."""
@@ -205,7 +205,7 @@ class Journal:
         state, (adapter_id, session_id) = self.state, self.key
         status, approvals = state.status, state.approvals
         wake_at = None
-        if state.busy or self.summary.deleted:
+        if state.busy or self.facts.deleted:
             wake_at = 0
         elif approvals:
             wake_at = min(approval.expires_at for approval in approvals)
@@ -219,11 +219,11 @@ class Journal:
             status=status,
             role=state.options.role or "lead",
             model=state.model,
-            updated_at=self.summary.updated_at or now(),
+            updated_at=self.facts.updated_at or now(),
             owner=state.owner,
             wake_at=wake_at,
             approvals=approvals,
             title=session_title(state),
             principal=state.options.principal,
-            journal_id=self.summary.journal_id,
+            journal_id=self.facts.journal_id,
         )

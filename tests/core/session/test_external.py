@@ -88,3 +88,17 @@ async def test_a_bad_one_is_refused_and_nothing_is_kept(tools, words):
         assert words in (await refusal(agent.send("go", external_tools=tools))).message
         history = await agent.history()
         assert (history.total, history.waiting, history.status) == (0, [], "idle")
+
+
+async def test_its_result_says_that_the_approver_changed_its_arguments():
+    def approve(call):
+        return c.Allow({"question": "Which one?"})
+
+    async with rig(ASK, "ok", tools=[ask_user], approve=approve) as r, r.agent() as agent:
+        paused = await agent.ask("go")
+        await agent.resolve(paused.approvals[0].approval_id, c.Result("the lamp"))
+        [call] = (await agent.wait(paused.message_id)).tool_calls
+        assert call.result.splitlines() == [
+            '[The approver changed the arguments to {"question":"Which one?"}]',
+            "the lamp",
+        ]

@@ -11,7 +11,7 @@ from .state import State
 
 
 @dataclass(slots=True)
-class Summary:
+class JournalFacts:
     """Facts about a journal as a whole."""
 
     # The digest of its first record, which a later session with the same id does not share.
@@ -29,7 +29,7 @@ class Summary:
         if not isinstance(record, r.Loaded | r.Released | r.Upgraded):
             self.updated_at = record.at
 
-    def read(self, journal: Sequence[bytes]) -> "Summary":
+    def read(self, journal: Sequence[bytes]) -> "JournalFacts":
         """Take in a stored journal. Only its first record and its latest turn can matter."""
         latest = []
         for data in reversed(journal[1:]):
