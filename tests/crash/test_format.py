@@ -78,7 +78,7 @@ async def test_old_sessions_are_listed_under_their_principals(dump, store):
 
 def test_every_type_of_record_is_in_a_fixture():
     stored = set()
-    for dump in FIXTURES.rglob("*.sql"):
+    for dump in FIXTURES.glob(f"format{records.VERSION}-*/*.sql"):
         with closing(sqlite3.connect(":memory:")) as db:
             db.executescript(dump.read_text())
             stored |= {
