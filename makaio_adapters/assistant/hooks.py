@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import fields, replace
 from functools import wraps
 from typing import Any
@@ -57,8 +58,13 @@ def _with_deps(hook: _Hook, source: DepsSource, adapter_id: str) -> _Hook:
             principal=ctx.principal,
             context=ctx.context,
         )
-        # Reading `ctx.deps` would raise if the message's own are gone.
-        async with source.open(about, vars(ctx)["deps"]) as deps:
+        async with AsyncExitStack() as stack:
+            try:
+                # Reading `ctx.deps` would raise if the message's own are gone.
+                deps = await stack.enter_async_context(source.open(about, vars(ctx)["deps"]))
+            except Exception as error:
+                # The turn's error names only the hook, which has not run.
+                raise RuntimeError(f"deps_for raised {type(error).__name__}: {error}") from error
             return await result_of(hook, replace(ctx, deps=deps), *values)
 
     return call

@@ -176,3 +176,11 @@ async def test_own_deps_are_refused_where_they_could_not_reach(nats_url):
         ):
             with pytest.raises(ValueError, match="Use `deps_for`"):
                 await call
+
+
+async def test_a_deps_for_that_fails_before_a_hook_is_named():
+    async with ScriptedModel() as model:
+        options = {"system_prompt": lambda ctx: "Hi.", "deps_for": lambda call: {}[call.principal]}
+        chat = Assistant("m", base_url=model.url, **options).session("chat", principal="zed")
+        with pytest.raises(AgentError, match="deps_for raised KeyError: 'zed'"):
+            await chat.ask("Hello!")
