@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 
 import anyio
@@ -45,13 +45,10 @@ class Activity:
 
     async def run_turn(self, subject: str, start: Job, settled: Job) -> None:
         """Start a turn, and count it until it ends or pauses, even if its caller has left."""
-        self._check_room(subject)
-        self._turns[subject] += 1
-        try:
+        with ExitStack() as stack:
+            stack.enter_context(self.turn(subject))
             await start()
-        except BaseException:
-            _release(self._turns, subject)
-            raise
+            counted = stack.pop_all()
 
         async def wait() -> None:
             with suppress(BusError):
@@ -60,14 +57,21 @@ class Activity:
         waiter = asyncio.create_task(wait())
         self._waiters.add(waiter)
         waiter.add_done_callback(self._waiters.discard)
-        waiter.add_done_callback(lambda _: _release(self._turns, subject))
+        waiter.add_done_callback(lambda _: counted.close())
 
-    def _check_room(self, subject: str) -> None:
+    @contextmanager
+    def turn(self, subject: str) -> Iterator[None]:
+        """Count a turn, or refuse it."""
         if self.draining:
             raise HttpError(503, "gateway_closing", "The gateway is stopping. Send this again.")
         if self._turns[subject] >= (limit := self._limits.max_turns):
             message = f"You have {limit} turns running, which is the limit. Wait for one to end."
             raise HttpError(429, "too_many_turns", message)
+        self._turns[subject] += 1
+        try:
+            yield
+        finally:
+            _release(self._turns, subject)
 
     @contextmanager
     def stream(self, subject: str) -> Iterator[anyio.CancelScope]:

@@ -12,6 +12,7 @@ WHO = (None, "ann", "bob", "approver", "operator", "outsider")
 T = "/agents/{agent}/threads/{thread}"
 SEND, REWIND = {"message": "hi"}, {"messageId": "m1"}
 RUN = {"threadId": "t", "runId": "r", "messages": []}
+CHAT = {"model": "shop", "messages": [{"role": "user", "content": "hi"}]}
 # Ann has a thread `t`, whose message `m1` is parked. A row is the method, the path, the body, and
 # the status for each of WHO. A path with `?owner=ann` names her thread.
 ROWS = [
@@ -48,6 +49,8 @@ ROWS = [
     ),
     ("POST", "/agents/{agent}/signals/{signal}", None, (401, 403, 403, 403, 200, 404)),
     ("POST", "/agents/{agent}/ag-ui", RUN, (401, 200, 200, 403, 403, 404)),
+    ("GET", "/v1/models", None, (401, 200, 200, 200, 200, 200)),
+    ("POST", "/v1/chat/completions", CHAT, (401, 200, 200, 403, 403, 404)),
 ]
 
 
