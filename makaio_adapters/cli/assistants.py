@@ -1,5 +1,6 @@
-"""`makaio run app.py:support`: a session of the user's own `Assistant`."""
+"""The user's own `Assistant`: loading it, and the session of `makaio run app.py:support`."""
 
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -14,14 +15,24 @@ from .sources import load_object
 
 
 def load_assistant(source: str) -> Assistant:
-    """The assistant that `file.py:name` or `module:name` names."""
+    """The assistant that `file.py:name` or `module:name` names. An SDK's agent is adopted."""
     if source.endswith(".py"):
         message = f"{source}: name an Assistant in it, as in app.py:support, or use --tools."
         raise CommandError(message, BAD_INPUT)
-    if not isinstance(found := load_object(source), Assistant):
+    found = load_object(source)
+    if isinstance(found, Assistant):
+        return found
+    # Whoever has made such an agent has imported the SDK, which is slow to import.
+    sdk = sys.modules.get("agents.agent")
+    if not (sdk and isinstance(found, sdk.Agent)):
         message = f"{source} is a {type(found).__name__}. Name an Assistant, as in app.py:support."
         raise CommandError(message, BAD_INPUT)
-    return found
+    from makaio_adapters.openai_agents import adopt
+
+    try:
+        return adopt(found)
+    except ValueError as error:
+        raise CommandError(f"{source}: {error}", BAD_INPUT) from None
 
 
 @asynccontextmanager

@@ -15,10 +15,10 @@ from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.gateway import Served
 from makaio_adapters.manifest import Manifest, load_manifest
 
+from .assistants import load_assistant
 from .connect import RUN
 from .errors import BAD_INPUT, CommandError
 from .serve_config import AgentConfig, ServeConfig
-from .sources import load_object
 from .text import line, warn
 from .toolbox import Toolbox
 
@@ -120,12 +120,7 @@ def _is_manifest(source: str | None) -> bool:
 
 
 def _load(source: str) -> Manifest | Assistant:
-    if _is_manifest(source):
-        return load_manifest(Path(source))
-    if not isinstance(found := load_object(source), Assistant):
-        message = f"{source} is neither a manifest nor an Assistant. Name one as FILE.py:NAME."
-        raise CommandError(message, BAD_INPUT)
-    return found
+    return load_manifest(Path(source)) if _is_manifest(source) else load_assistant(source)
 
 
 def _adapter_settings(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,141 @@
+"""Makes an `Assistant` of an agent of the OpenAI Agents SDK."""
+
+import json
+import os
+from typing import Any
+
+import msgspec
+from agents import Agent, FunctionTool, set_tracing_disabled
+from agents.models._openai_shared import get_default_openai_client, get_default_openai_key
+from agents.models.default_models import get_default_model
+from agents.util._approvals import evaluate_function_tool_approval
+
+from makaio_adapters.approvals import Policy
+from makaio_adapters.assistant import Assistant
+from makaio_adapters.assistant.parts import SubAgent, _as_guard
+from makaio_adapters.bus import Bus
+from makaio_adapters.bus.callers import GONE
+from makaio_adapters.tools import Tool
+from makaio_adapters.tools.deps import DepsSource
+from makaio_contracts import CallContext, Confirm, ToolApprove
+from makaio_contracts.base import Json
+
+from .context import run_context
+from .hooks import TURN, TeamHooks
+from .refusals import refuse
+from .team import Team, described, tools_of
+from .tools import check_tool, function_tool, subagent_of
+from .typed import TypedAssistant
+
+_FROM_THE_AGENT = ("tools", "mcp", "agents", "hooks", "output_type")
+# A sub-agent has the other options too.
+_FIRST_ONLY = ("name", "adapter_id", "bus", "max_payload", "store", "approve")
+
+
+def adopt(agent: Agent[Any], **options: Any) -> Assistant:
+    """An assistant that runs this agent, its handoffs and its tools. `options` are `Assistant`'s.
+
+    What cannot be honoured raises `ValueError`. The SDK's tracing is switched off in this process.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"adopt takes an agents.Agent, not a {type(agent).__name__}.")
+    if taken := options.keys() & _FROM_THE_AGENT:
+        raise TypeError(f"adopt takes no `{min(taken)}`, since it reads that from the agent.")
+    # A guardrail or a tool may run the SDK's own loop, which would upload what it was given.
+    set_tracing_disabled(True)
+    if options.get("provider", "openai") == "openai" and not options.get("model"):
+        options["model"] = os.environ.get("OPENAI_MODEL") or get_default_model()
+    return _Adoption(_sdk_endpoint(options) | options).assistant_of(agent)
+
+
+def _sdk_endpoint(options: Json) -> Json:
+    """What the program gave to `set_default_openai_client` or `set_default_openai_key`."""
+    if options.keys() & {"provider", "base_url", "api_key", "client"}:
+        return {}
+    if client := get_default_openai_client():
+        return {"client": client}
+    return {"api_key": key} if (key := get_default_openai_key()) else {}
+
+
+class _Adoption:
+    """One call of `adopt`: the first agent's assistant, and one for each agent that is a tool."""
+
+    def __init__(self, options: Json) -> None:
+        self._options = options
+        self._deps = DepsSource(options.get("deps"), options.get("deps_for"))
+        # The first assistant's approver judges its sub-agents' calls too, by their names.
+        self._tools: dict[str, FunctionTool] = {}
+        self._callers: list[Agent[Any]] = []
+
+    def assistant_of(self, agent: Agent[Any]) -> Assistant:
+        given = self._options.get("approve")
+        approve = Policy(self._needs_approval, *([_as_guard(given)] if given else []))
+        assistant = self._build(agent, self._options | {"approve": approve})
+        # Not the assistant itself, which stops its parts when it is collected.
+        self._service = assistant._service
+        return assistant
+
+    def _build(self, agent: Agent[Any], options: Json) -> Assistant:
+        if any(agent is caller for caller in self._callers):
+            refuse(described(agent), "as_tool", "It is among its own tools.")
+        team = Team(agent)
+        if twice := team.settings.keys() & options.keys():
+            raise TypeError(f"Give `{min(twice)}` to adopt or in model_settings, not to both.")
+        self._callers.append(agent)
+        tools = {id(tool): tool for each in team.agents.values() for tool in tools_of(each)}
+        options = options | team.settings
+        options |= {
+            "tools": [self._tool(each) for each in tools.values()],
+            "agents": team.definitions(options.get("provider")),
+            "hooks": TeamHooks(
+                team, lambda ctx: self._own_deps(ctx.session_id, ctx.message_id) is not None
+            ).hooks(),
+        }
+        self._callers.pop()
+        if team.output_type:
+            return TypedAssistant(team.output_type, **options)
+        return Assistant(**options)
+
+    def _tool(self, tool: FunctionTool) -> Tool | SubAgent:
+        check_tool(tool)
+        if self._tools.setdefault(tool.name, tool) is not tool:
+            refuse(f"the tool {tool.name!r}", "name", "Another tool has it too.")
+        if not tool._is_agent_tool:
+            return function_tool(tool)
+        agent, max_turns = subagent_of(tool)
+        options = {key: value for key, value in self._options.items() if key not in _FIRST_ONLY}
+        if max_turns:
+            limits = msgspec.to_builtins(options.get("limits") or {})
+            limits.pop("maxSteps", None)
+            options["limits"] = limits | {"max_steps": max_turns}
+        return self._build(agent, options).as_tool(name=tool.name, description=tool.description)
+
+    def _own_deps(self, session_id: str, message_id: str, default: object = None) -> object:
+        bus: Bus | None = self._service.bus
+        key = (self._service.parts.name, session_id)
+        return bus.callers.deps(key, message_id, default) if bus else default
+
+    async def _needs_approval(self, call: ToolApprove) -> Confirm | None:
+        tool = self._tools.get(call.tool_name)
+        if call.confirmed or not (tool and tool.needs_approval):
+            return None
+        ask = Confirm(f"Run {tool.name}?")
+        if tool.needs_approval is True:
+            return ask
+        had_own = call.context.get(TURN, {}).get("own_deps")
+        own = self._own_deps(call.session_id, call.message_id or "", GONE if had_own else None)
+        about = CallContext(
+            adapter_id=call.adapter_id,
+            agent_id=call.agent_id,
+            session_id=call.session_id,
+            tool_call_id=call.tool_call_id,
+            principal=call.principal,
+            context=call.context,
+        )
+        async with self._deps.open(about, own) as deps:
+            if deps is GONE:
+                return ask
+            verdict = await evaluate_function_tool_approval(
+                tool, run_context(deps), json.dumps(call.args), call.tool_call_id
+            )
+        return None if verdict.outcome == "invoke" else ask
