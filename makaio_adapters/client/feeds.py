@@ -8,7 +8,16 @@ from typing import Any
 from makaio_adapters.bus import Bus, BusError, Gap
 from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.bus.tasks import background
-from makaio_contracts import AgentEvent, Complete, History, MessageResult, Paused
+from makaio_contracts import (
+    AgentEvent,
+    Complete,
+    History,
+    MessageResult,
+    Paused,
+    Resumed,
+    TurnCompleted,
+    TurnStarted,
+)
 
 from .whole import whole_event, without_clipped_arguments
 
@@ -47,14 +56,25 @@ async def until_settled(
 async def after_snapshots(
     bus: Bus, events: Stream[Any], first: History, snapshot: Callable[[], Awaitable[History]]
 ) -> AsyncGenerator[History | AgentEvent, None]:
-    """A snapshot, the events that it does not include, and a new snapshot after each gap."""
+    """A snapshot, the events that it does not include, and a new snapshot after each gap.
+
+    A takeover during a turn is a gap too: the response in progress is dropped, and the old owner's
+    last events may never have been sent.
+    """
     seen = first
+    # The epoch of the turn that is running, if one is.
+    running = seen.epoch if seen.status == "running" else None
     yield seen
     async for event in events:
-        if isinstance(event, Gap):
+        if isinstance(event, Gap) or (running is not None and event.epoch > running):
             seen = await snapshot()
+            running = seen.epoch if seen.status == "running" else None
             yield seen
-        elif (event.epoch, event.seq) > (seen.epoch, seen.seq):
+        if not isinstance(event, Gap) and (event.epoch, event.seq) > (seen.epoch, seen.seq):
+            if isinstance(event, TurnStarted | Resumed):
+                running = event.epoch
+            elif isinstance(event, TurnCompleted | Paused):
+                running = None
             if isinstance(event, Complete | Paused):
                 try:
                     event = await whole_event(bus, event)
