@@ -1,10 +1,12 @@
 """The HTTP side of `makaio serve`: its address, its tokens and its server."""
 
 import asyncio
+import math
 import os
 import re
 import secrets
 import socket
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -34,7 +36,7 @@ class HttpServer:
         self._config = config.http
         self._host, self._port = _address(str(config.http.address))
         try:
-            Limits(**config.http.limits)
+            self._limits = Limits(**config.http.limits)
             self._auth = _auth(config.http, self._host)
         except (TypeError, ValueError) as error:
             raise CommandError(f"http: {error}", BAD_INPUT) from None
@@ -75,9 +77,15 @@ class HttpServer:
     def _listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
         try:
-            return socket.create_server((self._host, self._port), family=family, backlog=2048)
+            listener = socket.create_server((self._host, self._port), family=family, backlog=2048)
         except OSError as error:
             raise CommandError(f"Cannot listen on {self._config.address}: {error}") from None
+        if sys.platform == "linux":
+            # uvicorn closes a connection only once its buffer is sent, so a reader that takes
+            # nothing would keep both for ever. Connections inherit this from the listener.
+            milliseconds = math.ceil(min(self._limits.read_timeout * 1000, 2**31 - 1))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        return listener
 
 
 class _Uvicorn(uvicorn.Server):
