@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 
 from msgspec.structs import replace
 
@@ -12,10 +12,11 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.whole import request_whole, with_arguments
 from makaio_adapters.ids import agent_of
-from makaio_contracts.base import Json
+from makaio_contracts.adapter import PageSize
+from makaio_contracts.base import Json, Payload
 
 from ..context import Context
-from ..errors import HttpError
+from ..errors import HttpError, invalid
 from ..permissions import checked_answer, may_see
 from ..routing import Route
 from ..served import Agent
@@ -27,14 +28,37 @@ _CHANGES = (c.Decided, c.Paused, c.Resumed, c.Complete, c.Rewound, c.SessionClos
 _MIN_INTERVAL_SECONDS = 0.2
 
 
-async def list_approvals(ctx: Context) -> c.ApprovalList:
-    """The parked calls that the caller may see. A sub-agent's are in its call's `waitingOn`."""
-    return c.ApprovalList([each for agent in ctx.agents for each in await _visible(ctx, agent)])
+class ApprovalsQuery(Payload, frozen=True):
+    """`limit` counts threads, and `after` is the `next` of the page before."""
+
+    after: str | None = None
+    limit: PageSize = 100
 
 
-async def watch_approvals(ctx: Context) -> EventStream:
-    """The event `approvals` with that list, at once and whenever it changes."""
-    return EventStream(ctx, _changes(ctx))
+async def list_approvals(ctx: Context, query: ApprovalsQuery) -> c.ApprovalList:
+    """A page of the parked calls that the caller may see. A sub-agent's are in `waitingOn`."""
+    # An adapter's own cursor could name a session that the caller may not see.
+    after, agents = query.after or "", sorted(ctx.agents, key=session_prefix)
+    if after and not (after.isprintable() and after.startswith(tuple(map(session_prefix, agents)))):
+        raise invalid("after must be the next of an earlier page.")
+    found: list[c.Approval] = []
+    threads: set[str] = set()
+    for agent in agents:
+        start = session_prefix(agent)
+        if after > start and not after.startswith(start):
+            continue
+        async with aclosing(_visible(ctx, agent, after=max(after, _scope(ctx, agent)))) as calls:
+            async for call in calls:
+                threads.add(call.session_id)
+                if len(threads) > query.limit:
+                    return c.ApprovalList(found, found[-1].session_id)
+                found.append(call)
+    return c.ApprovalList(found)
+
+
+async def watch_approvals(ctx: Context, query: ApprovalsQuery) -> EventStream:
+    """The event `approvals` with that page, at once and whenever it changes."""
+    return EventStream(ctx, _changes(ctx, query))
 
 
 async def answer_approval(ctx: Context, body: c.Resolution) -> c.Done:
@@ -51,7 +75,7 @@ async def send_signal(ctx: Context) -> c.Signalled:
     agent, signal = ctx.agent(), ctx.request.path_params["signal"]
     ctx.require("operator")
     # Session by session, since other agents may share the adapter.
-    parked = answerable(await _visible(ctx, agent))
+    parked = answerable([each async for each in _visible(ctx, agent)])
     sessions = {(each.adapter_id, each.session_id) for each in parked if each.signal == signal}
     resumed = 0
     for adapter_id, session_id in sessions:
@@ -66,28 +90,28 @@ def _scope(ctx: Context, agent: Agent) -> str:
     return session_prefix(agent, None if staff else ctx.caller.subject)
 
 
-async def _visible(ctx: Context, agent: Agent, **where: str) -> list[c.Approval]:
+async def _visible(ctx: Context, agent: Agent, **where: str) -> AsyncGenerator[c.Approval, None]:
+    """In the order of their sessions' ids."""
     prefix = _scope(ctx, agent)
     fields: Json = {"adapterId": agent.adapter_id, **where}
     if prefix != session_prefix(agent):
         fields["principal"] = ctx.caller.subject
-    found = []
     while True:
         page = await request_whole(agent.bus, c.ListApprovals, fields)
         ours = [each for each in page.approvals if each.session_id.startswith(prefix)]
         for call in await with_arguments(agent.bus, ours):
             seen = [each for each in answerable([call]) if may_see(ctx.caller, each)]
             if seen:
-                found.append(replace(call, waiting_on=seen) if call.waiting_on else call)
+                yield replace(call, waiting_on=seen) if call.waiting_on else call
         if page.next is None:
-            return found
+            return
         fields["after"] = page.next
 
 
 async def _find(ctx: Context, agent: Agent, approval_id: str) -> c.Approval:
     # A sub-agent's approval is found only through its parent's.
     for where in ({"approvalId": approval_id}, {}):
-        for each in answerable(await _visible(ctx, agent, **where)):
+        for each in answerable([call async for call in _visible(ctx, agent, **where)]):
             if each.approval_id == approval_id:
                 return each
     if await _was_open(ctx, agent, approval_id):
@@ -106,7 +130,7 @@ async def _was_open(ctx: Context, agent: Agent, approval_id: str) -> bool:
     return found.agent.session_id.startswith(_scope(ctx, agent)) and not listed.approvals
 
 
-async def _changes(ctx: Context) -> AsyncGenerator[bytes, None]:
+async def _changes(ctx: Context, query: ApprovalsQuery) -> AsyncGenerator[bytes, None]:
     changed, sent = asyncio.Event(), b""
     prefixes = tuple(_scope(ctx, agent) for agent in ctx.agents)
 
@@ -121,7 +145,7 @@ async def _changes(ctx: Context) -> AsyncGenerator[bytes, None]:
             await bus.flush()
         while True:
             changed.clear()
-            if (latest := frame(await list_approvals(ctx), "approvals")) != sent:
+            if (latest := frame(await list_approvals(ctx, query), "approvals")) != sent:
                 yield (sent := latest)
             await asyncio.sleep(_MIN_INTERVAL_SECONDS)
             # A call of a session that is not loaded expires without an event.
