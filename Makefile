@@ -54,4 +54,4 @@ nats:
 	@sh tests/get-servers.sh nats-server
 
 servers:
-	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer
+	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx

@@ -18,7 +18,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SERVICES = ("worker", "approver", "adapter")
-PASSWORDS = {role: "p" + secrets.token_hex(16) for role in (*SERVICES, "application")}
+PASSWORDS = {role: "p" + secrets.token_hex(16) for role in (*SERVICES, "application", "gateway")}
 
 
 async def stop(process: Process) -> None:

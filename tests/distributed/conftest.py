@@ -9,7 +9,7 @@ from tests.nats import NatsServer
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/distributed"
-ROLES = ("adapter", "application", "worker", "approver")
+ROLES = ("adapter", "application", "worker", "approver", "gateway")
 
 
 @pytest.fixture

@@ -38,6 +38,16 @@ REFUSED = {
     "application": ([RESOLVE, ANNOUNCE, "_INBOX.adapter.a.b.tool.execute"], [APPROVE, EXECUTE]),
     "worker": ([RESOLVE, START], [APPROVE, START, "makaio.evt.a.agent.complete"]),
     "approver": ([START, ANNOUNCE, "_INBOX.adapter.a.b.tool.execute"], [EXECUTE, START]),
+    "gateway": (
+        [
+            ANNOUNCE,
+            "_INBOX.adapter.a.b.tool.execute",
+            "_INBOX.adapter.a.b.agent.toolApprove",
+            "makaio.rpc.main.agent.model.change",
+            "makaio.rpc.main.adapter.listAgents",
+        ],
+        [APPROVE, EXECUTE, START, RESOLVE, ANNOUNCE, "_INBOX.application.>"],
+    ),
 }
 
 
@@ -84,7 +94,7 @@ async def test_a_worker_cannot_answer_an_approval_even_knowing_its_inbox(server)
         assert (await asking).action == "deny"
 
 
-@pytest.mark.parametrize("role", ["application", "approver"])
+@pytest.mark.parametrize("role", ["application", "approver", "gateway"])
 async def test_a_role_may_read_a_large_reply(server, role):
     async with Bus(server.url_of("adapter")) as adapter, Team(server) as team:
         adapter.handle(ReadOverflow, lambda request: {"data": b"part"}, replica_id="r")
