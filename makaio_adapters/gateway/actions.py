@@ -24,6 +24,8 @@ class Action:
     answers: Mapping[str, c.Resolution] = field(default_factory=dict)
     # By call id. Clients resend old results, so one that no external call waits for is ignored.
     results: Mapping[str, c.Result | c.Deny] = field(default_factory=dict)
+    # The message whose turn to follow if nothing is new. By default it is the latest.
+    rejoin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ async def act(thread: Thread, action: Action) -> Acted:
         moved.append(approval.tool_call_id if approval.background else before.message_id or "")
     if action.message and await thread.send(action.message):
         moved.append(action.message.id)
-    return Acted(list(dict.fromkeys(moved)), before, stale or not moved)
+    if not moved:
+        return Acted([action.rejoin] if action.rejoin else [], before, stale=True)
+    return Acted(list(dict.fromkeys(moved)), before, stale)
 
 
 def _checked_answers(

@@ -9,6 +9,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from msgspec.structs import replace
+
 import makaio_contracts as c
 from makaio_adapters.bus import Gap
 from makaio_adapters.bus.subscription import Stream
@@ -20,6 +22,7 @@ from . import updates as u
 from .actions import Action, act
 from .content import ContentTracker
 from .permissions import may_allow, redacted
+from .replay import replay
 from .thread import Thread
 
 # After this long without an event, ask the journal whether the turn's end was missed.
@@ -42,7 +45,8 @@ async def follow(
 
     A refusal is raised before `Began`; a later failure is the ending `Failed`. A run that rejoins
     starts with a `Snapshot`. With `snapshots`, one also follows a discarded response and lost
-    events; without, lost events fail the run. Without `answers`, no pause ends it as `Parked`.
+    events. Without, lost events fail the run, and `replay` gives that first snapshot as updates.
+    Without `answers`, no pause ends the run as `Parked`.
     """
     async with thread.subscribe() as events:
         run = _Run(thread, events, snapshots, answers)
@@ -148,7 +152,9 @@ class _Run:
             return updates + self._on_complete(event)
         elif ours and event.clipped and isinstance(event, c.ToolUse | c.ToolCompleted):
             # The bus shortened it, and only the history has it whole.
-            updates += await self._resync() if self._snapshots else self._content.on_event(event)
+            if self._snapshots:
+                return updates + await self._resync()
+            updates += self._content.on_event(_unclipped(event, await self._thread.snapshot()))
         elif ours:
             updates += self._content.on_event(event)
         return updates
@@ -162,17 +168,19 @@ class _Run:
         """A snapshot, and then what it says of the turn: its partial text, pause or outcome."""
         history = await self._thread.whole_snapshot()
         self._position = history.epoch, history.seq
-        self._message_ids = self._message_ids or _latest_message(history)
+        if not self._message_ids:
+            # Without snapshots, a run is one turn.
+            self._message_ids = _latest_message(history)[0 if self._snapshots else -1 :]
         updates: list[u.Update] = [*self._content.close(), u.Snapshot(history)]
         self._content.note_calls(history)
         if not self._message_ids:
             return [*updates, u.Finished(None)]
-        if history.status == "paused":
+        last = self._message_ids[-1]
+        if history.status == "paused" and (self._snapshots or last in _unfinished(history)):
             return updates + self._on_pause([a for a in history.approvals if not a.background])
         if history.message_id in self._message_ids:
             updates += self._content.partial(history)
         # The outcome may be newer than the snapshot, and then its events are still to be shown.
-        last = self._message_ids[-1]
         if last not in _unfinished(history) and (done := (await self._thread.result(last)).result):
             updates += self._on_complete(done)
         return updates
@@ -219,6 +227,16 @@ class _Run:
             running.cancel()
         loop = asyncio.get_running_loop()
         self._timers[name] = loop.call_later(seconds, self._events.deliver, item or name)
+
+
+def _unclipped(event: c.ToolUse | c.ToolCompleted, history: c.History) -> c.AgentEvent:
+    for update in replay(history, event.message_id):
+        match event, update:
+            case c.ToolUse(), u.Call(call_id=event.tool_call_id, args=args):
+                return replace(event, args=args)
+            case c.ToolCompleted(), u.CallResult(call_id=event.tool_call_id, output=output):
+                return replace(event, result=output)
+    return event
 
 
 def _unfinished(history: c.History) -> list[str]:

@@ -49,6 +49,8 @@ class NewMessage:
     context: c.SessionContext | None = None
     # Ignored unless the agent has `client_tools`.
     tools: Sequence[c.ExternalTool] = ()
+    # For an edit: the message to take out of the history first, with all after it.
+    replaces: str | None = None
 
 
 def session_prefix(agent: Agent, owner: str | None = None) -> str:
@@ -166,11 +168,11 @@ class Thread:
         request = self.check(message)
         if await self.knows(message.id):
             return False
-        if (await self.snapshot(limit=1)).status == "paused":
+        if not message.replaces and (await self.snapshot(limit=1)).status == "paused":
             why = "This thread waits for an answer to a call. Answer it, or interrupt the turn."
             raise HttpError(409, "approval_pending", why)
-        start, settled = partial(self._deliver, request), partial(self.settled, message.id)
-        await self.ctx.activity.run_turn(self.owner, start, settled)
+        start = partial(self._deliver, request, message.replaces)
+        await self.ctx.activity.run_turn(self.owner, start, partial(self.settled, message.id))
         return True
 
     async def interrupt(self, message_id: str | None = None) -> None:
@@ -181,7 +183,10 @@ class Thread:
         """Take this user's message and all after it out of the history."""
         await self._client.rewind(message_id)
 
-    async def _deliver(self, request: c.SendMessage) -> None:
+    async def _deliver(self, request: c.SendMessage, replaces: str | None) -> None:
+        # Only after every check, so that a refused edit loses nothing.
+        if replaces:
+            await self.rewind(replaces)
         await self.agent.open(self.session_id, self.agent_id, self.owner)
         self.ctx.accepted = True
         await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))

@@ -1,0 +1,74 @@
+"""A stored turn as the updates that it streamed as, for a protocol with no snapshots. No I/O."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import makaio_contracts as c
+
+from . import updates as u
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`message` began it: a user's, or a background call's outcome, whose `kind` is `result`."""
+
+    message: c.Message
+    # The thread's background calls that have ended, by id. Each takes the place of its note.
+    outcomes: Mapping[str, c.Message]
+    replies: list[c.Message] = field(default_factory=list)
+
+    def updates(self) -> Iterator[u.Content]:
+        """Each stored response as a step, followed by the results of its calls."""
+        names: dict[str, str] = {}
+        for reply in self.replies:
+            if reply.role == "assistant":
+                yield from _step(reply)
+            for block in reply.blocks:
+                if isinstance(block, c.ToolCallBlock):
+                    names[block.tool_call_id] = block.name
+                elif isinstance(block, c.ToolOutputBlock):
+                    yield self._result(reply, block, names.get(block.tool_call_id, ""))
+
+    def _result(self, reply: c.Message, block: c.ToolOutputBlock, name: str) -> u.CallResult:
+        call_id = block.tool_call_id
+        if (outcome := self.outcomes.get(call_id)) and (call := outcome.call):
+            return u.CallResult(call_id, name, call.result, call.success, call_id in outcome.denied)
+        denied = call_id in reply.denied
+        return u.CallResult(call_id, name, block.output, not block.is_error, denied)
+
+
+def turns_of(history: c.History) -> list[Turn]:
+    """The turns, with those that still wait, and without the response in progress."""
+    stored = [*history.messages, *filter(None, [history.partial_results]), *history.waiting]
+    outcomes = {each.call.tool_call_id: each for each in stored if each.call}
+    turns: list[Turn] = []
+    for message in stored:
+        if message.role == "user" and message.kind != "correction":
+            turns.append(Turn(message, outcomes))
+        elif turns:
+            turns[-1].replies.append(message)
+    return turns
+
+
+def replay(history: c.History, message_id: str | None) -> Iterator[u.Content]:
+    """What a `Snapshot` has of this message's turn. `follow` goes on from there."""
+    for turn in turns_of(history):
+        if turn.message.id == message_id:
+            yield from turn.updates()
+
+
+def _step(response: c.Message) -> Iterator[u.Content]:
+    entry_id = response.id or ""
+    yield u.StepStart(entry_id)
+    said = (b for b in response.blocks if isinstance(b, c.TextBlock | c.ReasoningBlock))
+    for is_text, blocks in groupby(said, lambda block: isinstance(block, c.TextBlock)):
+        kind: u.PartKind = "text" if is_text else "reasoning"
+        if text := "".join(block.content for block in blocks):
+            yield u.PartStart(kind, entry_id)
+            yield u.PartDelta(kind, entry_id, text)
+            yield u.PartEnd(kind, entry_id, text, discarded=False)
+    for block in response.blocks:
+        if isinstance(block, c.ToolCallBlock):
+            yield u.Call(entry_id, block.tool_call_id, block.name, block.args)
+    yield u.StepEnd(entry_id, discarded=False)
