@@ -21,6 +21,7 @@ NAMES = (
     "workloads",
     "bus",
     "scale",
+    "streams",
     "growth",
     "compaction",
     "soak",
