@@ -204,3 +204,12 @@ async def test_the_gateway_user_is_enough_for_the_other_routes(site):
     ]:
         status, reply = await site.call(who, method, path, body)
         assert status == 200, (path, reply)
+
+
+async def test_an_answer_that_ends_while_nats_is_down_arrives_whole(site):
+    await site.converse("talk")
+    await site.shows("talk", "Try 1")
+    site.nats.stop()
+    site.holds["talk"].release()
+    await asyncio.to_thread(site.nats.start)
+    await site.shows("talk", "Try 1 ends.", ended=True)
