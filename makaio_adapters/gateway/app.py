@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from makaio_adapters.assistant import Assistant
 from makaio_contracts.base import Json
 
-from . import agui, openai
+from . import agui, aisdk, openai
 from .auth import Auth, authenticate
 from .context import Context
 from .errors import HttpError, as_http_error
@@ -43,7 +43,7 @@ OWN_ROUTES = [
     Route("GET", "/openapi.json", describe, public=True),
 ]
 # Each protocol has a specification of its own, so the OpenAPI file leaves these out.
-ROUTES = [*OWN_ROUTES, *agui.ROUTES, *openai.ROUTES]
+ROUTES = [*OWN_ROUTES, *agui.ROUTES, *aisdk.ROUTES, *openai.ROUTES]
 
 
 class Gateway:

@@ -21,7 +21,7 @@ from makaio_adapters.client.whole import whole_event
 from . import updates as u
 from .actions import Action, act
 from .content import ContentTracker
-from .permissions import may_allow, redacted
+from .permissions import callers_calls, redacted
 from .replay import replay
 from .thread import Thread
 
@@ -194,17 +194,13 @@ class _Run:
 
     def _on_pause(self, approvals: list[c.Approval]) -> list[u.Update]:
         caller, served = self._thread.ctx.caller, self._thread.agent.served
-        parked = answerable(approvals)
-        own = [each for each in parked if self._answers and may_allow(caller, served, each)]
-        asked = [each for each in own if each.kind in ("confirm", "escalate")]
-        client_calls = [each for each in own if each.kind == "external"]
-        if asked or client_calls:
-            calls = self._content.announce(asked + client_calls)
-            return [*calls, *self._end(u.Parked(asked, client_calls))]
-        self._waiting_for = parked
+        own = callers_calls(caller, served, approvals)
+        if self._answers and (calls := own.approvals + own.client_calls):
+            return [*self._content.announce(calls), *self._end(own)]
+        self._waiting_for = answerable(approvals)
         if "pause" not in self._timers:
             self._start_timer("pause", self._thread.ctx.limits.pause_timeout)
-            return [*self._content.close(), u.Paused(parked)]
+            return [*self._content.close(), u.Paused(self._waiting_for)]
         return []
 
     def _on_complete(self, done: c.Complete) -> list[u.Update]:

@@ -5,10 +5,12 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 import makaio_contracts as c
+from makaio_adapters.client.reply import answerable
 
 from .auth import Caller, Developer
 from .errors import forbidden
 from .served import Served
+from .updates import Parked
 
 E = TypeVar("E", bound=c.History | c.AgentEvent)
 
@@ -28,6 +30,13 @@ def may_allow(caller: Caller, served: Served, approval: c.Approval) -> bool:
         return _decides(caller, approval)
     confirms = _owns(caller, approval) and approval.kind == "confirm"
     return served.self_approve and (confirms or _decides(caller, approval))
+
+
+def callers_calls(caller: Caller, served: Served, approvals: list[c.Approval]) -> Parked:
+    """The parked calls that a chat protocol puts to this caller."""
+    own = [each for each in answerable(approvals) if may_allow(caller, served, each)]
+    asked = [each for each in own if each.kind in ("confirm", "escalate")]
+    return Parked(asked, [each for each in own if each.kind == "external"])
 
 
 def checked_answer(

@@ -84,7 +84,7 @@ class Shop:
         async with self.http.request(method, path, json=body, headers=headers) as response:
             if response.content_type == "text/event-stream":
                 return response.status, await next_event(response)
-            return response.status, await response.json()
+            return response.status, None if response.status == 204 else await response.json()
 
     async def ask(self, who, text, thread=THREAD):
         status, reply = await self.call(

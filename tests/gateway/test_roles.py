@@ -13,6 +13,8 @@ T = "/agents/{agent}/threads/{thread}"
 SEND, REWIND = {"message": "hi"}, {"messageId": "m1"}
 RUN = {"threadId": "t", "runId": "r", "messages": []}
 CHAT = {"model": "shop", "messages": [{"role": "user", "content": "hi"}]}
+HI = {"id": "m2", "role": "user", "parts": [{"type": "text", "text": "hi"}]}
+CHAT = {"id": "t", "messages": [HI]}
 # Ann has a thread `t`, whose message `m1` is parked. A row is the method, the path, the body, and
 # the status for each of WHO. A path with `?owner=ann` names her thread.
 ROWS = [
@@ -49,6 +51,9 @@ ROWS = [
     ),
     ("POST", "/agents/{agent}/signals/{signal}", None, (401, 403, 403, 403, 200, 404)),
     ("POST", "/agents/{agent}/ag-ui", RUN, (401, 200, 200, 403, 403, 404)),
+    ("POST", "/agents/{agent}/ai-sdk", CHAT, (401, 409, 200, 403, 403, 404)),
+    ("GET", "/agents/{agent}/ai-sdk/{thread}/stream", None, (401, 200, 204, 403, 403, 404)),
+    ("GET", "/agents/{agent}/ai-sdk/{thread}/messages", None, (401, 200, 200, 403, 403, 404)),
     ("GET", "/v1/models", None, (401, 200, 200, 200, 200, 200)),
     ("POST", "/v1/chat/completions", CHAT, (401, 200, 200, 403, 403, 404)),
 ]

@@ -1,0 +1,66 @@
+"""The AI SDK's protocol, with the real `ai` 6 and 7. The stories are in clients/aisdk.mjs."""
+
+import pytest
+
+from .node import run_script
+
+IMPATIENT = {"pause_timeout": 0.1}
+HELLO = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
+UNANSWERED = {"type": "tool-x", "state": "approval-responded", "approval": {"id": "a"}}
+
+
+@pytest.mark.parametrize("sdk", ["6", "7"])
+@pytest.mark.parametrize(
+    ("story", "served", "limits", "paid"),
+    [
+        ("client_tool", {}, {}, []),
+        ("client_tool_fails_after_a_reload", {}, {}, []),
+        ("result_that_is_not_the_users", {}, IMPATIENT, []),
+        ("edits", {"self_approve": True}, {}, []),
+        ("repeated_request", {}, IMPATIENT, []),
+        ("retry", {}, {}, []),
+        ("background_approval", {}, {}, [250]),
+        ("someone_else_approves", {}, {}, [250]),
+        ("someone_else_approves_later", {}, IMPATIENT, [250]),
+        ("two_approvals_in_two_tabs", {"self_approve": True}, {}, [2]),
+        ("sub_agent", {"self_approve": True}, {}, [250]),
+        ("reload_and_stop", {}, {}, []),
+        ("files", {}, {}, []),
+        ("failure", {}, {}, []),
+    ],
+)
+async def test_a_story(start, story, served, limits, paid, sdk):
+    shop = await start(served, **limits)
+    await run_script("aisdk.mjs", shop.url, story, sdk)
+    assert shop.paid == paid
+
+
+@pytest.mark.parametrize(
+    ("query", "fields", "cause"),
+    [
+        ("", {"messages": []}, "no message"),
+        ("", {"id": "a/b"}, "thread's id"),
+        ("?sdk=5", {}, "sdk"),
+        ("", {"messages": [HELLO | {"role": "system"}]}, "user's message"),
+        ("", {"messages": [HELLO | {"parts": "Hello"}]}, "Expected `array`"),
+        ("", {"messages": [HELLO | {"parts": [UNANSWERED]}]}, "only text"),
+        ("", {"messages": [HELLO | {"role": "assistant", "parts": [UNANSWERED]}]}, "approved"),
+    ],
+)
+async def test_a_bad_request_starts_nothing(shop, query, fields, cause):
+    body = {"id": "t", "messages": [HELLO]} | fields
+    status, reply = await shop.call("ann", "POST", f"/agents/shop/ai-sdk{query}", body)
+    assert status == 400
+    assert cause in reply["error"]["message"]
+    assert (await shop.call("ann", "GET", "/agents/shop/threads"))[1]["sessions"] == []
+
+
+async def test_an_edit_that_a_stopping_gateway_refuses_loses_nothing(shop):
+    send = "/agents/shop/threads/t/messages?wait=true"
+    await shop.call("ann", "POST", send, {"message": "Hi", "messageId": "m"})
+    shop.gateway.drain()
+    edit = {"id": "t", "messages": [HELLO], "messageId": "m"}
+    assert (await shop.call("ann", "POST", "/agents/shop/ai-sdk", edit))[0] == 503
+    _, messages = await shop.call("ann", "GET", "/agents/shop/ai-sdk/t/messages")
+    assert [each["parts"][-1]["text"] for each in messages] == ["Hi", "Echo: Hi"]
+    assert await shop.call("bob", "GET", "/agents/shop/ai-sdk/t/messages") == (200, [])
