@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import json
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -118,7 +119,7 @@ class Jwt:
                 _names(claims, "agents"),
                 expires_at=float(claims["exp"]),
             )
-        except jwt.PyJWKClientConnectionError:
+        except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, json.JSONDecodeError):
             raise HttpError(503, "auth_unavailable", "The signing keys cannot be read.") from None
         except (jwt.PyJWTError, ValueError) as error:
             raise HttpError(401, "unauthorized", f"The token was refused: {error}") from None

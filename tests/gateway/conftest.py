@@ -121,11 +121,15 @@ async def start():
             shop.paid.append(amount)
             return f"Refunded {amount}"
 
+        async def slow_job() -> None:
+            """Runs until the test lets it end."""
+            await shop.hold.wait()
+
         shop.model = await stack.enter_async_context(ScriptedModel(shop.respond))
         clerk = Assistant("scripted", [refund], name="clerk", base_url=shop.model.url)
         assistant = Assistant(
             "scripted",
-            [refund, job, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
+            [refund, slow_job, job, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
             approve=Policy(lambda call: DECISIONS.get(call.args.get("how"))),
             context={"margin": "secret"},
             base_url=shop.model.url,

@@ -180,7 +180,7 @@ def _may_have_effect(history: c.History) -> bool:
     results = {each.tool_call_id for each in blocks if isinstance(each, c.ToolOutputBlock)}
     # A background call's first result is only a note. Its outcome is a message with its id.
     results -= {call_id for message in messages for call_id in message.background}
-    results |= {message.id for message in messages if message.id}
+    results |= {message.id for message in messages if message.id and message.call}
     return bool(calls - results - {each.tool_call_id for each in history.approvals})
 
 
