@@ -37,9 +37,8 @@ class ContentTracker:
                 yield u.Call(event.entry_id, event.tool_call_id, event.tool_name, event.args)
             # A background call's outcome is a second result, which only a snapshot can show.
             case c.ToolCompleted() if event.tool_call_id != event.message_id:
-                yield u.CallResult(
-                    event.tool_call_id, event.tool_name, event.result, event.success, event.denied
-                )
+                outcome = event.result, event.success, event.denied, event.background
+                yield u.CallResult(event.tool_call_id, event.tool_name, *outcome)
 
     def note_calls(self, history: c.History) -> None:
         """The client has the calls in this history."""

@@ -34,8 +34,8 @@ class Turn:
         call_id = block.tool_call_id
         if (outcome := self.outcomes.get(call_id)) and (call := outcome.call):
             return u.CallResult(call_id, name, call.result, call.success, call_id in outcome.denied)
-        denied = call_id in reply.denied
-        return u.CallResult(call_id, name, block.output, not block.is_error, denied)
+        denied, background = call_id in reply.denied, call_id in reply.background
+        return u.CallResult(call_id, name, block.output, not block.is_error, denied, background)
 
 
 def turns_of(history: c.History) -> list[Turn]:

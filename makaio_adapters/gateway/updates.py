@@ -89,6 +89,8 @@ class CallResult:
     output: str
     success: bool
     denied: bool
+    # The call waits in the background, and `output` is a note that says so.
+    background: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,6 +99,9 @@ class Encoder:
         fields = {"toolCallId": result.call_id, "providerExecuted": True}
         part = self._shown.get(result.call_id)
         own = part.state if part and not part.provider_executed else None
+        if result.background:
+            note = {"output": result.output, "preliminary": True}
+            return {"type": "tool-output-available", **fields, **note}
         if result.success:
             output = part.output if part and own == "output-available" else result.output
             return {"type": "tool-output-available", **fields, "output": output}

@@ -61,6 +61,8 @@ def _open_state(call_id: str, parked: u.Parked) -> Json:
 
 
 def _result_state(result: u.CallResult) -> Json:
+    if result.background:
+        return {"state": "output-available", "output": result.output, "preliminary": True}
     if result.denied:
         # The state needs an approval, and the history keeps no approval's id.
         approval = {"id": result.call_id, "approved": False, "reason": result.output}

@@ -107,7 +107,7 @@ const stories = {
   },
   async edits() {
     const chat = open();
-    for (const text of ["one", "two", "three"]) await send(chat, text);
+    for (const text of ["one", "second", "third"]) await send(chat, text);
     const messageId = chat.messages[2].id;
     for (const text of ["confirm", "deux"]) await send(chat, text, { messageId });
     const answerId = chat.lastMessage.id;
