@@ -5,6 +5,7 @@ import json
 import pytest
 
 from makaio_adapters.gateway.app import ROUTES
+from makaio_adapters.gateway.openai.response_id import ResponseId
 
 from .conftest import THREAD, next_event
 
@@ -12,9 +13,10 @@ WHO = (None, "ann", "bob", "approver", "operator", "outsider")
 T = "/agents/{agent}/threads/{thread}"
 SEND, REWIND = {"message": "hi"}, {"messageId": "m1"}
 RUN = {"threadId": "t", "runId": "r", "messages": []}
-CHAT = {"model": "shop", "messages": [{"role": "user", "content": "hi"}]}
+COMPLETE = {"model": "shop", "messages": [{"role": "user", "content": "hi"}]}
 HI = {"id": "m2", "role": "user", "parts": [{"type": "text", "text": "hi"}]}
 CHAT = {"id": "t", "messages": [HI]}
+RESPOND = {"model": "shop", "input": "hi", "conversation": "t"}
 # Ann has a thread `t`, whose message `m1` is parked. A row is the method, the path, the body, and
 # the status for each of WHO. A path with `?owner=ann` names her thread.
 ROWS = [
@@ -54,8 +56,12 @@ ROWS = [
     ("POST", "/agents/{agent}/ai-sdk", CHAT, (401, 409, 200, 403, 403, 404)),
     ("GET", "/agents/{agent}/ai-sdk/{thread}/stream", None, (401, 200, 204, 403, 403, 404)),
     ("GET", "/agents/{agent}/ai-sdk/{thread}/messages", None, (401, 200, 200, 403, 403, 404)),
+    ("POST", "/v1/conversations", None, (401, 200, 200, 403, 403, 200)),
+    ("POST", "/v1/responses", RESPOND, (401, 409, 200, 403, 403, 404)),
+    ("GET", "/v1/responses/{response}", None, (401, 200, 404, 403, 403, 404)),
+    ("POST", "/v1/responses/{response}/cancel", None, (401, 200, 404, 403, 403, 404)),
     ("GET", "/v1/models", None, (401, 200, 200, 200, 200, 200)),
-    ("POST", "/v1/chat/completions", CHAT, (401, 200, 200, 403, 403, 404)),
+    ("POST", "/v1/chat/completions", COMPLETE, (401, 200, 200, 403, 403, 404)),
 ]
 
 
@@ -69,6 +75,7 @@ async def test_a_route_as_each_caller(shop, method, path, body, statuses):
     first = {"message": "confirm", "messageId": "m1"}
     _, reply = await shop.call("ann", "POST", f"{THREAD}/messages?wait=true", first)
     (approval,) = reply["paused"]["approvals"]
+    path = path.replace("{response}", str(ResponseId("shop", "t", "m1", 0, 0)))
     path = path.format(agent="shop", thread="t", approval=approval["approvalId"], signal="paid")
     replies = {who: await shop.call(who, method, path, body) for who in WHO}
     assert tuple(status for status, _ in replies.values()) == statuses

@@ -5,6 +5,7 @@ from makaio_contracts.base import Json
 from ..context import Context
 from ..routing import Route
 from .chat import create_completion
+from .responses import cancel_response, create_conversation, create_response, get_response
 
 
 async def list_models(ctx: Context) -> Json:
@@ -16,4 +17,8 @@ async def list_models(ctx: Context) -> Json:
 ROUTES = [
     Route("GET", "/v1/models", list_models),
     Route("POST", "/v1/chat/completions", create_completion),
+    Route("POST", "/v1/conversations", create_conversation),
+    Route("POST", "/v1/responses", create_response),
+    Route("GET", "/v1/responses/{response}", get_response),
+    Route("POST", "/v1/responses/{response}/cancel", cancel_response),
 ]
