@@ -74,6 +74,8 @@ class _Run:
         # The epoch and seq of the latest event that the client has.
         self._position = (0, 0)
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        # Whether the turn was last seen running, so that a new epoch means a takeover.
+        self._running = False
         self._heard = False
         self._resumed = False
         self._waiting_for: list[c.Approval] = []
@@ -133,21 +135,23 @@ class _Run:
     async def _on_event(self, event: c.AgentEvent) -> list[u.Update]:
         moved = event.epoch != self._position[0]
         self._position, self._heard = (event.epoch, event.seq), True
+        taken_over, self._running = moved and self._running, True
         updates: list[u.Update] = []
         # A replica that takes the session over asks the model again.
         if self._content.writing and (moved or (isinstance(event, c.Retry) and event.discard)):
             updates += self._content.close(discarded=True)
             if self._snapshots:
                 return updates + await self._resync()
+        if taken_over and self._snapshots:
+            # The old owner may have stored more than it announced.
+            return await self._resync()
         ours = event.message_id in self._message_ids
         if isinstance(event, c.Paused) and (ours or event.turn_id):
             # Another message's pause holds up ours too.
             pause = await whole_event(self._thread.agent.bus, event)
             return updates + self._on_pause(pause.approvals)
         if isinstance(event, c.Resumed):
-            self._resumed, self._waiting_for = True, []
-            if timer := self._timers.pop("pause", None):
-                timer.cancel()
+            self._on_resume()
         elif isinstance(event, c.Complete) and event.message_id == self._message_ids[-1]:
             return updates + self._on_complete(event)
         elif ours and event.clipped and isinstance(event, c.ToolUse | c.ToolCompleted):
@@ -178,6 +182,7 @@ class _Run:
         last = self._message_ids[-1]
         if history.status == "paused" and (self._snapshots or last in _unfinished(history)):
             return updates + self._on_pause([a for a in history.approvals if not a.background])
+        self._on_resume()
         if history.message_id in self._message_ids:
             updates += self._content.partial(history)
         # The outcome may be newer than the snapshot, and then its events are still to be shown.
@@ -192,7 +197,13 @@ class _Run:
         if event := found.result or found.paused:
             self._start_timer("settled", OVERTAKING_SECONDS, _Settled(event))
 
+    def _on_resume(self) -> None:
+        self._running, self._resumed, self._waiting_for = True, True, []
+        if timer := self._timers.pop("pause", None):
+            timer.cancel()
+
     def _on_pause(self, approvals: list[c.Approval]) -> list[u.Update]:
+        self._running = False
         caller, served = self._thread.ctx.caller, self._thread.agent.served
         own = callers_calls(caller, served, approvals)
         if self._answers and (calls := own.approvals + own.client_calls):
