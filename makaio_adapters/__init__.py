@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .approvals import Policy
-    from .assistant import Assistant
+    from .assistant import Assistant, NamedAgent
     from .bus import Bus, BusError, Gap, InvalidPayloadError, NoHandlerError, RequestTimeoutError
     from .client import AgentClient, AgentError, Reply, agent_tool
     from .client.sessions import Sessions
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Each is imported on first use, so that a tool worker or `makaio --help` pays only for its own.
 _HOMES = {
     "approvals": ("Policy",),
-    "assistant": ("Assistant",),
+    "assistant": ("Assistant", "NamedAgent"),
     "bus": (
         "Bus",
         "BusError",
@@ -42,6 +42,7 @@ __all__ = [
     "HookContext",
     "Hooks",
     "InvalidPayloadError",
+    "NamedAgent",
     "NoHandlerError",
     "Plan",
     "Policy",

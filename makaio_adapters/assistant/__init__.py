@@ -2,5 +2,6 @@
 
 from .assistant import Assistant
 from .session import Session
+from .team import NamedAgent
 
-__all__ = ["Assistant", "Session"]
+__all__ = ["Assistant", "NamedAgent", "Session"]

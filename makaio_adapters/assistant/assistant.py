@@ -3,14 +3,14 @@
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import makaio_contracts as c
 from makaio_adapters.approvals import Policy
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.client.client import answer
+from makaio_adapters.client.client import Validate, answer
 from makaio_adapters.client.places import ASSISTANT, misplaced
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.sessions import Sessions
@@ -18,21 +18,27 @@ from makaio_adapters.client.whole import list_approvals, with_arguments
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.core.hooks import HookContext, Hooks
 from makaio_adapters.settings import Setting
-from makaio_adapters.tools import Tool
 from makaio_adapters.tools.deps import DepsFor, DepsSource
 from makaio_contracts.base import Json
 
-from .conversation import Conversation
+from .conversation import Conversation, Output
+from .default_output import DefaultOutput
 from .hooks import hooks_of
 from .parts import Approver, McpServers, OnUsage, Parts, SubAgent
 from .service import ForwardedSessions, Service
 from .session import Session
+from .team import AnyAgent, AnyTool, Team
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
+# With `| None` in its annotation, the checkers would not infer a union or the default.
+_NO_TYPE = cast(Any, None)
 _Instructions = Callable[[HookContext], str | Awaitable[str]]
 
 
-class Assistant(Conversation):
+class Assistant(Conversation[Output]):
     """An agent with a conversation of its own, and any number of others: see `session`.
 
     It needs no closing: each call starts what it needs. Inside `async with`, and between blocking
@@ -43,17 +49,19 @@ class Assistant(Conversation):
     def __init__(
         self,
         model: str | None = None,
-        tools: Sequence[Callable[..., Any] | Tool | SubAgent] = (),
+        tools: Sequence[AnyTool] = (),
         *,
         name: str | None = None,
         system_prompt: str | _Instructions | None = None,
+        output_type: "TypeForm[Output]" = _NO_TYPE,
+        validate: Validate[Output] | None = None,
         approve: Approver | None = None,
         hooks: Hooks | None = None,
         on_usage: OnUsage | None = None,
         deps: object = None,
         deps_for: DepsFor | None = None,
         mcp: McpServers | None = None,
-        agents: Sequence[c.AgentDefinition | Json] | None = None,
+        agents: Sequence[AnyAgent] | None = None,
         context: Json | None = None,
         reasoning_effort: str | None = None,
         settings: Any = None,
@@ -75,13 +83,15 @@ class Assistant(Conversation):
             raise TypeError(f"on_usage is a function of one response's usage, not {on_usage!r}.")
         source = DepsSource(deps, deps_for)
         instructions = system_prompt if callable(system_prompt) else None
-        if hooks or instructions:
-            options["hooks"] = hooks_of(hooks, instructions, source, self.name)
+        typed, team = DefaultOutput(output_type, validate), Team(agents, tools)
+        on_handoff = team.on_handoff()
+        if hooks or instructions or on_handoff:
+            options["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
         parts = Parts(
             name=self.name,
             make_adapter=definition.factory,
             adapter_options=chosen | options,
-            tools=list(tools),
+            tools=team.tools,
             mcp=mcp,
             deps=source,
             approve=approve or Policy(),
@@ -89,14 +99,15 @@ class Assistant(Conversation):
             start={
                 "model": model,
                 "system_prompt": None if instructions else system_prompt,
-                "agents": agents,
+                "agents": team.definitions,
                 "context": context,
                 "reasoning_effort": reasoning_effort,
                 "settings": settings,
                 "limits": limits,
+                "response_schema": typed.schema,
             },
         )
-        self._service = Service(parts, bus, max_payload)
+        self._service = Service(parts, typed, bus, max_payload)
         weakref.finalize(self, self._service.host.release).atexit = False
 
     async def __aenter__(self) -> Self:
@@ -122,12 +133,16 @@ class Assistant(Conversation):
         """`StartAgent`'s fields, for a client that opens a session on `bus` by itself."""
         return self._service.parts.start_options()
 
-    def session(self, session_id: str, **start: Any) -> Session:
+    def session(self, session_id: str, **start: Any) -> Session[Output]:
         """The conversation with this id. `start` has `StartAgent`'s fields, such as `principal`."""
         return Session(self, self._service, session_id, start)
 
     def as_tool(self, *, name: str, description: str, **options: Any) -> SubAgent:
         """This assistant as one of another's `tools`. `options` are `agent_tool`'s."""
+        if self._service.typed.validate:
+            raise TypeError(
+                "A sub-agent is checked only by its type's schema, so it takes no validate."
+            )
         return SubAgent(self._service.parts, name, {"description": description} | options)
 
     async def resolve(
@@ -145,7 +160,7 @@ class Assistant(Conversation):
 
         async def resolve(agent: AgentClient) -> Reply[Any]:
             await agent.resolve(approval_id, decision, by=by, deps=deps)
-            return await agent.wait(message_id)
+            return await self._service.typed.wait(agent, message_id)
 
         return await self._attend(message_id, resolve)
 

@@ -12,7 +12,9 @@ from contextlib import (
 )
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, overload
+
+from typing_extensions import TypeVar
 
 from makaio_adapters.bus import Bus, Gap
 from makaio_adapters.client import AgentClient, Events, Reply
@@ -24,6 +26,8 @@ from makaio_contracts.base import Json
 from .service import Service
 
 T = TypeVar("T")
+# The assistant's own `output_type`.
+Output = TypeVar("Output", default=Any)
 _Message = str | Message | Json
 _END: Any = object()
 
@@ -62,7 +66,7 @@ class SyncEvents(Generic[T]):
         return iter(lambda: self._run(step()), _END)
 
 
-class Conversation(ABC):
+class Conversation(ABC, Generic[Output]):
     """One conversation, for callers in any thread and on any event loop."""
 
     _service: Service
@@ -86,9 +90,19 @@ class Conversation(ABC):
         **send: Any,
     ) -> Reply[T]: ...
     @overload
+    async def ask(
+        self,
+        message: _Message,
+        *,
+        output_type: None = None,
+        validate: Validate[Output] | None = None,
+        **send: Any,
+    ) -> Reply[Output]: ...
+    @overload
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
         """As `AgentClient.ask`."""
+        send = self._service.typed.fill(send)
         message_id = send["message_id"] = send.get("message_id") or new_id("msg")
         return await self._attend(message_id, lambda agent: agent.ask(message, **send))
 
@@ -103,11 +117,21 @@ class Conversation(ABC):
     ) -> AbstractAsyncContextManager[Events[T]]: ...
     @overload
     def stream(
+        self,
+        message: _Message,
+        *,
+        output_type: None = None,
+        validate: Validate[Output] | None = None,
+        **send: Any,
+    ) -> AbstractAsyncContextManager[Events[Output]]: ...
+    @overload
+    def stream(
         self, message: _Message, **send: Any
     ) -> AbstractAsyncContextManager[Events[Any]]: ...
     @asynccontextmanager
     async def stream(self, message: _Message, **send: Any) -> AsyncIterator[Events[Any]]:
         """As `AgentClient.stream`."""
+        send = self._service.typed.fill(send)
         message_id = send["message_id"] = send.get("message_id") or new_id("msg")
         service, stack, settled = self._service, AsyncExitStack(), False
 
@@ -138,10 +162,20 @@ class Conversation(ABC):
         **send: Any,
     ) -> Reply[T]: ...
     @overload
+    def ask_sync(
+        self,
+        message: _Message,
+        *,
+        output_type: None = None,
+        validate: Validate[Output] | None = None,
+        **send: Any,
+    ) -> Reply[Output]: ...
+    @overload
     def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]: ...
     def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]:
         """`ask`, for code that is not async. It works in a notebook too."""
-        return self._service.run_sync(self.ask(message, **send), self._id)
+        asking: Awaitable[Reply[Any]] = self.ask(message, **send)
+        return self._service.run_sync(asking, self._id)
 
     @overload
     def stream_sync(
@@ -152,6 +186,15 @@ class Conversation(ABC):
         validate: Validate[T] | None = None,
         **send: Any,
     ) -> AbstractContextManager[SyncEvents[T]]: ...
+    @overload
+    def stream_sync(
+        self,
+        message: _Message,
+        *,
+        output_type: None = None,
+        validate: Validate[Output] | None = None,
+        **send: Any,
+    ) -> AbstractContextManager[SyncEvents[Output]]: ...
     @overload
     def stream_sync(
         self, message: _Message, **send: Any

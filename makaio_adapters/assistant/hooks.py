@@ -1,25 +1,45 @@
 """An assistant's hooks: the application's, with `ctx.deps` and with the instructions added."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import fields, replace
+from copy import deepcopy
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from typing import Any
 
+from makaio_adapters.bus.codec import canonical
 from makaio_adapters.core.hooks import HookContext, Hooks, Plan
 from makaio_adapters.tools.deps import DepsSource
 from makaio_contracts import CallContext
 
 _Hook = Callable[..., Any]
+# The key in a session's context for the named agent that the last plan was made for.
+_PLANNED_AGENT = "planned_agent"
 
 
-def hooks_of(given: Hooks | None, instructions: _Hook | None, deps: DepsSource, name: str) -> Hooks:
+@dataclass(frozen=True)
+class OnHandoff:
+    """The agent that holds a conversation at its start, and the agents' functions by name."""
+
+    first: str
+    callbacks: Mapping[str, _Hook]
+
+
+def hooks_of(
+    given: Hooks | None,
+    instructions: _Hook | None,
+    on_handoff: OnHandoff | None,
+    deps: DepsSource,
+    name: str,
+) -> Hooks:
     """The hooks for the adapter."""
     if not isinstance(hooks := given or Hooks(), Hooks):
         raise TypeError(f"hooks is a Hooks(before_turn=..., ...), not {given!r}.")
     if instructions:
         hooks = replace(hooks, plan=_planning(instructions, hooks.plan))
+    if on_handoff:
+        hooks = replace(hooks, plan=_handing_off(on_handoff, hooks.plan))
     if deps.shared is None and deps.make is None:
         return hooks
     named = {each.name: getattr(hooks, each.name) for each in fields(hooks)}
@@ -46,6 +66,33 @@ def _planning(instructions: _Hook, hook: _Hook | None) -> _Hook:
         return planned  # The adapter says what is wrong with it.
 
     return plan
+
+
+def _handing_off(on_handoff: OnHandoff, hook: _Hook | None) -> _Hook:
+    async def plan(ctx: HookContext) -> Any:
+        changes: dict[str, Any] = {}
+        if ctx.active_agent != ctx.context.get(_PLANNED_AGENT, on_handoff.first):
+            if callback := on_handoff.callbacks.get(ctx.active_agent or ""):
+                changes = await _keys_set_by(callback, ctx)
+            changes[_PLANNED_AGENT] = ctx.active_agent
+        planned = await result_of(hook, ctx) if hook else None
+        if planned is None:
+            return Plan(context=changes)
+        if isinstance(planned, Plan):
+            return replace(planned, context=changes | (planned.context or {}))
+        return planned  # The adapter says what is wrong with it.
+
+    return plan
+
+
+async def _keys_set_by(callback: _Hook, ctx: HookContext) -> dict[str, Any]:
+    # Compared as JSON, because in Python 1 == True.
+    before = {key: canonical(value) for key, value in ctx.context.items()}
+    if isinstance(await result_of(callback, ctx), Plan | Mapping):
+        raise TypeError("what on_handoff returns is not used. Set keys in ctx.context.")
+    if removed := before.keys() - ctx.context.keys():
+        raise ValueError(f"on_handoff cannot remove {min(removed)!r}. Set it to None.")
+    return deepcopy({k: v for k, v in ctx.context.items() if canonical(v) != before.get(k)})
 
 
 def _with_deps(hook: _Hook, source: DepsSource, adapter_id: str) -> _Hook:

@@ -25,7 +25,7 @@ Approver = Callable[[ToolApprove], object]
 OnUsage = Callable[[ResponseUsage], object]
 McpServers = str | os.PathLike[str] | Mapping[str, Any]
 # A session loses these when the assistant no longer has them.
-_CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits")
+_CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits", "response_schema")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.ids import new_id
 from makaio_adapters.stores import MemoryStore
 
+from .default_output import DefaultOutput
 from .host import Host, Run
 from .parts import Parts
 from .portal import current_portal, portal, running_loop, stop_idle_portals
@@ -36,8 +37,11 @@ class _Memory(MemoryStore):
 class Service:
     """The parts, and what is carried from one of their starts to the next."""
 
-    def __init__(self, parts: Parts, bus: Any, max_payload: int | None) -> None:
+    def __init__(
+        self, parts: Parts, typed: DefaultOutput, bus: Any, max_payload: int | None
+    ) -> None:
         self.parts = parts
+        self.typed = typed
         self.outputs = Outputs(MAX_TYPED_MESSAGES)
         # The assistant's own conversation, and its client once it has been opened in this run.
         self.own_id = new_id("session")

@@ -14,13 +14,14 @@ from makaio_adapters.client.places import SESSION, misplaced
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
-from .conversation import Conversation
+from .conversation import Conversation, Output
 from .service import Service
+from .team import NamedAgent
 
 T = TypeVar("T")
 
 
-class Session(Conversation):
+class Session(Conversation[Output]):
     """What `Assistant.session` gives. Its first message creates the conversation.
 
     It has the methods of `AgentClient`, and each checks the `principal`.
@@ -29,6 +30,11 @@ class Session(Conversation):
     def __init__(self, assistant: object, service: Service, session_id: str, start: Json) -> None:
         if not (isinstance(session_id, str) and session_id):
             raise TypeError(f"A session's id is some text, not {session_id!r}.")
+        if any(isinstance(each, NamedAgent) for each in start.get("agents") or ()):
+            raise TypeError(
+                "Give a NamedAgent to the `Assistant`. A session takes AgentDefinitions."
+            )
+        service.typed.check(start)
         if fault := misplaced(start, SESSION):
             raise TypeError(fault)
         if "initial_message" in start:
@@ -41,6 +47,7 @@ class Session(Conversation):
 
     async def send(self, message: str | c.Message | Json, **send: Any) -> str:
         """Send a message without waiting for its outcome, and return its id."""
+        send = self._service.typed.fill(send)
         async with self._service.host.use(block=False) as (run, bus):
             agent = await run.call(self._open(bus))
             return await self._service.send(run, self._id, agent.send(message, **send))
@@ -51,11 +58,17 @@ class Session(Conversation):
     ) -> Reply[T]: ...
     @overload
     async def wait(
+        self, message_id: str, *, output_type: None = None, validate: Validate[Output] | None = None
+    ) -> Reply[Output]: ...
+    @overload
+    async def wait(
         self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
     ) -> Reply[Any]: ...
     async def wait(self, message_id: str, **expected: Any) -> Reply[Any]:
         """Wait for a message's outcome, or for a pause."""
-        return await self._on_agent(lambda agent: agent.wait(message_id, **expected))
+        return await self._on_agent(
+            lambda agent: self._service.typed.wait(agent, message_id, **expected)
+        )
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """The latest messages, or those from `offset`. Before the first message there are none."""

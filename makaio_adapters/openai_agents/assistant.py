@@ -25,11 +25,10 @@ from .hooks import TURN, TeamHooks
 from .refusals import refuse
 from .team import Team, described, tools_of
 from .tools import check_tool, function_tool, subagent_of
-from .typed import TypedAssistant
 
 _FROM_THE_AGENT = ("tools", "mcp", "agents", "hooks", "output_type")
 # A sub-agent has the other options too.
-_FIRST_ONLY = ("name", "adapter_id", "bus", "max_payload", "store", "approve")
+_FIRST_ONLY = ("name", "adapter_id", "bus", "max_payload", "store", "approve", "validate")
 
 
 def adopt(agent: Agent[Any], **options: Any) -> Assistant:
@@ -92,9 +91,7 @@ class _Adoption:
             ).hooks(),
         }
         self._callers.pop()
-        if team.output_type:
-            return TypedAssistant(team.output_type, **options)
-        return Assistant(**options)
+        return Assistant(output_type=team.output_type, **options)
 
     def _tool(self, tool: FunctionTool) -> Tool | SubAgent:
         check_tool(tool)

@@ -233,7 +233,7 @@ async def test_an_option_that_is_no_messages_says_where_it_belongs(option, home)
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: Assistant("m", output_type=int), "option of a message"),
+        (lambda: Assistant("m", delivery_mode="steer"), "option of a message"),
         (lambda: Assistant("m", principal="ann"), "option of a session"),
         (lambda: Assistant("m", temperature=0), "option of `settings="),
         (lambda: Assistant("m", bus="nats://127.0.0.1:1"), "give a name"),

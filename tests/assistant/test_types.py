@@ -11,7 +11,7 @@ from tests.wheel import ROOT
 APP = """
 from typing import assert_type
 
-from makaio_adapters import AgentClient, Assistant, HookContext, Hooks, ToolContext
+from makaio_adapters import AgentClient, Assistant, HookContext, Hooks, NamedAgent, ToolContext
 
 class Db: ...
 class Trip: ...
@@ -47,6 +47,19 @@ async def main(agent: AgentClient) -> None:
     with chat.stream_sync("a", output_type=Trip) as blocking:
         assert_type(blocking.reply().output, Trip)
     assert_type((await support.sessions.list()).sessions[0].session_id, str)
+    planner = Assistant("m", output_type=Trip, validate=check)
+    assert_type((await planner.ask("a", deps=Db())).output, Trip)
+    assert_type((await planner.session("s").wait("m")).output, Trip)
+    assert_type(planner.session("s").ask_sync("a", output_type=Db).output, Db)
+    async with planner.stream("a") as planned:
+        assert_type((await planned.reply()).output, Trip)
+    assert_type(Assistant("m", output_type=Trip | Db).ask_sync("a").output, Trip | Db)
+    assert_type(Assistant("m", output_type=list[Db]).ask_sync("a").output, list[Db])
+    support.ask_sync("a").output.anything()
+    bare: list[Assistant] = [support, planner]
+    seats = NamedAgent(name="a", instructions="", tools=[orders], on_handoff=instructions)
+    Assistant("m", agents=[seats])
+    planner.ask_sync("a").output.price  # wrong
     chat.ask_sync("a", output_type=Trip).output.price  # wrong
     Assistant("m", system_prompt=check)  # wrong
 """
