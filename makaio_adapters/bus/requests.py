@@ -27,7 +27,8 @@ _FIXES = {
     "adapter_id": "No adapter with that id is running on this bus: check the id, or start one.",
     "toolset_name": "No toolset with that name is running on this bus: start one.",
     "approver": "No approver is registered: call bus.handle(ToolApprove, fn), adding "
-    "approver={key!r} if it is in another process.",
+    "approver={key!r} if it is in another process. Or else the approver returned None, "
+    "which is no decision: return Allow(), or wrap it in Policy(...).",
 }
 # How many handlers in a row may turn out to be leaving, as in a rolling restart.
 _TRIES = 10

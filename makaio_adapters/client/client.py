@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Self, TypeVar, overload
 
 import makaio_contracts as c
-from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus import Bus, BusError, InvalidPayloadError
 from makaio_adapters.bus.callers import GONE
 from makaio_adapters.ids import agent_of, new_id
 from makaio_contracts.base import Json
@@ -312,6 +312,9 @@ async def answer(
     bus: Bus, adapter_id: str, approval_id: str, decision: c.Resolution | Json, by: str | None
 ) -> None:
     """Answer a parked call of any of the adapter's sessions."""
+    if isinstance(decision, type | str | int | None):
+        message = f"A decision is like Allow(), Deny(reason) or Result(answer), not {decision!r}."
+        raise InvalidPayloadError("invalid_payload", message)
     ids = {"adapterId": adapter_id, "approvalId": approval_id}
     fields = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
     await request_with_retry(bus, c.ResolveApproval, fields, _RESOLVE_SECONDS, repeatable=False)

@@ -21,12 +21,22 @@ _PLACES: dict[str, Iterable[str]] = {
     "`limits={...}`": c.Limits.__struct_fields__,
     "`session_context={...}`": c.SessionContext.__struct_fields__,
 }
+# What other libraries call our options.
+_OTHER_NAMES = {
+    MESSAGE: dict.fromkeys(
+        ("output", "output_schema", "response_format", "response_model", "result_type"),
+        "output_type",
+    ),
+    SESSION: {"user": "principal", "user_id": "principal", "instructions": "system_prompt"},
+}
 
 
 def misplaced(names: Iterable[str], here: str) -> str | None:
-    """What to say of the first of these options that belongs somewhere else."""
+    """What to say of the first of these options that belongs elsewhere or has another name."""
     for name in names:
         snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
+        if ours := _OTHER_NAMES.get(here, {}).get(snake):
+            return f"There is no option `{name}`. Use `{ours}`."
         homes = [place for place, options in _PLACES.items() if snake in options]
         if homes and here not in homes:
             return f"`{name}` is an option of {homes[0]}."

@@ -1,5 +1,7 @@
 """Checks what the `plan` hook returns, and makes it a record. No I/O."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from ..hooks import Plan
@@ -16,6 +18,8 @@ def planned(runtime: Runtime, state: State, plan: object) -> Planned:
         return Planned()
     if not isinstance(plan, Plan):
         raise TypeError(f"it must return a Plan or None, and returned {type(plan).__name__}.")
+    if isinstance(plan.tools, Collection) and not all(isinstance(t, str) for t in plan.tools):
+        raise TypeError("a plan's `tools` are the tools' names, not the functions.")
     # Through JSON, so that the live turn has exactly what a recovered one would read.
     checked = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
     tools = None if checked.tools is None else sorted(set(checked.tools))
