@@ -73,7 +73,8 @@ async def test_a_customer_cannot_call_a_managers_tool(example):
     async with ScriptedModel(Call("all_orders"), "No.") as model:
         desk = example.make_desk(base_url=model.url)
         # These responses report no usage, which `max_cost` would refuse.
-        await desk.session("chat", principal="ann", limits={}).ask("Show me everything.")
+        chat = desk.session("chat", principal="ann", limits={"max_cost": None})
+        await chat.ask("Show me everything.")
     assert "ann, a customer of acme" in model.requests[0].system
     assert "all_orders" not in model.requests[0].tools
     assert "lamp" not in model.requests[1].results[0]

@@ -18,12 +18,14 @@ from makaio_adapters.client.whole import list_approvals, with_arguments
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.core.hooks import HookContext, Hooks
 from makaio_adapters.settings import Setting
+from makaio_adapters.tools import Tool
 from makaio_adapters.tools.deps import DepsFor, DepsSource
 from makaio_contracts.base import Json
 
 from .conversation import Conversation, Output
 from .default_output import DefaultOutput
 from .hooks import hooks_of
+from .options import check_adapter_options, check_start
 from .parts import Approver, McpServers, OnUsage, Parts, SubAgent
 from .service import ForwardedSessions, Service
 from .session import Session
@@ -81,12 +83,18 @@ class Assistant(Conversation[Output]):
             raise TypeError("mcp is a file's path, or a dict of names and their URLs or commands.")
         if not (on_usage is None or callable(on_usage)):
             raise TypeError(f"on_usage is a function of one response's usage, not {on_usage!r}.")
+        if not (approve is None or callable(approve)):
+            raise TypeError(f"approve is a function or Policy(guard, ...), not {approve!r}.")
+        if isinstance(tools, str | Tool) or callable(tools):
+            raise TypeError(f"tools, the second argument, is a list of functions, not {tools!r}.")
+        check_start({"settings": settings, "limits": limits})
         source = DepsSource(deps, deps_for)
         instructions = system_prompt if callable(system_prompt) else None
         typed, team = DefaultOutput(output_type, validate), Team(agents, tools)
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
             options["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
+        check_adapter_options(definition, chosen | options)
         parts = Parts(
             name=self.name,
             make_adapter=definition.factory,

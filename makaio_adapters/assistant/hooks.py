@@ -55,8 +55,14 @@ async def result_of(fn: _Hook, *args: object) -> Any:
 def _planning(instructions: _Hook, hook: _Hook | None) -> _Hook:
     @wraps(hook or instructions)
     async def plan(ctx: HookContext) -> Any:
-        if not isinstance(text := await result_of(instructions, ctx), str):
-            name = getattr(instructions, "__name__", "function")
+        name = getattr(instructions, "__name__", "function")
+        try:
+            text = await result_of(instructions, ctx)
+        except Exception as error:
+            # The turn's error names only the hook `plan`, which the application may not have.
+            kind = type(error).__name__
+            raise RuntimeError(f"the system_prompt {name} raised {kind}: {error}") from error
+        if not isinstance(text, str):
             raise TypeError(f"the system_prompt {name} returned {type(text).__name__}, not text")
         planned = await result_of(hook, ctx) if hook else None
         if planned is None:

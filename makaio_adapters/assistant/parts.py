@@ -20,6 +20,7 @@ from makaio_contracts.base import Json
 from makaio_contracts.semantic import ResponseUsage
 
 from .hooks import result_of
+from .options import laid_over
 
 Approver = Callable[[ToolApprove], object]
 OnUsage = Callable[[ResponseUsage], object]
@@ -118,7 +119,7 @@ class Parts:
     def _as_tool(self, bus: Bus, subagent: SubAgent) -> Tool:
         kept = (*AgentOptions.__struct_fields__, "context")
         start = {name: value for name, value in self.start_options().items() if name in kept}
-        return agent_tool(bus, self.name, name=subagent.name, **start | subagent.options)
+        return agent_tool(bus, self.name, name=subagent.name, **laid_over(start, subagent.options))
 
 
 def _as_guard(approver: Approver) -> Callable[[ToolApprove], Any]:

@@ -15,6 +15,7 @@ from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
 from .conversation import Conversation, Output
+from .options import check_start, laid_over
 from .service import Service
 from .team import NamedAgent
 
@@ -39,6 +40,7 @@ class Session(Conversation[Output]):
             raise TypeError(fault)
         if "initial_message" in start:
             raise TypeError("A session takes no `initial_message`. Give that to `ask` or `send`.")
+        check_start(start)
         self.session_id = session_id
         # An assistant that is collected stops its parts.
         self._assistant = assistant
@@ -141,10 +143,8 @@ class Session(Conversation[Output]):
     async def _open(self, bus: Bus) -> AgentClient:
         usual, start = self._service.parts.start_options(), self._start
         start = {name: value for name, value in start.items() if value is not None}
-        fields = {"mode": "open", "agent_id": self._new_agent_id} | usual | start
+        fields = {"mode": "open", "agent_id": self._new_agent_id} | laid_over(usual, start)
         fields["clear"] = [*usual["clear"], *start.get("clear", ())]
-        if "context" in usual and "context" in start:
-            fields["context"] = usual["context"] | start["context"]
         try:
             return await self._attach(bus, fields)
         except BusError as error:

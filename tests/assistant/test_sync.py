@@ -133,9 +133,9 @@ async def test_a_tool_may_block_on_another_assistant_and_not_on_its_own():
 
 
 def test_a_failed_start_is_raised_at_each_call():
-    assistant = Assistant("m", base_url="http://127.0.0.1:1", limits={"max_steps": 0})
+    assistant = Assistant("m", base_url="http://127.0.0.1:1", reasoning_effort=5)
     for _ in range(2):
-        with pytest.raises(BusError, match="maxSteps"):
+        with pytest.raises(BusError, match="reasoningEffort"):
             assistant.ask_sync("go")
     assistant.close()
 

@@ -1,0 +1,58 @@
+"""Checking an assistant's options when they are given, and laying a session's over them."""
+
+import sys
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from msgspec import Struct, structs
+
+from makaio_adapters.bus import Bus
+from makaio_adapters.bus.codec import pack_request, read_request
+from makaio_adapters.client.options import wire
+from makaio_adapters.core.adapter.discovery import AdapterDefinition
+from makaio_contracts import Limits, Settings, StartAgent
+from makaio_contracts.base import Json
+
+
+def check_adapter_options(definition: AdapterDefinition, options: Json) -> None:
+    """Raise what the adapter would, by making one that is never started.
+
+    Another package's adapter or store is not made, since that might have effects.
+    """
+    if not getattr(definition.factory, "__module__", "").startswith("makaio_adapters."):
+        return
+    if "instructions" in options:
+        raise TypeError("There is no option `instructions`. Use `system_prompt`.")
+    trial = dict(options)
+    if str(trial.get("store")).partition(":")[0] in entry_points(group="makaio.stores").names:
+        del trial["store"]
+    if not trial.get("base_url") and trial.get("client") is None:
+        # The program may yet put the address in the environment.
+        trial["base_url"] = "http://localhost"
+    definition.factory(Bus(), **trial)
+
+
+def check_start(start: Json) -> None:
+    """Raise what the bus would, if a session were opened with these options."""
+    given = {name: value for name, value in start.items() if value is not None}
+    fields = {"adapterId": "a", "sessionId": "s", "mode": "open"} | wire(StartAgent, given)
+    read_request(StartAgent, pack_request(StartAgent, fields, sys.maxsize))
+
+
+def laid_over(usual: Json, start: Json) -> Json:
+    """Both sets of start options. `context`, `settings` and `limits` are merged key by key."""
+    fields = usual | start
+    if usual.get("context") and start.get("context") is not None:
+        fields["context"] = usual["context"] | start["context"]
+    for name, kind in (("settings", Settings), ("limits", Limits)):
+        if usual.get(name) and start.get(name) is not None:
+            fields[name] = _given(kind, usual[name]) | _given(kind, start[name])
+    return fields
+
+
+def _given(kind: type, options: Struct | Mapping[str, Any]) -> Json:
+    """The options under their wire names. Only a dict can say that one is to be `None`."""
+    if isinstance(options, Struct):
+        options = {key: each for key, each in structs.asdict(options).items() if each is not None}
+    return wire(kind, dict(options))
