@@ -9,6 +9,7 @@ from makaio_adapters.bus import Bus
 from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES
 from makaio_adapters.ids import new_id
+from makaio_adapters.log import logger
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
 from makaio_contracts import AgentOptions, Parent, TokenUsage, ToolFailure, ToolResult
@@ -70,6 +71,10 @@ def agent_tool(
                 reply = await child.ask(args["task"], message_id=_MESSAGE_ID)
             except AgentError as error:
                 reply = error.reply
+                if reply.outcome == "error" and error.category != "limit":
+                    # The parent's user reads a tool's result, and must not get a provider's words.
+                    logger(tool=name, cause=reply.error).warning("A sub-agent failed")
+                    reply = dataclasses.replace(reply, error=f"It failed ({error.category}).")
             if reply.outcome == "paused":
                 waiting_on = reply.approvals
                 if len(encode(waiting_on)) > bus.max_payload - RESERVED_BYTES:

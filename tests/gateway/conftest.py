@@ -70,6 +70,8 @@ class Shop:
                 return Answer(Thought("Hm."), "One ", self.hold, "two.")
             case "flood":
                 return Answer(*["x" * 20_000] * 100)
+            case "clerk fails":
+                return Call("clerk", {"task": "fail"})
             case "fail":
                 return Fail("auth", "The key sk-secret is wrong.")
             case "retry" if not self.failed:
