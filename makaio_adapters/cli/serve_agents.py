@@ -67,7 +67,8 @@ class Agents:
     @property
     def need_toolsets(self) -> bool:
         """Whether `--tools` are served as they are. A manifest binds its own copies."""
-        return not self._toolboxes or len(self._sources) < len(self._config.agents)
+        agents = self._config.agents.values()
+        return not self._toolboxes or any(each.toolsets or not each.source for each in agents)
 
     async def prepare(self, stack: AsyncExitStack, bus: Bus) -> None:
         """Serve the manifests' tools and the default approvers, before any adapter starts."""
@@ -111,6 +112,9 @@ class Agents:
         elif self._toolboxes:
             options["toolsets"] = toolsets
         if agent.toolsets is not None:
+            if not self._config.bus and (unknown := set(agent.toolsets) - set(toolsets)):
+                message = f"The agent {name} names the toolset {min(unknown)}, which is not served."
+                raise CommandError(message, BAD_INPUT)
             options["toolsets"] = agent.toolsets
         return Served.on(bus, adapter_id, **options)
 

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import hmac
-import json
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -11,6 +10,8 @@ from typing import Any
 
 import jwt
 from starlette.requests import Request
+
+from makaio_adapters.log import logger
 
 from .errors import HttpError, invalid
 
@@ -35,7 +36,8 @@ class Caller:
     expires_at: float | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.subject, str) and self.subject):
+        # Encoding refuses a lone surrogate, which no session id could be made from.
+        if not (isinstance(self.subject, str) and self.subject.encode()):
             raise ValueError("A caller's subject is a string that is not empty.")
         for name in ("roles", "parties", "agents"):
             # `in` would match any part of a string.
@@ -97,7 +99,14 @@ class Jwt:
         if not (issuer and audience):
             raise ValueError("Jwt needs an issuer and an audience.")
         self._key = "" if key is None else _secret(key)
-        self._keys = jwt.PyJWKClient(jwks_url, timeout=5) if jwks_url else None
+        try:
+            self._keys = None if jwks_url is None else _SigningKeys(jwks_url, timeout=5)
+            # Or a wrong key would look like every user's wrong token.
+            for name in () if self._keys else algorithms:
+                jwt.get_algorithm_by_name(name).prepare_key(self._key)
+        except (jwt.PyJWTError, ValueError, TypeError) as error:
+            what = "jwks_url" if key is None else "key"
+            raise ValueError(f"Jwt's {what} cannot be used: {error}") from None
         self._checks: dict[str, Any] = {
             "algorithms": list(algorithms),
             "issuer": issuer,
@@ -119,15 +128,24 @@ class Jwt:
                 _names(claims, "agents"),
                 expires_at=float(claims["exp"]),
             )
-        except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, json.JSONDecodeError):
-            raise HttpError(503, "auth_unavailable", "The signing keys cannot be read.") from None
-        except (jwt.PyJWTError, ValueError) as error:
+        except (jwt.PyJWTError, ValueError, OverflowError) as error:
             raise HttpError(401, "unauthorized", f"The token was refused: {error}") from None
 
     async def _key_for(self, token: str) -> Any:
         if self._keys is None:
             return self._key
         return await asyncio.to_thread(self._keys.get_signing_key_from_jwt, token)
+
+
+class _SigningKeys(jwt.PyJWKClient):
+    """PyJWT raises one error both for a useless key set and for a token's unknown key."""
+
+    def get_signing_keys(self, refresh: bool = False) -> list[jwt.PyJWK]:
+        try:
+            return super().get_signing_keys(refresh)
+        except Exception as error:
+            logger(cause=str(error)).warning("The signing keys cannot be read")
+            raise HttpError(503, "auth_unavailable", "The signing keys cannot be read.") from None
 
 
 async def authenticate(auth: Auth, request: Request) -> Caller:

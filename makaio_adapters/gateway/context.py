@@ -1,8 +1,11 @@
 """What a route's handler is given: the request, its caller, and the agents."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import anyio
 from starlette.requests import Request
 
 from .auth import Caller
@@ -39,6 +42,20 @@ class Context:
         """Refuse a caller who lacks the role."""
         if role not in self.caller.roles:
             raise forbidden(f"This needs the role {role}.")
+
+    @contextmanager
+    def stream(self) -> Iterator[anyio.CancelScope]:
+        """Count a stream or a wait. Its scope ends when the token expires or the gateway closes."""
+        with self.activity.stream(self.caller.subject) as scope:
+            if self.caller.expires_at is not None:
+                scope.deadline = anyio.current_time() + self.caller.expires_at - time.time()
+            yield scope
+
+    def ended_early(self) -> HttpError:
+        """The error for a wait whose scope has ended."""
+        if self.activity.draining:
+            return HttpError(503, "gateway_closing", "The gateway stopped before the answer's end.")
+        return HttpError(401, "unauthorized", "The token expired before the answer's end.")
 
     def refusal(self, error: Exception) -> HttpError:
         """An exception in the words that this caller may read."""

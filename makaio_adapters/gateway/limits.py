@@ -28,8 +28,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if not value > 0:
-                raise ValueError(f"The gateway's {name} must be more than 0.")
+            if not (isinstance(value, int | float) and value > 0):
+                raise ValueError(f"The gateway's {name} must be a number above 0.")
 
 
 class Activity:

@@ -70,8 +70,10 @@ def _operation(route: Route, schemas: dict[Any, Json], components: Json) -> Json
             "default": {"description": "Refused.", **_content(schemas[ErrorBody])},
         },
     }
-    if "body" in types:
-        operation["requestBody"] = {"required": True, **_content(types["body"])}
+    if route.method == "POST":
+        # Without a body, a generated client sends no Content-Type, and is refused.
+        body = types.get("body", {"type": "object"})
+        operation["requestBody"] = {"required": True, **_content(body)}
     return operation | ({"security": []} if route.public else {})
 
 

@@ -77,6 +77,8 @@ class Served:
         **start: Any,
     ) -> Self:
         """An adapter that is already on a bus. Its threads start with `StartAgent`'s options."""
+        if "initial_message" in start:
+            raise TypeError("A served agent takes no `initial_message`. Its users send their own.")
         fields = wire(c.StartAgent, start) | {"adapterId": adapter_id}
         # Or a misspelt option would be found by the first user.
         read_request(c.StartAgent, pack_request(c.StartAgent, fields, bus.max_payload))

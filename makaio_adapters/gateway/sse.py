@@ -1,11 +1,9 @@
 """Server-sent events that proxies pass on at once, and that a slow reader cannot hold up."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 
-import anyio
 import msgspec
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -60,15 +58,16 @@ class EventStream(StreamingResponse):
             await self.listen_for_disconnect(receive)
             streaming.cancel()
 
-        with ctx.activity.stream(ctx.caller.subject) as streaming:
+        with ctx.stream() as streaming:
             async with aclosing(self._frames) as frames:
                 # The request acts before its first frame, and a disconnect must not cut that short.
                 first = await anext(frames)
                 with suppress(OSError):
                     start = {"status": self.status_code, "headers": self.raw_headers}
                     await send({"type": "http.response.start", **start})
-                if ctx.caller.expires_at is not None:
-                    streaming.deadline = anyio.current_time() + ctx.caller.expires_at - time.time()
+                if ctx.request.method == "HEAD":
+                    # Its client takes the headers for the whole reply, and reuses the connection.
+                    streaming.cancel()
                 async with background(keep_alive, notice_disconnect):
                     with streaming:
                         await write(first)

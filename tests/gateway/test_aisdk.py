@@ -2,6 +2,7 @@
 
 import pytest
 
+from .conftest import THREAD
 from .node import run_script
 
 IMPATIENT = {"pause_timeout": 0.1}
@@ -64,3 +65,15 @@ async def test_an_edit_that_a_stopping_gateway_refuses_loses_nothing(shop):
     _, messages = await shop.call("ann", "GET", "/agents/shop/ai-sdk/t/messages")
     assert [each["parts"][-1]["text"] for each in messages] == ["Hi", "Echo: Hi"]
     assert await shop.call("bob", "GET", "/agents/shop/ai-sdk/t/messages") == (200, [])
+
+
+async def test_a_repeated_edit_runs_once(shop):
+    await shop.call(
+        "ann", "POST", f"{THREAD}/messages?wait=true", {"message": "Hi", "messageId": "m"}
+    )
+    edit = {"id": "t", "messages": [HELLO], "messageId": "m"}
+    headers, regenerate = {"Authorization": "Bearer ann"}, {"trigger": "regenerate-message"}
+    for body, requests in [(edit, 2), (edit, 2), (edit | regenerate, 3)]:
+        async with shop.http.post("/agents/shop/ai-sdk", json=body, headers=headers) as response:
+            assert "Hello" in await response.text()
+        assert len(shop.model.requests) == requests

@@ -103,3 +103,11 @@ async def test_the_openapi_file_has_the_routes_types(shop):
     schemas = file["components"]["schemas"]
     assert schemas["MessageBody"]["required"] == ["message"]
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(file))) <= schemas.keys()
+
+
+async def test_the_openapi_file_gives_every_post_its_content_type(shop):
+    _, file = await shop.call(None, "GET", "/openapi.json")
+    posts = [each["post"] for each in file["paths"].values() if "post" in each]
+    assert {kind for each in posts for kind in each["requestBody"]["content"]} == {
+        "application/json"
+    }

@@ -27,6 +27,9 @@ KEYS = {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), True) | {"k
         (lambda: web.Response(status=500), KEY, "one", 503),
         (lambda: web.Response(text="<html>"), KEY, "one", 503),
         (lambda: web.json_response({"keys": []}), KEY, "one", 503),
+        (lambda: web.json_response([]), KEY, "one", 503),
+        (lambda: web.json_response({"keys": [KEYS["keys"][0] | {"use": "enc"}]}), KEY, "one", 503),
+        (lambda: web.Response(body=b"\xff"), KEY, "one", 503),
     ],
 )
 async def test_keys_from_a_jwks_url(start, reply, key, kid, status):
@@ -79,3 +82,10 @@ async def test_a_user_cannot_delete_a_thread_while_a_call_runs(shop):
         assert (status, reply["error"]["code"]) == (409, "call_in_progress")
         await next_event(events, "agent.complete")
     assert (await shop.call("ann", "DELETE", THREAD))[0] == 200
+
+
+async def test_a_user_never_gets_the_words_of_a_sub_agents_provider(shop):
+    await shop.ask("ann", "clerk fails")
+    _, history = await shop.call("ann", "GET", THREAD)
+    assert "(auth)" in str(history)
+    assert "sk-secret" not in str(history)

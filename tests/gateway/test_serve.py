@@ -101,3 +101,23 @@ async def test_bad_flags_exit_with_2(tmp_path, flags, words):
     process = await launch(tmp_path, *flags)
     _, said = await process.communicate()
     assert (process.returncode, words in said.decode()) == (2, True), said
+
+
+async def test_an_agent_gets_the_toolsets_that_it_names_or_does_not_start(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+    manifest = ROOT / "examples/manifest/bookshop.ossa.yaml"
+    (tmp_path / "serve.yaml").write_text(
+        f"agents: {{a: {{source: {manifest}, toolsets: [tools]}}}}"
+    )
+    async with ScriptedModel(lambda asked: " ".join(asked.tools)) as model:
+        flags = ["--http", "0", "--config", "serve.yaml", "--base-url", model.url]
+        async with serving(tmp_path, *flags, "--tools=tools.py", MAKAIO_HTTP_TOKEN="t") as (
+            shop,
+            _,
+        ):
+            assert (await shop.ask("t", "hi", "/agents/a/threads/t"))["result"][
+                "message"
+            ] == "refund"
+        process = await launch(tmp_path, *flags)
+        _, said = await process.communicate()
+    assert (process.returncode, b"toolset tools" in said) == (2, True), said

@@ -1,6 +1,5 @@
 """What `DefaultChatTransport` sends, and the little of it that counts."""
 
-import re
 from typing import Any, Literal
 
 import makaio_contracts as c
@@ -8,12 +7,11 @@ from makaio_contracts.base import Name, Payload
 
 from ..actions import Action
 from ..errors import invalid
+from ..media import inline_source
 from ..replay import turns_of
 from ..routing import convert
 from ..thread import NewMessage, Thread
 from .ids import answered_id, client_id, edit_id
-
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,256};base64,")
 
 
 class Verdict(Payload, frozen=True):
@@ -69,8 +67,8 @@ async def decode(thread: Thread, body: ChatInput) -> tuple[Action, list[Part]]:
         raise invalid("Only a user's message can be sent, or have its answer regenerated.")
     content = c.Message(blocks=[_block(p) for p in parts if not p.type.startswith("data-")])
     if regenerates or message.id == body.message_id:
-        replaces = await _stored_id(thread, message.id)
-        return Action(message=NewMessage(content, edit_id(message.id), replaces=replaces)), []
+        history = await thread.whole_snapshot()
+        return _edit(history, message.id, content, regenerates=regenerates), []
     return Action(message=NewMessage(content, message.id), rejoin=message.id), []
 
 
@@ -101,13 +99,17 @@ def _block(part: Part) -> c.Block:
         return c.TextBlock(part.text)
     if part.type != "file":
         raise invalid("A message holds only text, images and documents.")
-    if not (start := _DATA_URL.match(part.url)):
-        raise invalid("Send an image or a document inline, as a base64 `data:` URL.")
-    source = c.Base64Source(part.url[start.end() :], media_type := part.media_type or start[1])
-    return c.ImageBlock(source) if media_type.startswith("image/") else c.DocumentBlock(source)
+    source = inline_source(part.url, part.media_type)
+    is_image = source.mime_type.startswith("image/")
+    return c.ImageBlock(source) if is_image else c.DocumentBlock(source)
 
 
-async def _stored_id(thread: Thread, shown: str) -> str | None:
-    """None if the history lacks the message, as when sending it was refused."""
-    sent = (turn.message for turn in turns_of(await thread.whole_snapshot()))
-    return next((m.id for m in sent if not m.kind and client_id(m.id or "") == shown), None)
+def _edit(history: c.History, shown: str, content: c.Message, *, regenerates: bool) -> Action:
+    """Replace the message that the client knows as `shown`, unless this repeats the last edit."""
+    sent = [turn.message for turn in turns_of(history) if not turn.message.kind]
+    # The history lacks the message if sending it was refused.
+    old = next((each for each in sent if client_id(each.id or "") == shown), None)
+    was_last_edit = old and old is sent[-1] and old.id != shown
+    if old and was_last_edit and not regenerates and old.blocks == content.blocks:
+        return Action(rejoin=old.id)
+    return Action(message=NewMessage(content, edit_id(shown), replaces=old.id if old else None))

@@ -1,6 +1,5 @@
 """What the requests of both protocols share: a message's content, as text or as parts."""
 
-import re
 from typing import Any
 
 from msgspec import Struct
@@ -8,9 +7,9 @@ from msgspec import Struct
 import makaio_contracts as c
 
 from ..errors import invalid
+from ..media import inline_source
 from ..routing import convert
 
-_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
 _TEXT = ("text", "input_text", "output_text")
 
 
@@ -57,13 +56,7 @@ def _block(part: _Part) -> c.Block:
         return c.TextBlock(part.text)
     if part.type in ("image_url", "input_image"):
         image = part.image_url
-        return c.ImageBlock(_inline(image.url if isinstance(image, _Image) else image))
+        return c.ImageBlock(inline_source(image.url if isinstance(image, _Image) else image))
     if part.type in ("file", "input_file"):
-        return c.DocumentBlock(_inline((part.file or part).file_data))
+        return c.DocumentBlock(inline_source((part.file or part).file_data))
     raise invalid("A message holds only text, images and documents.")
-
-
-def _inline(url: str | None) -> c.Base64Source:
-    if not (url and (start := _DATA_URL.match(url))):
-        raise invalid("Send an image or a document inline, as a data: URL in base64.")
-    return c.Base64Source(url[start.end() :], start[1])

@@ -87,7 +87,7 @@ async def get_response(ctx: Context, query: GetQuery) -> Json:
 async def cancel_response(ctx: Context) -> Json:
     """Interrupt the response's turn, unless it has ended."""
     thread, id = await _named_in_path(ctx)
-    with ctx.activity.stream(ctx.caller.subject) as until_closed, until_closed:
+    with ctx.stream() as until_closed, until_closed:
         await thread.interrupt(id.message)
         await thread.settled(id.message)
     return await _stored(thread, id)

@@ -78,7 +78,7 @@ async def render_markdown(ctx: Context, body: Texts) -> Rendered:
     """Render texts to HTML that is safe to put in a page."""
     if sum(map(len, body.texts)) > (limit := ctx.limits.max_markdown):
         raise HttpError(413, "body_too_large", f"Send at most {limit:,} characters at once.")
-    with ctx.activity.stream(ctx.caller.subject):
+    with ctx.stream():
         return Rendered(await asyncio.to_thread(lambda: list(map(_MARKDOWN.render, body.texts))))
 
 

@@ -112,11 +112,11 @@ async def send_message(ctx: Context, body: MessageBody, query: SendQuery) -> Res
     if not query.wait:
         await thread.send(message)
         return as_response(c.MessageAccepted(message.id), 202)
-    with ctx.activity.stream(ctx.caller.subject) as until_closed:
+    with ctx.stream() as until_closed:
         await thread.send(message)
         with until_closed:
             return as_response(await thread.settled(message.id))
-    raise HttpError(503, "gateway_closing", "The gateway stopped. The message was accepted.")
+    raise ctx.ended_early()
 
 
 async def interrupt(ctx: Context, body: InterruptBody, query: OwnerQuery) -> c.Done:
