@@ -12,6 +12,7 @@ from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
 from makaio_adapters.client.places import SESSION, misplaced
 from makaio_adapters.client.sessions import Sessions
+from makaio_adapters.client.whole import empty_history
 from makaio_contracts.base import Json
 
 from .conversation import Conversation, Output
@@ -190,15 +191,4 @@ class _Expected(AgentClient):
         except BusError as error:
             if error.code != "unknown_agent":
                 raise
-        return c.History(
-            messages=[],
-            offset=0,
-            total=0,
-            status="idle",
-            partial_text="",
-            approvals=[],
-            context={},
-            usage=c.TokenUsage(),
-            epoch=0,
-            seq=0,
-        )
+        return empty_history()

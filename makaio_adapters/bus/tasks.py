@@ -1,13 +1,14 @@
 """Owners for background tasks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import Context
-from typing import Any
+from typing import Any, TypeVar
 
 from ..log import logger
 
+T = TypeVar("T")
 Job = Callable[[], Awaitable[object]]
 
 
@@ -35,6 +36,25 @@ async def background(*jobs: Job) -> AsyncIterator[None]:
     finally:
         scope.cancel()
         await asyncio.wait([owner])
+
+
+async def enter_all(
+    stack: AsyncExitStack, services: Iterable[AbstractAsyncContextManager[T]]
+) -> list[T]:
+    """Enter them in turn. They drain side by side, so that there is one deadline."""
+    stacks: list[AsyncExitStack] = []
+    stack.push_async_callback(_close_together, stacks)
+    entered = []
+    for service in services:
+        stacks.append(AsyncExitStack())
+        entered.append(await stacks[-1].enter_async_context(service))
+    return entered
+
+
+async def _close_together(stacks: list[AsyncExitStack]) -> None:
+    for ended in await asyncio.gather(*(each.aclose() for each in stacks), return_exceptions=True):
+        if ended:
+            raise ended
 
 
 async def _logged(job: Job) -> None:

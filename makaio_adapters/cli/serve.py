@@ -4,14 +4,15 @@ import asyncio
 import inspect
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
 
 from makaio_adapters.bus import Bus, Gap
+from makaio_adapters.bus.tasks import enter_all
 from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.core import Adapter
 from makaio_adapters.entry_points import scheme_of
@@ -26,8 +27,6 @@ from .text import CLIPPED, line, literal, say, say_json, warn
 
 if TYPE_CHECKING:
     from .serve_http import HttpServer
-
-T = TypeVar("T")
 
 # After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
 _SUSPEND_SECONDS = 3
@@ -95,13 +94,13 @@ async def _host(
     if http:
         await http.agents.prepare(stack, bus)
     wanted = not http or http.agents.need_toolsets
-    toolsets = await _enter_all(stack, _toolsets(bus, config) if wanted else ())
+    toolsets = await enter_all(stack, _toolsets(bus, config) if wanted else ())
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
     adapters: list[Adapter] = []
     if factories:
         store = await stack.enter_async_context(open_store(config.store, config.nats))
-        adapters = await _enter_all(stack, (make(bus, store=store) for make in factories))
+        adapters = await enter_all(stack, (make(bus, store=store) for make in factories))
     await bus.flush()
     stop = asyncio.Event()
     with _on_stop(stop.set):
@@ -115,25 +114,6 @@ async def _host(
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
     return max([config.drain_timeout, *(each._config.drain_timeout for each in adapters)])
-
-
-async def _enter_all(
-    stack: AsyncExitStack, services: Iterable[AbstractAsyncContextManager[T]]
-) -> list[T]:
-    """Enter them in turn. They drain side by side, so that there is one deadline."""
-    stacks: list[AsyncExitStack] = []
-    stack.push_async_callback(_close_together, stacks)
-    entered = []
-    for service in services:
-        stacks.append(AsyncExitStack())
-        entered.append(await stacks[-1].enter_async_context(service))
-    return entered
-
-
-async def _close_together(stacks: list[AsyncExitStack]) -> None:
-    for ended in await asyncio.gather(*(each.aclose() for each in stacks), return_exceptions=True):
-        if ended:
-            raise ended
 
 
 def _approver(source: str) -> Any:

@@ -71,6 +71,22 @@ async def get_result(bus: Bus, fields: Json, timeout: float | None = 60) -> c.Me
     return found
 
 
+def empty_history() -> c.History:
+    """The history of a conversation that has not started."""
+    return c.History(
+        messages=[],
+        offset=0,
+        total=0,
+        status="idle",
+        partial_text="",
+        approvals=[],
+        context={},
+        usage=c.TokenUsage(),
+        epoch=0,
+        seq=0,
+    )
+
+
 async def get_history(bus: Bus, fields: Json) -> c.History:
     """`agent.getHistory`, with nothing shortened."""
     history = await request_whole(bus, c.GetHistory, fields)

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from makaio_adapters.assistant import Assistant
+from makaio_adapters.bus.tasks import enter_all
 from makaio_contracts.base import Json
 
 from . import agui, aisdk, openai
@@ -94,10 +95,8 @@ class Gateway:
         async with AsyncExitStack() as stack:
             # Streams end last, so that their readers see the turns that finish during the drain.
             stack.push_async_callback(self._activity.close)
-            self._agents = {
-                name: await stack.enter_async_context(served.connect(name))
-                for name, served in self._served.items()
-            }
+            connecting = (served.connect(name) for name, served in self._served.items())
+            self._agents = {agent.name: agent for agent in await enter_all(stack, connecting)}
             self._stack = stack.pop_all()
         return self
 

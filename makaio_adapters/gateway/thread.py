@@ -17,7 +17,7 @@ from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.client import AgentClient
 from makaio_adapters.client.feeds import after_snapshots
 from makaio_adapters.client.retry import request_with_retry
-from makaio_adapters.client.whole import get_result
+from makaio_adapters.client.whole import empty_history, get_result
 from makaio_contracts.base import Json
 
 from .context import Context
@@ -26,18 +26,6 @@ from .permissions import redacted
 from .served import Agent
 
 _THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-_NO_HISTORY = c.History(
-    messages=[],
-    offset=0,
-    total=0,
-    status="idle",
-    partial_text="",
-    approvals=[],
-    context={},
-    usage=c.TokenUsage(),
-    epoch=0,
-    seq=0,
-)
 
 
 @dataclass(frozen=True)
@@ -95,7 +83,7 @@ class Thread:
         except BusError as error:
             if error.code not in NO_THREAD:
                 raise
-            return _NO_HISTORY
+            return empty_history()
 
     async def whole_snapshot(self) -> c.History:
         """A snapshot with every message."""

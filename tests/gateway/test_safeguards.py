@@ -1,5 +1,6 @@
 """Signing keys from a server, lost events, and deletion while a call runs."""
 
+import asyncio
 import time
 
 import jwt
@@ -8,8 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from makaio_adapters import Assistant
 from makaio_adapters.bus import Gap
-from makaio_adapters.gateway import Jwt
+from makaio_adapters.gateway import Gateway, Jwt, Tokens
 from makaio_adapters.gateway.thread import Thread
 
 from .conftest import THREAD, next_event
@@ -89,3 +91,18 @@ async def test_a_user_never_gets_the_words_of_a_sub_agents_provider(shop):
     _, history = await shop.call("ann", "GET", THREAD)
     assert "(auth)" in str(history)
     assert "sk-secret" not in str(history)
+
+
+async def test_a_gateways_assistants_drain_side_by_side(shop):
+    all_leaving, left = asyncio.Barrier(3), []
+
+    class Slow(Assistant):
+        async def __aexit__(self, *exc_info):
+            await asyncio.wait_for(all_leaving.wait(), 5)
+            await super().__aexit__(*exc_info)
+            left.append(self.name)
+
+    one, two = (Slow("scripted", name=name, base_url=shop.model.url) for name in ("one", "two"))
+    async with Gateway({"a": one, "b": one, "c": two}, auth=Tokens({})):
+        pass
+    assert sorted(left) == ["one", "one", "two"]
