@@ -7,7 +7,8 @@ import msgspec
 import nats
 import pytest
 
-from makaio_adapters.stores import JetStreamStore, StoreError
+from makaio_adapters.stores import Head, JetStreamStore, StoreError
+from makaio_adapters.stores.jetstream.api import JetStream
 from makaio_conformance import StoreSuite
 from tests.nats import NatsServer
 from tests.stores.helpers import Link, approvals, head, ids, opened, park_and_answer
@@ -240,3 +241,29 @@ async def test_damage_fails_one_session(server, name, js, damage):
         assert await store.read("one", "a") == [b"x"]
         assert await store.delete("one", "b")
         assert await ids(store) == ["a", "c"]
+
+
+async def test_a_delete_hides_no_other_session_from_a_scan(nats_url, monkeypatch):
+    """On nats-server 2.9, removing one subject's messages moves every consumer forward."""
+    writer, reader = JetStreamStore(nats_url), JetStreamStore(nats_url)
+    await writer.open()
+    await reader.open()
+
+    async def create(name):
+        ids = {"adapter_id": "a", "session_id": name, "agent_id": name}
+        head = Head(**ids, length=1, status="idle", role="lead", model="m", updated_at=1)
+        await writer.append(head, [b"record"])
+
+    async def pull_after_a_delete(*args):
+        monkeypatch.undo()
+        await writer.delete("a", "old")
+        return await JetStream._pull(*args)
+
+    await create("old")
+    assert await reader.find("a", "old")
+    await create("new")
+    monkeypatch.setattr(JetStream, "_pull", pull_after_a_delete)
+    found = await reader.find("a", "new")
+    await writer.close()
+    await reader.close()
+    assert found.session_id == "new"

@@ -143,14 +143,24 @@ class JetStream:
 
         `config` is for the consumer. Its `deliver_policy` applies only from the stream's start.
         """
-        consumer = None
+        consumer, removed = None, 0
 
         async def attempt(client: Client) -> list[tuple[int, Msg]]:
-            nonlocal consumer
-            # After a failure we cannot know what the consumer sent, so create a new one.
-            current, consumer = consumer, None
-            current = current or await self._consumer(stream, subject, after, config)
-            batch = await self._pull(client, current)
+            nonlocal consumer, removed
+            while True:
+                # After a failure we cannot know what the consumer sent, so create a new one.
+                current, consumer = consumer, None
+                if not current:
+                    removed = await self._removed(stream)
+                    current = await self._consumer(stream, subject, after, config)
+                batch = await self._pull(client, current)
+                gapless = [each for at, each in enumerate(batch, after + 1) if each[0] == at]
+                if (batch and len(gapless) == len(batch)) or removed == await self._removed(stream):
+                    break
+                # The consumer may have skipped messages, so trust it only up to the first gap.
+                await self._drop(current)
+                if gapless:
+                    return gapless
             consumer = current
             if not batch:
                 raise ConnectionError("the consumer's server is behind the leader")
@@ -163,10 +173,25 @@ class JetStream:
                 after = batch[-1][0]
                 yield batch
         finally:
-            if consumer and self._client and self._client.is_connected:
-                # If this request is lost, the server removes the consumer once it is inactive.
-                subject = f"$JS.API.CONSUMER.DELETE.{consumer}"
-                await self._client.publish(subject, reply=self._client.new_inbox())
+            if consumer:
+                await self._drop(consumer)
+
+    async def _removed(self, stream: str) -> int:
+        """How many messages were ever removed, on a server where that makes consumers skip.
+
+        On 2.9, a purge or a rollup of one subject can move every consumer of the stream forward.
+        """
+        version = self._client.connected_server_version if self._client else None
+        if version and (version.major, version.minor) >= (2, 10):
+            return 0
+        state = (await self.call(f"STREAM.INFO.{stream}"))["state"]
+        return int(state["last_seq"] - state["messages"])
+
+    async def _drop(self, consumer: str) -> None:
+        if self._client and self._client.is_connected:
+            # If this request is lost, the server removes the consumer once it is inactive.
+            subject = f"$JS.API.CONSUMER.DELETE.{consumer}"
+            await self._client.publish(subject, reply=self._client.new_inbox())
 
     async def _consumer(self, stream: str, subject: str, after: int, config: dict[str, Any]) -> str:
         name = token_hex(8)
