@@ -39,14 +39,25 @@ class Retention:
             if (head := await self._store.head(*key)) and is_deleted(head):
                 await remove(self._runtime.bus, self._store, head)
             else:
-                await self._pool.serve(
-                    request, self._delete, session_id=request.session_id, forwarded=forwarded
-                )
+                await self._ask_owner(request, forwarded, existed=head is not None)
         except DamagedError:
             if request.if_idle_since is not None:
                 raise
             await self._store.delete(*key)  # It cannot be loaded, so it cannot be marked.
         return requests.DONE
+
+    async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
+        try:
+            await self._pool.serve(
+                request, self._delete, session_id=request.session_id, forwarded=forwarded
+            )
+        except BusError as error:
+            # An owner may have marked it and then died, so that the next try finds it deleted.
+            if not (existed and error.code == "unknown_session"):
+                raise
+            head = await self._store.head(request.adapter_id, request.session_id)
+            if head and is_deleted(head):
+                await remove(self._runtime.bus, self._store, head)
 
     async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         state, since = agent.state, request.if_idle_since

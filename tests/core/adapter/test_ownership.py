@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import AgentError
+from makaio_adapters import AgentError, Sessions
 from makaio_adapters.stores import StoreError
 from makaio_adapters.testing import Answer, Call, Hold
 from tests.core.disk import Disk
@@ -173,3 +173,16 @@ async def test_an_unexpected_error_from_the_store_does_not_stop_expiries(caplog)
             await agent.ask("go")
             assert (await r.until(c.Complete)).tool_calls[0].result == "No answer came in time."
     assert "KeyError: 'odd'" in caplog.text
+
+
+async def test_a_delete_succeeds_if_the_owner_stores_its_mark_and_is_then_replaced():
+    disk, marking = Disk(), Hold()
+    async with rig("hi", store=disk) as r, r.open("s") as agent:
+        await agent.ask("hello")
+        disk.holds["Released"] = marking
+        deleting = asyncio.create_task(Sessions(r.bus, r.id).delete("s"))
+        await marking.reached()
+        await disk.delete(r.id, "s")  # As the replica that took over would.
+        marking.release()
+        await deleting
+        assert await disk.head(r.id, "s") is None
