@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers():
+    """Two more than the cores, since many tests mostly wait for a lease or a server."""
+    return (os.cpu_count() or 1) + 2
+
+
 @pytest.fixture(autouse=True)
 def no_ambient_endpoint(monkeypatch):
     """A developer's own keys and endpoints must not reach a test."""

@@ -20,7 +20,7 @@ from makaio_contracts import (
     TokenUsage,
     Usage,
 )
-from makaio_contracts.semantic import Chunk, SdkEvent, SdkRaw, ToolApproval
+from makaio_contracts.semantic import Chunk, SdkEvent, SdkRaw, SdkRequest, ToolApproval
 
 from ..case import Group
 from ..checks import check, holds, same
@@ -131,7 +131,7 @@ async def semantic_subjects(w: World) -> None:
     heard = _listen(w)
     agent = await w.start(Answer("Hello", " there"))
     await agent.ask()
-    own = [event for event in heard if not isinstance(event, SdkEvent | SdkRaw)]
+    own = [event for event in heard if not isinstance(event, SdkEvent | SdkRaw | SdkRequest)]
     expected = ["agent_started", "chunk", "chunk", "message_complete", "agent_complete"]
     same("The subjects", [event.subject for event in own if event.subject != "usage"], expected)
     same("The chunks", [e.text for e in own if isinstance(e, Chunk)], ["Hello", " there"])

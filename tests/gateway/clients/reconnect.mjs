@@ -23,7 +23,7 @@ async function converse(text) {
       onMessagesChanged: ({ messages }) => show(messages),
     };
     await agent.runAgent({}, subscriber).catch((error) => {
-      if (!/terminated|HTTP 502/.test(error.message)) throw error;
+      if (!/terminated|HTTP 50[23]/.test(error.message)) throw error;
     });
     show(agent.messages, last?.outcome?.type ?? last?.code ?? "reconnecting");
   }
