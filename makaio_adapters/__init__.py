@@ -1,7 +1,8 @@
 """A runtime for LLM agents on a typed message bus."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .lazy import export_lazily
 
 if TYPE_CHECKING:
     from .approvals import Policy
@@ -60,13 +61,4 @@ __all__ = [
     "tool",
 ]
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f".{home}", __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+export_lazily(__name__, _HOMES)

@@ -6,16 +6,18 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.urls import is_nats
-from makaio_adapters.core import Adapter
 from makaio_adapters.core.adapter.discovery import find_adapter
 from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.stores import Store, make_store
 
 from .errors import BAD_INPUT, CommandError
+
+if TYPE_CHECKING:
+    from makaio_adapters.core import Adapter
 
 # Begins the id of each adapter, and the name of each toolset, that `makaio run` makes.
 RUN = "run-"
@@ -88,7 +90,7 @@ def _nats_options(given: Mapping[str, str] | None) -> dict[str, Any]:
 
 def provider_adapter(
     bus: Bus, provider: str, base_url: str | None, key_variable: str | None, **options: Any
-) -> Adapter:
+) -> "Adapter":
     """The adapter that has this name or this preset."""
     definition, settings = find_adapter(provider)
     if base_url:

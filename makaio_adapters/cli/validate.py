@@ -1,12 +1,15 @@
 """`makaio validate` and `makaio models`: what would run."""
 
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core.adapter.discovery import GROUP, find_adapter, find_provider
 from makaio_adapters.manifest import Manifest, load_manifest
+from makaio_adapters.openai.presets import PRESETS
 from makaio_contracts import ListModels
 
 from .connect import provider_adapter
@@ -18,7 +21,7 @@ def validate(path: Path, as_json: bool) -> None:
     manifest = load_manifest(path)
     skipped = dict(manifest.skipped)
     try:
-        find_adapter(manifest.provider)
+        _check_provider(manifest.provider)
     except (ValueError, ImportError) as error:
         skipped["spec.llm.provider"] = f"{error} Run it with --provider."
     start = msgspec.to_builtins(manifest.start("-"))
@@ -48,6 +51,18 @@ def validate(path: Path, as_json: bool) -> None:
     say("\nNot enforced:" if skipped else "\nEvery field is enforced.")
     for place, why in skipped.items():
         say(f"  {line(place)}{why and ': '}{line(why)}")
+
+
+def _check_provider(name: str) -> None:
+    """Raise what `find_adapter` would, but load no built-in adapter, which imports its SDK."""
+    if name in PRESETS or (name == "anthropic" and find_spec("anthropic")):
+        return
+    points = entry_points(group=GROUP)
+    if name in points.names:
+        find_adapter(name)
+    else:
+        outside = [point for point in points if not point.module.startswith("makaio_adapters.")]
+        find_provider(name, outside, {*points.names, *PRESETS})
 
 
 def _approval(manifest: Manifest, name: str) -> str:

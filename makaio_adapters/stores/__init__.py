@@ -1,10 +1,10 @@
 """Places to keep sessions: memory, SQLite, Postgres and JetStream, behind one protocol."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..entry_points import load_scheme, scheme_of
+from ..lazy import export_lazily
 from .base import ConflictError, Head, Store, StoreError
 from .memory import MemoryStore
 
@@ -12,19 +12,14 @@ if TYPE_CHECKING:
     from .jetstream.store import JetStreamStore
     from .postgres.store import PostgresStore as PostgresStore
     from .sqlite.store import SqliteStore
-else:
 
-    def __getattr__(name):
-        # A driver is imported only by the programs that use it.
-        module = {
-            "JetStreamStore": ".jetstream.store",
-            "PostgresStore": ".postgres.store",
-            "SqliteStore": ".sqlite.store",
-        }.get(name)
-        if module is None:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(module, __name__), name)
-
+# A driver is imported only by the programs that use it.
+_HOMES = {
+    "jetstream.store": ("JetStreamStore",),
+    "postgres.store": ("PostgresStore",),
+    "sqlite.store": ("SqliteStore",),
+}
+export_lazily(__name__, _HOMES)
 
 __all__ = [
     "ConflictError",

@@ -1,8 +1,8 @@
 """Finding adapters by name, through the entry-point group `makaio.adapters`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, Any
 
 from makaio_contracts.base import Json
@@ -33,15 +33,23 @@ def find_adapter(name: str) -> tuple[AdapterDefinition, dict[str, Any]]:
     points = entry_points(group=GROUP)
     if name in points.names:
         return points[name].load(), {}
-    known = set(points.names)
     # Try OpenAI first: it has the most providers, and trying the others imports their SDKs.
-    for point in sorted(points, key=lambda point: point.name != "openai"):
+    ordered = sorted(points, key=lambda point: point.name != "openai")
+    return find_provider(name, ordered, points.names), {"provider": name}
+
+
+def find_provider(
+    name: str, points: Iterable[EntryPoint], others: Iterable[str]
+) -> AdapterDefinition:
+    """The first of these adapters that has this provider. An error also offers the `others`."""
+    known = set(others)
+    for point in points:
         try:
             definition: AdapterDefinition = point.load()
         except ImportError:
             continue
         if name in definition.providers:
-            return definition, {"provider": name}
+            return definition
         known.update(definition.providers)
     raise ValueError(
         f"No adapter or provider is named {name!r}. Known: {', '.join(sorted(known))}."
