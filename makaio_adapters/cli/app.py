@@ -1,5 +1,7 @@
 """The commands and their flags. Each imports its own code, so that `--help` stays quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -128,6 +130,7 @@ def validate(manifest: Path, as_json: AsJson = False) -> None:
     """Show what a manifest runs, and what is not enforced."""
     from .validate import validate
 
+    _skip_last_collection()
     validate(manifest, as_json)
 
 
@@ -216,6 +219,7 @@ def list_sessions(
     """List a store's sessions, or with --bus a running adapter's."""
     from .inspect import Target, list_sessions
 
+    _skip_last_collection()
     _run(list_sessions(Target(store, adapter_id, bus), principal, as_json))
 
 
@@ -317,6 +321,14 @@ def audit(
 
 
 app.command()(conformance)
+
+
+def _skip_last_collection() -> None:
+    """Collecting garbage at exit takes a quarter of a short command's time.
+
+    Not for a command that runs the user's code, whose objects may need to be finalised.
+    """
+    atexit.register(gc.freeze)
 
 
 def _run(command: Coroutine[Any, Any, None], level: str = "ERROR") -> None:
