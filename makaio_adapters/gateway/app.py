@@ -17,6 +17,7 @@ from makaio_contracts.base import Json
 
 from . import agui, aisdk, openai
 from .auth import Auth, authenticate
+from .console import routes as console_routes
 from .context import Context
 from .errors import HttpError, as_http_error
 from .guard import check_source
@@ -51,7 +52,7 @@ class Gateway:
     """Serves agents over HTTP. When it is mounted, enter it in the application's lifespan.
 
     `hosts` are the names that it answers to besides loopback, and `origins` the other sites whose
-    pages may call it. `limits` are the fields of `Limits`.
+    pages may call it. `console=False` leaves the console out. `limits` are the fields of `Limits`.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Gateway:
         auth: Auth,
         hosts: Collection[str] = (),
         origins: Collection[str] = (),
+        console: bool = True,
         **limits: Any,
     ) -> None:
         if not callable(auth):
@@ -79,7 +81,10 @@ class Gateway:
         self._agents: dict[str, Agent] | None = None
         self._stack = AsyncExitStack()
         routes = [routing.Route(r.path, _Endpoint(self, r), methods=[r.method]) for r in ROUTES]
-        self._router = routing.Router(routes, redirect_slashes=False, lifespan=self._lifespan)
+        pages = console_routes() if console else []
+        self._router = routing.Router(
+            [*routes, *pages], redirect_slashes=False, lifespan=self._lifespan
+        )
         self._app = CORSMiddleware(
             self._route,
             allow_origins=self._origins,

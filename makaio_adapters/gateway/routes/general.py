@@ -3,36 +3,36 @@
 import asyncio
 from typing import Annotated
 
-from markdown_it import MarkdownIt
 from msgspec import Meta
 
 from makaio_contracts import Done
 from makaio_contracts.base import Payload, Strict
 
+from ..auth import Developer
 from ..context import Context
 from ..errors import HttpError
+from ..markdown import to_html
 from ..routing import Route
-
-# HTML is off. So are images, whose URLs could carry an answer's data to another site.
-_MARKDOWN = MarkdownIt("js-default").disable("image")
 
 
 class Me(Payload, frozen=True):
-    """The caller."""
+    """The caller. With `answersAll`, they may answer every call, even in their own threads."""
 
     subject: str
     roles: list[str]
     parties: list[str]
+    answers_all: bool = False
 
 
 class ServedAgent(Payload, frozen=True):
-    """An agent, and what its users may answer."""
+    """An agent, and what its users may answer. No message over `maxMessageBytes` is accepted."""
 
     name: str
     description: str
     self_approve: bool
     client_tools: bool
     user_answers: list[str]
+    max_message_bytes: int
 
 
 class ServedAgents(Payload, frozen=True):
@@ -60,16 +60,24 @@ async def health() -> Done:
 
 async def me(ctx: Context) -> Me:
     """Who the token belongs to."""
-    return Me(ctx.caller.subject, sorted(ctx.caller.roles), sorted(ctx.caller.parties))
+    caller = ctx.caller
+    answers_all = isinstance(caller, Developer)
+    return Me(caller.subject, sorted(caller.roles), sorted(caller.parties), answers_all)
 
 
 async def list_agents(ctx: Context) -> ServedAgents:
     """The agents that the caller may use."""
-    served = [(agent.name, agent.served) for agent in ctx.agents]
     return ServedAgents(
         [
-            ServedAgent(name, s.description, s.self_approve, s.client_tools, sorted(s.user_answers))
-            for name, s in served
+            ServedAgent(
+                name=agent.name,
+                description=agent.served.description,
+                self_approve=agent.served.self_approve,
+                client_tools=agent.served.client_tools,
+                user_answers=sorted(agent.served.user_answers),
+                max_message_bytes=min(ctx.limits.max_body, agent.bus.max_payload),
+            )
+            for agent in ctx.agents
         ]
     )
 
@@ -79,7 +87,7 @@ async def render_markdown(ctx: Context, body: Texts) -> Rendered:
     if sum(map(len, body.texts)) > (limit := ctx.limits.max_markdown):
         raise HttpError(413, "body_too_large", f"Send at most {limit:,} characters at once.")
     with ctx.stream():
-        return Rendered(await asyncio.to_thread(lambda: list(map(_MARKDOWN.render, body.texts))))
+        return Rendered(await asyncio.to_thread(lambda: list(map(to_html, body.texts))))
 
 
 ROUTES = [
