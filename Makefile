@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test lint faults mutants bench nats servers clients
+.PHONY: demo test lint faults mutants bench servers clients
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -28,7 +28,8 @@ mutants: .venv/installed
 	nice $(BIN)/python -m tests.mutants $(ONLY)
 
 # The peers get an environment of their own, so that they pin nothing in ours.
-bench: .tools/bench/installed nats
+bench: .tools/bench/installed
+	@sh tests/get-servers.sh nats-server initdb:postgresql
 	.tools/bench/bin/python -m benchmarks $(ONLY)
 
 .venv/installed: pyproject.toml
@@ -39,7 +40,8 @@ bench: .tools/bench/installed nats
 
 .tools/bench/installed: .venv/installed benchmarks/requirements.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/bench
-	$(INSTALL) --python .tools/bench/bin/python --editable . --requirement benchmarks/requirements.txt
+	$(INSTALL) --python .tools/bench/bin/python --editable '.[http,postgres]' \
+		--requirement benchmarks/requirements.txt
 	touch $@
 
 # The gateway's tests drive it with the real JavaScript clients.
@@ -49,9 +51,6 @@ clients: $(CLIENTS)/node_modules/installed
 $(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
 	cd $(CLIENTS) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@
-
-nats:
-	@sh tests/get-servers.sh nats-server
 
 servers:
 	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx

@@ -19,6 +19,8 @@ PAGE = ROOT / "docs" / "performance.md"
 # Each is a module with `run(quick) -> Report`, and a section of the page.
 NAMES = (
     "workloads",
+    "agui",
+    "postgres",
     "bus",
     "scale",
     "streams",

@@ -9,9 +9,8 @@ from typing import Any
 from makaio_adapters import Bus, Sessions
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import Head, Store, make_store
-from tests.postgres import PostgresServer
 
-from .processes import isolated, nats_server
+from .processes import isolated, nats_server, postgres_server
 from .report import Figure, Report, check
 
 PAGE = 20
@@ -27,7 +26,7 @@ QUERIES: dict[str, dict[str, Any]] = {
 def run(quick: bool = False) -> Report:
     small, large = (500, 5000) if quick else (5000, 50_000)
     figures = []
-    with nats_server() as nats, PostgresServer() as postgres, TemporaryDirectory() as folder:
+    with nats_server() as nats, postgres_server() as postgres, TemporaryDirectory() as folder:
         stores = {
             "SQLite": f"sqlite:///{folder}/bench.db",
             "Postgres": postgres.url,

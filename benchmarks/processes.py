@@ -10,13 +10,15 @@ import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, TypeVarTuple
+
+import psutil
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -75,6 +77,16 @@ async def _serve(service: Callable[..., Any], args: Any, parent: Connection) -> 
         await asyncio.to_thread(parent.poll, None)
 
 
+def cpu_seconds(pid: int) -> float:
+    """The CPU time so far of another process and its children, living or ended."""
+    process = psutil.Process(pid)
+    seconds = sum(process.cpu_times()[:4])
+    for child in process.children():
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(child.cpu_times()[:2])
+    return seconds
+
+
 @dataclass(frozen=True)
 class NatsServer:
     url: str
@@ -114,3 +126,44 @@ def nats_server() -> Iterator[NatsServer]:
             yield NatsServer(ports["nats"][0], monitor, server.pid)
         finally:
             server.kill()
+
+
+@dataclass(frozen=True)
+class Postgres:
+    url: str
+    pid: int
+
+    async def value(self, query: str) -> Any:
+        """The first value that a statement gives."""
+        import asyncpg
+
+        connection = await asyncpg.connect(self.url)
+        try:
+            return await connection.fetchval(query)
+        finally:
+            await connection.close()
+
+    async def compact(self) -> None:
+        """Rewrite the tables and their indexes without dead rows and free space."""
+        names = "SELECT string_agg(relid::regclass::text, ', ') FROM pg_stat_user_tables"
+        await self.value(f"VACUUM FULL {await self.value(names)}")
+
+    async def size(self) -> int:
+        """The bytes of the tables and their indexes."""
+        query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        return int(await self.value(query))
+
+
+@contextmanager
+def postgres_server() -> Iterator[Postgres]:
+    """The tests' real server on loopback, in a temporary directory."""
+    import pytest
+
+    from tests.postgres import PostgresServer
+
+    try:
+        server = PostgresServer()
+    except (pytest.skip.Exception, pytest.fail.Exception) as reason:
+        raise Missing(reason.msg) from None
+    with server:
+        yield Postgres(server.url, server.process.pid)

@@ -12,12 +12,13 @@ import psutil
 from makaio_adapters import AgentError
 
 from .far import Tally, answering, far_end
+from .measuring import Workload
 from .processes import beside, isolated, nats_server
 from .report import Figure, Report, check
 from .script import Script
 from .server import model_server
 from .stack import Worker, working
-from .workloads import WORKLOADS, Workload
+from .workloads import BURST, PACED
 
 
 def resident() -> int:
@@ -115,7 +116,7 @@ async def delta_cost(url: str, nats_url: str | None, workload: Workload) -> floa
 def _over_nats(url: str, rounds: int) -> list[Figure]:
     figures = []
     with nats_server() as nats, beside(far_end, nats.url):
-        for workload in (each for each in WORKLOADS if each.unit == "delta"):
+        for workload in (BURST, PACED):
             pairs = [
                 [isolated(delta_cost, url, where, workload) for where in (None, nats.url)]
                 for _ in range(rounds)

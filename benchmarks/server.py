@@ -4,10 +4,19 @@ It is written on bare streams so that it stays well ahead of the clients that it
 """
 
 import asyncio
+import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, closing, suppress
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    suppress,
+)
 from functools import cache
+from unittest.mock import patch
 
 import msgspec
 
@@ -105,7 +114,7 @@ class _Model:
         self._crowds: dict[int, asyncio.Barrier] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        ended = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+        ended = (asyncio.IncompleteReadError, ConnectionError, ssl.SSLError, asyncio.CancelledError)
         with closing(writer), suppress(*ended):
             while not writer.is_closing():
                 head = await reader.readuntil(b"\r\n\r\n")
@@ -143,12 +152,33 @@ class _Model:
 
 
 @asynccontextmanager
-async def listening() -> AsyncIterator[str]:
-    """Serve in this process, and give the base URL."""
-    with closing(await asyncio.start_server(_Model().serve, "127.0.0.1", backlog=8192)) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+async def listening(certificate: str | None = None) -> AsyncIterator[str]:
+    """Serve in this process, and give the base URL. A certificate's file also holds its key."""
+    scheme, tls = "http", None
+    if certificate:
+        scheme, tls = "https", ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(certificate)
+    server = await asyncio.start_server(_Model().serve, "127.0.0.1", backlog=8192, ssl=tls)
+    with closing(server):
+        yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
 
 
 def model_server() -> AbstractContextManager[str]:
     """Serve in another process, and give the base URL."""
     return beside(listening)
+
+
+@contextmanager
+def tls_model_server() -> Iterator[str]:
+    """As `model_server`, with a new certificate that the processes started meanwhile trust."""
+    import trustme
+
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    with (
+        authority.cert_pem.tempfile() as trusted,
+        issued.tempfile() as certificate,
+        patch.dict(os.environ, SSL_CERT_FILE=trusted),
+        beside(listening, certificate) as url,
+    ):
+        yield url

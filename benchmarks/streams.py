@@ -15,12 +15,13 @@ import psutil
 
 from makaio_adapters.testing import Answer, Hold, ScriptedModel
 
+from .agui import client
+from .contenders import TOKEN
 from .processes import beside, isolated, nats_server
 from .report import Figure, Report, check
 from .script import MODEL
 from .stack import ADAPTER, working
 
-TOKEN = "bench"
 KINDS = ("AG-UI", "events")
 
 
@@ -32,7 +33,8 @@ async def _adapter(model_url: str, bus_url: str) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _gateway(bus_url: str, streams: int) -> AsyncIterator[tuple[str, psutil.Process]]:
+async def gateway_on(bus_url: str, streams: int) -> AsyncIterator[tuple[str, psutil.Process]]:
+    """`makaio serve --http` for the adapter on this bus: its address and its process."""
     config = {
         "bus": bus_url,
         "http": {"address": 0, "limits": {"max_turns": streams + 1, "max_streams": streams + 1}},
@@ -87,15 +89,8 @@ async def holding(bus_url: str, kind: str, count: int) -> list[Figure]:
         enter = stack.enter_async_context
         model = await enter(ScriptedModel(lambda asked: Answer(f"Hello {asked.text}", hold, "!")))
         stack.enter_context(beside(_adapter, model.url, bus_url))
-        url, gateway = await enter(_gateway(bus_url, count))
-        http = await enter(
-            aiohttp.ClientSession(
-                url,
-                headers={"Authorization": f"Bearer {TOKEN}"},
-                connector=aiohttp.TCPConnector(limit=0),
-                raise_for_status=True,
-            )
-        )
+        url, gateway = await enter(gateway_on(bus_url, count))
+        http = await enter(client(url))
         (await open_one("first")).close()
         before = gateway.memory_info().rss
         streams = await asyncio.gather(*(open_one(f"t{n}") for n in range(count)))

@@ -1,5 +1,6 @@
 """No framework: the least that a Python program can do, on aiohttp and msgspec."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -62,3 +63,30 @@ async def connect(url: str) -> AsyncIterator[Converse]:
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         yield converse
+
+
+@asynccontextmanager
+async def agui(url: str) -> AsyncIterator[Any]:
+    """A bare ASGI app that answers a run's last message, with only the deltas and the ending."""
+
+    async def app(scope: Any, receive: Any, send: Any) -> None:
+        async def write(event: dict[str, str], more: bool = True) -> None:
+            body = b"data: %b\n\n" % msgspec.json.encode(event)
+            await send({"type": "http.response.body", "body": body, "more_body": more})
+
+        request = await receive()
+        body = request["body"]
+        while request["more_body"]:
+            body += (request := await receive())["body"]
+        prompt = msgspec.json.decode(body)["messages"][-1]["content"]
+        await send({"type": "http.response.start", "status": 200})
+        words: asyncio.Queue[str] = asyncio.Queue()
+        answering = asyncio.ensure_future(converse([prompt], words.put_nowait))
+        answering.add_done_callback(lambda _: words.put_nowait(""))
+        while word := await words.get():
+            await write({"type": "TEXT_MESSAGE_CONTENT", "messageId": "m", "delta": word})
+        await answering
+        await write({"type": "RUN_FINISHED"}, more=False)
+
+    async with connect(url) as converse:
+        yield app

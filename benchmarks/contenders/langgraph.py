@@ -1,8 +1,9 @@
 """LangChain's agent, which runs on LangGraph."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
+from uuid import uuid4
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessageChunk, HumanMessage
@@ -13,23 +14,41 @@ from openai import DefaultAioHttpClient
 from ..script import MODEL, add
 from . import Converse, Hear
 
+_WITH_STATE = ["values", "messages"]
+
+
+def _saver(store: str) -> Any:
+    if store.startswith("sqlite:///"):
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+        return AsyncSqliteSaver.from_conn_string(store.removeprefix("sqlite:///"))
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+
+    return AsyncPostgresSaver.from_conn_string(store)
+
 
 @asynccontextmanager
-async def connect(url: str) -> AsyncIterator[Converse]:
-    http = DefaultAioHttpClient()
-    options: Any = {"api_key": "none", "http_async_client": http, "use_responses_api": False}
-    graph: Any = create_agent(ChatOpenAI(model=MODEL, base_url=url, **options), [add])
-
+async def connect(url: str, store: str | None = None) -> AsyncIterator[Converse]:
     async def converse(prompts: Sequence[str], hear: Hear) -> None:
-        state: Any = {"messages": []}
+        history: list[Any] = []
+        saved = {"config": {"configurable": {"thread_id": uuid4().hex}}, "durability": "sync"}
+        # With a saver the graph keeps the history, so it need not stream its state.
+        how = {"stream_mode": ["messages"], **saved} if store else {"stream_mode": _WITH_STATE}
         for prompt in prompts:
-            state = {"messages": [*state["messages"], HumanMessage(prompt)]}
-            async for kind, part in graph.astream(state, stream_mode=["values", "messages"]):
+            state = {"messages": [*history, HumanMessage(prompt)]}
+            async for kind, part in graph.astream(state, **how):
                 if kind == "values":
-                    state = part
+                    history = part["messages"]
                 elif isinstance(message := part[0], AIMessageChunk) and message.content:
                     hear(str(message.content))
 
-    async with http:
+    async with DefaultAioHttpClient() as http, AsyncExitStack() as stack:
+        saver = None
+        if store:
+            saver = await stack.enter_async_context(_saver(store))
+            await saver.setup()
+        options: Any = {"api_key": "none", "http_async_client": http, "use_responses_api": False}
+        model = ChatOpenAI(model=MODEL, base_url=url, **options)
+        graph: Any = create_agent(model, [add], checkpointer=saver)
         with tracing_context(enabled=False):
             yield converse

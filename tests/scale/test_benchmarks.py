@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import scale, soak
-from benchmarks.processes import isolated
+from benchmarks import agui, scale, soak
+from benchmarks.processes import beside, isolated
 from benchmarks.report import Figure, WrongResult
 from benchmarks.script import Script
 from benchmarks.server import listening, model_server
 from benchmarks.stack import Worker, working
-from benchmarks.workloads import WORKLOADS, cost
+from benchmarks.workloads import BURST, DURABLE, TOOLS, WORKLOADS, cost, worth_repeating
 from makaio_adapters import AgentError
+from makaio_adapters.stores import make_store
 
 
 @pytest.fixture
@@ -21,12 +22,40 @@ async def url():
 
 
 @pytest.mark.parametrize("contender", ["makaio", "floor"])
-@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
+@pytest.mark.parametrize(
+    "workload", [w for w in WORKLOADS if not (w.store or w.tls)], ids=lambda w: w.name
+)
 async def test_a_workload_gets_the_right_results(url, contender, workload):
     script = workload.script
     script = Script(words=min(script.words, 50), calls=script.calls, gap=min(script.gap, 1))
     small = replace(workload, script=script, agents=min(workload.agents, 3), turns=2)
     assert await cost(contender, small, url, 0) > 0
+
+
+async def test_the_durable_workload_stores_its_sessions(url, tmp_path):
+    workload = replace(DURABLE, agents=3, store=f"sqlite:///{tmp_path}/kept.db")
+    await cost("makaio", workload, url, 0)
+    await (store := make_store(workload.store)).open()
+    heads = await store.heads("bench")
+    await store.close()
+    # The first is the warm-up.
+    assert [head.status for head in heads] == ["closed"] * (1 + 3)
+
+
+@pytest.mark.parametrize("contender", ["makaio", "floor"])
+def test_agui_streams_get_the_right_results(contender):
+    workload = replace(agui.WORKLOAD, script=Script(words=100, gap=1), agents=20)
+    with model_server() as url, beside(agui.serving, contender, url) as server:
+        assert isolated(agui.cost, contender, *server, workload) > 0
+
+
+def test_only_ours_and_the_peers_that_may_be_the_best_are_measured_again():
+    peers = {"langgraph": 100, "openai_agents": 120, "pydantic_ai": 130}
+    costs = {"makaio": 10, "floor": 1, **peers}
+    first = {(TOOLS, name): micros for name, micros in costs.items()}
+    first |= {(BURST, name): micros * 1000 for name, micros in costs.items()}
+    again = [(TOOLS, "makaio"), (TOOLS, "langgraph"), (TOOLS, "openai_agents"), (BURST, "makaio")]
+    assert worth_repeating(first) == again
 
 
 async def test_losing_a_delta_fails_the_run(url, monkeypatch):
@@ -37,7 +66,7 @@ async def test_losing_a_delta_fails_the_run(url, monkeypatch):
 
     monkeypatch.setattr(Worker, "converse", lossy)
     with pytest.raises(WrongResult, match="deltas in burst"):
-        await cost("makaio", replace(WORKLOADS[0], turns=1), url, 0)
+        await cost("makaio", replace(BURST, turns=1), url, 0)
 
 
 @pytest.mark.parametrize(
