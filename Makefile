@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 .PHONY: demo test lint faults mutants bench servers clients
 
 demo: .venv/installed
-	$(BIN)/python examples/quickstart.py
+	$(BIN)/makaio demo
 
 test: .venv/installed servers clients
 	$(BIN)/pytest -q -n auto --dist worksteal

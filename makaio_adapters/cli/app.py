@@ -85,6 +85,21 @@ def _root(
 
 
 @app.command()
+def demo(
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="PORT", help="On 127.0.0.1. 0 takes a free one.")
+    ] = 8000,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    api_key_env: KeyVariable = None,
+) -> None:
+    """Try a small support agent in the browser. It needs no key."""
+    from .demo import demo
+
+    _run(demo(port, model, base_url, api_key_env))
+
+
+@app.command()
 def run(
     manifest: Annotated[
         Path | None,

@@ -26,7 +26,7 @@ from .sources import load_object, tools_in
 from .text import CLIPPED, line, literal, say, say_json, warn
 
 if TYPE_CHECKING:
-    from .serve_http import HttpServer
+    from .serve_agents import Agents
 
 # After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
 _SUSPEND_SECONDS = 3
@@ -47,11 +47,11 @@ def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) ->
 
 async def serve(config: ServeConfig) -> None:
     """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
-    http = None
+    agents = None
     if config.serves_http:
-        from .serve_http import HttpServer
+        from .serve_agents import Agents
 
-        http = HttpServer(config)
+        agents = Agents(config)
     elif not config.bus:
         raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS, or --http.", BAD_INPUT)
     factories = [
@@ -64,7 +64,7 @@ async def serve(config: ServeConfig) -> None:
         raise CommandError(message, BAD_INPUT)
     bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
-    if not (http or factories or approvers or config.tools or config.files or config.mcp):
+    if not (agents or factories or approvers or config.tools or config.files or config.mcp):
         raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
     # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
     services, connection = anyio.CancelScope(), anyio.CancelScope()
@@ -74,7 +74,7 @@ async def serve(config: ServeConfig) -> None:
                 bus.handle(ToolApprove, approver, approver=key)
             with services:
                 async with AsyncExitStack() as stack:
-                    drain = await _host(stack, bus, config, factories, http)
+                    drain = await _host(stack, bus, config, factories, agents)
                     warn(f"Stopping. Running work has {drain:g} s to finish.")
                     services.deadline = anyio.current_time() + drain + _SUSPEND_SECONDS
                     connection.deadline = services.deadline + _DISCONNECT_SECONDS
@@ -87,13 +87,13 @@ async def _host(
     bus: Bus,
     config: ServeConfig,
     factories: list[Callable[..., Adapter]],
-    http: "HttpServer | None",
+    agents: "Agents | None",
 ) -> float:
     """Serve until a signal comes, and return the longest `drain_timeout`."""
     # Adapters come last and leave first: their turns need the rest.
-    if http:
-        await http.agents.prepare(stack, bus)
-    wanted = not http or http.agents.need_toolsets
+    if agents:
+        await agents.prepare(stack, bus)
+    wanted = not agents or agents.need_toolsets
     toolsets = await enter_all(stack, _toolsets(bus, config) if wanted else ())
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
@@ -103,9 +103,9 @@ async def _host(
         adapters = await enter_all(stack, (make(bus, store=store) for make in factories))
     await bus.flush()
     stop = asyncio.Event()
-    with _on_stop(stop.set):
-        if http:
-            serving = http.serving(bus, [each.name for each in toolsets])
+    with on_stop(stop.set):
+        if agents:
+            serving = agents.serving(bus, [each.name for each in toolsets])
             stack.callback((await gateway_stack.enter_async_context(serving)).drain)
         served = [f"adapter {each.adapter_id}" for each in adapters]
         served += [f"toolset {each.name}" for each in toolsets]
@@ -142,7 +142,7 @@ def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
 
 
 @contextmanager
-def _on_stop(stop: Callable[[], object]) -> Iterator[None]:
+def on_stop(stop: Callable[[], object]) -> Iterator[None]:
     """Catch SIGTERM and SIGINT while entered. Afterwards another one ends the process at once."""
     loop, signals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
     for each in signals:
@@ -157,7 +157,7 @@ def _on_stop(stop: Callable[[], object]) -> Iterator[None]:
 async def watch(url: str, subject: str, where: dict[str, Any], as_json: bool, deltas: bool) -> None:
     """Print events until a signal comes."""
     async with make_bus(url) as bus, bus.subscribe(subject, **where) as events:
-        with _on_stop(events.close):
+        with on_stop(events.close):
             warn(f"Watching {subject}.")
             async for event in events:
                 if as_json:

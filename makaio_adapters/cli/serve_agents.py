@@ -1,8 +1,8 @@
 """The agents that `makaio serve --http` serves: manifests, assistants and bare adapters."""
 
 import re
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
 from makaio_adapters.core.adapter.discovery import find_adapter
-from makaio_adapters.gateway import Served
+from makaio_adapters.gateway import Gateway, Served
 from makaio_adapters.manifest import Manifest, load_manifest
 
 from .assistants import load_assistant
 from .connect import RUN
 from .errors import BAD_INPUT, CommandError
 from .serve_config import AgentConfig, ServeConfig
+from .serve_http import HttpServer
 from .text import line, warn
 from .toolbox import Toolbox
 
@@ -48,6 +49,7 @@ class Agents:
 
     def __init__(self, config: ServeConfig) -> None:
         self._config = config
+        self._server = HttpServer(config.http)
         self._sources = {name: _load(a.source) for name, a in config.agents.items() if a.source}
         self._toolboxes: dict[str, Toolbox] = {}
         files, mcp = (Path(each) if each else None for each in (config.files, config.mcp))
@@ -85,9 +87,13 @@ class Agents:
             plain = Toolbox(Manifest(name=name), (), None, None)
             bus.handle(c.ToolApprove, partial(_approve, plain), approver=name)
 
-    def served(self, bus: Bus, toolsets: list[str]) -> dict[str, Served]:
-        """Each agent, for the gateway. `toolsets` are those that this process serves to all."""
-        return {name: self._served(name, bus, toolsets) for name in self._config.agents}
+    @asynccontextmanager
+    async def serving(self, bus: Bus, toolsets: list[str]) -> AsyncIterator[Gateway]:
+        """Serve them over HTTP. `toolsets` are those that this process serves to all."""
+        served = {name: self._served(name, bus, toolsets) for name in self._config.agents}
+        async with self._server.serving(served) as gateway:
+            self._server.announce()
+            yield gateway
 
     def _served(self, name: str, bus: Bus, toolsets: list[str]) -> Served:
         agent, source = self._config.agents[name], self._sources.get(name)

@@ -59,6 +59,7 @@ class HttpConfig(_Section, kw_only=True):
     jwt: JwtConfig | None = None
     hosts: list[str] = []
     origins: list[str] = []
+    console: bool = True
     limits: Json = {}
 
 

@@ -43,6 +43,7 @@ async def serving(folder, *flags, **env):
             assert line, said
             said += line.decode()
         async with aiohttp.ClientSession(url[1]) as http:
+            process.said = said
             yield Shop(http=http), process
     finally:
         if process.returncode is None:
@@ -59,6 +60,7 @@ async def test_the_kept_token_confirms_a_call_and_sigterm_lets_the_turn_finish(t
             kept = tmp_path / "makaio/http-token"
             assert kept.stat().st_mode & 0o777 == 0o600
             token = kept.read_text()
+            assert f"/console/#token={token}\n" in process.said
             (approval,) = (await shop.ask(token, "Refund.", thread))["paused"]["approvals"]
             async with shop.events(token, f"{thread}/events") as events:
                 path = f"/agents/assistant/approvals/{approval['approvalId']}"
@@ -72,6 +74,21 @@ async def test_the_kept_token_confirms_a_call_and_sigterm_lets_the_turn_finish(t
                 assert (await next_event(events, "agent.complete"))["message"] == "Done."
                 await events.read()
             assert await process.wait() == 0
+
+
+async def test_the_users_own_token_is_not_printed(tmp_path):
+    flags = ["--http", "0", "--base-url", "http://127.0.0.1:1"]
+    async with serving(tmp_path, *flags, MAKAIO_HTTP_TOKEN="my-secret") as (shop, process):
+        assert "/console/\n" in process.said and "my-secret" not in process.said
+        assert (await shop.http.get("/console/")).status == 200
+
+
+async def test_the_console_can_be_left_out(tmp_path):
+    (tmp_path / "serve.yaml").write_text("http: {address: 0, console: false}")
+    flags = ["--config", "serve.yaml", "--base-url", "http://127.0.0.1:1"]
+    async with serving(tmp_path, *flags) as (shop, process):
+        assert "/console" not in process.said and "#token" not in process.said
+        assert (await shop.http.get("/console/")).status == 404
 
 
 async def test_manifests_and_an_assistant_are_served_side_by_side(tmp_path):

@@ -1,0 +1,1 @@
+"""The agent of `makaio demo`, and a scripted model for it. Nothing here is public."""
