@@ -9,8 +9,10 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import agent_of
 
 from .errors import HttpError, invalid
+from .history import calls_in
+from .message import NewMessage
 from .permissions import checked_answer
-from .thread import NewMessage, Thread
+from .thread import Thread
 
 _SPENT = ("approval_resolved", "approval_expired", "approval_cancelled")
 
@@ -40,12 +42,17 @@ class Acted:
     stale: bool
 
 
+def denial(reason: str | None) -> c.Deny:
+    """A client's no, with its reason if it gave one."""
+    return c.Deny(reason) if reason else c.Deny()
+
+
 async def act(thread: Thread, action: Action) -> Acted:
     """Check every answer and the message, and only then apply them."""
     before = await thread.snapshot(limit=1000 if action.answers or action.results else 1)
     answers = _checked_answers(thread, action, before)
-    if action.message:
-        thread.check(action.message)
+    if answers and action.message:
+        await thread.check(action.message)
     stale = not action.answers.keys() <= {approval.approval_id for approval, _ in answers}
     moved: list[str] = []
     for approval, decision in answers:
@@ -94,6 +101,4 @@ def _check_kind(approval: c.Approval, decision: c.Resolution) -> None:
 
 def _was_here(thread: Thread, history: c.History, approval_id: str) -> bool:
     """Whether the id is of this thread, or of a sub-agent, whose id is that of its call."""
-    blocks = (block for message in history.messages for block in message.blocks)
-    calls = (each.tool_call_id for each in blocks if isinstance(each, c.ToolCallBlock))
-    return agent_of(approval_id) in (thread.agent_id, *calls)
+    return agent_of(approval_id) in (thread.agent_id, *calls_in(history.messages))

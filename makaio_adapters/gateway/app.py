@@ -25,7 +25,7 @@ from .limits import Activity, Limits
 from .openapi import openapi
 from .routes import approvals, general, threads
 from .routing import Route, as_response, error_response
-from .served import Agent, Served, check_name
+from .served import Agent, Served, check_name, connect
 
 
 async def describe() -> Json:
@@ -100,7 +100,7 @@ class Gateway:
         async with AsyncExitStack() as stack:
             # Streams end last, so that their readers see the turns that finish during the drain.
             stack.push_async_callback(self._activity.close)
-            connecting = (served.connect(name) for name, served in self._served.items())
+            connecting = (connect(name, served) for name, served in self._served.items())
             self._agents = {agent.name: agent for agent in await enter_all(stack, connecting)}
             self._stack = stack.pop_all()
         return self

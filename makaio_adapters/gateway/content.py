@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import makaio_contracts as c
 
 from . import updates as u
+from .history import calls_in
 
 
 class ContentTracker:
@@ -42,8 +43,7 @@ class ContentTracker:
 
     def note_calls(self, history: c.History) -> None:
         """The client has the calls in this history."""
-        blocks = (block for message in history.messages for block in message.blocks)
-        self._calls = {each.tool_call_id for each in blocks if isinstance(each, c.ToolCallBlock)}
+        self._calls = set(calls_in(history.messages))
 
     def partial(self, history: c.History) -> Iterator[u.Content]:
         """The response that was in progress at a snapshot."""

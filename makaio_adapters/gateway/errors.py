@@ -4,8 +4,13 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.log import logger
 from makaio_contracts.base import Payload
 
+# The bus's codes for a request that is wrong in itself, and changed nothing.
+INVALID = ("invalid_request", "invalid_payload", "invalid_arguments")
+# The bus's codes for a thread that was never started, or was deleted.
+NO_THREAD = ("unknown_agent", "unknown_session")
+
 _STATUS_OF_CODE = {
-    **dict.fromkeys(["invalid_request", "invalid_payload", "invalid_arguments"], 400),
+    **dict.fromkeys(INVALID, 400),
     **dict.fromkeys(["unknown_message", "unknown_approval"], 404),
     **dict.fromkeys(["turn_active", "too_early", "hash_mismatch", "agent_stopped"], 409),
     **dict.fromkeys(["approval_resolved", "approval_expired", "approval_cancelled"], 409),
@@ -20,8 +25,6 @@ _TYPE_OF_STATUS = {
     429: "rate_limit_error",
     503: "server_error",
 }
-# The bus's codes for a thread that was never started, or was deleted.
-NO_THREAD = ("unknown_agent", "unknown_session")
 
 
 class ErrorDetail(Payload, frozen=True):

@@ -21,6 +21,7 @@ from makaio_adapters.client.whole import whole_event
 from . import updates as u
 from .actions import Action, act
 from .content import ContentTracker
+from .history import blocking_approvals
 from .permissions import callers_calls, redacted
 from .replay import replay
 from .thread import Thread
@@ -181,7 +182,7 @@ class _Run:
             return [*updates, u.Finished(None)]
         last = self._message_ids[-1]
         if history.status == "paused" and (self._snapshots or last in _unfinished(history)):
-            return updates + self._on_pause([a for a in history.approvals if not a.background])
+            return updates + self._on_pause(blocking_approvals(history))
         self._on_resume()
         if history.message_id in self._message_ids:
             updates += self._content.partial(history)

@@ -7,6 +7,7 @@ from itertools import groupby
 import makaio_contracts as c
 
 from . import updates as u
+from .history import all_messages
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Turn:
 
 def turns_of(history: c.History) -> list[Turn]:
     """The turns, with those that still wait, and without the response in progress."""
-    stored = [*history.messages, *filter(None, [history.partial_results]), *history.waiting]
+    stored = all_messages(history)
     outcomes = {each.call.tool_call_id: each for each in stored if each.call}
     turns: list[Turn] = []
     for message in stored:

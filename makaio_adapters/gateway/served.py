@@ -13,6 +13,7 @@ from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient
 from makaio_adapters.client.client import answer
 from makaio_adapters.client.options import wire
+from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
@@ -90,14 +91,6 @@ class Served:
             user_answers=user_answers,
         )
 
-    @asynccontextmanager
-    async def connect(self, name: str) -> AsyncIterator["Agent"]:
-        """Keep the agent running under this name."""
-        source = self._source
-        async with source:
-            start = {k: v for k, v in source.start_options().items() if k not in _PER_THREAD}
-            yield Agent(name, self, source.bus, source.name, start)
-
 
 @dataclass(frozen=True)
 class Agent:
@@ -114,6 +107,13 @@ class Agent:
         """Its adapter's sessions, which other agents may share."""
         return Sessions(self.bus, self.adapter_id)
 
+    async def capabilities(self) -> set[str]:
+        """What its adapter can do."""
+        found = await request_with_retry(
+            self.bus, c.GetCapabilities, {"adapterId": self.adapter_id}
+        )
+        return set(found.capabilities)
+
     async def open(self, session_id: str, agent_id: str, principal: str) -> None:
         """Create a session, or give it the agent's current options."""
         own: Json = {"session_id": session_id, "agent_id": agent_id, "principal": principal}
@@ -123,6 +123,15 @@ class Agent:
     async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
         """Answer a parked call, which may be a sub-agent's on another adapter."""
         await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
+
+
+@asynccontextmanager
+async def connect(name: str, served: Served) -> AsyncIterator[Agent]:
+    """Keep the agent running under this name."""
+    source = served._source
+    async with source:
+        start = {k: v for k, v in source.start_options().items() if k not in _PER_THREAD}
+        yield Agent(name, served, source.bus, source.name, start)
 
 
 def check_name(name: str) -> str:

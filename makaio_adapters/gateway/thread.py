@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from functools import partial
 
 import msgspec
@@ -21,24 +20,12 @@ from makaio_adapters.client.whole import empty_history, get_result
 from makaio_contracts.base import Json
 
 from .context import Context
-from .errors import NO_THREAD, HttpError, invalid
+from .errors import INVALID, NO_THREAD, HttpError, invalid
+from .message import NewMessage
 from .permissions import redacted
 from .served import Agent
 
 _THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-
-
-@dataclass(frozen=True)
-class NewMessage:
-    """A user's message. `id` is the client's own, so a repeated request runs once."""
-
-    content: str | c.Message
-    id: str
-    context: c.SessionContext | None = None
-    # Ignored unless the agent has `client_tools`.
-    tools: Sequence[c.ExternalTool] = ()
-    # For an edit: the message to take out of the history first, with all after it.
-    replaces: str | None = None
 
 
 def session_prefix(agent: Agent, owner: str | None = None) -> str:
@@ -135,32 +122,41 @@ class Thread:
             return False
         return True
 
-    def check(self, message: NewMessage) -> c.SendMessage:
-        """The request that sends this message. A bad one is refused before anything starts."""
-        _check_content(message.content)
+    async def check(self, message: NewMessage) -> c.SendMessage:
+        """The request that sends this message. One that the agent cannot take is refused."""
+        agent = self.agent
         request = c.SendMessage(
-            adapter_id=self.agent.adapter_id,
+            adapter_id=agent.adapter_id,
             agent_id=self.agent_id,
             message=message.content,
             message_id=message.id,
             session_context=message.context,
-            external_tools=(self.agent.served.client_tools and list(message.tools)) or None,
+            external_tools=(agent.served.client_tools and list(message.tools)) or None,
         )
-        read_request(
-            c.SendMessage, pack_request(c.SendMessage, request, self.agent.bus.max_payload)
-        )
+        read_request(c.SendMessage, pack_request(c.SendMessage, request, agent.bus.max_payload))
+        # The adapter would refuse it too, but only after an edit's rewind.
+        if message.needs and (lacking := message.needs - await agent.capabilities()):
+            raise invalid(f"This agent does not take {min(lacking)}.")
         return request
 
     async def send(self, message: NewMessage) -> bool:
         """Send a message, creating the thread if need be. False means that it was sent before."""
-        request = self.check(message)
+        request = await self.check(message)
         if await self.knows(message.id):
             return False
-        if not message.replaces and (await self.snapshot(limit=1)).status == "paused":
+        before = await self.snapshot(limit=1)
+        if before.status == "paused" and not message.replaces:
             why = "This thread waits for an answer to a call. Answer it, or interrupt the turn."
             raise HttpError(409, "approval_pending", why)
         start = partial(self._deliver, request, message.replaces)
-        await self.ctx.activity.run_turn(self.owner, start, partial(self.settled, message.id))
+        try:
+            await self.ctx.activity.run_turn(self.owner, start, partial(self.settled, message.id))
+        except BusError as error:
+            # Only a session can check a client's tools, so a new thread is created first.
+            if error.code in INVALID and before == empty_history():
+                with suppress(BusError):
+                    await self._delete_if_empty()
+            raise
         return True
 
     async def interrupt(self, message_id: str | None = None) -> None:
@@ -179,21 +175,16 @@ class Thread:
         self.ctx.accepted = True
         await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))
 
-
-def _check_content(content: str | c.Message) -> None:
-    if isinstance(content, str):
-        content = c.Message(blocks=[c.TextBlock(content)])
-    if content.role != "user":
-        raise invalid("A message's role must be user.")
-    media = [block for block in content.blocks if not isinstance(block, c.TextBlock)]
-    for block in media:
-        if not isinstance(block, c.ImageBlock | c.DocumentBlock):
-            raise invalid("A message holds only text, images and documents.")
-        if isinstance(block.source, c.UrlSource):
-            # A local provider would fetch the URL from inside our network.
-            raise invalid("Send an image or a document inline, as base64, and not as a URL.")
-    if not (media or content.text.strip()):
-        raise invalid("The message is empty.")
+    async def _delete_if_empty(self) -> None:
+        """Another request may be using the thread, so spare it if it has changed since the list."""
+        listed = await self.agent.sessions.list(principal=self.owner, prefix=self.session_id)
+        history = await self.history(limit=1)
+        for each in listed.sessions:
+            if each.session_id == self.session_id and not (history.total or history.waiting):
+                ids = {"adapterId": self.agent.adapter_id, "sessionId": self.session_id}
+                await self.agent.bus.request(
+                    c.DeleteSession, ids | {"ifIdleSince": each.updated_at}
+                )
 
 
 def _hash(text: str) -> str:

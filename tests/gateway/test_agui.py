@@ -19,6 +19,7 @@ from .node import run_script
         ("sub_agent", {"self_approve": True}, {}, [250]),
         ("reload_and_stop", {}, {}, []),
         ("failure", {}, {}, []),
+        ("refusals", {}, {}, []),
     ],
 )
 async def test_a_story(start, story, served, limits, paid):

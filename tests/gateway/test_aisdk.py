@@ -5,6 +5,7 @@ import pytest
 from .conftest import THREAD
 from .node import run_script
 
+SDK = "/agents/shop/ai-sdk"
 IMPATIENT = {"pause_timeout": 0.1}
 HELLO = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
 UNANSWERED = {"type": "tool-x", "state": "approval-responded", "approval": {"id": "a"}}
@@ -50,7 +51,7 @@ async def test_a_story(start, story, served, limits, paid, sdk):
 )
 async def test_a_bad_request_starts_nothing(shop, query, fields, cause):
     body = {"id": "t", "messages": [HELLO]} | fields
-    status, reply = await shop.call("ann", "POST", f"/agents/shop/ai-sdk{query}", body)
+    status, reply = await shop.call("ann", "POST", SDK + query, body)
     assert status == 400
     assert cause in reply["error"]["message"]
     assert (await shop.call("ann", "GET", "/agents/shop/threads"))[1]["sessions"] == []
@@ -61,10 +62,10 @@ async def test_an_edit_that_a_stopping_gateway_refuses_loses_nothing(shop):
     await shop.call("ann", "POST", send, {"message": "Hi", "messageId": "m"})
     shop.gateway.drain()
     edit = {"id": "t", "messages": [HELLO], "messageId": "m"}
-    assert (await shop.call("ann", "POST", "/agents/shop/ai-sdk", edit))[0] == 503
-    _, messages = await shop.call("ann", "GET", "/agents/shop/ai-sdk/t/messages")
+    assert (await shop.call("ann", "POST", SDK, edit))[0] == 503
+    _, messages = await shop.call("ann", "GET", f"{SDK}/t/messages")
     assert [each["parts"][-1]["text"] for each in messages] == ["Hi", "Echo: Hi"]
-    assert await shop.call("bob", "GET", "/agents/shop/ai-sdk/t/messages") == (200, [])
+    assert await shop.call("bob", "GET", f"{SDK}/t/messages") == (200, [])
 
 
 async def test_a_repeated_edit_runs_once(shop):
@@ -74,6 +75,27 @@ async def test_a_repeated_edit_runs_once(shop):
     edit = {"id": "t", "messages": [HELLO], "messageId": "m"}
     headers, regenerate = {"Authorization": "Bearer ann"}, {"trigger": "regenerate-message"}
     for body, requests in [(edit, 2), (edit, 2), (edit | regenerate, 3)]:
-        async with shop.http.post("/agents/shop/ai-sdk", json=body, headers=headers) as response:
+        async with shop.http.post(SDK, json=body, headers=headers) as response:
             assert "Hello" in await response.text()
         assert len(shop.model.requests) == requests
+
+
+async def test_regenerating_a_named_answer_runs_once(shop):
+    async def regenerate(answer, message=HELLO):
+        body = {"id": "t", "messages": [message], "trigger": "regenerate-message"}
+        status, first = await shop.call("ann", "POST", SDK, body | {"messageId": answer})
+        if status != 200:
+            return status
+        async with shop.events("ann", f"{SDK}/t/stream") as turn:
+            await turn.read()
+        return first["messageId"], len(shop.model.requests)
+
+    # The thread lacks the message, as it does after a provider has refused it.
+    second, requests = await regenerate("m-answer")
+    assert (requests, await regenerate("m-answer")) == (1, (second, 1))
+    third, requests = await regenerate(second)
+    await shop.ask("ann", "Later")
+    assert (requests, await regenerate(second)) == (2, (third, 3))
+    assert await regenerate(second, HELLO | {"parts": [{"type": "text", "text": "Old"}]}) == 404
+    _, messages = await shop.call("ann", "GET", f"{SDK}/t/messages")
+    assert [each["parts"][-1]["text"] for each in messages[::2]] == ["Hello", "Later"]

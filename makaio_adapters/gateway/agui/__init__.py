@@ -14,14 +14,18 @@ from .request import RunInput, action_of, message_to_interrupt
 
 
 async def run_agui(ctx: Context, body: RunInput) -> EventStream:
-    """Run the agent on the thread `threadId`."""
+    """Run the agent on the thread `threadId`.
+
+    What keeps any run from starting is an HTTP error, on which the client's `runAgent` rejects.
+    After `RUN_ERROR` it resolves, so a page with a wrong role or thread id would seem to work.
+    """
     return EventStream(ctx, _frames(Thread(ctx, ctx.agent(), body.thread_id), body))
 
 
 async def _frames(thread: Thread, body: RunInput) -> AsyncGenerator[bytes, None]:
     encoder = Encoder(body)
     try:
-        action = action_of(body, client_tools=thread.agent.served.client_tools)
+        action = action_of(body)
         if (message_id := message_to_interrupt(body)) and await thread.knows(message_id):
             await thread.interrupt(message_id)
         async with aclosing(follow(thread, action, snapshots=True)) as updates:

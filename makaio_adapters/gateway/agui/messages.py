@@ -7,6 +7,8 @@ import msgspec
 import makaio_contracts as c
 from makaio_contracts.base import Json
 
+from ..history import all_messages, calls_in
+
 
 def reasoning_id(entry_id: str) -> str:
     """AG-UI keeps a response's reasoning in a message of its own."""
@@ -20,8 +22,7 @@ def result_id(call_id: str) -> str:
 
 def messages_of(history: c.History, result_ids: Mapping[str, str]) -> list[Json]:
     """The thread, without the response in progress. `result_ids` are the client's, by call."""
-    results = [history.partial_results] if history.partial_results else []
-    stored = [*history.messages, *results, *history.waiting]
+    stored = all_messages(history)
     # A background call's outcome takes the place of the note that it waits.
     outcomes = {each.call.tool_call_id: each.call for each in stored if each.call}
     messages: list[Json] = []
@@ -45,7 +46,7 @@ def _response(message: c.Message) -> Iterator[Json]:
     blocks = message.blocks
     if reasoning := "".join(b.content for b in blocks if isinstance(b, c.ReasoningBlock)):
         yield {"id": reasoning_id(message.id or ""), "role": "reasoning", "content": reasoning}
-    calls = [_call(block) for block in blocks if isinstance(block, c.ToolCallBlock)]
+    calls = list(map(_call, calls_in([message]).values()))
     fields = {"content": message.text, "toolCalls": calls}
     if said := {name: value for name, value in fields.items() if value}:
         yield {"id": message.id, "role": "assistant", **said}

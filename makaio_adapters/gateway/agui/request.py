@@ -5,10 +5,10 @@ from typing import Any, Literal
 import makaio_contracts as c
 from makaio_contracts.base import Json, Name, Payload
 
-from ..actions import Action
+from ..actions import Action, denial
 from ..errors import invalid
+from ..message import NewMessage, unknown_part
 from ..routing import convert
-from ..thread import NewMessage
 
 # Followed by a message's id, it is the id of the interrupt for a turn that waits for others.
 WAITING = "waiting:"
@@ -82,11 +82,11 @@ class RunInput(Payload, frozen=True):
     resume: list[Resume] | None = None
 
 
-def action_of(body: RunInput, *, client_tools: bool) -> Action:
+def action_of(body: RunInput) -> Action:
     """The last message if it is a user's, the answers to interrupts, and the tools' results."""
     last = body.messages[-1] if body.messages else None
     return Action(
-        message=_new_message(body, last, client_tools) if last and last.role == "user" else None,
+        message=_new_message(body, last) if last and last.role == "user" else None,
         answers={
             each.interrupt_id: _decision(each)
             for each in body.resume or ()
@@ -108,7 +108,7 @@ def message_to_interrupt(body: RunInput) -> str | None:
     return None
 
 
-def _new_message(body: RunInput, message: Message, client_tools: bool) -> NewMessage:
+def _new_message(body: RunInput, message: Message) -> NewMessage:
     content = message.content
     if not isinstance(content, str):
         content = c.Message(blocks=list(map(_block, convert(content, list[Part], "message"))))
@@ -119,7 +119,7 @@ def _new_message(body: RunInput, message: Message, client_tools: bool) -> NewMes
         facts[f"{name} ({len(facts) + 1})" if name in facts else name] = each.value
     tools = [
         c.ExternalTool(name=t.name, description=t.description, input_schema=t.parameters or {})
-        for t in (client_tools and body.tools) or ()
+        for t in body.tools or ()
     ]
     context = c.SessionContext(turn_context=facts) if facts else None
     return NewMessage(content, message.id, context, tools)
@@ -129,7 +129,7 @@ def _block(part: Part) -> c.Block:
     if part.type == "text":
         return c.TextBlock(part.text)
     if part.type not in ("image", "document") or not part.source:
-        raise invalid("A message holds only text, images and documents.")
+        raise unknown_part()
     if part.source.type != "data":
         raise invalid("Send an image or a document inline, with a source of the type `data`.")
     source = c.Base64Source(part.source.value, part.source.mime_type)
@@ -140,6 +140,4 @@ def _decision(answer: Resume) -> c.Resolution:
     if answer.status == "cancelled":
         return c.Deny()
     verdict = convert(answer.payload, Verdict, "payload")
-    if verdict.approved:
-        return c.Allow(verdict.edited_args)
-    return c.Deny(verdict.reason) if verdict.reason else c.Deny()
+    return c.Allow(verdict.edited_args) if verdict.approved else denial(verdict.reason)

@@ -11,6 +11,7 @@ from makaio_contracts.base import Json, Payload
 from ..actions import Action
 from ..context import Context
 from ..follow import follow
+from ..history import blocking_approvals
 from ..permissions import callers_calls
 from ..routing import Route
 from ..sse import EventStream, frame
@@ -51,8 +52,8 @@ async def list_messages(ctx: Context) -> list[Json]:
     """The thread as `UIMessage[]`, which is empty if it does not exist yet."""
     thread = _thread(ctx)
     history = await thread.whole_snapshot()
-    blocking = [each for each in history.approvals if not each.background]
-    return list(messages_of(history, callers_calls(ctx.caller, thread.agent.served, blocking)))
+    parked = callers_calls(ctx.caller, thread.agent.served, blocking_approvals(history))
+    return list(messages_of(history, parked))
 
 
 def _thread(ctx: Context) -> Thread:

@@ -24,7 +24,7 @@ class Encoder:
         # The client fails on a result for any other call.
         self._calls = set(self._shown)
         self._answered = {
-            call_id: part.approval.approved
+            call_id: bool(part.approval.approved)
             for call_id, part in self._shown.items()
             if part.state == "approval-responded" and part.approval
         }
@@ -76,10 +76,11 @@ class Encoder:
         """Replay the turn, but of the steps whose calls the client has, only the results."""
         updates = list(replay(history, self._message_id))
         known = {x.entry_id for x in updates if isinstance(x, u.Call) and x.call_id in self._shown}
-        ends = [
-            n for n, x in enumerate(updates, 1) if isinstance(x, u.StepEnd) and x.entry_id in known
-        ]
-        seen = max(ends, default=0)
+        # How many of the updates the client has: all up to the end of the last step that it knows.
+        seen = 0
+        for count, update in enumerate(updates, 1):
+            if isinstance(update, u.StepEnd) and update.entry_id in known:
+                seen = count
         if self._ends_in_text:
             yield from self._discard()
         for position, update in enumerate(updates):
@@ -126,7 +127,8 @@ class Encoder:
     def _close_sub_agent_calls(self) -> Iterator[Json]:
         """They get no result here, and a client sends an answer again until its call has one."""
         for call_id, approved in self._answered.items():
-            yield self._result(u.CallResult(call_id, "", _SUB_AGENT_NOTE, bool(approved), True))
+            note = u.CallResult(call_id, "", _SUB_AGENT_NOTE, success=approved, denied=not approved)
+            yield self._result(note)
         self._answered.clear()
 
 

@@ -5,12 +5,12 @@ from typing import Any, Literal
 import makaio_contracts as c
 from makaio_contracts.base import Name, Payload
 
-from ..actions import Action
-from ..errors import invalid
-from ..media import inline_source
+from ..actions import Action, denial
+from ..errors import HttpError, invalid
+from ..message import NewMessage, inline_source, unknown_part
 from ..replay import turns_of
 from ..routing import convert
-from ..thread import NewMessage, Thread
+from ..thread import Thread
 from .ids import answered_id, client_id, edit_id
 
 
@@ -46,7 +46,7 @@ class Message(Payload, frozen=True):
 
 
 class ChatInput(Payload, frozen=True):
-    """`id` is the thread's. `messageId` names the message that is edited or continued."""
+    """`id` is the thread's. `messageId` names what is edited, continued or regenerated."""
 
     id: str
     messages: list[Message]
@@ -66,9 +66,11 @@ async def decode(thread: Thread, body: ChatInput) -> tuple[Action, list[Part]]:
     if message.role != "user":
         raise invalid("Only a user's message can be sent, or have its answer regenerated.")
     content = c.Message(blocks=[_block(p) for p in parts if not p.type.startswith("data-")])
-    if regenerates or message.id == body.message_id:
-        history = await thread.whole_snapshot()
-        return _edit(history, message.id, content, regenerates=regenerates), []
+    if regenerates:
+        answered = answered_id(body.message_id or "")
+        return _regenerate(await _sent(thread), message.id, content, answered), []
+    if message.id == body.message_id:
+        return _edit(await _sent(thread), message.id, content), []
     return Action(message=NewMessage(content, message.id), rejoin=message.id), []
 
 
@@ -80,36 +82,53 @@ def _answers(message: Message, parts: list[Part]) -> Action:
             case Part(state="approval-responded", approval=Verdict(approval_id, True)):
                 answers[approval_id] = c.Allow()
             case Part(state="approval-responded", approval=Verdict(approval_id, False, reason)):
-                answers[approval_id] = _denial(reason)
+                answers[approval_id] = denial(reason)
             case Part(state="approval-responded"):
                 raise invalid("An answer needs `approval.id` and `approval.approved`.")
             case Part(state="output-available", tool_call_id=str(call_id)):
                 results[call_id] = c.Result(part.output)
             case Part(state="output-error", tool_call_id=str(call_id)):
-                results[call_id] = _denial(part.error_text)
+                results[call_id] = denial(part.error_text)
     return Action(answers=answers, results=results, rejoin=answered_id(message.id))
-
-
-def _denial(reason: str | None) -> c.Deny:
-    return c.Deny(reason) if reason else c.Deny()
 
 
 def _block(part: Part) -> c.Block:
     if part.type == "text":
         return c.TextBlock(part.text)
     if part.type != "file":
-        raise invalid("A message holds only text, images and documents.")
+        raise unknown_part()
     source = inline_source(part.url, part.media_type)
     is_image = source.mime_type.startswith("image/")
     return c.ImageBlock(source) if is_image else c.DocumentBlock(source)
 
 
-def _edit(history: c.History, shown: str, content: c.Message, *, regenerates: bool) -> Action:
+async def _sent(thread: Thread) -> dict[str, c.Message]:
+    """The user's messages in order, by the ids that the client knows."""
+    sent = (turn.message for turn in turns_of(await thread.whole_snapshot()))
+    return {client_id(each.id or ""): each for each in sent if not each.kind}
+
+
+def _edit(sent: dict[str, c.Message], shown: str, content: c.Message) -> Action:
     """Replace the message that the client knows as `shown`, unless this repeats the last edit."""
-    sent = [turn.message for turn in turns_of(history) if not turn.message.kind]
-    # The history lacks the message if sending it was refused.
-    old = next((each for each in sent if client_id(each.id or "") == shown), None)
-    was_last_edit = old and old is sent[-1] and old.id != shown
-    if old and was_last_edit and not regenerates and old.blocks == content.blocks:
+    if sent and shown == next(reversed(sent)):
+        last = sent[shown]
+        if last.id != shown and last.blocks == content.blocks:
+            return Action(rejoin=last.id)
+    return _replace(sent.get(shown), shown, content)
+
+
+def _regenerate(
+    sent: dict[str, c.Message], shown: str, content: c.Message, answered: str | None
+) -> Action:
+    """`answered` is the message whose answer the client named. Only that tells a repeat."""
+    old = sent.get(shown)
+    if old is None or answered in (None, old.id):
+        return _replace(old, shown, content)
+    if old.blocks == content.blocks:
         return Action(rejoin=old.id)
+    raise HttpError(404, "unknown_message", "That message has been edited. Load the thread again.")
+
+
+def _replace(old: c.Message | None, shown: str, content: c.Message) -> Action:
+    # The history lacks the message if the gateway, a hook or the provider refused it.
     return Action(message=NewMessage(content, edit_id(shown), replaces=old.id if old else None))

@@ -17,9 +17,10 @@ from ..actions import Action
 from ..context import Context
 from ..errors import NO_THREAD, HttpError, invalid
 from ..follow import follow
+from ..message import NewMessage
 from ..served import Agent
 from ..sse import EventStream, frame
-from ..thread import NewMessage, Thread
+from ..thread import Thread
 from ..updates import Began
 from .completion import Completion
 from .messages import Body, message_of, text_of

@@ -6,8 +6,7 @@ from msgspec import Struct
 
 import makaio_contracts as c
 
-from ..errors import invalid
-from ..media import inline_source
+from ..message import inline_source, unknown_part
 from ..routing import convert
 
 _TEXT = ("text", "input_text", "output_text")
@@ -59,4 +58,4 @@ def _block(part: _Part) -> c.Block:
         return c.ImageBlock(inline_source(image.url if isinstance(image, _Image) else image))
     if part.type in ("file", "input_file"):
         return c.DocumentBlock(inline_source((part.file or part).file_data))
-    raise invalid("A message holds only text, images and documents.")
+    raise unknown_part()

@@ -6,10 +6,10 @@ import makaio_contracts as c
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json, Name
 
-from ..actions import Action
+from ..actions import Action, denial
 from ..errors import invalid
+from ..message import NewMessage
 from ..routing import convert
-from ..thread import NewMessage
 from .messages import Body, message_of, text_of
 
 
@@ -63,7 +63,7 @@ def action_of(body: ResponseRequest) -> Action:
     return Action(
         message=_new_message(said[-1].get("content"), body.tools or []) if new else None,
         answers={
-            each.approval_request_id: _decision(each)
+            each.approval_request_id: c.Allow() if each.approve else denial(each.reason)
             for each in convert(answers, list[_ApprovalResponse], "mcp_approval_response")
         },
         results={
@@ -82,9 +82,3 @@ def _new_message(content: Any, tools: list[Tool]) -> NewMessage:
         if t.type == "function"
     ]
     return NewMessage(message_of(content), new_id("msg"), tools=functions)
-
-
-def _decision(answer: _ApprovalResponse) -> c.Resolution:
-    if answer.approve:
-        return c.Allow()
-    return c.Deny(answer.reason) if answer.reason else c.Deny()

@@ -14,6 +14,7 @@ from ..actions import Action
 from ..context import Context
 from ..errors import HttpError, invalid
 from ..follow import follow
+from ..history import answered_in, calls_in
 from ..replay import replay, turns_of
 from ..sse import EventStream, frame
 from ..thread import Thread
@@ -146,8 +147,7 @@ async def _encode(thread: Thread, response: Response, update: u.Update) -> list[
                 if each.action == "result":
                     response.calls.answered_by_client.add(each.tool_call_id)
     earlier = update.history.messages[: response.id.offset]
-    shown = {message.id for message in earlier}
-    shown |= {b.tool_call_id for m in earlier for b in m.blocks if isinstance(b, c.ToolOutputBlock)}
+    shown = {message.id for message in earlier} | answered_in(earlier)
     return [event for each in turn if _source(each) not in shown for event in response.encode(each)]
 
 
@@ -199,8 +199,7 @@ async def _check_latest(thread: Thread, previous: ResponseId, history: c.History
 
 def _calls_before(action: Action, history: c.History) -> Calls:
     """The history's calls, and which parked ones the action answers."""
-    blocks = (block for message in history.messages for block in message.blocks)
-    calls = Calls({b.tool_call_id: b.args for b in blocks if isinstance(b, c.ToolCallBlock)})
+    calls = Calls({call_id: call.args for call_id, call in calls_in(history.messages).items()})
     for each in answerable(history.approvals):
         if each.approval_id in action.answers:
             calls.approval_ids[each.tool_call_id] = each.approval_id

@@ -16,9 +16,11 @@ from makaio_contracts.sessions import SessionStatus
 
 from ..context import Context
 from ..errors import HttpError
+from ..history import all_messages, answered_in, calls_in
+from ..message import NewMessage
 from ..routing import Route, as_response
 from ..sse import EventStream, frame
-from ..thread import NewMessage, Thread, session_prefix
+from ..thread import Thread, session_prefix
 
 _Position = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -174,14 +176,14 @@ def _may_have_effect(history: c.History) -> bool:
     """Whether a call has an unknown outcome, or has no result and is not parked."""
     if any(each.kind == "outcome_unknown" for each in answerable(history.approvals)):
         return True
-    messages = [*history.messages, *filter(None, [history.partial_results])]
-    blocks = [block for message in messages for block in message.blocks]
-    calls = {each.tool_call_id for each in blocks if isinstance(each, c.ToolCallBlock)}
-    results = {each.tool_call_id for each in blocks if isinstance(each, c.ToolOutputBlock)}
+    messages = all_messages(history)
+    results = answered_in(messages)
     # A background call's first result is only a note. Its outcome is a message with its id.
     results -= {call_id for message in messages for call_id in message.background}
     results |= {message.id for message in messages if message.id and message.call}
-    return bool(calls - results - {each.tool_call_id for each in history.approvals})
+    return bool(
+        calls_in(messages).keys() - results - {each.tool_call_id for each in history.approvals}
+    )
 
 
 _THREAD = "/agents/{agent}/threads/{thread}"

@@ -6,8 +6,8 @@ import { HttpAgent } from "@ag-ui/client";
 
 const [url, story] = process.argv.slice(2);
 const headers = (who) => ({ Authorization: `Bearer ${who}`, "Content-Type": "application/json" });
-const open = () =>
-  new HttpAgent({ url: `${url}/agents/shop/ag-ui`, headers: headers("ann"), threadId: "t" });
+const open = (options) =>
+  new HttpAgent({ url: `${url}/agents/shop/ag-ui`, headers: headers("ann"), threadId: "t", ...options });
 const contents = (agent) => agent.messages.map((each) => each.content).filter(Boolean);
 const answer = (id, approved) => ({ interruptId: id, status: "resolved", payload: { approved } });
 // The client only warns of a field that it strips.
@@ -79,7 +79,7 @@ const stories = {
   async background_approval() {
     const agent = open();
     assert.deepEqual((await run(agent, "background")).outcome, { type: "success" });
-    await run(agent, "hi");
+    assert.deepEqual((await run(agent, "hi")).outcome, { type: "success" });
     await approve();
     while (agent.messages.filter((each) => each.role === "assistant").length < 4) {
       assert.deepEqual((await run(agent)).outcome, { type: "success" });
@@ -131,6 +131,19 @@ const stories = {
   async failure() {
     const end = await run(open(), "fail");
     assert.deepEqual([end.type, end.code, end.message], ["RUN_ERROR", "auth", "The turn failed (auth)."]);
+  },
+  async refusals() {
+    console.error = () => {}; // The client logs each error that it throws.
+    for (const [options, status, code] of [
+      [{ headers: headers("approver") }, 403, "forbidden"],
+      [{ url: `${url}/agents/none/ag-ui` }, 404, "unknown_agent"],
+      [{ threadId: "a/b" }, 400, "invalid_request"],
+      [{ initialMessages: [{ id: "", role: "user", content: "hi" }] }, 400, "invalid_request"],
+    ]) {
+      await assert.rejects(run(open(options)), (e) => e.status === status && e.payload.error.code === code);
+    }
+    const end = await run(open(), " ");
+    assert.deepEqual([end.type, end.code], ["RUN_ERROR", "invalid_request"]);
   },
 };
 

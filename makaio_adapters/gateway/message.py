@@ -1,0 +1,77 @@
+"""A user's new message, and what it may hold, whichever protocol brought it. No I/O."""
+
+import re
+from base64 import b64decode
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import makaio_contracts as c
+
+from .errors import HttpError, invalid
+
+_DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,256};base64,")
+# It goes into a `data:` URL, so its parameters hold no comma.
+_MEDIA_TYPE = re.compile(r'[\w.+-]{1,127}/[\w.+-]{1,127}(?:;[\w .+="-]{1,64}){0,4}', re.ASCII)
+_CAPABILITIES: dict[type, str] = {c.ImageBlock: "images", c.DocumentBlock: "documents"}
+
+
+@dataclass(frozen=True)
+class NewMessage:
+    """Making one checks its content. `id` is the client's own, so a repeated request runs once."""
+
+    content: str | c.Message
+    id: str
+    context: c.SessionContext | None = None
+    # Ignored unless the agent has `client_tools`.
+    tools: Sequence[c.ExternalTool] = ()
+    # For an edit: the message to take out of the history first, with all after it.
+    replaces: str | None = None
+
+    def __post_init__(self) -> None:
+        content = self.content
+        if isinstance(content, str):
+            content = c.Message(blocks=[c.TextBlock(content)])
+        if content.role != "user":
+            raise invalid("A message's role must be user.")
+        for block in content.blocks:
+            if isinstance(block, c.ImageBlock | c.DocumentBlock):
+                _check_source(block.source)
+            elif not isinstance(block, c.TextBlock):
+                raise unknown_part()
+        if not (self.needs or content.text.strip()):
+            raise invalid("The message is empty.")
+
+    @property
+    def needs(self) -> set[str]:
+        """The capabilities that an adapter must have to take its media."""
+        blocks = () if isinstance(self.content, str) else self.content.blocks
+        return {_CAPABILITIES[kind] for kind in map(type, blocks) if kind in _CAPABILITIES}
+
+
+def unknown_part() -> HttpError:
+    """The error for a part that no message may hold."""
+    return invalid("A message holds only text, images and documents.")
+
+
+def inline_source(url: str | None, media_type: str = "") -> c.Base64Source:
+    """The data of a `data:` URL. `media_type` replaces the URL's own."""
+    if not (url and (start := _DATA_URL.match(url))):
+        raise invalid("Send an image or a document inline, as a base64 `data:` URL with its type.")
+    return c.Base64Source(url[start.end() :], media_type or start[1])
+
+
+def _check_source(source: c.Base64Source | c.UrlSource) -> None:
+    if isinstance(source, c.UrlSource):
+        # A local provider would fetch the URL from inside our network.
+        raise invalid("Send an image or a document inline, as base64, and not as a URL.")
+    if not _MEDIA_TYPE.fullmatch(source.mime_type):
+        raise invalid(f"{source.mime_type[:64]!r} is not a media type, such as image/png.")
+    try:
+        data = b64decode(source.data, validate=True)
+    except ValueError as error:
+        raise invalid(
+            f"An image or a document is not base64 ({error}). "
+            "Use the standard alphabet, with padding and without line breaks."
+        ) from None
+    if not data:
+        raise invalid("An image or a document is empty.")
