@@ -107,6 +107,9 @@ class HttpServer:
             why = "The port is in use. Give another." if error.errno == errno.EADDRINUSE else error
             raise CommandError(f"Cannot listen on {self.url}. {why}") from None
         self._port = listener.getsockname()[1]
+        # asyncio sets this only on its own listeners. Without it, a body waits 40 ms for the
+        # client to acknowledge the headers. Connections inherit it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if sys.platform == "linux":
             # uvicorn closes a connection only once its buffer is sent, so a reader that takes
             # nothing would keep both for ever. Connections inherit this from the listener.

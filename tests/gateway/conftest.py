@@ -139,6 +139,8 @@ async def start():
         agents = {"shop": Served(assistant, user_answers=["ask_user"], **(served or {}))}
         shop.gateway = Gateway(agents, auth=auth or Tokens(CALLERS), **options)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        # As `makaio serve` does, or each reply on a reused connection takes 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             shop.gateway, lifespan="off", log_config=None, timeout_graceful_shutdown=1
         )

@@ -205,7 +205,9 @@ async def test_the_gateway_user_is_enough_for_the_other_routes(site):
         status, reply = await site.call(who, method, path, body)
         assert status == 200, (path, reply)
     site.holds["talk"].release()
-    chat = {"model": "shop", "messages": [{"role": "user", "content": "talk"}]}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
+    content = [{"type": "text", "text": "talk"}, image]
+    chat = {"model": "shop", "messages": [{"role": "user", "content": content}]}
     for tries, headers in enumerate([{}, {"X-Makaio-Task": "title_generation"}], 1):
         _, reply = await site.call("ann", "POST", "/v1/chat/completions", chat, **headers)
         assert reply["choices"][0]["message"]["content"] == f"Try {tries} ends."

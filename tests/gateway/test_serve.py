@@ -3,12 +3,15 @@
 import asyncio
 import os
 import re
+import socket
 import sys
 from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
 
+from makaio_adapters.cli.serve_config import HttpConfig
+from makaio_adapters.cli.serve_http import HttpServer
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.wheel import ROOT
 
@@ -89,6 +92,16 @@ async def test_the_console_can_be_left_out(tmp_path):
     async with serving(tmp_path, *flags) as (shop, process):
         assert "/console" not in process.said and "#token" not in process.said
         assert (await shop.http.get("/console/")).status == 404
+
+
+def test_a_connection_sends_each_write_at_once(monkeypatch):
+    monkeypatch.setenv("MAKAIO_HTTP_TOKEN", "t")
+    with (
+        HttpServer(HttpConfig(address="0"))._listen() as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as connection,
+    ):
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 async def test_manifests_and_an_assistant_are_served_side_by_side(tmp_path):
