@@ -26,6 +26,7 @@ Q = TypeVar("Q", bound=Request[Any])
 R = TypeVar("R")
 T = TypeVar("T")
 _Json = Mapping[str, Any]
+_MESSAGES = (Request, Event)
 _OnGap = Callable[[Gap], object] | None
 
 # How long closing waits for handlers that serve other processes, and for async subscribers.
@@ -124,6 +125,10 @@ class Scope:
         topic = self._topic(subject, Request, where)
         return self._bus._requests.add(topic, _function(fn), priority, where)
 
+    def count_handlers(self, request: Request[Any]) -> int:
+        """How many of this process's handlers match the request."""
+        return self._bus._requests.count(resolve(self.namespace, type(request), Request), request)
+
     def outlet(self, cls: type[E]) -> Outlet[E]:
         """The quickest way to publish one class of event."""
         if (outlet := self._outlets.get(cls)) is None:
@@ -196,7 +201,7 @@ class Scope:
         return topic
 
     def _message(self, message: object, payload: object, kind: type) -> tuple[Topic, object]:
-        if isinstance(message, Event | Request):
+        if isinstance(message, _MESSAGES):
             if payload is not None:
                 raise invalid("A message object takes no payload. Give a timeout by keyword.")
             return resolve(self.namespace, type(message), kind), message

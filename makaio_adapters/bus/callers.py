@@ -3,10 +3,11 @@
 import asyncio
 import types
 from collections.abc import Callable, Container, Coroutine, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, copy_context
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from msgspec import Struct, field
 
 T = TypeVar("T")
 # An adapter's id and a session's.
@@ -16,10 +17,10 @@ _Key = tuple[str, str]
 MAX_UNLOADED_SESSIONS = 10_000
 # In place of the deps of a message that had its own, once nobody lends them.
 GONE = object()
+_NOTHING_LENT = nullcontext()
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Struct, frozen=True):
     """The sender of one message."""
 
     context: Context = field(default_factory=Context)
@@ -61,12 +62,12 @@ class Callers:
         # For each message, the deps of each client that waits for it, oldest first.
         self._deps: dict[tuple[_Key, str], dict[object, object]] = {}
 
-    @contextmanager
-    def lending(self, key: _Key, message_id: str, deps: object) -> Iterator[None]:
+    def lending(self, key: _Key, message_id: str, deps: object) -> AbstractContextManager[None]:
         """The message's tools and hooks get these deps, if there are any, during this block."""
-        if deps is None:
-            yield
-            return
+        return _NOTHING_LENT if deps is None else self._lending(key, message_id, deps)
+
+    @contextmanager
+    def _lending(self, key: _Key, message_id: str, deps: object) -> Iterator[None]:
         lent, lender = self._deps.setdefault((key, message_id), {}), object()
         lent[lender] = deps
         try:

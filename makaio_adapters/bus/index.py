@@ -1,6 +1,7 @@
 """Finding the filters that match a message, at a cost that ignores those that do not."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -27,15 +28,15 @@ class Index(Generic[T]):
             self._shapes[fields] = (attrgetter(*fields) if fields else lambda message: (), {})
         buckets = self._shapes[fields][1]
         buckets.setdefault(value, {})[item] = {f: v for f, v in where.items() if f not in fields}
+        return partial(self._remove, fields, value, item)
 
-        def remove() -> None:
-            del buckets[value][item]
-            if not buckets[value]:
-                del buckets[value]
-            if not buckets:
-                del self._shapes[fields]
-
-        return remove
+    def _remove(self, fields: tuple[str, ...], value: object, item: T) -> None:
+        buckets = self._shapes[fields][1]
+        del buckets[value][item]
+        if not buckets[value]:
+            del buckets[value]
+        if not buckets:
+            del self._shapes[fields]
 
     def match(self, message: object, found: list[T]) -> list[T]:
         """Append the matching items to `found`."""

@@ -33,6 +33,7 @@ _FIXES = {
 # How many handlers in a row may turn out to be leaving, as in a rolling restart.
 _TRIES = 10
 _RANK = attrgetter("rank")
+_NO_LIMIT = nullcontext()
 
 
 class _Handler(Subscription):
@@ -83,6 +84,10 @@ class Requests:
         if not index:
             del self._served[place]
             stop()
+
+    def count(self, topic: Topic, request: object) -> int:
+        index = self._indexes.get(topic.name)
+        return 0 if index is None else len(index.match(request, []))
 
     def close(self) -> None:
         for handler in list(self._handlers):
@@ -145,34 +150,34 @@ async def _run(index: Index[_Handler], request: Any, body: bytes, deadline: floa
     """The first answer from the matching handlers, or None. Raises TimeoutError at the deadline."""
     handlers = index.match(request, [])
     handlers.sort(key=_RANK)
-    for position, handler in enumerate(handlers):
+    for handler in handlers:
         if handler.closed:
             continue
-        if position:
+        if handler is not handlers[0]:
             request = codec.read_request(type(request), body)
         try:
             reply = handler.fn(request)
         except (Exception, asyncio.CancelledError) as fault:
             raise _refusal(request, fault) from fault
         if isawaitable(reply):
-            async with _until(deadline):
-                reply = await _finish(request, reply)
+            reply = await _finish(request, reply, deadline)
         if reply is not None:
             return reply
     return None
 
 
 def _until(deadline: float) -> AbstractAsyncContextManager[object]:
-    return nullcontext() if deadline == math.inf else asyncio.timeout(deadline - monotonic())
+    return _NO_LIMIT if deadline == math.inf else asyncio.timeout(deadline - monotonic())
 
 
-async def _finish(request: Any, reply: Awaitable[object]) -> object:
-    try:
-        return await reply
-    except (Exception, asyncio.CancelledError) as fault:
-        if isinstance(fault, asyncio.CancelledError) and being_cancelled():
-            raise
-        raise _refusal(request, fault) from fault
+async def _finish(request: Any, reply: Awaitable[object], deadline: float) -> object:
+    async with _until(deadline):
+        try:
+            return await reply
+        except (Exception, asyncio.CancelledError) as fault:
+            if isinstance(fault, asyncio.CancelledError) and being_cancelled():
+                raise
+            raise _refusal(request, fault) from fault
 
 
 def _refusal(request: Any, fault: BaseException) -> BusError:

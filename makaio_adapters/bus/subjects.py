@@ -90,17 +90,17 @@ def check_namespace(namespace: str) -> None:
 
 def resolve(namespace: str, subject: object, kind: type) -> Topic:
     """The events or requests (`kind`) that `subject` names, seen from a namespace."""
-    if not isinstance(subject, str | type):
+    if isinstance(subject, type):
+        return _of_class(namespace, subject, kind)
+    if not isinstance(subject, str):
         raise invalid(f"Expected a message class or a subject, got {type(subject).__name__}.")
-    if isinstance(subject, str) and not subject.endswith("*"):
+    if not subject.endswith("*"):
         name = _absolute(namespace, subject)
         connector = _CONNECTOR.match(name)
         cls = SUBJECTS.get(name[connector.end() + 1 :] if connector else name)
         if cls is not None and cls.local == bool(connector):
             return _of_class(connector[0] if connector else namespace, cls, kind)
         raise _unknown(name, _known(name))
-    if isinstance(subject, type):
-        return _of_class(namespace, subject, kind)
     return _of_pattern(_absolute(namespace, subject), kind, len(SUBJECTS))
 
 

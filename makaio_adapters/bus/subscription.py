@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
-from functools import partial
 from types import CoroutineType
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -122,7 +121,7 @@ class Callback(Subscriber):
     ) -> None:
         super().__init__()
         self._fn = fn
-        self._on_gap = on_gap or partial(_log_gap, fn)
+        self._on_gap = on_gap
         self._queue_size = queue_size
         self._tasks = tasks
         self._context = copy_context()
@@ -132,7 +131,7 @@ class Callback(Subscriber):
             self._inbox.put(event)
             return
         try:
-            result = self._on_gap(event) if type(event) is Gap else self._fn(event)
+            result = self._gap(event) if type(event) is Gap else self._fn(event)
         except (Exception, asyncio.CancelledError):
             self._log_fault(event)
         else:
@@ -149,7 +148,7 @@ class Callback(Subscriber):
     async def _work(self, inbox: Inbox, first: Any, call: Awaitable[object]) -> None:
         await self._run(lambda _: call, first)
         async for event in inbox:
-            await self._run(self._on_gap if type(event) is Gap else self._fn, event)
+            await self._run(self._gap if type(event) is Gap else self._fn, event)
 
     async def _run(self, fn: Callable[[Any], object], event: Any) -> None:
         try:
@@ -163,9 +162,11 @@ class Callback(Subscriber):
     def _log_fault(self, event: Any) -> None:
         logger(subject=event.subject, subscriber=self._fn).exception("A subscriber raised")
 
-
-def _log_gap(subscriber: object, gap: Gap) -> None:
-    logger(subscriber=subscriber, gap=gap).warning("A subscriber may have missed events")
+    def _gap(self, gap: Gap) -> object:
+        if self._on_gap:
+            return self._on_gap(gap)
+        logger(subscriber=self._fn, gap=gap).warning("A subscriber may have missed events")
+        return None
 
 
 class Stream(Subscriber, Generic[E]):

@@ -229,6 +229,9 @@ class AgentClient:
     def _key(self, message_id: str) -> str:
         return c.CheckOutput.key_for(self.adapter_id, self.agent_id, message_id)
 
+    def _expected(self, message_id: str) -> Expected | None:
+        return self._outputs.get(self._key(message_id)) if self._outputs else None
+
     async def _attach(self) -> None:
         fields = wire(c.StartAgent, self._start, SESSION) | {"adapterId": self.adapter_id}
         with self.bus.callers.sending():
@@ -261,7 +264,7 @@ class AgentClient:
         return accepted.message_id
 
     async def _wait(self, message_id: str, expected: Expected | None, deps: object) -> Reply[Any]:
-        expected = expected or self._outputs.get(self._key(message_id))
+        expected = expected or self._expected(message_id)
         found = await self._settled(message_id)
         self._remember(found.approvals)
         reply = reply_of(message_id, found)
@@ -302,7 +305,7 @@ class AgentClient:
         timeout = wait_ms / 1000 + 3 if self.bus.remote else None
         while True:
             found = await get_result(self.bus, question, timeout)
-            if found.result and (expected := self._outputs.get(self._key(message_id))):
+            if found.result and (expected := self._expected(message_id)):
                 expected.finish()
             if found.status != "pending":
                 return found

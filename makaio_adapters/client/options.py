@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from msgspec import inspect
@@ -21,15 +21,17 @@ def wire(request: type, fields: Json, place: str | None = None) -> Json:
     """
     if place and (fault := misplaced(fields, place)):
         raise InvalidPayloadError("invalid_payload", fault)
-    renamed: Json = _renamed(fields, _type_of(request))
-    return renamed
+    kind = _type_of(request)
+    assert isinstance(kind, inspect.StructType)
+    return _renamed_fields(fields, kind)
 
 
 _type_of = cache(inspect.type_info)
+_CONTAINERS = (list, tuple, Mapping)
 
 
 def _renamed(value: Any, kind: inspect.Type | None) -> Any:
-    if not isinstance(value, Mapping | list | tuple):
+    if not isinstance(value, _CONTAINERS):
         return value
     for member in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
         if isinstance(value, Mapping):
@@ -45,12 +47,20 @@ def _has_tag(value: Mapping[Any, Any], struct: inspect.StructType) -> bool:
 
 
 def _renamed_fields(value: Mapping[Any, Any], struct: inspect.StructType) -> Json:
-    kinds = {field.encode_name: field.type for field in struct.fields}
     fields: Json = {}
     for key, each in value.items():
-        name = re.sub("_(.)", lambda match: match[1].upper(), str(key))
+        name = _camel(str(key))
         if name in fields:
             message = f"`{name}` is given twice, in snake_case and in camelCase. Give one."
             raise InvalidPayloadError("invalid_payload", message)
-        fields[name] = _renamed(each, kinds.get(name))
+        fields[name] = each if type(each) is str else _renamed(each, _field_type(struct, name))
     return fields
+
+
+def _field_type(struct: inspect.StructType, name: str) -> inspect.Type | None:
+    return next((field.type for field in struct.fields if field.encode_name == name), None)
+
+
+@lru_cache(256)
+def _camel(name: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), name)

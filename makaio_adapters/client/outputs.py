@@ -103,6 +103,9 @@ class Outputs:
         self._limit = limit
         self._expected: dict[str, Expected] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._expected)
+
     def attach(self, bus: Bus) -> None:
         """Answer the adapter's questions, until `detach`."""
         self._bus = bus

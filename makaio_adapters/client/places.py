@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import makaio_contracts as c
 
@@ -34,10 +35,15 @@ _OTHER_NAMES = {
 def misplaced(names: Iterable[str], here: str) -> str | None:
     """What to say of the first of these options that belongs elsewhere or has another name."""
     for name in names:
-        snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
-        if ours := _OTHER_NAMES.get(here, {}).get(snake):
-            return f"There is no option `{name}`. Use `{ours}`."
-        homes = [place for place, options in _PLACES.items() if snake in options]
-        if homes and here not in homes:
-            return f"`{name}` is an option of {homes[0]}."
+        if fault := _misplaced(name, here):
+            return fault
     return None
+
+
+@lru_cache(256)
+def _misplaced(name: str, here: str) -> str | None:
+    snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
+    if ours := _OTHER_NAMES.get(here, {}).get(snake):
+        return f"There is no option `{name}`. Use `{ours}`."
+    homes = [place for place, options in _PLACES.items() if snake in options]
+    return f"`{name}` is an option of {homes[0]}." if homes and here not in homes else None

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Withholdable = Literal["reasoning", "provider_data", "media", "content"]
 
 
-class Part(Struct, frozen=True, omit_defaults=True):
+class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     """A block, and JSON that only the provider understands, such as a signature."""
 
     block: Block
@@ -84,7 +84,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
         return memo[key]
 
 
-class Response(Struct, frozen=True, omit_defaults=True, rename="camel"):
+class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     """A whole response. `faults` says, by call id, why a call must not run."""
 
     entry: Entry

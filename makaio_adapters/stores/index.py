@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from heapq import nlargest, nsmallest
+from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
 from .listing import Selection
@@ -27,6 +28,8 @@ class Entry(Protocol):
 
 
 E = TypeVar("E", bound=Entry)
+# Most appends change none of these.
+_INDEXED = attrgetter("agent_id", "principal_key", "wake_at", "parked", "stopped")
 
 
 class Index(Generic[E]):
@@ -43,6 +46,11 @@ class Index(Generic[E]):
         self._by_principal: dict[str | None, set[str]] = {}
 
     def put(self, session_id: str, entry: E) -> None:
+        old = self.sessions.get(session_id)
+        latest = old is not None and self._agents[old.agent_id][-1] == session_id
+        if latest and _INDEXED(old) == _INDEXED(entry):
+            self.sessions[session_id] = entry
+            return
         self.drop(session_id)
         self.sessions[session_id] = entry
         self._agents[entry.agent_id] = (*self._agents.get(entry.agent_id, ()), session_id)

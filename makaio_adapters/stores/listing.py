@@ -70,9 +70,14 @@ def principal_key(principal: Json | str | None) -> str:
     return sha256(msgspec.json.encode(principal, order="sorted")).hexdigest()[:32]
 
 
+_NO_PRINCIPAL = principal_key(None)
+
+
 def indexed_principal(head: Head) -> str | None:
     """The key to list a head under. A head with no title does not say who its principal is."""
-    return None if head.title is None else principal_key(head.principal)
+    if head.title is None:
+        return None
+    return _NO_PRINCIPAL if head.principal is None else principal_key(head.principal)
 
 
 def place_of(head: Head) -> Place:

@@ -11,7 +11,7 @@ from .index import Index
 from .listing import Selection, indexed_principal, same_journal
 
 
-class _Session(Struct):
+class _Session(Struct, gc=False):
     head: Head
     records: list[bytes]
     agent_id: str

@@ -178,7 +178,8 @@ class Runner:
         result = value if isinstance(value, ToolResult) else ToolResult(success=True, data=value)
         change, part = None, "the context that it set"
         try:
-            change = self._fitting(changes(ctx) or result.context)
+            if changed := changes(ctx) or result.context:
+                change = self._fitting(changed)
             part = "its result"
             return self._fitting(replace(result, data=to_json(result.data), context=change))
         except Exception as error:

@@ -116,6 +116,7 @@ class Signature:
 
     def __init__(self, fn: Function, descriptions: dict[str, str]) -> None:
         import pydantic
+        from pydantic.fields import FieldInfo
 
         self._fn = fn
         found = parameters(fn)
@@ -123,6 +124,12 @@ class Signature:
         # Fields get neutral names and aliases, since pydantic reserves `_x`, `schema` and others.
         self._parameters = {f"p{index}": each for index, each in enumerate(found)}
         self._reserved = _fixed(fn) | {each.name for each in found}
+        # Those with a plain default, as opposed to none or a `Field(...)`.
+        self._defaulted = {
+            field
+            for field, each in self._parameters.items()
+            if each.default is not Parameter.empty and not isinstance(each.default, FieldInfo)
+        }
         fields: Json = {
             field: _field(each)
             for field, each in self._parameters.items()
@@ -150,12 +157,14 @@ class Signature:
         return self._parse(arguments)
 
     def _parse(self, arguments: Json) -> Any:
-        from pydantic import ValidationError
-
         try:
             # As JSON, so that a strict model still takes a date as a string.
             return self._model.model_validate_json(msgspec.json.encode(arguments))
-        except ValidationError as error:
+        except ValueError as error:
+            from pydantic import ValidationError
+
+            if not isinstance(error, ValidationError):
+                raise
             if error.error_count() > _MOST_ERRORS_LISTED:
                 fault = Schema(self.schema).fault(arguments)
                 raise ValueError(fault or f"{error.error_count():,} values are invalid") from None
@@ -164,8 +173,6 @@ class Signature:
 
     async def bind(self, arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
         """The call, ready to make. Raises `ValueError` for arguments that do not fit."""
-        from pydantic.fields import FieldInfo
-
         if within(FEW_STEPS, self.schema, arguments):
             parsed = await on_loop(partial(self._parse, arguments))
         else:
@@ -176,11 +183,7 @@ class Signature:
         for field, each in self._parameters.items():
             if each.annotation is ToolContext:
                 value = ctx
-            elif (
-                field in parsed.model_fields_set
-                or each.default is Parameter.empty
-                or isinstance(each.default, FieldInfo)
-            ):
+            elif field not in self._defaulted or field in parsed.model_fields_set:
                 value = getattr(parsed, field)
             else:
                 value = each.default  # The very object, where pydantic would give a copy.

@@ -50,6 +50,37 @@ def test_the_bounded_keywords_agree_with_jsonschemas_own(schema, some):
         assert (Schema(schema).faults(value) == []) == fits
 
 
+KINDS = ["string", "integer", "number", "boolean", "null", "array", "object"]
+RULES = [{"type": kind} for kind in KINDS] + [{"type": ["integer", "null"]}, {"enum": ["a", "1"]}]
+RULES += [{"minLength": 2}, {"maxLength": 1}, {"minItems": 1}, {"maxItems": 1}, {"required": ["a"]}]
+# The last few are not plain.
+RULES += [{"format": "date"}, {"maximum": 2**53}, {"enum": [1]}, {"pattern": "^a"}]
+ODD = [2**53 + 1, 2**70, -(2**70), 1e300, "", "😀", "e\u0301", False]
+
+
+def plain(inner):
+    keywords = {
+        "properties": st.dictionaries(keys, inner, max_size=2),
+        "items": inner,
+        "additionalProperties": inner,
+        "anyOf": st.lists(inner, min_size=1, max_size=2),
+    }
+    return st.builds(dict.__or__, rules, st.fixed_dictionaries({}, optional=keywords))
+
+
+rules = st.sampled_from(RULES)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(plain(st.booleans() | rules | plain(rules)), st.lists(values, min_size=4, max_size=4))
+def test_the_quick_check_of_a_plain_schema_agrees_with_the_full_one(schema, some):
+    async def compare(compiled):
+        for value in [*some, *ODD, *([each] for each in ODD), *({"a": each} for each in ODD)]:
+            assert await compiled.check(value) == compiled.fault(value)
+
+    asyncio.run(compare(Schema(schema)))
+
+
 @pytest.mark.parametrize("draft", ["draft-04", "draft-06", "draft-07"])
 async def test_an_older_draft_keeps_its_own_rules(draft):
     uri = f"http://json-schema.org/{draft}/schema#"

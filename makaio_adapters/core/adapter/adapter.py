@@ -18,6 +18,7 @@ from ..config import AdapterOptions, Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
 from ..connector.prices import Prices
+from ..events.from_records import RecordAudience
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
@@ -104,6 +105,7 @@ class Adapter:
         await store.open()
         if store is not config.store:
             stack.push_async_callback(store.close)
+        outlets = AdapterOutlets(bus, self.adapter_id, self.name)
         return Runtime(
             adapter_id=self.adapter_id,
             bus=bus,
@@ -112,7 +114,8 @@ class Adapter:
             connector=connector,
             models=ModelClient(connector, config, bus.tracer, self._prices),
             catalogs=Catalogs(await ToolRegistry.of(bus)),
-            outlets=AdapterOutlets(bus, self.adapter_id, self.name),
+            outlets=outlets,
+            record_audience=RecordAudience(outlets),
             hooks=config.hooks or Hooks(),
         )
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
@@ -19,6 +19,7 @@ from makaio_contracts.semantic import ToolApproval
 
 from ..agent import reads, requests
 from ..errors import TurnError, store_failure
+from ..session import approver
 from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
 from . import journals, queries
@@ -51,6 +52,7 @@ class RequestHandlers:
         self._store = runtime.store
         self._adapter_id = runtime.adapter_id
         self._overflows = Overflows(runtime.bus, pool.replica_id)
+        self._acts = {cls: partial(act, runtime) for cls, act in _AGENT_REQUESTS.items()}
         # These go to the replica that owns the session. `forwarded` prevents a second hop.
         self._routed: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
             **dict.fromkeys(_AGENT_REQUESTS, self._to_agent),
@@ -84,7 +86,9 @@ class RequestHandlers:
             keep(bus.handle(Forward, self._forwarded, replica_id=self._pool.replica_id))
             stack.callback(self._overflows.close)
             keep(bus.handle(ReadOverflow, self._overflows.read, replica_id=self._pool.replica_id))
-            keep(runtime.namespace.handle(ToolApproval, self._approve, 0, **own))
+            keep(
+                runtime.namespace.handle(ToolApproval, partial(approver.forward, runtime), 0, **own)
+            )
             keep(
                 bus.on(c.ToolProgress, self._progress, on_gap=_ignore, adapter_id=self._adapter_id)
             )
@@ -115,7 +119,7 @@ class RequestHandlers:
     async def _to_agent(self, request: Any, forwarded: bool = False) -> Any:
         if type(request) is c.SendMessage:
             request = _with_message_id(request)
-        act = partial(_AGENT_REQUESTS[type(request)], self._runtime)
+        act = self._acts[type(request)]
         return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
 
     async def _history(self, request: c.GetSessionHistory, forwarded: bool = False) -> Any:
@@ -168,14 +172,6 @@ class RequestHandlers:
     async def _list_models(self, request: c.ListModels) -> c.ModelList:
         models, limit = await self._runtime.models.listed(), self._runtime.bus.max_payload
         return c.ModelList(*page_of(models, attrgetter("name"), request.after, limit))
-
-    async def _approve(self, question: ToolApproval) -> c.Decision:
-        bus, timeout = self._runtime.bus, self._runtime.config.approval_timeout
-        try:
-            return await bus.request(c.ToolApprove(**asdict(question)), timeout=timeout)
-        except BusError as error:
-            # The bus reports a nested request's error as `handler_error`, so raise a new one.
-            raise BusError(error.code, error.message) from None
 
     def _progress(self, event: c.ToolProgress) -> None:
         agent = self._pool.loaded(event.agent_id)

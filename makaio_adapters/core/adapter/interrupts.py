@@ -1,6 +1,6 @@
 """Keeps an interrupt that is tried again from cancelling the next turn too."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.stores import Store
@@ -8,8 +8,7 @@ from makaio_adapters.stores import Store
 from ..state import records as r
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """An interrupt was given to `owner` when the session's journal had `length` records."""
 
     session_id: str

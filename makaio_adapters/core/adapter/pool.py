@@ -64,7 +64,7 @@ class AgentPool:
         # The last try that may have had an effect. An interrupt is not safe to repeat.
         tried: Attempt | None = None
         for _ in range(_TRIES):
-            with suppress(OwnershipLost):
+            try:
                 found = await self._locate(agent_id, session_id, request)
                 if tried and isinstance(request, Interrupt) and not request.message_id:
                     if isinstance(found, Agent):
@@ -82,6 +82,8 @@ class AgentPool:
                     return await self._replica.forward(found.owner or "", request)
                 except Unanswered:
                     tried = Attempt(found.session_id, found.owner, found.length)
+            except OwnershipLost:
+                continue
         if forwarded:
             raise BusError("not_owner", "The session has moved to another replica.")
         raise BusError("session_busy", "The session's owner keeps changing. Try again.")

@@ -1,10 +1,12 @@
 """Turns each stored record into its events, such as `agent.complete` for a turn's end."""
 
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 import makaio_contracts as c
+from makaio_adapters.bus.events import Outlet
 from makaio_contracts import semantic as s
 
 from ..connector.client import ModelClient
@@ -12,25 +14,41 @@ from ..state import records as r
 from ..state.calls import Call
 from ..state.state import State
 from ..state.turn import Turn
-from ..waiting import Notifier
-from .publisher import About, EventPublisher
+from .publisher import About, AdapterOutlets, EventPublisher
 
 # Never publish these unless they were stored.
 _ONLY_IF_STORED = (r.Judged, r.Dispatched)
+_EVENTS = [
+    cls
+    for cls in c.SUBJECTS.values()
+    if issubclass(cls, c.AgentEvent | c.AdapterEvent | s.ConnectorEvent)
+    and cls.__module__.startswith("makaio_contracts.")
+    and not cls.delta
+]
+_HEARD = attrgetter("heard")
+
+
+class RecordAudience:
+    """Whether anyone listens to an event that a record may have. A stream's deltas have none."""
+
+    def __init__(self, outlets: AdapterOutlets) -> None:
+        self._outlets: list[Outlet[Any]] = [outlets.envelope]
+        for cls in _EVENTS:
+            self._outlets.append((outlets.namespace if cls.local else outlets.bus).outlet(cls))
+
+    def __bool__(self) -> bool:
+        return any(map(_HEARD, self._outlets))
 
 
 class RecordEvents:
     """Publishes one agent's records. The journal passes each one once, in order."""
 
-    __slots__ = ("_events", "_models", "_settled", "_state")
+    __slots__ = ("_events", "_models", "_state")
 
-    def __init__(
-        self, events: EventPublisher, state: State, models: ModelClient, settled: Notifier
-    ) -> None:
+    def __init__(self, events: EventPublisher, state: State, models: ModelClient) -> None:
         self._events = events
         self._state = state
         self._models = models
-        self._settled = settled
 
     def publish_unstored(self, record: r.Record, subject: Call | Turn | None) -> None:
         """The store has failed, but subscribers must still see each call and message end."""
@@ -104,7 +122,6 @@ class RecordEvents:
                 )
             case r.Parked(approval) | r.Rechecked(approval) if approval.background:
                 events.publish(c.Paused, (call.id, None), approvals=[approval])
-                self._settled.notify()
 
     def _configured(self, record: r.Configured) -> None:
         if record.changed:
@@ -182,7 +199,15 @@ class RecordEvents:
             about = (message_id, outcome.turn_id)
             events.publish(c.UserMessageCompleted, about, **_outcome_fields(outcome.ending))
             events.publish(c.Complete, about, **completion(self._state, message_id))
-            self._settled.notify()
+
+
+def settles(record: r.Record) -> bool:
+    """Whether the record ends a message, or pauses a background call."""
+    if type(record) is r.Began:
+        return bool(record.merged)
+    if type(record) is r.Parked or type(record) is r.Rechecked:
+        return record.approval.background
+    return type(record) in (r.Ended, r.Dropped, r.Steered)
 
 
 def _outcome_fields(ending: r.Ending) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from ..errors import safe_text
 from ..events.publisher import EventPublisher
 from ..state import records as r
 from ..state.calls import Call
+from . import approver
 from .arguments import InvalidArguments, fitting
 from .builtin_tools import as_text, shorten
 from .catalog import AvailableTool
@@ -244,7 +245,7 @@ class Approvals:
             context=self._state.context,
             confirmed=confirmed,
         )
-        return await self._runtime.namespace.request(question, timeout=None)
+        return await approver.ask(self._runtime, question)
 
 
 def _already_used(why: str) -> BusError:

@@ -91,14 +91,14 @@ class CallRunner:
     async def advance(self, call: Call) -> None:
         """Return when the call is done or parked, or when its turn must end."""
         while call.runnable and not self._state.stopping(call):
-            if call.stage == "new" and await self._answered_here(call):
+            if call.stage == "new" and self._refused(call):
                 break
             tool = self._approvals.tool(call)
             if call.stage == "dispatched" and not _may_rerun(call, tool):
                 why = f"The adapter stopped while {call.name} was running."
                 self._journal.write(self._approvals.review(call).park_unknown(why))
             elif tool is None:
-                self._journal.write(call.failed(f"Error: Tool {call.name!r} not found"))
+                self._journal.write(*await self._without_toolset(call))
             elif call.delegated:
                 await self._poll_subagent(call, tool)
             elif call.stage in ("allowed", "dispatched"):
@@ -106,30 +106,32 @@ class CallRunner:
             else:
                 await self._approve(call, tool)
         await self._journal.sync()
-        await stop_orphans(self._runtime.bus, call.origin.orphans)
+        if call.origin.orphans:
+            await stop_orphans(self._runtime.bus, call.origin.orphans)
 
-    async def _answered_here(self, call: Call) -> bool:
-        """Answer a call that needs no toolset: an invalid one, or one to a built-in tool."""
-        state, max_calls = self._state, self._state.limits.max_tool_calls
+    def _refused(self, call: Call) -> bool:
+        """Answer a new call that is invalid, or one too many."""
+        max_calls = self._state.limits.max_tool_calls
         if call.fault:
             self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
         elif max_calls is not None and call.number > max_calls:
             self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {max_calls}."))
-        elif self._approvals.tool(call):
-            return False
-        elif call.name == FETCH_TOOL.name and state.big_results:
-            self._journal.write(await fetch_results(self._journal, call))
-        elif call.name == ANSWER_TOOL:
-            self._journal.write(
-                call.failed(f"Error: call {ANSWER_TOOL} alone, and only if offered.")
-            )
-        else:
-            self._journal.write(*hand_off(state, call) or ())
         return call.stage == "done"
 
+    async def _without_toolset(self, call: Call) -> list[r.Record]:
+        """The records of a call whose tool no toolset offers. It may be a built-in one."""
+        if call.stage == "new":
+            if call.name == FETCH_TOOL.name and self._state.big_results:
+                return [await fetch_results(self._journal, call)]
+            if call.name == ANSWER_TOOL:
+                return [call.failed(f"Error: call {ANSWER_TOOL} alone, and only if offered.")]
+            if handoff := hand_off(self._state, call):
+                return handoff
+        return [call.failed(f"Error: Tool {call.name!r} not found")]
+
     async def _approve(self, call: Call, tool: AvailableTool) -> None:
-        review = self._approvals.review(call)
-        if call.approval and review.digest(review.args) != call.approval.hash:
+        parked = call.approval
+        if parked and self._approvals.review(call).digest(parked.args) != parked.hash:
             self._refuse_tampered(call)
         else:
             await self._approvals.ask_approver(call, tool)

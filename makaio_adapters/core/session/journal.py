@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from time import monotonic
 
+from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from makaio_adapters.ids import now
@@ -17,7 +17,6 @@ from ..state.fold import apply
 from ..state.journal_facts import JournalFacts, session_title
 from ..state.records import (
     VERSION,
-    CallRecord,
     FailedRequest,
     Loaded,
     Record,
@@ -35,8 +34,7 @@ _RECHECK_SECONDS = 0.25
 Subject = Call | Turn | None
 
 
-@dataclass(slots=True)
-class _Unstored:
+class _Unstored(Struct):
     data: bytes
     subject: Subject
     # What to pass to `on_stored`, unless it was reported early or taken back.
@@ -111,10 +109,8 @@ class Journal:
             at = now()
             for record in records:
                 force_setattr(record, "at", at)
-        for record, data in zip(records, [encode(record) for record in records], strict=True):
-            subject = state.call(record.call_id) if isinstance(record, CallRecord) else state.turn
-            apply(state, record)
-            self._unstored.append(_Unstored(data, subject or state.turn, record))
+        for record, data in zip(records, [*map(encode, records)], strict=True):
+            self._unstored.append(_Unstored(data, apply(state, record), record))
             self.facts.add(record, data)
 
     def take_failed_requests(self) -> list[FailedRequest]:
@@ -150,6 +146,13 @@ class Journal:
             for each in batch:
                 if each.report:
                     self._on_stored(each.report, each.subject)
+
+    def close(self) -> None:
+        """Take no more records."""
+        self.closed_by = self.closed_by or OwnershipLost()
+        if not self._unstored:
+            # The callback refers to our owner. Without that cycle, both are freed at once.
+            self._on_stored = _nobody
 
     def report_early(self, report: Callable[[Record, Subject], None]) -> None:
         """Pass each unstored record to `report` now, and not to `on_stored` later."""
@@ -205,7 +208,7 @@ class Journal:
         state, (adapter_id, session_id) = self.state, self.key
         status, approvals = state.status, state.approvals
         wake_at = None
-        if state.busy or self.facts.deleted:
+        if status == "running" or state.busy or self.facts.deleted:
             wake_at = 0
         elif approvals:
             wake_at = min(approval.expires_at for approval in approvals)
@@ -227,3 +230,7 @@ class Journal:
             principal=state.options.principal,
             journal_id=self.facts.journal_id,
         )
+
+
+def _nobody(record: Record, subject: Subject) -> None:
+    """Reports to nobody."""

@@ -1,7 +1,9 @@
 """Chooses what to leave out of a request that the provider refused. No I/O."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..connector.base import ModelRequest
 from ..errors import REFUSALS, ProviderError
@@ -20,8 +22,7 @@ _TRIED_ALONE = 3
 _SERVER_ERRORS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """What to send to which model, and the records to write if it is accepted."""
 
     model: str

@@ -1,7 +1,5 @@
 """Gets a turn's next response from the model, with less of the history if the whole is refused."""
 
-from functools import partial
-
 from msgspec.structs import replace
 
 from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
@@ -19,7 +17,7 @@ from .hook_runner import HookRunner
 from .journal import Journal
 from .refusals import Attempt, smaller
 from .runtime import Runtime
-from .timing import timed
+from .timing import RequestTimes
 from .usage import cost_check
 from .view import view_of
 
@@ -73,7 +71,7 @@ class Responder:
 
     def _limit(self) -> int | None:
         """The size at which to compact, which is never more than the size at which to trim."""
-        limits = self._journal.state.limits
+        limits = self._turn.limits
         limit = limits.compact_at_tokens
         return limit and min(limit, limits.max_input_tokens or limit)
 
@@ -120,7 +118,9 @@ class Responder:
         request = prompt.build(runtime, journal.state, turn, attempt.view, attempt.budget)
         conversation_id = prompt.conversation_id(journal.key)
         request = replace(request, model=attempt.model, conversation_id=conversation_id)
-        return await HookRunner(runtime, journal, turn).before_model(request)
+        if runtime.hooks.before_model:
+            return await HookRunner(runtime, journal, turn).before_model(request)
+        return request
 
     async def _stream(self, request: ModelRequest) -> Response:
         runtime, events = self._runtime, self._events
@@ -129,15 +129,20 @@ class Responder:
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
         check = cost_check(runtime, self._journal.state, self._turn)
-        ask = partial(
-            runtime.models.respond,
-            request,
-            self._count,
-            listener,
-            deadline=self._deadline,
-            check=check,
-        )
-        return await timed(self._journal, request.model, self._retrying, ask)
+        times = RequestTimes(self._journal, request.model)
+
+        def retrying(attempt: int, error: ProviderError, delay: float, model: str) -> None:
+            times.retrying(error, delay, model)
+            self._retrying(attempt, error, delay, model)
+
+        try:
+            response = await runtime.models.respond(
+                request, self._count, listener, retrying, self._deadline, check=check
+            )
+        except BaseException as error:
+            times.failed(error)
+            raise
+        return times.answered(response)
 
     def _count(self, model: str, usage: TokenUsage) -> None:
         self._journal.write(r.Used(model, usage))

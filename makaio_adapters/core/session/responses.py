@@ -13,6 +13,7 @@ from ..hooks import Reject
 from ..state import records as r
 from ..state.turn import Turn
 from . import prompt
+from .catalog import wire_name
 from .hook_runner import HookRunner
 from .inputs import sendable
 from .journal import Journal
@@ -23,7 +24,7 @@ from .structured import correction
 class Responses:
     """Takes the responses of one turn."""
 
-    __slots__ = ("_events", "_hooks", "_journal", "_runtime", "_state", "_turn")
+    __slots__ = ("_events", "_journal", "_runtime", "_state", "_turn")
 
     def __init__(
         self, runtime: Runtime, journal: Journal, events: EventPublisher, turn: Turn
@@ -33,7 +34,6 @@ class Responses:
         self._events = events
         self._state = journal.state
         self._turn = turn
-        self._hooks = HookRunner(runtime, journal, turn)
 
     async def take(self, response: Response) -> r.Ending | None:
         """Journal the model's response. Returns how the turn ends, if this ends it."""
@@ -50,7 +50,7 @@ class Responses:
             tools = self._runtime.catalogs.of(self._state).tools
             for call in calls:
                 name = tools[call.name].info.name if call.name in tools else call.name[:200]
-                if name != call.name or sendable(call) != call:
+                if name != call.name or wire_name(name) != name:
                     names[call.tool_call_id] = name
             if names:
                 parts = [replace(p, block=sendable(p.block)) for p in response.entry.parts]
@@ -61,8 +61,9 @@ class Responses:
     async def _conclude(self, response: Response) -> r.Ending | None:
         """A response without calls ends the turn, unless it must be corrected."""
         if self._runtime.hooks.after_turn:
+            hooks = HookRunner(self._runtime, self._journal, self._turn)
             try:
-                verdict = await self._hooks.after_turn(response.entry.text)
+                verdict = await hooks.after_turn(response.entry.text)
             except BaseException:
                 self._discard(response)
                 raise

@@ -9,6 +9,7 @@ from makaio_adapters.stores import Store
 from ..config import Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
+from ..events.from_records import RecordAudience
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from .catalog import Catalogs
@@ -26,6 +27,7 @@ class Runtime:
     models: ModelClient
     catalogs: Catalogs
     outlets: AdapterOutlets
+    record_audience: RecordAudience
     hooks: Hooks
     started_at: float = field(default_factory=monotonic)
 

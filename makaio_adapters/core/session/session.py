@@ -64,7 +64,7 @@ class Session:
 
     async def run(self, turn: Turn) -> None:
         """Return once the turn's end is written, or the turn pauses, or `cancel` is called."""
-        tracer, limit = self._runtime.bus.tracer, self._state.limits.timeout_seconds
+        tracer, limit = self._runtime.bus.tracer, turn.limits.timeout_seconds
         self._events.current_turn = turn.about
         with tracer.attach(turn.message.trace), tracer.span(self._span(turn)) as note:
             deadline = self._deadline = Deadline(limit and limit - turn.seconds_used)
@@ -105,19 +105,21 @@ class Session:
         return self._approvals.signal(name)
 
     async def _loop(self, turn: Turn) -> r.Ending | None:
-        parts = (self._runtime, self._journal, self._events, turn)
-        inputs, responses = TurnInputs(*parts), Responses(*parts)
-        model = Responder(*parts, self._deadline, self.compactor)
+        runtime, journal, events = self._runtime, self._journal, self._events
+        responses = Responses(runtime, journal, events, turn)
+        inputs = TurnInputs(runtime, journal, events, turn, responses)
+        model = Responder(runtime, journal, events, turn, self._deadline, self.compactor)
         while not turn.ending:
             if turn.calls:
-                calls = CallRunner(self._runtime, self._journal, self._approvals)
-                caller = self._runtime.bus.callers.of(self._journal.key, turn.message.message_id)
-                await caller.run(calls.settle(turn, self.changed))
+                caller = runtime.bus.callers.of(journal.key, turn.message.message_id)
+                await caller.run(
+                    CallRunner(runtime, journal, self._approvals).settle(turn, self.changed)
+                )
                 self.background.advance()
                 if turn.paused:
                     return None
                 continue
-            turn.check(self._state.limits)
+            turn.check(turn.limits)
             if ending := await inputs.add() or await responses.take(await model.respond()):
                 return ending
         return turn.ending

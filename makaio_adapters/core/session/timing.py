@@ -1,39 +1,42 @@
 """Notes when each model request began and ended, for `session.timeline`."""
 
-from collections.abc import Awaitable, Callable
-
 from msgspec.structs import replace
 
 from makaio_adapters.ids import now
 
-from ..connector.client import OnRetry
 from ..errors import ProviderError
 from ..history import Response
 from ..state import records as r
 from .journal import Journal
 
 
-async def timed(
-    journal: Journal, model: str, on_retry: OnRetry, ask: Callable[[OnRetry], Awaitable[Response]]
-) -> Response:
-    """`ask`'s response, with its times. The requests that fail are noted too."""
-    started_at = now()
+class RequestTimes:
+    """The times of one request and its retries. The journal is told of those that fail."""
 
-    def retrying(attempt: int, error: ProviderError, delay: float, next_model: str) -> None:
-        nonlocal model, started_at
+    __slots__ = ("_journal", "_model", "_started_at")
+
+    def __init__(self, journal: Journal, model: str) -> None:
+        self._journal = journal
+        self._model = model
+        self._started_at = now()
+
+    def retrying(self, error: ProviderError, delay: float, next_model: str) -> None:
+        """The request failed, and is sent again after the delay."""
         at, delay_ms = now(), int(delay * 1000)
-        failed = r.FailedRequest(model, started_at, at, error.category, next_model, delay_ms)
-        journal.failed_requests.append(failed)
-        model, started_at = next_model, at + delay_ms
-        on_retry(attempt, error, delay, next_model)
+        self._journal.failed_requests.append(
+            r.FailedRequest(self._model, self._started_at, at, error.category, next_model, delay_ms)
+        )
+        self._model, self._started_at = next_model, at + delay_ms
 
-    try:
-        response = await ask(retrying)
-    except BaseException as error:
+    def failed(self, error: BaseException) -> None:
+        """The request failed for good, or was cancelled."""
         # If it is cancelled during a retry's delay, no request is under way.
-        if started_at <= now():
+        if self._started_at <= (at := now()):
             category = error.category if isinstance(error, ProviderError) else "cancelled"
-            journal.failed_requests.append(r.FailedRequest(model, started_at, now(), category))
-        raise
-    ended_at = now()
-    return replace(response, started_at=min(started_at, ended_at), ended_at=ended_at)
+            failed = r.FailedRequest(self._model, self._started_at, at, category)
+            self._journal.failed_requests.append(failed)
+
+    def answered(self, response: Response) -> Response:
+        """The response, with its times."""
+        at = now()
+        return replace(response, started_at=min(self._started_at, at), ended_at=at)

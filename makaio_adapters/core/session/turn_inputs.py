@@ -16,17 +16,22 @@ from .runtime import Runtime
 class TurnInputs:
     """Takes the inputs of one turn."""
 
-    __slots__ = ("_events", "_hooks", "_journal", "_responses", "_state", "_turn")
+    __slots__ = ("_events", "_journal", "_responses", "_runtime", "_state", "_turn")
 
     def __init__(
-        self, runtime: Runtime, journal: Journal, events: EventPublisher, turn: Turn
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        events: EventPublisher,
+        turn: Turn,
+        responses: Responses,
     ) -> None:
+        self._runtime = runtime
         self._journal = journal
         self._events = events
         self._state = journal.state
         self._turn = turn
-        self._hooks = HookRunner(runtime, journal, turn)
-        self._responses = Responses(runtime, journal, events, turn)
+        self._responses = responses
 
     async def add(self) -> r.Ending | None:
         """Add the turn's message, and those that join it, to the history if `before_turn` agrees.
@@ -34,7 +39,10 @@ class TurnInputs:
         The turn is then planned, unless the hook has answered. If it has, there must be no await
         from the first record until the turn's end is written, or recovery would ask the model.
         """
-        queue, hooks, turn = self._state.queue, self._hooks, self._turn
+        queue, turn = self._state.queue, self._turn
+        if not (turn.inputs or queue or self._runtime.hooks.plan):
+            return None
+        hooks = HookRunner(self._runtime, self._journal, turn)
         earlier = [queue[each] for each in turn.earlier if each in queue]
         steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
         messages = [*earlier, *turn.inputs, *steering]

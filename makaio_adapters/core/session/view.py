@@ -1,7 +1,6 @@
 """What a model is sent of a history that has a summary. No I/O."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +21,7 @@ _TOO_LONG = "Too long to repeat. See the summary."
 _Call = tuple[ToolCallBlock, ToolOutputBlock]
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(msgspec.Struct, frozen=True):
     """The entries for a turn's request. The first `head` of them replace the summarised ones."""
 
     entries: Sequence[Entry]

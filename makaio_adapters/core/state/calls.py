@@ -33,8 +33,7 @@ class ToolScope:
     external: tuple[ExternalTool, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(msgspec.Struct, frozen=True):
     """What a response's calls keep of their turn."""
 
     message: r.Accepted

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from makaio_contracts import Message, TextBlock, ToolOutputBlock
 from makaio_contracts.base import Json
@@ -84,7 +84,7 @@ class Conversation:
 
     def message(self, position: int) -> Message:
         """A message as a client sees it."""
-        return replace(self.entries[position].message(), **asdict(self.labels[position]))
+        return self.labels[position].shown(self.entries[position])
 
     def background_calls(self, end: int | None = None) -> set[str]:
         """The ids of the calls that went to the background before this position."""
@@ -121,7 +121,7 @@ class Conversation:
                 entry = self.entries[position]
                 parts = [_abandoned(part, open_calls) for part in entry.parts]
                 self.entries[position] = replace(entry, parts=parts)
-                ended = [each for each in label.background if each not in open_calls]
+                ended = tuple(each for each in label.background if each not in open_calls)
                 self.labels[position] = replace(label, background=ended)
 
 

@@ -1,9 +1,9 @@
 """Applies records to a session's state, both live and in recovery. No I/O."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import msgspec
+from msgspec.structs import replace
 
 from makaio_contracts import (
     ContextChange,
@@ -17,7 +17,7 @@ from ..history import Entry, Part
 from . import records as r
 from .calls import Call
 from .conversation import Conversation
-from .state import Outcome, State
+from .state import Outcome, State, overlay
 from .turn import Turn
 
 RESULT_ID_LENGTH = 12
@@ -25,13 +25,16 @@ RESULT_ID_LENGTH = 12
 _APPLY_AT_ONCE = ("toolsets", "allowed_tools", "disallowed_tools", "approver")
 
 
-def apply(state: State, record: r.Record) -> None:
-    """Apply one record."""
+def apply(state: State, record: r.Record) -> Call | Turn | None:
+    """Apply one record. Returns the call that it is about, or else the turn."""
+    subject: Call | Turn | None = state.turn
     if isinstance(record, r.CallRecord):
-        _apply_to_call(state, state.call(record.call_id), record)
+        subject = state.call(record.call_id)
+        _apply_to_call(state, subject, record)
     elif not (_apply_to_turn(state, record) or _apply_to_session(state, record)):
         raise ValueError(f"a {type(record).__name__} record cannot come here")
     state.length += 1
+    return subject or state.turn
 
 
 def _apply_to_session(state: State, record: r.Record) -> bool:
@@ -167,7 +170,7 @@ def _configure(state: State, record: r.Configured) -> None:
     state.next_options = options = record.options
     if state.turn:
         at_once = {name: getattr(options, name) for name in _APPLY_AT_ONCE}
-        options = msgspec.structs.replace(state.options, **at_once)
+        options = replace(state.options, **at_once)
     state.options = options
     state.context = state.context | record.context
     state.settled_context = state.settled_context | record.context
@@ -181,12 +184,11 @@ def _begin(state: State, record: r.Began) -> None:
     inputs = [_merge(state, each, record.message_id) for each in record.merged]
     earlier = state.queue.before(record.message_id)
     message = _take(state, record.message_id)
+    start, limits = len(state.history), overlay(state.limits, message.limits)
     if message.mode == r.RESULT:
-        start = len(state.history)
-        state.turn = Turn(record.turn_id, message, [], start, earlier, message_at=start - 1)
+        state.turn = Turn(record.turn_id, message, [], start, limits, earlier, message_at=start - 1)
     else:
-        inputs.append(message)
-        state.turn = Turn(record.turn_id, message, inputs, len(state.history), earlier)
+        state.turn = Turn(record.turn_id, message, [*inputs, message], start, limits, earlier)
 
 
 def _take(state: State, message_id: str) -> r.Accepted:
@@ -243,7 +245,7 @@ def _add_usage(state: State, turn: Turn | None, usage: TokenUsage | None) -> Non
         if usage:
             total.usage = usage + total.usage
         if total.unpriced and total.usage and total.usage.cost is not None:
-            total.usage = msgspec.structs.replace(total.usage, cost=None)
+            total.usage = replace(total.usage, cost=None)
 
 
 def _end(state: State, turn: Turn, record: r.Ended) -> None:
@@ -266,8 +268,8 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         text,
         finish_reason,
         turn.usage,
-        turn.summaries,
-        turn.citations,
+        turn.summaries or (),
+        turn.citations or (),
         model,
     )
     state.turn, state.options = None, state.next_options

@@ -9,6 +9,8 @@ from . import records as r
 from .conversation import title_of
 from .state import State
 
+_NO_CHANGE = (r.Loaded, r.Released, r.Upgraded)
+
 
 @dataclass(slots=True)
 class JournalFacts:
@@ -22,11 +24,11 @@ class JournalFacts:
 
     def add(self, record: r.Record, data: bytes) -> None:
         """Take in the next record, which is stored as `data`."""
-        if isinstance(record, r.Opened):
+        if type(record) is r.Opened:
             self.journal_id = sha256(data).hexdigest()[:16]
-        elif isinstance(record, r.Closed) and record.deleted:
+        elif type(record) is r.Closed and record.deleted:
             self.deleted = True
-        if not isinstance(record, r.Loaded | r.Released | r.Upgraded):
+        if type(record) not in _NO_CHANGE:
             self.updated_at = record.at
 
     def read(self, journal: Sequence[bytes]) -> "JournalFacts":
@@ -45,6 +47,6 @@ def session_title(state: State) -> str:
     """The start of the first user's message that is in the history, or about to be."""
     for entry in state.history:
         if entry.role == "user":
-            return title_of(entry.message())
+            return entry.once("title", lambda first: title_of(first.message()))
     waiting = chain(state.turn.inputs if state.turn else (), state.queue.values())
     return next((title_of(each.message) for each in waiting), "")

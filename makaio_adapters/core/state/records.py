@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from makaio_contracts import (
     AgentOptions,
@@ -26,7 +27,10 @@ VERSION = 2
 RESULT = "result"
 
 
-class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+# These types hold only JSON, which has no cycles, so `gc=False` spares the collector from them.
+
+
+class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     """How a message ends. `other` is the message that superseded or absorbed it."""
 
     outcome: str
@@ -36,7 +40,7 @@ class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     other: str | None = None
 
 
-class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """What a client is told about a message of the history. `Message` describes the fields."""
 
     id: str
@@ -44,11 +48,16 @@ class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     agent: str | None = None
     kind: str | None = None
     call: ToolCallSummary | None = None
-    denied: list[str] = []
-    background: list[str] = []
+    denied: tuple[str, ...] = ()
+    background: tuple[str, ...] = ()
+
+    def shown(self, entry: Entry) -> Message:
+        """The entry as a client sees it, with this label."""
+        calls = {"denied": list(self.denied), "background": list(self.background)}
+        return replace(entry.message(), **asdict(self) | calls)
 
 
-class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     """The context and the active agent from this position in the history on."""
 
     position: int
@@ -83,6 +92,7 @@ class _Record(
     omit_defaults=True,
     forbid_unknown_fields=True,
     kw_only=True,
+    gc=False,
 ):
     """A record's `tag` is its stored type. It must never change, even if the class is renamed."""
 

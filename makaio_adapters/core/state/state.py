@@ -26,9 +26,10 @@ from .turn import DEFAULT_LIMITS, NO_PLAN, Turn
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+_UNCHANGED = ToolScope()
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+
+class Outcome(msgspec.Struct, frozen=True, gc=False):
     """How a message ended."""
 
     ending: r.Ending
@@ -126,13 +127,15 @@ class State:
         """How the turn changes the session's tools, at this step."""
         own = definition.tools if (definition := self.definition) else None
         external = tuple(self.turn.external_tools.values()) if self.turn else ()
+        if own is None and self.plan.tools is None and not external:
+            return _UNCHANGED
         lists = [frozenset(names) for names in (own, self.plan.tools) if names is not None]
         return ToolScope(frozenset.intersection(*lists) if lists else None, external)
 
     @property
     def definition(self) -> AgentDefinition | None:
         """The named agent that holds the conversation, if there are any."""
-        return self._definition(self.options)
+        return self._definition(self.options) if self.options.agents else None
 
     @property
     def model(self) -> str:
@@ -151,9 +154,8 @@ class State:
 
     @property
     def limits(self) -> Limits:
-        """The running turn's limits."""
-        limits = overlay(DEFAULT_LIMITS, self.options.limits)
-        return overlay(limits, self.turn.message.limits) if self.turn else limits
+        """The running turn's limits, or else the session's."""
+        return self.turn.limits if self.turn else overlay(DEFAULT_LIMITS, self.options.limits)
 
     def find_call(self, call_id: str) -> Call | None:
         """A call that is in the background, or in the turn's latest response."""
@@ -195,7 +197,7 @@ class State:
     def result_label(self, call_id: str) -> r.Label:
         """The label of the message that holds a background call's outcome."""
         call = self.background[call_id]
-        at, denied = call.result.at if call.result else None, [call_id] if call.denied else []
+        at, denied = call.result.at if call.result else None, (call_id,) if call.denied else ()
         return r.Label(call_id, at, kind="result", call=call.summary(), denied=denied)
 
 

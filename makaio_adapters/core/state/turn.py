@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from msgspec.structs import asdict, replace
-
 from makaio_contracts import (
     Approval,
     Citation,
@@ -35,6 +33,8 @@ class Turn:
     inputs: list[Accepted]
     # The history's length before the turn.
     start: int
+    # The session's limits when it began, with its message's own.
+    limits: Limits
     # The waiting messages that came before its own. They join it unless a hook rejects them.
     earlier: list[str] = field(default_factory=list)
     # Where its own message is in the history.
@@ -82,8 +82,10 @@ class Turn:
     @property
     def paused(self) -> bool:
         """Whether it has only parked calls left, and so waits for an answer."""
-        calls = self.calls.values()
-        return bool(calls) and not self.ending and not any(call.runnable for call in calls)
+        for call in self.calls.values():
+            if call.runnable:
+                return False
+        return bool(self.calls) and not self.ending
 
     def respond(self, response: Response, names: dict[str, str], scope: ToolScope) -> None:
         """Start a step with this response, whose calls may use the tools in `scope`."""
@@ -114,7 +116,7 @@ class Turn:
         if not (done := [call for call in self.calls.values() if call.result]):
             return None
         entry, label = _results(done, None)
-        return replace(entry.message(), **asdict(label))
+        return label.shown(entry)
 
     def check(self, limits: Limits) -> None:
         """Fail the turn if a limit forbids another model request."""
@@ -138,8 +140,8 @@ def _results(calls: list[Call], at: int | None) -> tuple[Entry, Label]:
     entry = Entry(
         "tool", [part for call in calls for part in call.output()], origin.response.origin
     )
-    denied = [call.id for call in calls if call.denied]
-    background = [call.id for call in calls if call.placeholder]
+    denied = tuple([call.id for call in calls if call.denied])
+    background = tuple([call.id for call in calls if call.placeholder])
     return entry, Label(origin.results_id, at, denied=denied, background=background)
 
 

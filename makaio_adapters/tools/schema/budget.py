@@ -63,15 +63,16 @@ def _share() -> _Share:
 async def on_loop(work: Callable[[], T]) -> T:
     """Do brief work here. The many calls of one response take turns with the loop's other tasks."""
     share = _share()
-    async with share.lock:
-        if share.seconds > LOOP_SECONDS:
-            await asyncio.sleep(0)
-            share.seconds = 0
-        start = monotonic()
-        try:
-            return work()
-        finally:
-            share.seconds += monotonic() - start
+    if share.seconds > LOOP_SECONDS:
+        async with share.lock:
+            if share.seconds > LOOP_SECONDS:
+                await asyncio.sleep(0)
+                share.seconds = 0
+    start = monotonic()
+    try:
+        return work()
+    finally:
+        share.seconds += monotonic() - start
 
 
 async def in_thread(work: Callable[[], T]) -> T:

@@ -34,13 +34,16 @@ class Schema:
 
     async def check(self, value: object) -> str | None:
         """What is wrong with `value`, briefly, or `None` if it fits. It does not hold the loop."""
-        if self._compiled.ready and _size(value) <= _SMALL_BYTES:
-            quick = self._compiled.faults
+        if self._compiled.ready and (size := _size(value)) <= _SMALL_BYTES:
             # Whatever stops the quick attempt, the full one either succeeds or words it.
             with suppress(Exception):
-                found = await on_loop(lambda: quick(value, Budget(LOOP_SECONDS), MAX_FAULTS))
-                return word_faults(found) or None
+                return await on_loop(partial(self._fault_at_once, value, size))
         return await in_thread(partial(self.fault, value))
+
+    def _fault_at_once(self, value: object, size: int) -> str | None:
+        if self._compiled.surely_fits(value, size):
+            return None
+        return word_faults(self._compiled.faults(value, Budget(LOOP_SECONDS), MAX_FAULTS)) or None
 
     def fault(self, value: object) -> str | None:
         """As `check`, for code that is not on an event loop. It may take seconds."""

@@ -1,6 +1,6 @@
 """Reading a schema: its limits, its draft's rules, its references and its patterns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 import referencing.jsonschema
 from referencing.exceptions import Unresolvable
 
-from . import keywords, patterns
+from . import keywords, patterns, plain
 from .budget import Budget, OutOfTime
 from .limits import measure
 from .wording import brief, word_faults
@@ -39,6 +39,7 @@ class Compiled:
             for error in self._draft(self._draft.META_SCHEMA).iter_errors(schema):
                 raise ValueError(word_faults([(error.path, error.message)]))
         self._root = referencing.jsonschema.specification_with(draft_id).create_resource(schema)
+        self._values = values
         self._dynamic = b'"$dynamicRef"' in source or b'"$recursiveRef"' in source
         self._patterns: dict[str, Any] = {}
         self._validator: Any = None
@@ -81,6 +82,16 @@ class Compiled:
             return keywords.faults(islice(self._validator.iter_errors(value), most))
         finally:
             keywords.current.reset(token)
+
+    def surely_fits(self, value: object, size: int) -> bool:
+        """True if the quick check accepts this value of `size` bytes. False decides nothing."""
+        return size <= plain.MAX_VALUE_BYTES and self._quick is not None and self._quick(value)
+
+    @cached_property
+    def _quick(self) -> Callable[[Any], bool] | None:
+        if self._draft is not jsonschema.Draft202012Validator:
+            return None
+        return plain.quick_check(self._schema, self._values)
 
     @cached_property
     def _pattern_texts(self) -> set[str]:
