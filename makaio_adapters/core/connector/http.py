@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -18,10 +18,14 @@ from makaio_contracts.base import Json
 
 from ..errors import ProviderError
 from .failures import http_failure, read_start
+from .feeder import feed_as_it_arrives
 from .reader import Read, Reader
 
 # How long a server has to end its body after its last event, before we close the connection.
 DRAIN_SECONDS = 0.5
+# aiohttp tries to refill its buffer after each event that it hands over while it holds less than
+# this. With its default of 256 KiB, that is after every event.
+READ_BUFFER_BYTES = 32 * 1024
 MAX_LIST_BYTES = 16 * 2**20
 
 
@@ -117,14 +121,19 @@ def status_failure(response: httpx2.Response, *, keyless: bool) -> ProviderError
 
 async def read_stream(response: httpx2.Response, reader: Reader[Any]) -> None:
     """Give the reader the body. The response is closed."""
-    own = response.stream.content if isinstance(response.stream, _Body) else None
-    read = own.readany if own else partial(anext, response.aiter_bytes(), b"")
+    if not isinstance(response.stream, _Body):
+        async with aclosing(response):
+            read = partial(anext, response.aiter_bytes(), b"")
+            await reader.read(read)
+            return await _drain(read)
+    own = response.stream.response
     try:
-        await reader.read(read)
-        if not (own and own.is_eof()):
-            await _drain(read)
+        await feed_as_it_arrives(own, reader)
+        await reader.read(own.content.readany)
+        if not own.content.is_eof():
+            await _drain(own.content.readany)
     finally:
-        await response.aclose()
+        own.release()
 
 
 async def _drain(read: Read) -> None:
@@ -149,15 +158,14 @@ def _proxy_for(url: SplitResult) -> str | None:
 
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-        self.content = response.content
+        self.response = response
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self.content.iter_any()
+        return self.response.content.iter_any()
 
     async def aclose(self) -> None:
         # This keeps the connection if the body has ended, and closes it otherwise.
-        self._response.release()
+        self.response.release()
 
 
 class HttpClient(httpx2.AsyncClient):
@@ -177,13 +185,17 @@ class HttpClient(httpx2.AsyncClient):
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             proxy=proxy,
+            read_bufsize=READ_BUFFER_BYTES,
         )
+        self._parsed_headers = lru_cache(64)(httpx2.Headers)
 
     def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
         """A request with no defaults merged in: aiohttp adds the headers that HTTP needs."""
         if (content := parts.get("content")) is None:
             return super().build_request(method, url, **parts)
         headers, params = parts.get("headers"), parts.get("params")
+        if isinstance(headers, list):
+            headers = self._parsed_headers(tuple(headers))
         body = httpx2.ByteStream(content)
         return httpx2.Request(method, url, params=params, headers=headers, stream=body)
 
@@ -193,7 +205,7 @@ class HttpClient(httpx2.AsyncClient):
         reply = await self._session.request(
             request.method,
             yarl.URL(str(request.url), encoded=True),
-            headers=request.headers.multi_items(),
+            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
             data=aiohttp.BytesPayload(content) if content else None,
             allow_redirects=False,
         )

@@ -33,6 +33,9 @@ class SseParser:
         size = len(chunk)
         if self._after_cr or _CR in chunk:
             chunk = self._only_lf(chunk)
+        if size <= self._max and (events := self._plain_events(chunk)):
+            self._first, self._unfinished = False, 0
+            return events
         # `readlines` finds line ends with memchr, several times faster than `split` does.
         lines = BytesIO(chunk).readlines()
         rest = lines.pop() if lines and chunk[-1] != _LF else None
@@ -65,6 +68,16 @@ class SseParser:
         """Return the unfinished event at the end of the stream, if any. It may be truncated."""
         self._after_cr = False
         return self.feed(b"\n\n")
+
+    def _plain_events(self, chunk: bytes) -> list[tuple[str, bytes]]:
+        """A shortcut for the usual read: whole events, each of one `data` line. Otherwise `[]`."""
+        unfinished = self._partial or self._data or self._name
+        if unfinished or chunk[:6] != b"data: " or chunk[-2:] != b"\n\n":
+            return []
+        payloads = chunk[6:-2].split(b"\n\ndata: ")
+        if _LF in b"".join(payloads) or not all(payloads):
+            return []
+        return [("", payload) for payload in payloads]
 
     def _only_lf(self, chunk: bytes) -> bytes:
         if not chunk:

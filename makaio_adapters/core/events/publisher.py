@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus
 from makaio_contracts import (
@@ -60,6 +61,7 @@ class EventPublisher(Listener):
     """Publishes one agent's events, including the deltas of a response as it streams."""
 
     __slots__ = (
+        "_delta",
         "_outlets",
         "_partial",
         "_reasoning",
@@ -79,6 +81,7 @@ class EventPublisher(Listener):
         # The text published so far of a response that is not yet journalled.
         self._partial: list[str] = []
         self._reasoning: list[str] = []
+        self._delta: MessageDelta | None = None
         # A call of this tool is the structured answer, and streams as text.
         self.answer_tool: str | None = None
 
@@ -129,6 +132,7 @@ class EventPublisher(Listener):
     def take_partial(self) -> str:
         """The text streamed since the last response was journalled. It is then forgotten."""
         text, self._partial, self._reasoning = "".join(self._partial), [], []
+        self._delta = None
         return text
 
     def position(self) -> StreamPosition:
@@ -149,30 +153,19 @@ class EventPublisher(Listener):
         }
 
     def text(self, text: str) -> None:
-        """The hot path: `publish`, inlined so that it builds nothing but the event."""
+        """The hot path. A response's deltas are copies of one event, with a new `seq` and text."""
         self._partial.append(text)
         outlets = self._outlets
         if outlets.chunk.heard or outlets.envelope.heard:
             self.publish_local(Chunk, text=text)
         if outlets.delta.heard:
             self.seq = seq = self.seq + 1
-            state, session_id = self._state, self.session_id
-            message_id, turn_id = self.current_turn
-            outlets.delta.send(
-                MessageDelta(
-                    agent_id=state.agent_id,
-                    adapter_id=outlets.adapter_id,
-                    adapter_name=outlets.adapter_name,
-                    session_id=session_id,
-                    adapter_session_id=session_id,
-                    message_id=message_id,
-                    turn_id=turn_id,
-                    epoch=state.epoch,
-                    seq=seq,
-                    entry_id=state.turn.next_id if state.turn else None,
-                    text=text,
-                )
-            )
+            outlets.delta.send(replace(self._delta or self._first_delta(), seq=seq, text=text))
+
+    def _first_delta(self) -> MessageDelta:
+        turn, fields = self._state.turn, self.event_fields(self.current_turn)
+        self._delta = MessageDelta(**fields, entry_id=turn.next_id if turn else None, text="")
+        return self._delta
 
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
