@@ -6,7 +6,7 @@ from makaio_adapters.bus import BusError
 
 
 class Broken(AssertionError):
-    """The adapter did not do what the rule says."""
+    """The adapter or the transport did not do what the rule says."""
 
 
 class Skipped(Exception):

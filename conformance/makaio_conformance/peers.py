@@ -70,14 +70,16 @@ class Peer:
     def __init__(self, network: Network, transport: Transport) -> None:
         check(isinstance(transport, Transport), "`new_transport` must make a Transport.")
         self.transport = transport
-        self.inbox = f"{transport._inbox_prefix}.{token_hex(8)}"
+        self._inbox = f"{transport._inbox_prefix}.{token_hex(8)}"
         self.unserved_replies: list[str] = []
         # What all of its subscriptions were given.
         self.order: list[Envelope] = []
         # How `run` ended, if it has.
         self.ending = ""
         self._network = network
+        # The subject on which other peers `reach` this one, and what has arrived there.
         self._marker = f"marker.{token_hex(4)}"
+        self._markers: list[Envelope] = []
         self._reader = Tasks()
         self._open = False
 
@@ -92,7 +94,7 @@ class Peer:
         self._open, self.ending = True, ""
         await self._call("connect", self.transport.connect(self))
         self._reader.spawn(self._run())
-        await self._subscribe(f"{self.inbox}.>", False)
+        await self._subscribe(f"{self._inbox}.>", shared=False)
         self._markers = await self.subscribe(self._marker)
 
     async def close(self) -> None:
@@ -140,7 +142,7 @@ class Peer:
         return Envelope(self.subject(name), data)
 
     def request(self, name: str, data: bytes = b"") -> Envelope:
-        return Envelope(self.subject(name), data, f"{self.inbox}.{token_hex(8)}")
+        return Envelope(self.subject(name), data, f"{self._inbox}.{token_hex(8)}")
 
     async def _subscribe(self, pattern: str, shared: bool) -> list[Envelope]:
         arrived: list[Envelope] = []

@@ -80,6 +80,13 @@ class StoreSuite:
         yield other
         await other.close()
 
+    @pytest.fixture
+    def indexed(self, other: Store) -> IndexedStore:
+        """`other`, if it has the optional methods."""
+        if not is_indexed(other):
+            pytest.skip("The store has only the methods that every store needs.")
+        return other
+
     async def test_an_unknown_session_is_empty(self, store: Store) -> None:
         assert await store.read("one", "s") == []
         assert await store.head("one", "s") is None
@@ -286,7 +293,7 @@ class StoreSuite:
                 approvals = dice.sample(choices, dice.choice([0, 2, 40]))
             records = [b"x"] * (dice.randrange(3) if step else 1)
             length += len(records)
-            head = _head("s", length, approvals=tuple(approvals) and approvals[:])
+            head = _head("s", length, approvals=approvals[:] or ())
             await dice.choice([store, other]).append(head, records)
             same = await dice.choice([store, other]).head("one", "s") == head
             assert same, f"The head came back changed after {step + 1} appends."
@@ -315,13 +322,6 @@ class StoreSuite:
         await store.lease("unknown", None)
         del leases["replica 1.*"]
         assert await other.leases() == leases | {"replica 0.*": soon - 1}
-
-    @pytest.fixture
-    def indexed(self, other: Store) -> IndexedStore:
-        """`other`, if it has the optional methods."""
-        if not is_indexed(other):
-            pytest.skip("The store has only the methods that every store needs.")
-        return other
 
     async def test_recent_selects_and_orders(self, store: Store, indexed: IndexedStore) -> None:
         dice = random.Random(1)

@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import ClassVar
 
 import pytest
@@ -26,7 +27,8 @@ _MATCHES = {
 }
 
 
-def _expect(actual: Sequence[object], expected: Sequence[object], fix: str) -> None:
+def _expect(actual: object, expected: object, fix: str) -> None:
+    """As `checks.same`, but the advice comes first, and the values, which may be large, are cut."""
     if actual != expected:
         raise Broken(f"{fix}\nExpected: {expected!r:.600}\nGot: {actual!r:.600}")
 
@@ -133,7 +135,7 @@ class TransportSuite:
             arrived = await there.subscribe(f"s{n}")
             await here.send(here.event(f"s{n}"))
             fix = "`flush` returned before a subscription was in force. Wait for the broker."
-            await network.until(arrived.__len__, fix)
+            await network.until(partial(len, arrived), fix)
 
     async def test_unsubscribing_ends_one_subscription(self, network: Network) -> None:
         here, there = await network.peer(), await network.peer()
@@ -215,7 +217,7 @@ class TransportSuite:
         self, network: Network, cut: Callable[[], object]
     ) -> None:
         peer = await network.peer()
-        _expect([peer.ending], [""], "`run` must go on until the connection is lost.")
+        _expect(peer.ending, "", "`run` must go on until the connection is lost.")
         await _call(cut)
         await network.until(
             lambda: peer.ending,
@@ -238,10 +240,10 @@ class TransportSuite:
 
         fix = "A request between two buses failed. Fix the transport's other failures first."
         error = await network.within(refusal(fix, here.request(_STOP)), fix)
-        _expect([error.code], ["no_handler"], fix)
+        _expect(error.code, "no_handler", fix)
         there.handle(StopAgent, answer, adapter_id="suite")
         await there.flush()
-        _expect([await network.within(here.request(_STOP), fix)], [Done(True)], fix)
+        _expect(await network.within(here.request(_STOP), fix), Done(True), fix)
         caller = asyncio.create_task(here.request(StopAgent(adapter_id="suite", agent_id="stuck")))
         try:
             await network.within(started.wait(), fix)
@@ -259,7 +261,7 @@ class TransportSuite:
         async with here.subscribe(ToolProbe) as ours, there.subscribe(ToolProbe) as theirs:
             await _call(cut)
             for events in (ours, theirs):
-                _expect([await network.within(anext(events), fix)], [Gap("reconnect")], fix)
+                _expect(await network.within(anext(events), fix), Gap("reconnect"), fix)
             try:
                 await there.flush()
                 await network.within(here.request(_STOP), fix)
