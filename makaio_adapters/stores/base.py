@@ -78,6 +78,7 @@ class Store(Protocol):
         """Add the records and replace the head, all or nothing, durably.
 
         Raises `ConflictError` unless the journal now has `head.length - len(records)` records.
+        If `records` is empty, only the head is replaced.
         """
 
     async def read(

@@ -42,7 +42,7 @@ class IndexedStore(Store, Protocol):
     """A store that keeps every field of a head.
 
     Its `append` also raises `ConflictError` if `same_journal` is false of the stored `journal_id`
-    and the new one, and accepts no records at all, which replaces only the head.
+    and the new one.
     """
 
     async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:

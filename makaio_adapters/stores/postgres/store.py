@@ -1,17 +1,13 @@
 """Journals in Postgres, which replicas on many machines can share."""
 
 import asyncio
-import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
-from hashlib import sha256
-from secrets import randbits
 
-from ..base import ConflictError, Head, not_open
-from ..codec import DamagedError, UnreadableError, decode_head, encode_head, warn_skipped
-from ..edits import EditLog
-from ..listing import Selection, indexed_principal
-from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
+from ...ids import now
+from ..base import Head, not_open
+from ..codec import DamagedError, UnreadableError, decode_head, warn_skipped
+from ..listing import Selection
+from ..writes import Writes
 
 try:
     from asyncpg import Record
@@ -20,17 +16,13 @@ except ImportError as error:
         "The Postgres store needs asyncpg. Run: pip install 'makaio-adapters[postgres]'"
     ) from error
 
-from .commits import Committer, Row
+from .appends import Appender
+from .columns import EDITS, as_bytes, as_nullable, as_text, key_of
 from .database import Database
 from .schema import migrate, start_of
 from .url import parse_url
 
-_MAX_CACHED_LOGS = 1024
-_EDITS = """
-    CASE WHEN edits > 0 THEN ARRAY(
-        SELECT data FROM {schema}.edits WHERE head = id AND position < heads.edits ORDER BY position
-    ) END"""
-_HEADS = f"SELECT session, data, {_EDITS}, updated_at FROM {{schema}}.heads"
+_HEADS = f"SELECT session, data, {EDITS}, updated_at FROM {{schema}}.heads"
 
 
 class PostgresStore:
@@ -51,15 +43,14 @@ class PostgresStore:
         timeout: float | None = None,
     ) -> None:
         self._settings = parse_url(url, schema=schema, pool_size=pool_size, timeout=timeout)
-        self._connection: tuple[Database, Committer] | None = None
+        # Set while the store is open.
+        self._appender: Appender | None = None
         self._opening = asyncio.Lock()
         self._writes = Writes()
-        # For recent sessions with edits: the last append's nonce, and the log. It saves a read.
-        self._logs: OrderedDict[bytes, tuple[int, EditLog]] = OrderedDict()
 
     async def open(self) -> None:
         async with self._opening:
-            if self._connection:
+            if self._appender:
                 return
             db = Database(*self._settings)
             try:
@@ -68,20 +59,19 @@ class PostgresStore:
             except BaseException:
                 await db.close()
                 raise
-            self._connection = db, Committer(db)
+            self._appender = Appender(db)
 
     async def close(self) -> None:
         async with self._opening:
-            connection, self._connection = self._connection, None
+            appender, self._appender = self._appender, None
             try:
                 await self._writes.finish()
             finally:
-                self._logs.clear()
-                if connection:
-                    await connection[0].close()
+                if appender:
+                    await appender.db.close()
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
-        await self._writes.run(self._append(*self._opened(), head, list(records)))
+        await self._writes.run(self._opened().append(head, list(records)))
 
     async def read(
         self, adapter_id: str, session_id: str, start: int = 0, limit: int | None = None
@@ -91,22 +81,23 @@ class PostgresStore:
             "  SELECT position, data AS record FROM {schema}.records"
             "  WHERE head = id AND position >= $2 AND position < least(length, $3)"
             ") AS records ON true WHERE key = $1 ORDER BY position",
-            _key(adapter_id, session_id),
+            key_of(adapter_id, session_id),
             start,
             None if limit is None else start + limit,
         )
         records = [record for _, record in rows if record is not None]
-        if rows and len(records) < len(range(rows[0]["length"])[start:][:limit]):
+        stored = range(rows[0]["length"] if rows else 0)
+        if len(records) < len(stored[start:][:limit]):
             raise DamagedError(session_id, "records are missing")
         return records
 
     async def head(self, adapter_id: str, session_id: str) -> Head | None:
-        rows = await self._db.fetch(f"{_HEADS} WHERE key = $1", _key(adapter_id, session_id))
+        rows = await self._db.fetch(f"{_HEADS} WHERE key = $1", key_of(adapter_id, session_id))
         return _head(rows[0]) if rows else None
 
     async def find(self, adapter_id: str, agent_id: str) -> Head | None:
         query = f"{_HEADS} WHERE adapter = $1 AND agent = $2 ORDER BY written DESC LIMIT 1"
-        rows = await self._db.fetch(query, _bytes(adapter_id), _bytes(agent_id))
+        rows = await self._db.fetch(query, as_bytes(adapter_id), as_bytes(agent_id))
         return _head(rows[0]) if rows else None
 
     async def heads(
@@ -130,8 +121,8 @@ class PostgresStore:
         )
 
         def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
-            start = last["session"] if last else _optional(after)
-            return self._db.fetch(query, _bytes(adapter_id), start, due, wanted)
+            start = last["session"] if last else as_nullable(after)
+            return self._db.fetch(query, as_bytes(adapter_id), start, due, wanted)
 
         return await _readable_heads(fetch, limit)
 
@@ -145,14 +136,15 @@ class PostgresStore:
             " AND ($6::bigint IS NULL OR updated_at <= $6 AND (updated_at < $6 OR session < $7))"
             " ORDER BY updated_at DESC, session DESC LIMIT $8"
         )
-        prefix = _bytes(selection.prefix)
-        filters = _optional(selection.principal), _optional(selection.status)
-        time, session_id = selection.before or (None, None)
+        prefix = as_bytes(selection.prefix)
+        filters = as_nullable(selection.principal), as_nullable(selection.status)
+        updated_at, session_id = selection.before or (None, None)
+        before = updated_at, as_nullable(session_id)
 
         def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
-            place = (last["updated_at"], last["session"]) if last else (time, _optional(session_id))
+            place = (last["updated_at"], last["session"]) if last else before
             values = *filters, prefix, prefix + b"\xff", *place, wanted
-            return self._db.fetch(query, _bytes(adapter_id), *values)
+            return self._db.fetch(query, as_bytes(adapter_id), *values)
 
         return await _readable_heads(fetch, limit)
 
@@ -165,83 +157,36 @@ class PostgresStore:
 
         def fetch(last: Record | None, wanted: int | None) -> Awaitable[list[Record]]:
             place = (last["updated_at"], last["session"]) if last else (None, None)
-            return self._db.fetch(query, _bytes(adapter_id), *place, wanted)
+            return self._db.fetch(query, as_bytes(adapter_id), *place, wanted)
 
         return await _readable_heads(fetch, limit)
 
     async def adapters(self) -> list[str]:
         rows = await self._db.fetch("SELECT DISTINCT adapter FROM {schema}.heads ORDER BY adapter")
-        return [_text(name) for (name,) in rows]
+        return [as_text(name) for (name,) in rows]
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._writes.run(_delete(self._db, _key(adapter_id, session_id), None))
+        return await self._writes.run(_delete(self._db, key_of(adapter_id, session_id), None))
 
     async def delete_journal(self, head: Head) -> bool:
-        key = _key(head.adapter_id, head.session_id)
-        return await self._writes.run(_delete(self._db, key, _optional(head.journal_id)))
+        key = key_of(head.adapter_id, head.session_id)
+        return await self._writes.run(_delete(self._db, key, as_nullable(head.journal_id)))
 
     async def lease(self, owner: str, until: int | None) -> None:
-        await self._writes.run(_lease(self._db, _bytes(owner), until))
+        await self._writes.run(_lease(self._db, as_bytes(owner), until))
 
     async def leases(self) -> dict[str, int]:
         rows = await self._db.fetch("SELECT owner, until FROM {schema}.leases")
-        return {_text(owner): until for owner, until in rows}
+        return {as_text(owner): until for owner, until in rows}
 
     @property
     def _db(self) -> Database:
-        return self._opened()[0]
+        return self._opened().db
 
-    def _opened(self) -> tuple[Database, Committer]:
-        if not self._connection:
+    def _opened(self) -> Appender:
+        if not self._appender:
             raise not_open()
-        return self._connection
-
-    async def _append(
-        self, db: Database, committer: Committer, head: Head, records: list[bytes]
-    ) -> None:
-        data, approvals = encode_head(head)
-        key, nonce = _key(head.adapter_id, head.session_id), randbits(63)
-        start = head.length - len(records)
-        for _ in range(MAX_CONFLICTS):
-            base, log = None, EditLog()
-            cached = self._logs.pop(key, None)
-            if approvals:
-                base, log = cached or await _stored_log(db, key)
-            log, edit = log.advance(approvals)
-            row = Row(
-                key=key,
-                adapter=_bytes(head.adapter_id),
-                session=_bytes(head.session_id),
-                agent=_bytes(head.agent_id),
-                start=start,
-                length=head.length,
-                wake_at=head.wake_at,
-                parked=bool(head.approvals),
-                stopped=head.status == "closed",
-                data=data,
-                nonce=nonce,
-                edits=log.count,
-                edit=edit,
-                base=base,
-                updated_at=head.updated_at,
-                status=_bytes(head.status),
-                principal=_optional(indexed_principal(head)),
-                journal=_optional(head.journal_id),
-            )
-            if await committer.commit(row, records):
-                if approvals:
-                    self._logs[key] = nonce, log
-                    if len(self._logs) > _MAX_CACHED_LOGS:
-                        self._logs.popitem(last=False)
-                return
-            length, ours, replaced = await _look_back(db, row)
-            if ours:
-                return
-            if length != start:
-                raise ConflictError.at(head, len(records), length)
-            if replaced:
-                raise ConflictError.replaced(head)
-        raise too_many_conflicts()
+        return self._appender
 
 
 async def _readable_heads(
@@ -251,7 +196,8 @@ async def _readable_heads(
     heads: list[Head] = []
     last = None
     while True:
-        rows = await fetch(last, wanted := limit and limit - len(heads))
+        wanted = None if limit is None else limit - len(heads)
+        rows = await fetch(last, wanted)
         for row in rows:
             try:
                 heads.append(_head(row))
@@ -260,27 +206,6 @@ async def _readable_heads(
         if len(rows) != wanted or len(heads) == limit:
             return heads
         last = rows[-1]
-
-
-async def _stored_log(db: Database, key: bytes) -> tuple[int | None, EditLog]:
-    rows = await db.fetch(f"SELECT nonce, {_EDITS} FROM {{schema}}.heads WHERE key = $1", key)
-    nonce, edits = rows[0] if rows else (None, None)
-    return nonce, EditLog.of(edits or [])
-
-
-async def _look_back(db: Database, row: Row) -> tuple[int, bool, bool]:
-    """The journal's length, whether an earlier try was stored, and whether it was replaced."""
-    rows = await db.fetch(
-        "SELECT length, nonce = $2 OR EXISTS ("
-        "  SELECT FROM {schema}.records WHERE head = id AND position = $3 AND nonce = $2"
-        "), (journal != $4) IS TRUE FROM {schema}.heads WHERE key = $1",
-        row.key,
-        row.nonce,
-        row.start,
-        row.journal,
-    )
-    length, ours, replaced = rows[0] if rows else (0, False, False)
-    return length, ours, replaced
 
 
 async def _delete(db: Database, key: bytes, journal: bytes | None) -> bool:
@@ -304,27 +229,10 @@ async def _lease(db: Database, owner: bytes, until: int | None) -> None:
         " ON CONFLICT (owner) DO UPDATE SET until = $2",
         owner,
         until,
-        int(time.time() * 1000),
+        now(),
     )
 
 
 def _head(row: Record) -> Head:
     session, data, edits, _ = row
-    return decode_head(_text(session), data, edits or ())
-
-
-def _key(adapter_id: str, session_id: str) -> bytes:
-    """A session id can be too long for an index."""
-    return sha256(sha256(_bytes(adapter_id)).digest() + _bytes(session_id)).digest()
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _optional(text: str | None) -> bytes | None:
-    return None if text is None else _bytes(text)
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="surrogatepass")
+    return decode_head(as_text(session), data, edits or ())
