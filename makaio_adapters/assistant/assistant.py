@@ -139,6 +139,12 @@ class Assistant(Conversation[Output]):
 
     def start_options(self) -> Json:
         """`StartAgent`'s fields, for a client that opens a session on `bus` by itself."""
+        if self._service.typed.validate:
+            raise ValueError(
+                f"The assistant {self.name} has a `validate`, which runs only for its own `ask`, "
+                "and so not for `makaio run`, the gateway or another client. Give `validate` to "
+                "`ask` instead, or check every answer in an `after_turn` hook."
+            )
         return self._service.parts.start_options()
 
     def session(self, session_id: str, **start: Any) -> Session[Output]:

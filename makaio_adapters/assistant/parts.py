@@ -68,8 +68,8 @@ class Parts:
         return [self.name, *(name for parts in subagents for name in parts.adapter_ids())]
 
     @asynccontextmanager
-    async def serving(self, bus: Bus, store: object) -> AsyncIterator[None]:
-        """Serve on the bus. `store` is used unless the assistant has its own."""
+    async def serving(self, bus: Bus, defaults: Json) -> AsyncIterator[None]:
+        """Serve on the bus. `defaults` are adapter options, such as `store`, under its own."""
         approvers: dict[str, Approver] = {}
 
         def approve(call: ToolApprove) -> object:
@@ -77,20 +77,24 @@ class Parts:
 
         async with AsyncExitStack() as stack:
             stack.enter_context(bus.handle(ToolApprove, approve, approver=self.name))
-            await self._start(stack, bus, store, approvers)
+            await self._start(stack, bus, defaults, approvers)
             yield
 
     async def _start(
-        self, stack: AsyncExitStack, bus: Bus, store: object, approvers: dict[str, Approver]
+        self, stack: AsyncExitStack, bus: Bus, defaults: Json, approvers: dict[str, Approver]
     ) -> None:
         """The adapter starts last, since it carries unfinished turns on at once."""
-        options = {"store": store} | self.adapter_options
+        options = defaults | self.adapter_options
+        inherited = {"store": options["store"]}
+        if "drain_timeout" in defaults:
+            # A sub-agent's adapter stops after its caller's, so it has had that time already.
+            inherited["drain_timeout"] = 0
         approvers[self.name] = self.approve
         tools = []
         for each in self.tools:
             if isinstance(each, SubAgent):
                 parts = self._parts_of(each)
-                await parts._start(stack, bus, options["store"], approvers)
+                await parts._start(stack, bus, inherited, approvers)
                 each = parts._as_tool(bus, each)
             tools.append(each)
         own = Toolset(bus, tools, name=self.name, deps=self.deps.shared, deps_for=self.deps.make)

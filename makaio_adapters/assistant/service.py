@@ -15,6 +15,7 @@ from makaio_adapters.client.outputs import Outputs
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.ids import new_id
 from makaio_adapters.stores import MemoryStore
+from makaio_contracts.base import Json
 
 from .default_output import DefaultOutput
 from .host import Host, Run
@@ -48,6 +49,8 @@ class Service:
         self.own: AgentClient | None = None
         # The bus, while the parts are running.
         self.bus: Bus | None = None
+        # Adapter options from whoever hosts the assistant, as `makaio serve` does. Its own win.
+        self.defaults: Json = {}
         self._given_bus, self._max_payload = bus, max_payload
         self._memory, self._callers = _Memory(), Callers()
         # A caller's own SDK client works only on the loop where it was first used.
@@ -121,7 +124,8 @@ class Service:
                 bus.callers = self._callers
             self.outputs.attach(bus)
             stack.callback(self.outputs.detach)
-            await stack.enter_async_context(self.parts.serving(bus, self._memory))
+            defaults = {"store": self._memory} | self.defaults
+            await stack.enter_async_context(self.parts.serving(bus, defaults))
             self.bus = bus
             try:
                 yield bus

@@ -5,7 +5,7 @@ import inspect
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -100,7 +100,10 @@ async def _host(
     adapters: list[Adapter] = []
     if factories:
         store = await stack.enter_async_context(open_store(config.store, config.nats))
-        adapters = await enter_all(stack, (make(bus, store=store) for make in factories))
+        adapters = [make(bus, store=store) for make in factories]
+    assistants = agents.assistants() if agents else []
+    draining: list[AbstractAsyncContextManager[object]] = [*adapters, *assistants]
+    await enter_all(stack, draining)
     await bus.flush()
     stop = asyncio.Event()
     with on_stop(stop.set):
@@ -113,7 +116,9 @@ async def _host(
         served += [f"agent {name}" for name in config.agents]
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
-    return max([config.drain_timeout, *(each._config.drain_timeout for each in adapters)])
+    own = [each._config.drain_timeout for each in adapters]
+    own += [each._service.parts.adapter_options.get("drain_timeout", 0) for each in assistants]
+    return max([config.drain_timeout, *own])
 
 
 def _approver(source: str) -> Any:

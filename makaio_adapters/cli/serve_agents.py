@@ -72,6 +72,13 @@ class Agents:
         agents = self._config.agents.values()
         return not self._toolboxes or any(each.toolsets or not each.source for each in agents)
 
+    def assistants(self) -> list[Assistant]:
+        """The agents that bring their own adapters. They get the process's `drain_timeout`."""
+        found = [each for each in self._sources.values() if isinstance(each, Assistant)]
+        for each in found:
+            each._service.defaults["drain_timeout"] = self._config.drain_timeout
+        return found
+
     async def prepare(self, stack: AsyncExitStack, bus: Bus) -> None:
         """Serve the manifests' tools and the default approvers, before any adapter starts."""
         config, approvers = self._config, set(self._config.approvers)
@@ -104,7 +111,7 @@ class Agents:
             "user_answers": agent.user_answers,
         }
         if isinstance(source, Assistant):
-            return Served(source, **options)
+            return Served.on(source.bus, source.name, **options, **source.start_options())
         adapter_id = agent.adapter or name
         if source:
             toolbox = self._toolboxes[name]

@@ -15,6 +15,7 @@ def pay(ctx: ToolContext[str]) -> str:
     return f"{ctx.principal} paid {ctx.deps}"
 
 support = Assistant("m", [pay], deps="in cash", store="sqlite:///app.db")
+checked = Assistant("m", output_type=int, validate=abs)
 """
 
 
@@ -51,3 +52,10 @@ def test_requests_are_shown_beside_the_answer(makaio, model, agent):
 def test_a_mistake_is_named(makaio, args, words):
     done = makaio("run", *args, "-m", "Hi")
     assert (done.status, words in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("command", [["run", "-m", "Hi"], ["serve", "--http", "0", "--agent"]])
+def test_an_assistant_whose_validate_would_not_run_is_refused(child, model, command):
+    process = child(*command, "app.py:checked")
+    _, said = process.communicate()
+    assert process.returncode == 2 and "has a `validate`" in said and not model.requests

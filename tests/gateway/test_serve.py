@@ -10,8 +10,10 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
+from makaio_adapters import Assistant
 from makaio_adapters.cli.serve_config import HttpConfig
 from makaio_adapters.cli.serve_http import HttpServer
+from makaio_adapters.gateway import Caller, Gateway, Tokens
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.wheel import ROOT
 
@@ -77,6 +79,55 @@ async def test_the_kept_token_confirms_a_call_and_sigterm_lets_the_turn_finish(t
                 assert (await next_event(events, "agent.complete"))["message"] == "Done."
                 await events.read()
             assert await process.wait() == 0
+
+
+DRAINING = """
+from makaio_adapters import Assistant
+clerk = Assistant("m").as_tool(name="clerk", description="Helps.")
+usual = Assistant("m", [clerk], name="usual")
+patient = Assistant("m", name="patient", drain_timeout=60)
+"""
+
+
+async def test_the_drain_timeout_reaches_an_assistant_and_its_sub_agent(tmp_path):
+    (tmp_path / "app.py").write_text(DRAINING)
+    flags = ["--http", "0", "--agent", "app.py:usual", "--drain-timeout", "0.1"]
+    async with ScriptedModel(Call("clerk", {"task": "Wait."}), hold := Hold()) as model:
+        env = {"MAKAIO_HTTP_TOKEN": "t", "OPENAI_BASE_URL": model.url}
+        async with serving(tmp_path, *flags, **env) as (shop, process):
+            await shop.call("t", "POST", "/agents/usual/threads/t/messages", {"message": "Hi"})
+            await hold.reached()
+            process.terminate()
+            said = (await process.stderr.read()).decode()
+    # A turn that was given longer would have been cut off by the process's deadline.
+    assert "has 0.1 s to finish" in said and "before everything had closed" not in said
+
+
+async def test_an_assistants_own_drain_timeout_wins(tmp_path):
+    (tmp_path / "app.py").write_text(DRAINING)
+    flags = ["--http", "0", "--agent", "app.py:patient", "--drain-timeout", "0"]
+    hold, thread = Hold(), "/agents/patient/threads/t"
+    async with ScriptedModel(Answer("Do", hold, "ne.")) as model:
+        env = {"MAKAIO_HTTP_TOKEN": "t", "OPENAI_BASE_URL": model.url}
+        async with serving(tmp_path, *flags, **env) as (shop, process):
+            await shop.call("t", "POST", f"{thread}/messages", {"message": "Hi"})
+            await hold.reached()
+            async with shop.events("t", f"{thread}/events") as events:
+                await next_event(events)
+                process.terminate()
+                await process.stderr.readuntil(b"has 60 s to finish")
+                refused = await shop.call("t", "POST", f"{thread}/messages", {"message": "Hi"})
+                assert refused[0] == 503
+                hold.release()
+                assert (await next_event(events, "agent.complete"))["message"] == "Done."
+            assert await process.wait() == 0
+
+
+async def test_a_gateway_refuses_an_assistant_whose_validate_would_not_run():
+    checked = Assistant("m", output_type=int, validate=abs, base_url="http://127.0.0.1:1")
+    with pytest.raises(ValueError, match="has a `validate`"):
+        async with Gateway({"checked": checked}, auth=Tokens({"t": Caller("ann")})):
+            pass
 
 
 async def test_the_users_own_token_is_not_printed(tmp_path):
