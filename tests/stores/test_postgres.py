@@ -12,6 +12,7 @@ import pytest
 from makaio_adapters import AgentClient, Bus, Toolset
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import ConflictError, PostgresStore, StoreError, make_store
+from makaio_adapters.stores.postgres import connections
 from makaio_adapters.stores.postgres.schema import STEPS
 from makaio_adapters.testing import Call, ScriptedModel
 from makaio_conformance import StoreSuite
@@ -143,6 +144,61 @@ async def test_appends_that_wait_together_share_a_commit_and_fail_alone(url, db)
         assert [b, c] == [None, None]
         assert "violates check constraint" in str(refused)
         assert b"private".hex() not in str(refused)
+
+
+async def test_each_append_of_a_batch_gets_its_own_records(url):
+    journals = {f"s{n}": [b"%d.%d" % (n, at) for at in range(n % 4)] for n in range(12)}
+    async with opened(make_store(url)) as store:
+        await asyncio.gather(*(store.append(head(s, 1), [b"first"]) for s in journals))
+        late = store.append(head("late", 7), [b"refused", b"refused"])
+        appends = [store.append(head(s, 1 + len(new)), new) for s, new in journals.items()]
+        refused, *_ = await asyncio.gather(late, *appends, return_exceptions=True)
+        assert isinstance(refused, ConflictError)
+        for session, new in journals.items():
+            assert await store.read("one", session) == [b"first", *new]
+
+
+async def test_an_append_scans_no_table_even_if_they_were_small_at_first(url, db):
+    scans = "SELECT sum(seq_scan) FROM pg_stat_xact_user_tables WHERE schemaname = current_schema"
+    async with opened(make_store(url)) as store:
+        await store.append(head("s", 1), [b"x"])
+        await db.execute("ANALYZE heads, records, edits")
+        # Only an append's own transaction can see its scans at once.
+        await db.execute(
+            "CREATE TABLE seen AS SELECT 0::numeric AS scans WITH NO DATA;"
+            "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT"
+            f" AS $$ BEGIN INSERT INTO seen {scans}; RETURN NULL; END $$;"
+            "CREATE CONSTRAINT TRIGGER noting AFTER INSERT ON records INITIALLY DEFERRED"
+            " FOR EACH ROW EXECUTE FUNCTION note()"
+        )
+        await store.append(head("s", 2), [b"y"])
+        assert await db.fetchval("SELECT scans FROM seen") == 0
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+async def test_pool_size_bounds_the_connections_and_closing_ends_them(url, db, schema, size):
+    count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1"
+    async with opened(make_store(f"{url}&pool_size={size}&application_name={schema}")) as store:
+        appends = (store.append(head(f"s{n}", 1), [b"x"]) for n in range(10))
+        await asyncio.gather(*appends, *(store.heads("one") for _ in range(10)))
+        assert await db.fetchval(count, schema) == size
+    async with asyncio.timeout(10):
+        while await db.fetchval(count, schema):
+            pass
+
+
+async def test_an_idle_connection_for_appends_is_replaced(url, db, schema, monkeypatch):
+    query = (
+        "SELECT pid FROM pg_stat_activity WHERE application_name = $1 AND query LIKE '%.append(%'"
+        " ORDER BY backend_start DESC"
+    )
+    async with opened(make_store(f"{url}&application_name={schema}")) as store:
+        pids = []
+        for length, seconds in enumerate([60, 60, 0], 1):
+            monkeypatch.setattr(connections, "_IDLE_SECONDS", seconds)
+            await store.append(head("s", length), [b"x"])
+            pids.append(await db.fetchval(query, schema))
+    assert pids[0] == pids[1] != pids[2]
 
 
 @pytest.mark.parametrize("overtaken", [False, True])

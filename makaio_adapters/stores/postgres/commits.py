@@ -12,7 +12,7 @@ _MAX_BYTES = 8 * 1024 * 1024
 
 
 class Row(NamedTuple):
-    """An append without its records. The fields are the columns of `given` below."""
+    """An append without its records. The fields are the columns of `given` in schema.py."""
 
     key: bytes
     adapter: bytes
@@ -37,52 +37,8 @@ class Row(NamedTuple):
     journal: bytes | None
 
 
-# Rows are locked in the order of their keys, so that two replicas' batches do not deadlock.
-_APPEND = """
-    WITH given AS (
-        SELECT * FROM unnest(
-            $1::bytea[], $2::bytea[], $3::bytea[], $4::bytea[], $5::bigint[], $6::bigint[],
-            $7::bigint[], $8::boolean[], $9::boolean[], $10::bytea[], $11::bigint[],
-            $12::bigint[], $13::bytea[], $14::bigint[],
-            $15::bigint[], $16::bytea[], $17::bytea[], $18::bytea[]
-        ) AS given (key, adapter, session, agent, start, length, wake_at, parked, stopped, data,
-                    nonce, edits, edit, base, updated_at, status, principal, journal)
-    ), locked AS (
-        SELECT heads.id, given.* FROM {schema}.heads JOIN given USING (key)
-        WHERE key = ANY ($1) AND heads.length = start AND heads.nonce = coalesce(base, heads.nonce)
-            AND (heads.journal = given.journal) IS NOT FALSE
-        ORDER BY key FOR NO KEY UPDATE OF heads
-    ), updated AS (
-        UPDATE {schema}.heads
-        SET agent = locked.agent, length = locked.length, wake_at = locked.wake_at,
-            parked = locked.parked, stopped = locked.stopped, data = locked.data,
-            nonce = locked.nonce, edits = locked.edits, written = DEFAULT,
-            updated_at = locked.updated_at, status = locked.status, principal = locked.principal,
-            journal = locked.journal
-        FROM locked WHERE heads.id = locked.id RETURNING heads.id, heads.key
-    ), created AS (
-        INSERT INTO {schema}.heads
-            (key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits,
-             updated_at, status, principal, journal)
-        SELECT key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce, edits,
-            updated_at, status, principal, journal
-        FROM given WHERE start = 0 AND base IS NULL ORDER BY key
-        ON CONFLICT DO NOTHING RETURNING id, key
-    ), written AS (
-        SELECT * FROM (TABLE updated UNION ALL TABLE created) AS changed JOIN given USING (key)
-    ), records AS (
-        INSERT INTO {schema}.records
-        SELECT id, position, nonce, record FROM written
-        JOIN unnest($19::bytea[], $20::bigint[], $21::bytea[]) AS new (key, position, record)
-        USING (key)
-    ), new_edits AS (
-        INSERT INTO {schema}.edits SELECT id, edits - 1, edit FROM written WHERE edit IS NOT NULL
-        ON CONFLICT (head, position) DO UPDATE SET data = excluded.data
-    ), old_edits AS (
-        DELETE FROM {schema}.edits USING written WHERE head = id AND position >= written.edits
-    )
-    SELECT key FROM written
-"""
+# Each field of `Row` is an array, and the last array has all the rows' records in turn.
+_APPEND = f"SELECT {{schema}}.append({', '.join(f'${n + 1}' for n in range(len(Row._fields) + 1))})"
 
 
 @dataclass
@@ -100,7 +56,7 @@ class Committer:
     """One batch is in flight at a time. Its task lasts only while appends wait for it."""
 
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self._append = db.frequent(_APPEND)
         self._waiting: deque[_Append] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -136,11 +92,9 @@ class Committer:
 
     async def _write(self, batch: list[_Append]) -> None:
         columns = zip(*(append.row for append in batch), strict=True)
-        keys = [append.row.key for append in batch for _ in append.records]
-        positions = [at for append in batch for at in range(append.row.start, append.row.length)]
         records = [record for append in batch for record in append.records]
         try:
-            rows = await self._db.fetch(_APPEND, *columns, keys, positions, records)
+            rows = await self._append(*columns, records)
         except RefusedError as error:
             if len(batch) == 1:
                 return _fail(batch, error)

@@ -5,28 +5,18 @@ give each statement to a different server connection.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import asyncpg
 
 from ..base import StoreError, not_open
+from .connections import TRY_AGAIN, KeptStatement, dropped_on_failure, learn_array_types
 from .url import Options
 
 T = TypeVar("T")
-
-# Failures that pass: a lost connection, a restart, a failover, a deadlock, too many clients.
-_TRY_AGAIN = (
-    OSError,
-    asyncpg.InterfaceError,
-    asyncpg.InternalClientError,
-    asyncpg.PostgresConnectionError,
-    asyncpg.OperatorInterventionError,
-    asyncpg.ReadOnlySQLTransactionError,
-    asyncpg.TooManyConnectionsError,
-    asyncpg.TransactionRollbackError,
-)
 
 
 class RefusedError(StoreError):
@@ -40,13 +30,16 @@ class Database:
         self.name = name
         self.schema = options.schema
         self._timeout = options.timeout
+        self._dsn = dsn
+        self._may_keep = options.pool_size > 1
+        self._kept: KeptStatement | None = None
         self._pool = asyncpg.create_pool(
             dsn,
             min_size=0,
-            max_size=options.pool_size,
+            max_size=options.pool_size - 1 if self._may_keep else 1,
             # Named statements belong to a server connection, which PgBouncer does not keep for us.
             statement_cache_size=0,
-            init=_learn_array_types,
+            init=learn_array_types,
             reset=_keep,
         )
 
@@ -61,35 +54,46 @@ class Database:
             raise StoreError(f"Cannot connect to Postgres at {self.name}: {why}") from None
 
     async def close(self) -> None:
+        if self._kept:
+            self._kept.close()
         # If closing fails or takes too long, the pool drops its connections.
-        with suppress(*_TRY_AGAIN):
+        with suppress(*TRY_AGAIN):
             async with asyncio.timeout(min(self._timeout, 1)):
                 await self._pool.close()
 
     async def fetch(self, statement: str, *values: object) -> list[asyncpg.Record]:
         """Run one statement, in which `{schema}` stands for the store's schema."""
         statement = self._in_schema(statement)
-        return list(await self._retrying(lambda db: db.fetch(statement, *values)))
+        return list(await self._retrying(self._attempt, lambda db: db.fetch(statement, *values)))
+
+    def frequent(self, statement: str) -> Callable[..., Awaitable[list[asyncpg.Record]]]:
+        """A cheaper `fetch` for the one statement that runs most, for one caller at a time."""
+        if not self._may_keep:
+            return partial(self.fetch, statement)
+        self._kept = KeptStatement(self._dsn, self._in_schema(statement))
+        return partial(self._retrying, self._kept.fetch)
 
     async def run_script(self, statements: str) -> None:
         """Run several statements as one transaction."""
-        await self._retrying(lambda db: db.execute(self._in_schema(statements)))
+        await self._retrying(self._attempt, lambda db: db.execute(self._in_schema(statements)))
 
     def _in_schema(self, sql: str) -> str:
         return sql.replace("{schema}", f'"{self.schema}"')
 
-    async def _retrying(self, job: Callable[[Any], Awaitable[T]]) -> T:
+    async def _retrying(self, attempt: Callable[..., Awaitable[T]], *args: object) -> T:
         cause: Exception | None = None
         delay = 0.005
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 while True:
+                    if self._pool.is_closing():
+                        raise not_open() from cause
                     try:
-                        return await self._attempt(job)
+                        return await attempt(*args)
                     except Exception as error:
                         if self._pool.is_closing():
                             raise not_open() from error
-                        if not isinstance(error, _TRY_AGAIN):
+                        if not isinstance(error, TRY_AGAIN):
                             # The error's detail may quote a row, so it is left out.
                             why = getattr(error, "message", None) or error
                             raise RefusedError(
@@ -105,31 +109,8 @@ class Database:
 
     async def _attempt(self, job: Callable[[Any], Awaitable[T]]) -> T:
         async with self._pool.acquire() as connection:
-            with _dropped_on_failure(connection):
+            with dropped_on_failure(connection):
                 return await job(connection)
-
-
-@contextmanager
-def _dropped_on_failure(connection: Any) -> Iterator[None]:
-    try:
-        yield
-    except (asyncio.CancelledError, *_TRY_AGAIN):
-        # Its server may be frozen, or a standby now. Releasing it would wait for an answer.
-        with suppress(asyncpg.InterfaceError):
-            connection.terminate()
-        raise
-
-
-async def _learn_array_types(connection: Any) -> None:
-    """asyncpg turns `jit` off and on around a type's first use.
-
-    Outside a transaction, PgBouncer could send the two to different server connections, and leave
-    the setting changed for other programs.
-    """
-    with _dropped_on_failure(connection):
-        await connection.execute("BEGIN")
-        await connection.fetch("SELECT '{}'::bytea[], '{}'::bigint[], '{}'::boolean[]")
-        await connection.execute("COMMIT")
 
 
 async def _keep(connection: object) -> None:

@@ -37,6 +37,61 @@ STEPS = [
         head bigint REFERENCES {schema}.heads ON DELETE CASCADE, position bigint,
         data bytea NOT NULL, PRIMARY KEY (head, position));
     CREATE TABLE {schema}.leases (owner bytea PRIMARY KEY, until bigint NOT NULL);
+
+    -- Writes each append whose session is as it expects, and returns their keys. Planning these
+    -- statements costs more than running them, and a function keeps its plans even behind
+    -- PgBouncer. A plan made while the tables are small must still use their indexes.
+    CREATE FUNCTION {schema}.append(
+        bytea[], bytea[], bytea[], bytea[], bigint[], bigint[], bigint[], boolean[], boolean[],
+        bytea[], bigint[], bigint[], bytea[], bigint[], bigint[], bytea[], bytea[], bytea[],
+        all_records bytea[]
+    ) RETURNS SETOF bytea LANGUAGE plpgsql
+    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+    DECLARE
+        given record;
+        head_id bigint;
+    BEGIN
+        FOR given IN
+            SELECT *, sum(length - start) OVER (ORDER BY ordinality) AS last_record FROM unnest(
+                $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18
+            ) WITH ORDINALITY AS appends (
+                key, adapter, session, agent, start, length, wake_at, parked, stopped, data,
+                nonce, edits, edit, base, updated_at, status, principal, journal)
+            -- Rows are locked in this order, so that two replicas' batches do not deadlock.
+            ORDER BY key
+        LOOP
+            UPDATE {schema}.heads
+            SET agent = given.agent, length = given.length, wake_at = given.wake_at,
+                parked = given.parked, stopped = given.stopped, data = given.data,
+                nonce = given.nonce, edits = given.edits, written = DEFAULT,
+                updated_at = given.updated_at, status = given.status,
+                principal = given.principal, journal = given.journal
+            WHERE key = given.key AND length = given.start AND nonce = coalesce(given.base, nonce)
+                AND (journal = given.journal) IS NOT FALSE
+            RETURNING id INTO head_id;
+            IF head_id IS NULL AND given.start = 0 AND given.base IS NULL THEN
+                INSERT INTO {schema}.heads (
+                    key, adapter, session, agent, length, wake_at, parked, stopped, data, nonce,
+                    edits, updated_at, status, principal, journal)
+                VALUES (
+                    given.key, given.adapter, given.session, given.agent, given.length,
+                    given.wake_at, given.parked, given.stopped, given.data, given.nonce,
+                    given.edits, given.updated_at, given.status, given.principal, given.journal)
+                ON CONFLICT DO NOTHING RETURNING id INTO head_id;
+            END IF;
+            CONTINUE WHEN head_id IS NULL;
+            INSERT INTO {schema}.records
+            SELECT head_id, given.start + ordinality - 1, given.nonce, data FROM unnest(
+                all_records[given.last_record - (given.length - given.start) + 1:given.last_record]
+            ) WITH ORDINALITY AS added (data);
+            IF given.edit IS NOT NULL THEN
+                INSERT INTO {schema}.edits VALUES (head_id, given.edits - 1, given.edit)
+                ON CONFLICT (head, position) DO UPDATE SET data = excluded.data;
+            END IF;
+            DELETE FROM {schema}.edits WHERE head = head_id AND position >= given.edits;
+            RETURN NEXT given.key;
+        END LOOP;
+    END $$;
     """,
 ]
 
