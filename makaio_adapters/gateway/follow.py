@@ -5,7 +5,6 @@ Every protocol decodes its request into an `Action`, and encodes the updates tha
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -52,13 +51,15 @@ async def follow(
     async with thread.subscribe() as events:
         run = _Run(thread, events, snapshots, answers)
         try:
-            first = await run.begin(action)
-            async with aclosing(run.updates(first)) as updates:
-                del first  # A snapshot can be large, and a run long.
-                async for update in updates:
-                    yield update
+            ready = await run.begin(action)
+            while True:
+                # Each is taken out of the list, since a snapshot can be large, and a run long.
+                ready.reverse()
+                while ready:
+                    yield (update := ready.pop())
                     if isinstance(update, _ENDINGS):
                         return
+                ready = await run.next_updates()
         finally:
             run.cancel_timers()
 
@@ -97,19 +98,15 @@ class _Run:
         self._start_quiet_timer()
         return [u.Began(self._message_ids[-1] if self._message_ids else None), *first]
 
-    async def updates(self, ready: list[u.Update]) -> AsyncGenerator[u.Update, None]:
-        """Yield what is ready, then the updates of each event."""
-        while True:
-            ready.reverse()
-            while ready:
-                yield ready.pop()
-            try:
-                ready = await self._handle(await anext(self._events))
-            except StopAsyncIteration:
-                ready = self._end(u.Failed("closed", "The gateway is stopping. Reconnect."))
-            except Exception as error:
-                refusal = self._thread.ctx.refusal(error)
-                ready = self._end(u.Failed(refusal.code, refusal.message))
+    async def next_updates(self) -> list[u.Update]:
+        """Wait for an event, and return its updates."""
+        try:
+            return await self._handle(await anext(self._events))
+        except StopAsyncIteration:
+            return self._end(u.Failed("closed", "The gateway is stopping. Reconnect."))
+        except Exception as error:
+            refusal = self._thread.ctx.refusal(error)
+            return self._end(u.Failed(refusal.code, refusal.message))
 
     def cancel_timers(self) -> None:
         """Call this when the run is over."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from time import monotonic
 
 import msgspec
 from starlette.responses import StreamingResponse
@@ -39,15 +40,30 @@ class EventStream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         ctx, dropped = self._ctx, False
+        # When the write that is waiting for the reader began.
+        blocked_at: float | None = None
+
+        def drop() -> None:
+            nonlocal dropped
+            dropped = True
+            streaming.cancel()
 
         async def write(body: bytes, more: bool = True) -> None:
-            nonlocal dropped
+            nonlocal blocked_at
+            blocked_at = blocked_at or monotonic()
             try:
-                async with asyncio.timeout(ctx.limits.read_timeout):
-                    await send({"type": "http.response.body", "body": body, "more_body": more})
-            except OSError:  # A timeout is one too.
-                dropped = True
-                streaming.cancel()
+                await send({"type": "http.response.body", "body": body, "more_body": more})
+            except OSError:
+                drop()
+            blocked_at = None
+
+        async def notice_stall() -> None:
+            # One timer for the stream, since one for each write costs a tenth of a delta's CPU.
+            left = ctx.limits.read_timeout
+            while left > 0:
+                await asyncio.sleep(left)
+                left = ctx.limits.read_timeout - (monotonic() - blocked_at if blocked_at else 0)
+            drop()
 
         async def keep_alive() -> None:
             while True:
@@ -68,7 +84,7 @@ class EventStream(StreamingResponse):
                 if ctx.request.method == "HEAD":
                     # Its client takes the headers for the whole reply, and reuses the connection.
                     streaming.cancel()
-                async with background(keep_alive, notice_disconnect):
+                async with background(keep_alive, notice_stall, notice_disconnect):
                     with streaming:
                         await write(first)
                         del first
@@ -78,4 +94,6 @@ class EventStream(StreamingResponse):
                         except Exception as error:
                             await write(frame(ctx.refusal(error).body, "error"))
             if not dropped:
-                await write(b"", more=False)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(ctx.limits.read_timeout):
+                        await write(b"", more=False)

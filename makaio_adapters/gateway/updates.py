@@ -5,8 +5,9 @@ start and end pairs, one at a time, and none is open at a `Snapshot` or an endin
 the id that the model's response has in the history.
 """
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 import makaio_contracts as c
 from makaio_contracts.base import Json
@@ -14,45 +15,39 @@ from makaio_contracts.base import Json
 PartKind = Literal["text", "reasoning"]
 
 
-@dataclass(frozen=True, slots=True)
-class Began:
+class Began(Struct, frozen=True):
     """The request was carried out. `message_id` is None if the thread has no message to follow."""
 
     message_id: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """The whole thread, to replace what the client shows. Its partial text follows as a part."""
 
     history: c.History
 
 
-@dataclass(frozen=True, slots=True)
-class StepStart:
+class StepStart(Struct, frozen=True):
     """A response of the model begins."""
 
     entry_id: str
 
 
-@dataclass(frozen=True, slots=True)
-class StepEnd:
+class StepEnd(Struct, frozen=True):
     """The response is over. A `discarded` one is not in the history, and will be asked again."""
 
     entry_id: str
     discarded: bool
 
 
-@dataclass(frozen=True, slots=True)
-class PartStart:
+class PartStart(Struct, frozen=True):
     """Text or reasoning begins."""
 
     kind: PartKind
     entry_id: str
 
 
-@dataclass(frozen=True, slots=True)
-class PartDelta:
+class PartDelta(Struct, frozen=True):
     """More of the open part. It is never empty."""
 
     kind: PartKind
@@ -60,8 +55,7 @@ class PartDelta:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class PartEnd:
+class PartEnd(Struct, frozen=True):
     """The open part is over, and `text` is all of it."""
 
     kind: PartKind
@@ -70,8 +64,7 @@ class PartEnd:
     discarded: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     """A whole tool call. A sub-agent's has no `entry_id`, and gets no `CallResult`."""
 
     entry_id: str | None
@@ -80,8 +73,7 @@ class Call:
     args: Json
 
 
-@dataclass(frozen=True, slots=True)
-class CallResult:
+class CallResult(Struct, frozen=True):
     """A call's result. The call may have been announced in an earlier run."""
 
     call_id: str
@@ -93,39 +85,34 @@ class CallResult:
     background: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Paused:
+class Paused(Struct, frozen=True):
     """The turn waits for others to answer these calls, and the run stays open."""
 
     approvals: list[c.Approval]
 
 
-@dataclass(frozen=True, slots=True)
-class Parked:
+class Parked(Struct, frozen=True):
     """An ending: the caller may allow these `approvals`, and is to run these `client_calls`."""
 
     approvals: list[c.Approval]
     client_calls: list[c.Approval]
 
 
-@dataclass(frozen=True, slots=True)
-class Waiting:
+class Waiting(Struct, frozen=True):
     """An ending: others have not answered these calls within the gateway's `pause_timeout`."""
 
     message_id: str
     approvals: list[c.Approval]
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(Struct, frozen=True):
     """An ending: the turn completed or was `interrupted`. An empty thread has no `result`."""
 
     result: c.Complete | None
     interrupted: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Failed:
+class Failed(Struct, frozen=True):
     """An ending: the turn failed, or cannot be followed. The caller may read `message`."""
 
     code: str
