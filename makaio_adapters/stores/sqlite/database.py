@@ -56,12 +56,11 @@ class Connection:
 
         A job may raise `StoreError` only before it has changed anything.
         """
-        future = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
         self._writes.append((job, future))
-        # Schedule one commit for all queued writes. One for each would pile up under steady load.
-        if not self._commit_scheduled:
-            self._commit_scheduled = True
-            self._thread.submit(self._commit_queued)
+        # The tasks that are ready now may write too, and can then share the commit.
+        loop.call_soon(self._schedule_commit)
         return _unwrap(await future)  # type: ignore[no-any-return]
 
     async def make_room(self, job: Job[T]) -> T:
@@ -95,11 +94,18 @@ class Connection:
         return False
 
     async def close(self) -> None:
+        self._schedule_commit()
         self._closed = True
         closed = asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown(wait=False)
         await asyncio.shield(closed)
         self._thread.shutdown()
+
+    def _schedule_commit(self) -> None:
+        # Schedule one commit for all queued writes. One for each would pile up under steady load.
+        if self._writes and not (self._commit_scheduled or self._closed):
+            self._commit_scheduled = True
+            self._thread.submit(self._commit_queued)
 
     def _checkpoint(self) -> None:
         # If it fails, so does the write after it, which reports the cause.
