@@ -73,20 +73,13 @@ class Assistant(Conversation[Output]):
         max_payload: int | None = None,
         **options: Any,
     ) -> None:
-        definition, chosen = find_adapter(provider)
+        definition, preset = find_adapter(provider)
         self.name = _checked_name(options.pop("adapter_id", None) or name, bus)
         if fault := misplaced(
             options.keys() - definition.settings_schema.get("properties", {}).keys(), ASSISTANT
         ):
             raise TypeError(fault)
-        if not isinstance(mcp, str | os.PathLike | Mapping | None):
-            raise TypeError("mcp is a file's path, or a dict of names and their URLs or commands.")
-        if not (on_usage is None or callable(on_usage)):
-            raise TypeError(f"on_usage is a function of one response's usage, not {on_usage!r}.")
-        if not (approve is None or callable(approve)):
-            raise TypeError(f"approve is a function or Policy(guard, ...), not {approve!r}.")
-        if isinstance(tools, str | Tool) or callable(tools):
-            raise TypeError(f"tools, the second argument, is a list of functions, not {tools!r}.")
+        _check_kinds(tools, approve, on_usage, mcp)
         check_start({"settings": settings, "limits": limits})
         source = DepsSource(deps, deps_for)
         instructions = system_prompt if callable(system_prompt) else None
@@ -94,11 +87,12 @@ class Assistant(Conversation[Output]):
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
             options["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
-        check_adapter_options(definition, chosen | options)
+        options = preset | options
+        check_adapter_options(definition, options)
         parts = Parts(
             name=self.name,
             make_adapter=definition.factory,
-            adapter_options=chosen | options,
+            adapter_options=options,
             tools=team.tools,
             mcp=mcp,
             deps=source,
@@ -223,6 +217,18 @@ class Assistant(Conversation[Output]):
         service = self._service
         service.own = service.own or await self.session(self._id)._open(bus)
         return service.own
+
+
+def _check_kinds(tools: object, approve: object, on_usage: object, mcp: object) -> None:
+    """A wrong kind of these would fail only later, and obscurely."""
+    if not isinstance(mcp, str | os.PathLike | Mapping | None):
+        raise TypeError("mcp is a file's path, or a dict of names and their URLs or commands.")
+    if not (on_usage is None or callable(on_usage)):
+        raise TypeError(f"on_usage is a function of one response's usage, not {on_usage!r}.")
+    if not (approve is None or callable(approve)):
+        raise TypeError(f"approve is a function or Policy(guard, ...), not {approve!r}.")
+    if isinstance(tools, str | Tool) or callable(tools):
+        raise TypeError(f"tools, the second argument, is a list of functions, not {tools!r}.")
 
 
 def _checked_name(name: str | None, bus: object) -> str:

@@ -17,8 +17,9 @@ from typing import Any, Generic, Self, overload
 from typing_extensions import TypeVar
 
 from makaio_adapters.bus import Bus, Gap
-from makaio_adapters.client import AgentClient, Events, Reply
+from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
+from makaio_adapters.client.events import Events
 from makaio_adapters.ids import new_id
 from makaio_contracts import AgentEvent, Complete, Message, Paused
 from makaio_contracts.base import Json

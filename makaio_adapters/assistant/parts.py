@@ -114,7 +114,7 @@ class Parts:
 
     def _parts_of(self, subagent: SubAgent) -> "Parts":
         """A sub-agent's calls need both its own approver's yes and its caller's."""
-        both = Policy(_as_guard(self.approve), _as_guard(subagent.parts.approve))
+        both = Policy(as_guard(self.approve), as_guard(subagent.parts.approve))
         name = as_key(f"{self.name}-{subagent.name}")
         # A function that both were given must count each response once.
         own = [each for each in subagent.parts.on_usage if each not in self.on_usage]
@@ -126,7 +126,7 @@ class Parts:
         return agent_tool(bus, self.name, name=subagent.name, **laid_over(start, subagent.options))
 
 
-def _as_guard(approver: Approver) -> Callable[[ToolApprove], Any]:
+def as_guard(approver: Approver) -> Callable[[ToolApprove], Any]:
     """A guard's `None` is no objection, but an approver's is no yes, so it raises here."""
 
     async def approve(call: ToolApprove) -> Any:

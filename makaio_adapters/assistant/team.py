@@ -45,6 +45,15 @@ class NamedAgent:
 AnyAgent = NamedAgent | AgentDefinition | Json
 
 
+def handoff_marker(agent: str) -> str:
+    """A name for an agent's `tools` that is no tool's, and that no other agent has.
+
+    Because the lists then differ, a handoff to this agent must be the only call of its response,
+    and the `plan` hook sees it.
+    """
+    return f"transfer_to_{agent}"
+
+
 class Team:
     """Splits `agents` into what a session stores, the tools to serve, and the functions to call."""
 
@@ -65,9 +74,7 @@ class Team:
         names = sorted({self._add(tool) for tool in agent.tools})
         if agent.on_handoff:
             self._callbacks[agent.name] = agent.on_handoff
-            # This name is no tool's. It makes the lists differ, so that a handoff to this agent
-            # must be the only call of its response, and the `plan` hook sees it.
-            names.append(f"transfer_to_{agent.name}")
+            names.append(handoff_marker(agent.name))
         return AgentDefinition(
             name=agent.name,
             instructions=agent.instructions,

@@ -217,7 +217,7 @@ def watch(
     ] = False,
 ) -> None:
     """Print a bus's events."""
-    from .serve import watch
+    from .watch import watch
 
     where = {key: value for key, value in [("agent_id", agent), ("session_id", session)] if value}
     _run(watch(bus, subject, where, as_json, verbose), "WARNING")

@@ -47,12 +47,17 @@ def make_bus(url: str | None, nats: Mapping[str, str] | None = None) -> Bus:
     return Bus(url, **options)
 
 
+def is_jetstream(store_url: str | None) -> bool:
+    """Whether this store takes the NATS settings."""
+    return scheme_of(store_url or "") in ("nats", "tls")
+
+
 @asynccontextmanager
 async def open_store(
     url: str | None, nats: Mapping[str, str] | None = None, *, create: bool = True
 ) -> AsyncIterator[Store]:
     """The store at this URL, or the user's own."""
-    if url and scheme_of(url) in ("nats", "tls"):
+    if url and is_jetstream(url):
         from makaio_adapters.stores import JetStreamStore
 
         options = _nats_options(nats)

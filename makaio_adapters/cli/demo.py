@@ -9,9 +9,9 @@ from makaio_adapters.demo.script import SUGGESTIONS, scripted_model
 from makaio_adapters.gateway import Served
 from makaio_adapters.manifest.load import DEFAULT_MODEL
 
-from .serve import on_stop
 from .serve_config import HttpConfig
 from .serve_http import HttpServer
+from .signals import on_stop
 from .text import say
 
 _ABOUT = "A shop's support agent. Its orders are made up, and no money moves."

@@ -1,29 +1,26 @@
-"""`makaio serve` and `makaio watch`: processes that stay on a bus until they are told to stop."""
+"""`makaio serve`: hosts adapters, toolsets, approvers and agents until it is told to stop."""
 
 import asyncio
 import inspect
-import signal
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
 import anyio
-import msgspec
 
-from makaio_adapters.bus import Bus, Gap
+from makaio_adapters.bus import Bus
 from makaio_adapters.bus.tasks import enter_all
 from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.core import Adapter
-from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.tools import Toolset, file_tools
-from makaio_contracts import AgentEvent, Event, ToolApprove
+from makaio_contracts import ToolApprove
 
-from .connect import make_bus, open_store
+from .connect import is_jetstream, make_bus, open_store
 from .errors import BAD_INPUT, CommandError
 from .serve_config import ServeConfig, adapter_factory
+from .signals import on_stop
 from .sources import load_object, tools_in
-from .text import CLIPPED, line, literal, say, say_json, warn
+from .text import warn
 
 if TYPE_CHECKING:
     from .serve_agents import Agents
@@ -31,7 +28,6 @@ if TYPE_CHECKING:
 # After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
 _SUSPEND_SECONDS = 3
 _DISCONNECT_SECONDS = 1
-_ENVELOPE = frozenset(AgentEvent.__struct_encode_fields__)
 
 
 def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) -> None:
@@ -58,7 +54,7 @@ async def serve(config: ServeConfig) -> None:
         adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
-    on_nats = is_nats(config.bus or "") or (scheme_of(config.store or "") in ("nats", "tls"))
+    on_nats = is_nats(config.bus or "") or is_jetstream(config.store)
     if not on_nats and (unused := config.nats.keys() - {"prefix"}):
         message = f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS."
         raise CommandError(message, BAD_INPUT)
@@ -144,44 +140,3 @@ def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
         from makaio_adapters.mcp import load_mcp_config
 
         yield from load_mcp_config(bus, config.mcp)
-
-
-@contextmanager
-def on_stop(stop: Callable[[], object]) -> Iterator[None]:
-    """Catch SIGTERM and SIGINT while entered. Afterwards another one ends the process at once."""
-    loop, signals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
-    for each in signals:
-        loop.add_signal_handler(each, stop)
-    try:
-        yield
-    finally:
-        for each in signals:
-            loop.remove_signal_handler(each)
-
-
-async def watch(url: str, subject: str, where: dict[str, Any], as_json: bool, deltas: bool) -> None:
-    """Print events until a signal comes."""
-    async with make_bus(url) as bus, bus.subscribe(subject, **where) as events:
-        with on_stop(events.close):
-            warn(f"Watching {subject}.")
-            async for event in events:
-                if as_json:
-                    say_json({"subject": event.subject, **msgspec.to_builtins(event)})
-                elif deltas or not _is_chatter(event):
-                    say(_readable(event))
-
-
-def _is_chatter(event: Event | Gap) -> bool:
-    return getattr(event, "delta", False) or getattr(event, "reason", None) == "heartbeat"
-
-
-def _brief(text: str) -> str:
-    return text if len(text) <= 200 else f"{text[:200]}… [{len(text) - 200:,} more characters]"
-
-
-def _readable(event: Event | Gap) -> str:
-    fields = msgspec.to_builtins(event)
-    who = line(str(fields.get("agentId") or fields.get("adapterId") or "-"))
-    own = [CLIPPED] if fields.pop("clipped", False) else []
-    own += [f"{k}={_brief(literal(v))}" for k, v in fields.items() if k not in _ENVELOPE]
-    return " ".join([time.strftime("%H:%M:%S"), who, event.subject, *own])

@@ -45,7 +45,10 @@ def add_agents(config: ServeConfig, flags: Sequence[str]) -> None:
 
 
 class Agents:
-    """Making one loads each agent's source, and completes the settings of a manifest's adapter."""
+    """The agents and their HTTP server. Making one checks the settings of both.
+
+    It loads each agent's source, and completes the settings of a manifest's adapter.
+    """
 
     def __init__(self, config: ServeConfig) -> None:
         self._config = config

@@ -1,8 +1,7 @@
 """Talking to an agent from any process, using only the bus."""
 
 from .client import AgentClient
-from .events import Events
 from .reply import AgentError, Reply
 from .subagents import agent_tool
 
-__all__ = ["AgentClient", "AgentError", "Events", "Reply", "agent_tool"]
+__all__ = ["AgentClient", "AgentError", "Reply", "agent_tool"]

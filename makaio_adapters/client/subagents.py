@@ -17,7 +17,7 @@ from makaio_contracts.base import Json
 from makaio_contracts.parked import without_arguments
 
 from .client import AgentClient
-from .reply import AgentError
+from .reply import AgentError, Reply
 
 _TASK = {
     "type": "object",
@@ -67,32 +67,11 @@ def agent_tool(
         async with AgentClient.open(
             bus, adapter_id, session_id=key, parent=parent, **fields
         ) as child:
-            try:
-                reply = await child.ask(args["task"], message_id=_MESSAGE_ID)
-            except AgentError as error:
-                reply = error.reply
-                if reply.outcome == "error" and error.category != "limit":
-                    # The parent's user reads a tool's result, and must not get a provider's words.
-                    logger(tool=name, cause=reply.error).warning("A sub-agent failed")
-                    reply = dataclasses.replace(reply, error=f"It failed ({error.category}).")
+            reply = await _ask(child, args["task"], name)
             if reply.outcome == "paused":
-                waiting_on = reply.approvals
-                if len(encode(waiting_on)) > bus.max_payload - RESERVED_BYTES:
-                    # The parent's client fetches the arguments from the sub-agent's session.
-                    waiting_on = [without_arguments(each) for each in waiting_on]
-                return ToolResult(success=True, waiting_on=waiting_on)
+                return _waiting_result(reply, bus.max_payload)
             await child.stop()
-        # An empty usage tells the caller that a model answered, at an unknown cost.
-        usage = reply.usage or (TokenUsage() if reply.model else None)
-        if reply.outcome == "completed":
-            answer = reply.text if reply.output is None else reply.output
-            if reply.output is None and reply.finish_reason in ("length", "content_filter"):
-                answer = f"{answer}\n[The answer was cut short: {reply.finish_reason}.]"
-            return ToolResult(success=True, data=answer, usage=usage)
-        message = (
-            f"{name} did not finish, and its tools may have run: {reply.error or reply.outcome}"
-        )
-        return ToolResult(success=False, error=ToolFailure("execution_error", message), usage=usage)
+        return _final_result(reply, name)
 
     made = Tool.from_schema(
         name=name,
@@ -103,3 +82,38 @@ def agent_tool(
         timeout=timeout,
     )
     return dataclasses.replace(made, annotations=replace(made.annotations, delegates_to=adapter_id))
+
+
+async def _ask(child: AgentClient, task: str, name: str) -> Reply[Any]:
+    """The sub-agent's reply, even if its turn failed."""
+    try:
+        return await child.ask(task, message_id=_MESSAGE_ID)
+    except AgentError as error:
+        if error.reply.outcome != "error" or error.category == "limit":
+            return error.reply
+        # The parent's user reads a tool's result, and must not get a provider's words.
+        logger(tool=name, cause=error.reply.error).warning("A sub-agent failed")
+        return dataclasses.replace(error.reply, error=f"It failed ({error.category}).")
+
+
+def _waiting_result(reply: Reply[Any], max_payload: int) -> ToolResult:
+    """The result that makes the caller wait for a paused sub-agent's approvals."""
+    waiting_on = reply.approvals
+    if len(encode(waiting_on)) > max_payload - RESERVED_BYTES:
+        # The parent's client fetches the arguments from the sub-agent's session.
+        waiting_on = [without_arguments(each) for each in waiting_on]
+    return ToolResult(success=True, waiting_on=waiting_on)
+
+
+def _final_result(reply: Reply[Any], name: str) -> ToolResult:
+    """The result of a sub-agent whose turn has ended."""
+    # An empty usage tells the caller that a model answered, at an unknown cost.
+    usage = reply.usage or (TokenUsage() if reply.model else None)
+    if reply.outcome != "completed":
+        why = reply.error or reply.outcome
+        message = f"{name} did not finish, and its tools may have run: {why}"
+        return ToolResult(success=False, error=ToolFailure("execution_error", message), usage=usage)
+    answer = reply.text if reply.output is None else reply.output
+    if reply.output is None and reply.finish_reason in ("length", "content_filter"):
+        answer = f"{answer}\n[The answer was cut short: {reply.finish_reason}.]"
+    return ToolResult(success=True, data=answer, usage=usage)

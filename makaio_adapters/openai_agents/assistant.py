@@ -12,9 +12,10 @@ from agents.util._approvals import evaluate_function_tool_approval
 
 from makaio_adapters.approvals import Policy
 from makaio_adapters.assistant import Assistant
-from makaio_adapters.assistant.parts import SubAgent, _as_guard
-from makaio_adapters.bus import Bus
+from makaio_adapters.assistant.parts import SubAgent, as_guard
+from makaio_adapters.assistant.service import Service
 from makaio_adapters.bus.callers import GONE
+from makaio_adapters.core.hooks import HookContext
 from makaio_adapters.tools import Tool
 from makaio_adapters.tools.deps import DepsSource
 from makaio_contracts import CallContext, Confirm, ToolApprove
@@ -59,6 +60,9 @@ def _sdk_endpoint(options: Json) -> Json:
 class _Adoption:
     """One call of `adopt`: the first agent's assistant, and one for each agent that is a tool."""
 
+    # The first assistant's. Not the assistant itself, which stops its parts when it is collected.
+    _service: Service
+
     def __init__(self, options: Json) -> None:
         self._options = options
         self._deps = DepsSource(options.get("deps"), options.get("deps_for"))
@@ -68,9 +72,8 @@ class _Adoption:
 
     def assistant_of(self, agent: Agent[Any]) -> Assistant:
         given = self._options.get("approve")
-        approve = Policy(self._needs_approval, *([_as_guard(given)] if given else []))
+        approve = Policy(self._needs_approval, *([as_guard(given)] if given else []))
         assistant = self._build(agent, self._options | {"approve": approve})
-        # Not the assistant itself, which stops its parts when it is collected.
         self._service = assistant._service
         return assistant
 
@@ -86,9 +89,7 @@ class _Adoption:
         options |= {
             "tools": [self._tool(each) for each in tools.values()],
             "agents": team.definitions(options.get("provider")),
-            "hooks": TeamHooks(
-                team, lambda ctx: self._own_deps(ctx.session_id, ctx.message_id) is not None
-            ).hooks(),
+            "hooks": TeamHooks(team, self._has_own_deps).hooks(),
         }
         self._callers.pop()
         return Assistant(output_type=team.output_type, **options)
@@ -107,9 +108,11 @@ class _Adoption:
             options["limits"] = limits | {"max_steps": max_turns}
         return self._build(agent, options).as_tool(name=tool.name, description=tool.description)
 
+    def _has_own_deps(self, ctx: HookContext) -> bool:
+        return self._own_deps(ctx.session_id, ctx.message_id) is not None
+
     def _own_deps(self, session_id: str, message_id: str, default: object = None) -> object:
-        bus: Bus | None = self._service.bus
-        key = (self._service.parts.name, session_id)
+        bus, key = self._service.bus, (self._service.parts.name, session_id)
         return bus.callers.deps(key, message_id, default) if bus else default
 
     async def _needs_approval(self, call: ToolApprove) -> Confirm | None:

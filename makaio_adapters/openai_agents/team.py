@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, handoff
 
+from makaio_adapters.assistant.team import handoff_marker
 from makaio_contracts import AgentDefinition, Settings
 from makaio_contracts.base import Json
 
@@ -44,9 +45,7 @@ class Team:
                 instructions=agent.instructions if isinstance(agent.instructions, str) else "",
                 description=agent.handoff_description or "",
                 model=_model(agent, provider),
-                # The last name is no tool's. It makes the lists differ, so that a handoff must be
-                # the only call of its response, and the `plan` hook sees each one.
-                tools=[*(tool.name for tool in tools_of(agent)), _PREFIX + name],
+                tools=[*(tool.name for tool in tools_of(agent)), handoff_marker(name)],
                 handoffs=[to for source, to in self.handoffs if source == name],
             )
             for name, agent in self.agents.items()
