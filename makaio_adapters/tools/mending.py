@@ -13,7 +13,8 @@ import msgspec
 from makaio_contracts.base import Json
 
 from .results import to_json
-from .schema import Schema, word_faults
+from .schema import Schema
+from .schema.wording import word_faults
 from .signature import Signature
 
 # A mended value may hold further faults, as "[\"4\"]" does for a list of numbers.

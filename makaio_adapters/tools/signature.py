@@ -14,8 +14,9 @@ from makaio_contracts.base import Json
 
 from .context import ToolContext
 from .effort import FEW_STEPS, MAX_STEPS, within
-from .schema import Schema, word_faults
+from .schema import Schema
 from .schema.budget import in_thread, on_loop
+from .schema.wording import word_faults
 
 Function = Callable[..., Any]
 

@@ -2,6 +2,5 @@
 
 from .checking import Schema
 from .providers import for_providers
-from .wording import word_faults
 
-__all__ = ["Schema", "for_providers", "word_faults"]
+__all__ = ["Schema", "for_providers"]
