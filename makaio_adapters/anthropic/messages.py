@@ -5,12 +5,11 @@ import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
-from operator import itemgetter
+from itertools import pairwise, zip_longest
 
 import msgspec
 
-from makaio_adapters.core.history import Entry, Part
+from makaio_adapters.core.history import Entry, Part, remembered
 from makaio_contracts import (
     DocumentBlock,
     ImageBlock,
@@ -26,43 +25,64 @@ encode = msgspec.json.Encoder().encode
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_FILLER = (b"user", encode({"type": "text", "text": "(continue)"}))
+_START = b'[{"role":"user","content":['
+_NEXT = {
+    "user": b']},{"role":"user","content":[',
+    "assistant": b']},{"role":"assistant","content":[',
+}
+
+
+class _Encoded(msgspec.Struct, frozen=True, gc=False):
+    """An entry's blocks, joined by commas."""
+
+    role: str
+    blocks: bytes
+    # The ids that its calls have unless they are taken, and the ids that are in `blocks`.
+    own_ids: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+
+
+_FILLER = _Encoded("user", encode({"type": "text", "text": "(continue)"}))
 
 
 def encode_messages(history: Sequence[Entry], origin: str) -> bytes:
     """The JSON of `messages`. System entries are left out, and so is another origin's data."""
-    said: list[tuple[bytes, bytes]] = []
+    said = _encode_entries(history, origin)
+    # The user speaks first, and last: a closing assistant's message would be a prefill.
+    if not said or said[0].role != "user":
+        said.insert(0, _FILLER)
+    if said[-1].role != "user" and not _paused(history[-1], origin):
+        said.append(_FILLER)
+    pieces = [_START, said[0].blocks]
+    for before, each in pairwise(said):
+        pieces += b"," if each.role == before.role else _NEXT[each.role], each.blocks
+    return b"".join([*pieces, b"]}]"])
+
+
+def _encode_entries(history: Sequence[Entry], origin: str) -> list[_Encoded]:
+    """The entries that have something to send, with no call id used twice."""
+    said: list[_Encoded] = []
     taken: set[str] = set()
     ids: tuple[str, ...] = ()
-    ids_key = f"{origin} ids"
 
     def own_ids(entry: Entry) -> tuple[str, ...]:
-        return tuple(_call_ids(entry, origin))
+        return tuple(_call_ids(entry, origin)) if entry.role == "assistant" else ()
 
-    def content(entry: Entry) -> tuple[tuple[str, ...], bytes]:
-        return ids, encode(_blocks(entry, entry.origin == origin, ids))[1:-1]
+    def make(entry: Entry) -> _Encoded:
+        role = "assistant" if entry.role == "assistant" else "user"
+        blocks = encode(_blocks(entry, entry.origin == origin, ids))[1:-1]
+        return _Encoded(role, blocks, own_ids(entry), ids)
 
-    for entry in history:
-        if entry.role == "assistant":
-            ids = _unique(entry.once(ids_key, own_ids), taken)
-        elif entry.role != "tool":
-            ids = ()
-        made_for, blocks = entry.once(origin, content)
-        if made_for != ids:
-            blocks = content(entry)[1]
-        if blocks:
-            said.append((b"assistant" if entry.role == "assistant" else b"user", blocks))
-    # The user speaks first, and last: a closing assistant's message would be a prefill.
-    if not said or said[0][0] != b"user":
-        said.insert(0, _FILLER)
-    if said[-1][0] != b"user" and not _paused(history[-1], origin):
-        said.append(_FILLER)
-    return b"[%b]" % b",".join(
-        [
-            b'{"role":"%b","content":[%b]}' % (role, b",".join([blocks for _, blocks in run]))
-            for role, run in groupby(said, itemgetter(0))
-        ]
-    )
+    for entry, known in zip_longest(history, remembered(history, origin)):
+        if entry.role != "tool":
+            own = known.own_ids if known else own_ids(entry)
+            ids = own and _unique(own, taken)
+        encoded = known or entry.once(origin, make)
+        if encoded.ids != ids:
+            encoded = make(entry)
+        if encoded.blocks:
+            said.append(encoded)
+    return said
 
 
 def _paused(last: Entry, origin: str) -> bool:

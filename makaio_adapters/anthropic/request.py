@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from makaio_adapters.core.connector.base import ModelRequest, ToolSpec, checked_extra_body
-from makaio_adapters.core.history import Entry
+from makaio_adapters.core.history import Entry, once_each
 from makaio_contracts import ReasoningBlock, ToolCallBlock
 from makaio_contracts.base import Json
 
@@ -41,7 +41,7 @@ class Writer:
     def body(self, request: ModelRequest, refused: Refused) -> bytes:
         """The request's JSON."""
         history, settings, origin = request.history, request.settings, self._origin
-        system = [request.system or "", *(e.text for e in history if e.role == "system")]
+        system = [request.system or "", *[e.text for e in history if e.role == "system"]]
         fields = {
             "model": request.model,
             "stream": True,
@@ -49,7 +49,7 @@ class Writer:
             "messages": msgspec.Raw(encode_messages(history, origin)),
             "stop_sequences": settings.stop or None,
             "cache_control": None if "cache_control" in refused else {"type": "ephemeral"},
-            **_tools(request, self._hosted_tools),
+            **_tools(request, self._hosted_tools, origin),
             **_generation(request, refused, origin),
             **self._extra_body,
         }
@@ -70,7 +70,7 @@ class Writer:
         return next((f for f in named if self.body(request, refused | {f}) != sent), None)
 
 
-def _tools(request: ModelRequest, hosted: list[Json]) -> Json:
+def _tools(request: ModelRequest, hosted: list[Json], origin: str) -> Json:
     specs, wanted = request.tools, request.settings.tool_choice or "auto"
     if not (specs or hosted):
         # Some endpoints refuse calls in a history unless tools are declared.
@@ -87,13 +87,15 @@ def _tools(request: ModelRequest, hosted: list[Json]) -> Json:
         choice["name"] = wanted
     if request.settings.parallel_tool_calls is False and wanted != "none":
         choice["disable_parallel_tool_use"] = True
-    tools = [*map(_tool, specs), *hosted]
+    tools = [*once_each(specs, origin, _tool), *hosted]
     return {"tools": tools, "tool_choice": None if choice == {"type": "auto"} else choice}
 
 
-def _tool(spec: ToolSpec) -> Json:
+def _tool(spec: ToolSpec) -> msgspec.Raw:
     tool = {"name": spec.name, "input_schema": spec.schema | {"type": "object"}}
-    return tool | {"description": spec.description} if spec.description else tool
+    if spec.description:
+        tool["description"] = spec.description
+    return msgspec.Raw(encode(tool))
 
 
 def _generation(request: ModelRequest, refused: Refused, origin: str) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct
 
@@ -17,7 +17,19 @@ from makaio_contracts import (
 )
 
 T = TypeVar("T")
+R = TypeVar("R", bound="Remembering")
 Withholdable = Literal["reasoning", "provider_data", "media", "content"]
+
+
+class Remembering(Struct, frozen=True, dict=True):
+    """A value that goes into many requests, and keeps what is made from it."""
+
+    def once(self, key: str, make: Callable[[Self], T]) -> T:
+        """`make(self)`, cached under `key`, so that it is encoded only once."""
+        memo: dict[str, T] = self.__dict__
+        if key not in memo:
+            memo[key] = make(self)
+        return memo[key]
 
 
 class Part(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,7 +47,7 @@ class Part(Struct, frozen=True, omit_defaults=True, gc=False):
         return isinstance(block, TextBlock) and not block.content and self.opaque is not None
 
 
-class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
+class Entry(Remembering, frozen=True, omit_defaults=True):
     """One message. A connector uses `opaque` data only when `origin` is its own.
 
     A `tool` entry has one output for each call of the entry before it, in the calls' order,
@@ -76,13 +88,6 @@ class Entry(Struct, frozen=True, omit_defaults=True, dict=True):
         """The reasoning blocks, joined."""
         return "".join([p.block.content for p in self.parts if isinstance(p.block, ReasoningBlock)])
 
-    def once(self, key: str, make: Callable[["Entry"], T]) -> T:
-        """`make(self)`, cached under `key`, so that a long history is encoded only once."""
-        memo: dict[str, T] = self.__dict__
-        if key not in memo:
-            memo[key] = make(self)
-        return memo[key]
-
 
 class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     """A whole response. `faults` says, by call id, why a call must not run."""
@@ -108,6 +113,12 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False
         return [p.block for p in self.entry.parts if isinstance(p.block, ToolCallBlock)]
 
 
-def remembered(history: Sequence[Entry], key: str) -> list[Any]:
-    """The values that `once` cached under `key`, up to the first entry that has none."""
-    return list(takewhile(bool, [entry.__dict__.get(key) for entry in history]))
+def remembered(values: Sequence[Remembering], key: str) -> list[Any]:
+    """What `once` cached under `key`, up to the first value that has nothing."""
+    return list(takewhile(bool, [value.__dict__.get(key) for value in values]))
+
+
+def once_each(values: Sequence[R], key: str, make: Callable[[R], T]) -> list[T]:
+    """Each value's `once(key, make)`, with no call for those at the start that have it."""
+    done: list[T] = remembered(values, key)
+    return done + [value.once(key, make) for value in values[len(done) :]]

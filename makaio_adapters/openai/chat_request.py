@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from makaio_adapters.core.connector.base import ModelRequest
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.history import Entry
 from makaio_contracts import (
     Block,
@@ -47,15 +47,16 @@ class ChatWriter(Writer):
             schema = {"name": "response", "schema": request.response_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.tools:
-            fields["tools"] = [
-                _function(name=tool.name, description=tool.description, parameters=tool.schema)
-                for tool in request.tools
-            ]
+            fields["tools"] = self.tools(request)
             choice = settings.tool_choice
             named = choice not in (None, "auto", "none", "required")
             fields["tool_choice"] = _function(name=choice) if named else choice
             fields["parallel_tool_calls"] = settings.parallel_tool_calls
         return fields
+
+    def tool(self, spec: ToolSpec) -> Json:
+        """A function."""
+        return _function(name=spec.name, description=spec.description, parameters=spec.schema)
 
     def opening(self, request: ModelRequest) -> list[Json]:
         """The system prompt."""
@@ -104,12 +105,12 @@ class ChatWriter(Writer):
                 thoughts.append(block.content)
                 kept |= opaque
         came_so, habit = kept.pop("reasoning_content", False), self.preset.reasoning_content
-        message = {"role": "assistant", "content": entry.text, **kept}
+        message = {"role": "assistant", "content": (text := entry.text), **kept}
         if calls:
             message["tool_calls"] = calls
-            if not entry.text:
+            if not text:
                 del message["content"]
-        elif not (entry.text or self.preset.user_after_tool):
+        elif not (text or self.preset.user_after_tool):
             message |= _FILLER
         if habit == "always" or (habit == "echo" and came_so and calls):
             message["reasoning_content"] = "".join(thoughts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from makaio_adapters.core.connector.base import ModelRequest
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.core.history import Entry
 from makaio_contracts import (
@@ -48,23 +48,22 @@ class ResponsesWriter(Writer):
             form = {"type": "json_schema", "name": "response", "schema": schema, "strict": False}
             fields["text"] = {"format": form}
         if request.tools or self.hosted_tools:
-            # Strict is this API's default, and it refuses a schema with an optional field.
-            fields["tools"] = [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.schema,
-                    "strict": False,
-                }
-                for tool in request.tools
-            ]
-            fields["tools"] += self.hosted_tools
+            fields["tools"] = [*self.tools(request), *self.hosted_tools]
             choice = settings.tool_choice
             named = choice not in (None, "auto", "none", "required")
             fields["tool_choice"] = {"type": "function", "name": choice} if named else choice
             fields["parallel_tool_calls"] = settings.parallel_tool_calls
         return fields
+
+    def tool(self, spec: ToolSpec) -> Json:
+        """Strict is this API's default, and it refuses a schema with an optional field."""
+        return {
+            "type": "function",
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": spec.schema,
+            "strict": False,
+        }
 
     def messages(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
         """An entry's items."""

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from makaio_adapters.core.connector.base import ModelRequest
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.history import Entry, Part, remembered
+from makaio_adapters.core.history import Entry, Part, once_each, remembered
 from makaio_contracts import (
     Base64Source,
     Block,
@@ -64,6 +64,14 @@ class Writer(ABC):
     def messages(self, entry: Entry, call_ids: Sequence[str]) -> list[Json]:
         """An entry's messages. `call_ids` are those of its calls, or of the calls it answers."""
 
+    @abstractmethod
+    def tool(self, spec: ToolSpec) -> Json:
+        """A tool's description."""
+
+    def tools(self, request: ModelRequest) -> list[msgspec.Raw]:
+        """The request's tools, each encoded only once."""
+        return once_each(request.tools, self.origin, lambda t: msgspec.Raw(encode(self.tool(t))))
+
     def opening(self, request: ModelRequest) -> list[Json]:
         """Messages that go before the history."""
         return []
@@ -76,8 +84,8 @@ class Writer(ABC):
         """The request's JSON."""
         fields = {"model": request.model, "stream": True, **self.fields(request), **self.extra_body}
         messages = [*map(encode, self.opening(request)), *self._history(request.history)]
-        head = encode({name: value for name, value in fields.items() if value is not None})
-        return b'%b,"%b":[%b]}' % (head[:-1], self.history_field.encode(), b",".join(messages))
+        fields[self.history_field] = [msgspec.Raw(b",".join(messages))]
+        return encode({name: value for name, value in fields.items() if value is not None})
 
     def opaque(self, entry: Entry, part: Part) -> Json:
         """A part's opaque data, if it came from this endpoint."""

@@ -15,6 +15,7 @@ from makaio_adapters.core import (
     Entry,
     ModelRequest,
     ProviderError,
+    ToolSpec,
     http_failure,
     read_start,
     resolve_secret,
@@ -93,20 +94,22 @@ def write_request(request: ModelRequest, origin: str) -> bytes:
     messages = [{"role": "system", "content": request.system}] if request.system else []
     for entry in request.history:
         messages += entry.once(origin, lambda e: write_entry(e, own=e.origin == origin))
-    functions = [
-        {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-        for tool in request.tools
-        if settings.tool_choice != "none"
-    ]
+    tools = () if settings.tool_choice == "none" else request.tools
     body = {
         "model": request.model,
         "messages": messages,
-        "tools": [{"type": "function", "function": function} for function in functions] or None,
+        "tools": [tool.once(origin, write_tool) for tool in tools] or None,
         "format": request.response_schema,
         "think": effort and effort != "none",
         "options": _given(options | {"num_predict": settings.max_tokens}),
     }
     return msgspec.json.encode(_given(body))
+
+
+def write_tool(tool: ToolSpec) -> msgspec.Raw:
+    """A tool's description, encoded."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return msgspec.Raw(msgspec.json.encode({"type": "function", "function": function}))
 
 
 def write_entry(entry: Entry, own: bool) -> list[Any]:

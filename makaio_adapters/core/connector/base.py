@@ -11,11 +11,11 @@ from makaio_contracts import ModelInfo, Settings
 from makaio_contracts.base import Json
 
 from ..errors import ProviderError
-from ..history import Entry
+from ..history import Entry, Remembering
 from .draft import Draft
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolSpec(Remembering, frozen=True):
     """A tool as it is described to the model. Its name is valid for every provider."""
 
     name: str

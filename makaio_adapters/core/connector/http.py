@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import lru_cache, partial
 from ipaddress import ip_address
@@ -119,21 +119,29 @@ def status_failure(response: httpx2.Response, *, keyless: bool) -> ProviderError
     return failure
 
 
-async def read_stream(response: httpx2.Response, reader: Reader[Any]) -> None:
+def read_stream(response: httpx2.Response, reader: Reader[Any]) -> Awaitable[None]:
     """Give the reader the body. The response is closed."""
-    if not isinstance(response.stream, _Body):
-        async with aclosing(response):
-            read = partial(anext, response.aiter_bytes(), b"")
-            await reader.read(read)
-            return await _drain(read)
-    own = response.stream.response
+    # Not a coroutine itself, which would keep the request's bytes for as long as the stream lasts.
+    if isinstance(response.stream, _Body):
+        return _read_own(response.stream.response, reader)
+    return _read_callers(response, reader)
+
+
+async def _read_own(response: aiohttp.ClientResponse, reader: Reader[Any]) -> None:
     try:
-        await feed_as_it_arrives(own, reader)
-        await reader.read(own.content.readany)
-        if not own.content.is_eof():
-            await _drain(own.content.readany)
+        await feed_as_it_arrives(response, reader)
+        await reader.read(response.content.readany)
+        if not response.content.is_eof():
+            await _drain(response.content.readany)
     finally:
-        own.release()
+        response.release()
+
+
+async def _read_callers(response: httpx2.Response, reader: Reader[Any]) -> None:
+    async with aclosing(response):
+        read = partial(anext, response.aiter_bytes(), b"")
+        await reader.read(read)
+        await _drain(read)
 
 
 async def _drain(read: Read) -> None:

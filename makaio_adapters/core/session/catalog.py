@@ -3,9 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
+from msgspec.json import decode, encode
 from msgspec.structs import asdict
 
 from makaio_adapters.log import logger
@@ -41,6 +41,7 @@ class AvailableTool:
 
     def __init__(self, info: ToolInfo) -> None:
         self.info = info
+        self.wire_name = wire_name(info.name)
         self.rerunnable = info.annotations.read_only or info.annotations.idempotent
         self._schema: Schema | None = None
 
@@ -48,7 +49,7 @@ class AvailableTool:
     def spec(self) -> ToolSpec:
         """What the model is told of it."""
         info = self.info
-        return ToolSpec(wire_name(info.name), info.description, for_providers(info.input_schema))
+        return ToolSpec(self.wire_name, info.description, for_providers(info.input_schema))
 
     async def fault(self, args: Json) -> str | None:
         """Why these arguments do not fit."""
@@ -62,18 +63,18 @@ class AvailableTool:
 class Catalog:
     """One selection of tools, by the names that the model sees."""
 
-    def __init__(self, tools: Iterable[ToolInfo], base: "Catalog | None" = None) -> None:
+    def __init__(self, tools: Iterable[AvailableTool], base: "Catalog | None" = None) -> None:
         self.tools: dict[str, AvailableTool] = dict(base.tools) if base else {}
         self._prepared = False
         for tool in tools:
-            name = wire_name(tool.name)
-            if other := self.tools.get(name):
+            if other := self.tools.get(tool.wire_name):
+                first, second = other.info.toolset_name, tool.info.toolset_name
                 raise TurnError(
                     "invalid_request",
-                    f"The toolsets {other.info.toolset_name!r} and {tool.toolset_name!r} both "
-                    f"offer {tool.name!r}. Rename one, or choose between them with `toolsets`.",
+                    f"The toolsets {first!r} and {second!r} both offer {tool.info.name!r}. "
+                    "Rename one, or choose between them with `toolsets`.",
                 )
-            self.tools[name] = AvailableTool(tool)
+            self.tools[tool.wire_name] = tool
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -84,7 +85,8 @@ class Catalog:
         """Read the schemas a few at a time, since all at once could hold up the event loop."""
         if not self._prepared:
             for tool in self.tools.values():
-                await on_loop(partial(getattr, tool, "spec"))
+                if "spec" not in vars(tool):
+                    await on_loop(partial(getattr, tool, "spec"))
             self._prepared = True
 
     def find(self, name: str) -> AvailableTool | None:
@@ -97,8 +99,11 @@ class Catalogs:
 
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry
-        self._version = registry.version
-        self._cache: dict[tuple[_Names, ...], Catalog] = {}
+        self._version = -1
+        # The registry's tools, by toolset and name.
+        self._tools: dict[tuple[str, str], AvailableTool] = {}
+        self._tool_names: set[str] = set()
+        self._cache: dict[bytes, Catalog] = {}
         self._warned: set[tuple[str, str]] = set()
 
     def toolsets(self, state: State) -> list[str]:
@@ -120,45 +125,63 @@ class Catalogs:
     def _names(self, option: str) -> set[str]:
         if option == "toolsets":
             return self._registry.toolsets()
-        return {tool.name for tool in self._registry.tools()}
+        self._refresh()
+        return self._tool_names
+
+    def _refresh(self) -> None:
+        """Follow the registry. An unchanged tool keeps its compiled schema and its encodings."""
+        if self._version == self._registry.version:
+            return
+        before, self._tools = self._tools, {}
+        for info in self._registry.tools():
+            known = before.get(key := (info.toolset_name, info.name))
+            self._tools[key] = known if known and known.info == info else AvailableTool(info)
+        self._tool_names = {name for _, name in self._tools}
+        self._version, self._cache = self._registry.version, {}
 
     async def prepare(self, state: State) -> None:
         """Call this before building a request. A message's own tools are too small to need it."""
-        await self.of(state, replace(state.scope, external=())).prepare()
+        await self._chosen(state.options, state.scope.names).prepare()
 
     def of(self, state: State, scope: ToolScope | None = None) -> Catalog:
         """What this session may use now. Calls are looked up here too, which enforces its lists.
 
         `scope` is by default that of the running turn.
         """
-        if self._version != self._registry.version or len(self._cache) > _MAX_CACHED:
-            self._version, self._cache = self._registry.version, {}
         options, scope = state.options, scope or state.scope
-        lists = (
-            options.toolsets,
-            options.allowed_tools,
-            scope.names,
-            options.disallowed_tools or (),
-        )
-        key = tuple([None if names is None else frozenset(names) for names in lists])
-        if key not in self._cache:
-            toolsets, allowed, own_tools, denied = key
+        catalog = self._chosen(options, scope.names)
+        if not scope.external:
+            return catalog
+        denied = options.disallowed_tools or ()
+        external = _from_message(encode(scope.external))
+        return Catalog([tool for tool in external if tool.info.name not in denied], catalog)
+
+    def _chosen(self, options: AgentOptions, names: _Names) -> Catalog:
+        """The registry's tools that these lists allow."""
+        self._refresh()
+        lists = (options.toolsets, options.allowed_tools, names, options.disallowed_tools or ())
+        if (key := encode(lists)) not in self._cache:
+            if len(self._cache) > _MAX_CACHED:
+                self._cache = {}
+            toolsets, allowed, own, denied = (None if n is None else frozenset(n) for n in lists)
             self._cache[key] = Catalog(
                 tool
-                for tool in self._registry.tools()
-                if _within(tool.toolset_name, toolsets)
-                and _within(tool.name, allowed)
-                and _within(tool.name, own_tools)
-                and not _within(tool.name, denied)
+                for (toolset, name), tool in self._tools.items()
+                if _within(toolset, toolsets)
+                and _within(name, allowed)
+                and _within(name, own)
+                and not _within(name, denied)
             )
-        if not scope.external:
-            return self._cache[key]
-        external = [each for each in scope.external if not _within(each.name, key[-1])]
-        return Catalog(map(_info, external), self._cache[key])
+        return self._cache[key]
 
 
-def _info(tool: ExternalTool) -> ToolInfo:
-    return ToolInfo(toolset_name=FROM_MESSAGE, external=True, **asdict(tool))
+@lru_cache(maxsize=32)
+def _from_message(tools: bytes) -> list[AvailableTool]:
+    """A message's tools. An application usually sends the same ones with every message."""
+    return [
+        AvailableTool(ToolInfo(toolset_name=FROM_MESSAGE, external=True, **asdict(tool)))
+        for tool in decode(tools, type=list[ExternalTool])
+    ]
 
 
 def _within(name: str, names: _Names) -> bool:

@@ -10,7 +10,7 @@ from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, 
 
 from ..connector.base import ModelRequest, ToolSpec
 from ..errors import TurnError
-from ..history import Entry, Part
+from ..history import Entry, Part, once_each
 from ..state.state import State, overlay
 from ..state.turn import Turn
 from ..state.withheld import as_sent
@@ -87,8 +87,9 @@ def room_for_history(runtime: Runtime, state: State, turn: Turn, limit: int) -> 
 
 
 def _room(request: ModelRequest, limit: int) -> int:
-    fixed = len(msgspec.json.encode((request.system, request.tools))) // BYTES_PER_TOKEN
-    return max(1, limit - fixed)
+    sizes = once_each(request.tools, "size", lambda tool: len(msgspec.json.encode(tool)))
+    fixed = len(msgspec.json.encode((request.system, ()))) + sum(sizes) + len(sizes)
+    return max(1, limit - fixed // BYTES_PER_TOKEN)
 
 
 def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest:
