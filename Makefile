@@ -2,20 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+NPM_INSTALL := npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 
-.PHONY: demo test lint faults mutants bench servers clients
+.PHONY: demo test lint picture faults mutants bench servers clients
 
 demo: .venv/installed
 	$(BIN)/makaio demo
 
-test: .venv/installed servers clients
+test: .venv/installed servers clients node_modules/installed
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-lint: .venv/installed
+lint: .venv/installed node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
+
+# Takes the README's picture from a run of the demo.
+picture: .venv/installed servers
+	$(BIN)/python -m tests.console.picture docs/console.png
 
 SEEDS ?= 1 2 3 4 5 6
 MINUTES ?= 3
@@ -29,7 +35,7 @@ mutants: .venv/installed
 
 # The peers get an environment of their own, so that they pin nothing in ours.
 bench: .tools/bench/installed
-	@sh tests/get-servers.sh nats-server initdb:postgresql
+	@sh tests/get-servers.sh nats-server initdb:postgresql chromium
 	.tools/bench/bin/python -m benchmarks $(ONLY)
 
 .venv/installed: pyproject.toml
@@ -49,8 +55,13 @@ CLIENTS := tests/gateway/clients
 clients: $(CLIENTS)/node_modules/installed
 
 $(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
-	cd $(CLIENTS) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	cd $(CLIENTS) && $(NPM_INSTALL)
+	touch $@
+
+# The console's linters, and axe-core for its tests.
+node_modules/installed: package.json
+	$(NPM_INSTALL)
 	touch $@
 
 servers:
-	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx
+	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx chromium

@@ -24,5 +24,6 @@ def find_program(name):
 
 def server_env():
     """The environment in which an unpacked program finds the libraries unpacked with it."""
-    folders = [*TOOLS.glob("usr/lib/*-linux-*"), os.environ.get("LD_LIBRARY_PATH")]
+    folders = [*TOOLS.glob("usr/lib/*-linux-*"), *TOOLS.glob("usr/lib/*-linux-*/pulseaudio")]
+    folders.append(os.environ.get("LD_LIBRARY_PATH"))
     return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, folders)))}

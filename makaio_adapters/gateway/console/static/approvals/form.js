@@ -1,0 +1,114 @@
+// The buttons and fields that answer one parked call, in the chat and in the inbox.
+
+import { request, RequestError, url } from "../gateway/api.js";
+import { fill, h } from "../ui/dom.js";
+import { draftArea } from "../ui/drafts.js";
+import { errorLine } from "../ui/errors.js";
+import { button, field } from "../ui/widgets.js";
+import { choicesFor } from "./choices.js";
+import { whoAnswers, whyItIsGone } from "./words.js";
+
+/** @import { Choice, Input } from "./choices.js" */
+/** @import { Parked } from "./inbox.js" */
+
+const GONE = ["approval_resolved", "approval_expired", "approval_cancelled", "unknown_approval"];
+
+/**
+ * @param {string} subject Who is answering.
+ * @param {Parked} parked
+ */
+export function answerForm(subject, parked) {
+  const { approval, agent, may } = parked;
+  const choices = choicesFor(parked);
+  const controls = h("fieldset", { "aria-label": `Answer ${approval.toolName}` });
+  const outcome = h("p", { class: "outcome", role: "status", tabindex: -1 });
+  const error = errorLine();
+  /** @type {{draft: ReturnType<typeof draftArea>, input: Input} | undefined} */
+  let typing;
+  /** @type {Promise<void> | undefined} */
+  let sending;
+
+  function showChoices() {
+    typing = undefined;
+    const buttons = choices.map((choice) => {
+      const { input } = choice;
+      const act = () => (input ? showInput(choice, input).focus() : submit(choice, ""));
+      return button(choice.label, act, choice.look);
+    });
+    const others =
+      !may.allow && h("span", { class: "muted" }, `Waiting for ${whoAnswers(approval)}.`);
+    fill(controls, h("div", { class: "actions" }, others, ...buttons));
+    return buttons[0];
+  }
+
+  /**
+   * @param {Choice} choice
+   * @param {Input} input
+   */
+  function showInput(choice, input) {
+    const key = [subject, approval.approvalId, choice.label];
+    const look = { class: input.isJson ? "code" : "", spellcheck: String(!input.isJson) };
+    const draft = draftArea(key, { ...look, rows: 2, required: input.required }, input.initial);
+    typing = { draft, input };
+    const send = () => draft.area.reportValidity() && submit(choice, draft.area.value);
+    const buttons = [
+      button(input.submit, send, choice.look || "primary"),
+      button("Cancel", () => showChoices().focus(), "quiet"),
+    ];
+    fill(controls, field(input.label, draft.area), h("div", { class: "actions" }, ...buttons));
+    return draft.area;
+  }
+
+  /**
+   * @param {Choice} choice
+   * @param {string} text
+   */
+  function submit(choice, text) {
+    sending ??= error.attempt(() => answer(choice, text)).finally(() => (sending = undefined));
+  }
+
+  /**
+   * @param {Choice} choice
+   * @param {string} text
+   */
+  async function answer(choice, text) {
+    const target = url(["agents", agent.name, "approvals", approval.approvalId]);
+    try {
+      await request("POST", target, choice.decide(text));
+    } catch (refusal) {
+      if (!(refusal instanceof RequestError && GONE.includes(refusal.code))) throw refusal;
+      return finish(whyItIsGone(approval));
+    }
+    typing?.draft.set("");
+    typing = undefined;
+    finish(choice.done);
+  }
+
+  /** Call this when the call waits no more. */
+  async function close() {
+    // If our own answer is on its way, its reply says whose answer was taken.
+    await sending;
+    if (!outcome.textContent) finish(whyItIsGone(approval));
+  }
+
+  function hasUnsentText() {
+    return Boolean(typing && typing.draft.area.value !== (typing.input.initial ?? ""));
+  }
+
+  /** @param {string} text */
+  function finish(text) {
+    const hadFocus = controls.contains(document.activeElement);
+    outcome.textContent = text;
+    // What was typed stays, so that it can be copied.
+    controls.querySelector(".actions")?.remove();
+    controls.hidden = !hasUnsentText();
+    if (hadFocus && controls.hidden) outcome.focus();
+  }
+
+  // A question is ready for its answer.
+  const [first] = choices;
+  if (approval.kind === "external" && may.allow && first.input) showInput(first, first.input);
+  else showChoices();
+  const element = h("div", { class: "answer-form" }, controls, error.element, outcome);
+  return { element, close, hasUnsentText };
+}

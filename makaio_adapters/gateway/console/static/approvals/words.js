@@ -1,0 +1,55 @@
+// What to say about a parked call.
+
+import { visible } from "../ui/format.js";
+
+/** @import { Approval, Json } from "../gateway/payloads.js" */
+
+/** @type {Record<string, string>} */
+const LABELS = {
+  confirm: "Needs approval",
+  escalate: "Needs approval",
+  defer: "Deferred",
+  external: "Needs an answer",
+  outcome_unknown: "Outcome unknown",
+};
+
+/** @param {Approval} approval */
+export function kindLabel({ kind }) {
+  return LABELS[kind] ?? "Waiting";
+}
+
+/** @param {Approval} approval */
+export function whyItWaits({ kind, prompt, signal, args }) {
+  if (kind === "outcome_unknown") {
+    return "This call was sent to its tool, and no result came back. Find out whether it took effect before you answer.";
+  }
+  if (kind === "defer") return visible(`It waits for the signal “${signal}”.`);
+  if (kind === "external")
+    return visible(questionOf(args) ?? "The agent needs an answer to go on.");
+  return visible(prompt ?? "It may run only once someone allows it.");
+}
+
+/**
+ * The text of arguments that are nothing but a question.
+ * @param {Json} args
+ */
+export function questionOf({ question, ...others }) {
+  return typeof question === "string" && !Object.keys(others).length ? question : undefined;
+}
+
+/** @param {Approval} approval */
+export function whoAnswers({ kind, to, fromMessage }) {
+  if (kind === "escalate") return visible(`an approver for ${to}`);
+  if (kind === "confirm") return "an approver";
+  return fromMessage ? "the user's own client" : "an operator";
+}
+
+/**
+ * Why a call that this person did not answer is no longer in the list.
+ * @param {Approval} approval
+ */
+export function whyItIsGone({ expiresAt }) {
+  return Date.now() >= expiresAt
+    ? "This call expired before it was answered. If it is still needed, ask the agent for it again."
+    : "Someone else has answered this call, or its turn was stopped. Nothing is left to do here.";
+}

@@ -1,0 +1,293 @@
+// A thread as the page knows it: a snapshot, and the events since. It does no I/O and draws nothing.
+
+/** @import { Approval, Block, Ending, History, Message, ThreadEvent, Usage } from "../gateway/payloads.js" */
+
+/**
+ * @typedef {object} Call
+ * @property {string} id
+ * @property {string} name
+ * @property {object} args
+ * @property {"running" | "background" | "succeeded" | "failed" | "denied"} state
+ * @property {string} progress
+ * @property {string} [result]
+ * @property {Approval} [approval] Set while it is parked.
+ */
+
+/**
+ * @typedef {{type: "user", id: string, blocks: Block[]}} UserEntry
+ * @typedef {{type: "outcome", id: string, call: Call}} OutcomeEntry A background call has ended.
+ * @typedef {object} AnswerEntry One response of the model.
+ * @property {"answer"} type
+ * @property {string} id
+ * @property {string} text
+ * @property {string} reasoning
+ * @property {Call[]} calls
+ * @property {boolean} streaming
+ * @typedef {UserEntry | OutcomeEntry | AnswerEntry} Entry
+ */
+
+export class Thread {
+  /** @type {Entry[]} */
+  entries = [];
+  /** @type {UserEntry[]} The messages that wait for their turn. */
+  queued = [];
+  /** @type {Ending | undefined} How the latest turn ended, if this page saw it end. */
+  ending;
+  /** @type {string | undefined} The error's category, while a failed request is being repeated. */
+  retryingAfter;
+  /** @type {Map<string, Call>} */
+  #calls = new Map();
+
+  /**
+   * @param {History} history
+   * @param {Thread} [before] What the page knew before this snapshot.
+   */
+  constructor(history, before) {
+    this.status = history.status;
+    /** The message whose turn is under way. */
+    this.messageId = history.messageId;
+    this.usage = history.usage;
+    /** How many messages come before those that are loaded. */
+    this.offset = history.offset;
+    const waiting = history.waiting ?? [];
+    const begun = waiting.filter(({ id }) => id === history.messageId);
+    const results = history.partialResults ?? [];
+    this.entries = history.messages.concat(results, begun).flatMap((each) => this.#read(each));
+    this.queued = waiting.filter((each) => !begun.includes(each)).map(userEntry);
+    const { partialId, partialText: text, partialReasoning: reasoning = "" } = history;
+    if (partialId && (text || reasoning))
+      Object.assign(this.#answer(partialId), { text, reasoning });
+    this.#park(history.approvals);
+    if (before?.ending?.messageId === this.lastInput?.id) this.ending = before?.ending;
+  }
+
+  /** What began the latest turn. */
+  get lastInput() {
+    return this.entries.findLast((entry) => entry.type !== "answer");
+  }
+
+  /** The entries that the latest turn added. */
+  get lastAnswers() {
+    const start = this.entries.findLastIndex((entry) => entry.type !== "answer") + 1;
+    return /** @type {AnswerEntry[]} */ (this.entries.slice(start));
+  }
+
+  get busy() {
+    return this.status === "running" || this.status === "paused";
+  }
+
+  /**
+   * @param {Message[]} messages Those just before the ones that are loaded.
+   * @param {number} offset
+   */
+  prepend(messages, offset) {
+    this.entries = [...messages.flatMap((each) => this.#read(each)), ...this.entries];
+    this.offset = offset;
+  }
+
+  /** @param {ThreadEvent} event */
+  apply({ name, data }) {
+    switch (name) {
+      case "agent.user_message.sent":
+        this.queued.push(userEntry({ ...data.content, id: data.messageId }));
+        break;
+      case "agent.user_message.acknowledged":
+        this.entries.push(...this.#dequeue(data.mergedFrom ?? []));
+        break;
+      case "agent.turn.started":
+        this.#dequeue([data.messageId]);
+        this.entries.push(...this.#read(data.content));
+        this.status = "running";
+        this.messageId = data.messageId;
+        this.ending = undefined;
+        break;
+      case "agent.message_delta":
+        this.#answer(data.entryId).text += data.text;
+        break;
+      case "agent.reasoning_delta":
+        this.#answer(data.entryId).reasoning += data.content;
+        break;
+      case "agent.message":
+        Object.assign(this.#answer(data.entryId), { text: data.content, streaming: false });
+        break;
+      case "agent.reasoning":
+        this.#answer(data.entryId).reasoning = data.content;
+        break;
+      case "agent.retry":
+        if (data.discard) this.entries = this.entries.filter((entry) => !isStreaming(entry));
+        this.retryingAfter = data.errorCategory;
+        break;
+      case "agent.usage":
+        this.usage = sum(this.usage, { ...data, cost: data.cost ?? null });
+        break;
+      case "agent.tool.use": {
+        const answer = this.#answer(data.entryId);
+        answer.calls.push(this.#update(data.toolCallId, { name: data.toolName, args: data.args }));
+        answer.streaming = false;
+        break;
+      }
+      case "agent.tool.started":
+        this.#update(data.toolCallId, { state: "running", approval: undefined });
+        break;
+      case "agent.tool.output":
+        this.#update(data.toolCallId, {}).progress += data.output.replace(/\n?$/, "\n");
+        break;
+      case "agent.tool.completed": {
+        const state = stateOf(data.success, data.denied, data.background);
+        const call = this.#update(data.toolCallId, { name: data.toolName, state });
+        if (!data.background) Object.assign(call, { result: data.result, approval: undefined });
+        break;
+      }
+      case "agent.paused":
+        if (data.turnId) this.status = "paused";
+        this.#park(data.approvals);
+        break;
+      case "agent.resumed":
+        this.status = "running";
+        break;
+      case "agent.complete":
+        this.#end(data);
+    }
+  }
+
+  /** @param {Ending} ending */
+  #end(ending) {
+    const [unstarted] = this.#dequeue([ending.messageId]);
+    if (ending.messageId !== this.messageId) {
+      // A message that was refused before its turn stays in view, so that its text is not lost.
+      if (!unstarted || !ending.error || this.busy) return;
+      this.entries.push(unstarted);
+    }
+    for (const answer of this.lastAnswers) answer.streaming = false;
+    this.status = "idle";
+    this.ending = ending;
+    this.messageId = this.retryingAfter = undefined;
+  }
+
+  /**
+   * A stored message's entry, if it has one. Results go to their calls.
+   * @param {Message} message
+   * @returns {Entry[]}
+   */
+  #read(message) {
+    const { role, kind, blocks, id = "" } = message;
+    if (role === "assistant") {
+      const calls = blocks
+        .filter((block) => block.type === "tool_call")
+        .map(({ toolCallId, name, args }) => this.#update(toolCallId, { name, args }));
+      const [text, reasoning] = [textOf(blocks), textOf(blocks, "reasoning")];
+      return [{ type: "answer", id, text, reasoning, calls, streaming: false }];
+    }
+    if (role === "tool") this.#readResults(message);
+    if (kind === "result" || this.#calls.has(id)) return [this.#readOutcome(message)];
+    return role === "user" && !kind ? [userEntry(message)] : [];
+  }
+
+  /** @param {Message} message */
+  #readResults({ blocks, denied = [], background = [] }) {
+    for (const block of blocks.filter((each) => each.type === "tool_output")) {
+      const { toolCallId: id, output, isError } = block;
+      const state = stateOf(!isError, denied.includes(id), background.includes(id));
+      // An earlier page is read later, so a background call's outcome may be known already.
+      if (this.#calls.get(id)?.result !== undefined) continue;
+      this.#update(id, { state, result: state === "background" ? undefined : output });
+    }
+  }
+
+  /**
+   * @param {Message} message
+   * @returns {OutcomeEntry}
+   */
+  #readOutcome({ id = "", call, denied = [] }) {
+    const known = call && {
+      name: call.toolName,
+      args: call.args,
+      result: call.result,
+      state: stateOf(call.success, denied.includes(id)),
+    };
+    return { type: "outcome", id, call: this.#update(id, known ?? {}) };
+  }
+
+  /**
+   * The response with this id. A new one is streaming.
+   * @param {string} id
+   */
+  #answer(id) {
+    this.retryingAfter = undefined;
+    const last = this.entries.at(-1);
+    if (last?.type === "answer" && last.id === id) return last;
+    /** @type {AnswerEntry} */
+    const answer = { type: "answer", id, text: "", reasoning: "", calls: [], streaming: true };
+    this.entries.push(answer);
+    return answer;
+  }
+
+  /**
+   * @param {string} id
+   * @param {Partial<Call>} changes
+   */
+  #update(id, changes) {
+    const call = this.#calls.get(id) ?? { id, name: "", args: {}, state: "running", progress: "" };
+    this.#calls.set(id, call);
+    return Object.assign(call, changes);
+  }
+
+  /** @param {Approval[]} approvals */
+  #park(approvals) {
+    for (const approval of approvals) this.#update(approval.toolCallId, { approval });
+  }
+
+  /** @param {string[]} ids */
+  #dequeue(ids) {
+    const taken = this.queued.filter(({ id }) => ids.includes(id));
+    this.queued = this.queued.filter((entry) => !taken.includes(entry));
+    return taken;
+  }
+}
+
+/**
+ * @param {Block[]} blocks
+ * @param {"text" | "reasoning"} [type]
+ */
+export function textOf(blocks, type = "text") {
+  return blocks.map((block) => (block.type === type ? block.content : "")).join("");
+}
+
+/**
+ * @param {Message} message
+ * @returns {UserEntry}
+ */
+function userEntry({ id = "", blocks }) {
+  return { type: "user", id, blocks };
+}
+
+/** @param {Entry} entry */
+function isStreaming(entry) {
+  return entry.type === "answer" && entry.streaming;
+}
+
+/**
+ * @param {boolean} success
+ * @returns {Call["state"]}
+ */
+function stateOf(success, denied = false, background = false) {
+  if (background) return "background";
+  if (denied) return "denied";
+  return success ? "succeeded" : "failed";
+}
+
+/**
+ * A sum has no cost if any of its tokens have none.
+ * @param {Usage} a
+ * @param {Usage} b
+ * @returns {Usage}
+ */
+function sum(a, b) {
+  const priced = [a, b].every(({ totalTokens, cost }) => !totalTokens || cost !== null);
+  return {
+    inputTokens: a.inputTokens + b.inputTokens,
+    outputTokens: a.outputTokens + b.outputTokens,
+    totalTokens: a.totalTokens + b.totalTokens,
+    cost: priced ? (a.cost ?? 0) + (b.cost ?? 0) : null,
+  };
+}

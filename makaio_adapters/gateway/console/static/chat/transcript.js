@@ -1,0 +1,104 @@
+// The scrolling list of a thread's entries. It draws the latest, and earlier ones on request.
+
+import { h, keyedList } from "../ui/dom.js";
+import { errorLine } from "../ui/errors.js";
+import { oneAtATime } from "../ui/tasks.js";
+import { button } from "../ui/widgets.js";
+import { entryView } from "./entries.js";
+import { allRendered } from "./render.js";
+import { keepDistanceToEnd } from "./scrolling.js";
+
+/** @import { ThreadRoutes } from "../gateway/threads.js" */
+/** @import { App } from "../shell.js" */
+/** @import { Child } from "../ui/dom.js" */
+/** @import { Entry, Thread, UserEntry } from "./thread.js" */
+
+const PAGE_ENTRIES = 60;
+const PAGE_MESSAGES = 500;
+
+/**
+ * @param {App} app
+ * @param {ThreadRoutes} routes
+ * @param {{after?: Child[], onEdit?: (entry: UserEntry) => void}} [options] `after` follows the list.
+ */
+export function transcript(app, routes, { after = [], onEdit } = {}) {
+  const log = h("div", { class: "entries", role: "log", "aria-label": "Messages" });
+  const queue = h("div", { class: "entries queued" });
+  const error = errorLine();
+  const earlier = button(
+    "Show earlier messages",
+    oneAtATime(() => error.attempt(showEarlier)),
+  );
+  const page = h("div", { class: "page loading" }, earlier, error.element, log, queue, ...after);
+  const scroller = h("div", { class: "scroller transcript", tabindex: 0 }, page);
+  const scrolling = keepDistanceToEnd(scroller, page);
+  /** @param {Entry} entry */
+  const keyOf = ({ type, id }) => `${type} ${id}`;
+  const showLog = keyedList(log, keyOf, (entry) => entryView(app, entry, onEdit));
+  const showQueue = keyedList(queue, keyOf, (entry) => entryView(app, entry));
+  /** @type {Thread} */
+  let thread;
+  /** @type {string | undefined} The first entry that is drawn. */
+  let firstKey;
+
+  function firstIndex() {
+    const index = thread.entries.findIndex((entry) => keyOf(entry) === firstKey);
+    return index >= 0 ? index : Math.max(0, thread.entries.length - PAGE_ENTRIES);
+  }
+
+  /** @param {number} start */
+  function drawFrom(start) {
+    const entries = thread.entries.slice(start);
+    firstKey = entries.length ? keyOf(entries[0]) : undefined;
+    earlier.hidden = !start && !thread.offset;
+    // A screen reader waits for the whole answer.
+    log.ariaBusy = String(thread.status === "running");
+    showLog(entries);
+    showQueue(thread.queued);
+  }
+
+  async function showEarlier() {
+    if (!firstIndex()) await loadEarlier(routes, thread);
+    await scrolling.during(async () => {
+      drawFrom(Math.max(0, firstIndex() - PAGE_ENTRIES));
+      await textIsShown();
+    });
+  }
+
+  return {
+    element: scroller,
+    scrollToEnd: scrolling.toEnd,
+    /** @param {Thread} latest */
+    update(latest) {
+      // It appears with its Markdown, or it would move as that arrives.
+      const opening = !thread;
+      thread = latest;
+      drawFrom(firstIndex());
+      if (opening) textIsShown().then(() => page.classList.remove("loading"));
+    },
+  };
+}
+
+async function textIsShown() {
+  // A view asks for its Markdown just after it is updated.
+  await new Promise((resolve) => setTimeout(resolve));
+  await allRendered();
+}
+
+/**
+ * @param {ThreadRoutes} routes
+ * @param {Thread} thread
+ */
+async function loadEarlier(routes, thread) {
+  const end = thread.offset;
+  const offset = Math.max(0, end - PAGE_MESSAGES);
+  const messages = [];
+  // A page of large messages is shorter than was asked for.
+  while (offset + messages.length < end) {
+    const from = offset + messages.length;
+    const page = await routes.get("", { offset: from, limit: end - from });
+    if (!page.messages.length) return; // It was rewound meanwhile.
+    messages.push(...page.messages);
+  }
+  thread.prepend(messages, offset);
+}

@@ -1,0 +1,73 @@
+// Where a thread is: its routes on the gateway, and its place in a session's id.
+
+import { request, url } from "./api.js";
+
+/** @import { Query } from "./api.js" */
+
+/**
+ * A session's id is `web/AGENT/HASH-OF-THE-OWNER/THREAD`.
+ * @param {string} sessionId
+ */
+export function threadOf(sessionId) {
+  const [, agent, , id] = sessionId.split("/");
+  return { agent, id };
+}
+
+/** An id for a thread or a message. `randomUUID` is missing on a page without TLS. */
+export function newId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(10));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** The routes of one thread. An operator names its `owner`. */
+export class ThreadRoutes {
+  /**
+   * @param {string} agent
+   * @param {string} id
+   * @param {string} [owner]
+   */
+  constructor(agent, id, owner) {
+    this.agent = agent;
+    this.id = id;
+    this.owner = owner;
+  }
+
+  /**
+   * @param {string} route What follows the thread's id, or "" for the thread itself.
+   * @param {Query} [query]
+   */
+  url(route, query) {
+    const segments = ["agents", this.agent, "threads", this.id];
+    return url(route ? [...segments, route] : segments, { ...query, owner: this.owner });
+  }
+
+  /**
+   * @param {string} route
+   * @param {Query} [query]
+   */
+  get(route, query) {
+    return request("GET", this.url(route, query));
+  }
+
+  /**
+   * @param {string} route
+   * @param {object} body
+   */
+  post(route, body) {
+    return request("POST", this.url(route), body);
+  }
+
+  delete() {
+    return request("DELETE", this.url(""));
+  }
+
+  /**
+   * Every page of a route, from the item `after` on.
+   * @param {string} route
+   */
+  async pages(route, after = 0) {
+    const pages = [await this.get(route, { after })];
+    while (pages.at(-1).next) pages.push(await this.get(route, { after: pages.at(-1).next }));
+    return pages;
+  }
+}

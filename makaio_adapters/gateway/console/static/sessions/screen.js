@@ -1,0 +1,66 @@
+// The screen `#/sessions/AGENT/THREAD?of=OWNER`, for operators. `owner` and `status` filter its list.
+
+import { threadOf, ThreadRoutes } from "../gateway/threads.js";
+import { h } from "../ui/dom.js";
+import { panes } from "../ui/panes.js";
+import { link } from "../ui/routes.js";
+import { threadList } from "../ui/thread-list.js";
+import { choice, emptyState, field } from "../ui/widgets.js";
+import { sessionDetail } from "./detail.js";
+
+/** @import { App, Screen } from "../shell.js" */
+
+// No stream tells of other people's threads.
+const REFRESH_MS = 10_000;
+
+/**
+ * @param {App} app
+ * @param {AbortSignal} signal
+ * @returns {Screen}
+ */
+export function sessionsScreen(app, signal) {
+  const names = app.agents.map(({ name }) => name);
+  const agents = choice("Agent", names, filter);
+  const statuses = choice("Status", ["", "running", "paused", "idle", "closed"], filter);
+  const owners = h("input", { type: "search", placeholder: "anyone", onchange: filter });
+  const threads = threadList();
+  const controls = [agents.element, statuses.element, field("Owner", owners)];
+  const form = h("div", { class: "list-controls filters" }, ...controls);
+  const frame = panes("Sessions", signal, form, threads.element);
+
+  function filter() {
+    const query = { owner: owners.value.trim(), status: statuses.select.value };
+    location.assign(link(["sessions", agents.select.value], query));
+  }
+
+  const timer = setInterval(() => document.hidden || threads.refresh(), REFRESH_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  return {
+    element: frame.element,
+    show({ path: [agent = names[0], id], query }) {
+      const { owner, status, of } = Object.fromEntries(query);
+      agents.select.value = agent;
+      statuses.select.value = status ?? "";
+      owners.value = owner ?? "";
+      threads.show({
+        agent,
+        query: { all: true, owner, status },
+        withOwners: true,
+        linkTo: ({ sessionId, principal }) =>
+          link(["sessions", agent, threadOf(sessionId).id], { of: principal, owner, status }),
+        whenEmpty: owner || status ? "No session matches." : "This agent has no sessions yet.",
+      });
+      if (!id) {
+        const text = "Its timeline shows each turn's model requests, calls and waits.";
+        return frame.open("list", () => [emptyState("Choose a session", h("p", {}, text))]);
+      }
+      frame.open("detail", (opened) =>
+        sessionDetail(app, new ThreadRoutes(agent, id, of ?? app.me.subject), {
+          signal: opened,
+          onMilestone: threads.refresh,
+          onDeleted: () => location.replace(link(["sessions", agent], { owner, status })),
+        }),
+      );
+    },
+  };
+}

@@ -1,0 +1,19 @@
+// The page's own addresses. They are in the fragment, as in `#/chat/shop/THREAD`.
+
+/** @typedef {{path: string[], query: URLSearchParams}} Route */
+
+/** @returns {Route} */
+export function currentRoute() {
+  const [path, query] = location.hash.slice(1).split("?");
+  // Each segment is a name or an id, whose characters need no escape.
+  return { path: path.split("/").filter(Boolean), query: new URLSearchParams(query) };
+}
+
+/**
+ * @param {string[]} path
+ * @param {Record<string, string | undefined>} [query] Empty values are left out.
+ */
+export function link(path, query = {}) {
+  const pairs = Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  return `#/${path.join("/")}${pairs.length ? "?" : ""}${new URLSearchParams(pairs)}`;
+}

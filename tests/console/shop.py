@@ -1,0 +1,82 @@
+"""A shop's agent for the console's tests. The user's text tells the model what to do."""
+
+import asyncio
+import json
+
+from makaio_adapters import Assistant, Policy, ToolContext, tool
+from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Thought
+from makaio_contracts import Confirm, Defer, Escalate, TokenUsage
+
+DECISIONS = {
+    "confirm": Confirm("Is this refund right?"),
+    "escalate": Escalate("finance", "It is large."),
+    "defer": Defer("paid", 600_000),
+    "background": Confirm("Is this refund right?", background=True),
+}
+USAGE = TokenUsage(input_tokens=1000, output_tokens=200)
+
+
+@tool(external=True)
+def ask_user(question: str) -> str:
+    """Ask the customer."""
+
+
+class Shop:
+    """`paid` has the refunds that ran. `hold` keeps an answer or a tool from ending."""
+
+    def __init__(self):
+        self.paid, self.hold, self.decisions = [], Hold(), dict(DECISIONS)
+        self.failures = {"fail": Fail("auth", "The key sk-secret is wrong.")}
+        self.failures["retry"] = Answer("A wrong start", Cut())
+
+    def respond(self, asked):
+        last, text = asked.messages[-1], asked.text
+        if last.role == "tool":
+            return Answer("The tool said: ", asked.results[0], usage=USAGE)
+        if "<background_result>" in last.text:
+            return Answer("The refund was decided.", usage=USAGE)
+        if text in self.decisions:
+            return Answer(Call("refund", {"how": text, "amount": 250}), usage=USAGE)
+        if text.startswith("call "):
+            _, name, args = text.split(" ", 2)
+            return Answer(Call(name, json.loads(args)), usage=USAGE)
+        if text == "hold":
+            start = "## Plan\n\nFirst **one**", "\n\n| a | b |\n|--:|---|\n| 1 | 2 |\n\nThen two"
+            return Answer(Thought("Let me see."), *start, self.hold, " and three.", usage=USAGE)
+        return self.failures.pop(text, None) or Answer("Echo: ", text, usage=USAGE)
+
+    def assistant(self, base_url, **options):
+        def refund(how: str, amount: int, note: str = "") -> str:
+            """Pay a customer back."""
+            self.paid.append(amount)
+            return f"Refunded {amount}{note}"
+
+        async def track(ctx: ToolContext[None]) -> str:
+            """Runs until the test lets it end."""
+            ctx.progress("Asking the carrier")
+            await self.hold.wait()
+            return "Delivered"
+
+        @tool(timeout=0.05)
+        async def ship(order: int) -> str:
+            """Its first run times out, so its outcome is unknown."""
+            self.paid.append(order)
+            if self.paid.count(order) == 1:
+                await asyncio.Event().wait()
+            return "Shipped"
+
+        clerk = Assistant(
+            "scripted", [refund], name="clerk", approve=self._policy, base_url=base_url
+        )
+        return Assistant(
+            "scripted",
+            [refund, track, ship, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
+            approve=self._policy,
+            base_url=base_url,
+            prices={"scripted": {"input": 2.0, "output": 10.0}},
+            **options,
+        )
+
+    @property
+    def _policy(self):
+        return Policy(lambda call: self.decisions.get(call.args.get("how")))

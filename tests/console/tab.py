@@ -1,0 +1,75 @@
+"""A browser tab on the console, which notes each fault that no test may have."""
+
+import re
+
+from playwright.async_api import expect
+
+from tests.wheel import ROOT
+
+AXE = ROOT / "node_modules/axe-core/axe.min.js"
+_RUN_AXE = """async () => {
+    const {violations} = await axe.run({resultTypes: ["violations"]});
+    return violations
+        .filter(({impact}) => impact === "serious" || impact === "critical")
+        .map(({id, nodes}) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`);
+}"""
+
+
+class Tab:
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self._errors, self._requests, self._expected = [], [], []
+        page.on("console", lambda m: m.type == "error" and self._errors.append(m.text))
+        page.on("pageerror", lambda error: self._errors.append(error.stack))
+        page.on("request", lambda request: self._requests.append(request.url))
+        self.box = page.get_by_role("textbox", name="Message")
+        self.log = page.get_by_role("log")
+        self.rows = page.locator(".row")
+
+    def expect_refusals(self, pattern):
+        """Chromium itself logs each request that fails. Those that match are the test's own."""
+        self._expected.append(f"Failed to load resource: .*({pattern})")
+
+    def faults(self):
+        """Errors in the browser's console, and requests to anywhere but the gateway."""
+        errors = [e for e in self._errors if not any(re.match(p, e) for p in self._expected)]
+        return errors + [url for url in self._requests if not url.startswith(self.url)]
+
+    async def check_access(self):
+        """axe-core finds no serious fault, in the light theme or the dark."""
+        assert AXE.exists(), "Install axe-core with `make node_modules/installed`."
+        if not await self.page.evaluate("'axe' in window"):
+            # As an expression, since the page's policy allows no added script.
+            await self.page.evaluate(AXE.read_text("utf-8"))
+        for scheme in ("dark", "light"):
+            await self.page.emulate_media(color_scheme=scheme)
+            assert await self.page.evaluate(_RUN_AXE) == [], scheme
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name)
+
+    async def click(self, name):
+        await self.button(name).last.click()
+
+    async def go(self, fragment):
+        await self.page.goto(f"{self.url}console/#{fragment}")
+
+    async def send(self, text):
+        await self.box.fill(text)
+        await self.box.press("Enter")
+        await expect(self.box).to_have_value("")
+
+    async def ask(self, text, answer):
+        """Send a message, and wait for the end of the turn that gives this answer."""
+        await self.send(text)
+        await self.sees(answer)
+        await expect(self.button("Regenerate the answer")).to_be_visible()
+
+    async def sees(self, text):
+        await expect(self.page.get_by_text(text).filter(visible=True).last).to_be_visible()
+
+    async def does_not_see(self, text):
+        await expect(self.page.get_by_text(text).filter(visible=True)).to_have_count(0)

@@ -1,0 +1,80 @@
+"""The Sessions screen, as an operator."""
+
+import json
+
+from playwright.async_api import expect
+
+from .conftest import shared_loop
+
+pytestmark = shared_loop
+
+
+async def test_the_timeline_follows_a_turn(site, open_tab):
+    await site.ask("ann", "fail")
+    await site.ask("ann", "retry")
+    approval = await site.park("ann", "confirm")
+    tab = await open_tab(site.url, "ops", "/sessions")
+    await tab.rows.click()
+    latest, retried, failed = (tab.page.locator(".turn").nth(n) for n in range(3))
+    await expect(latest).to_contain_text("Waits for an approver")
+    await expect(failed.locator(".error")).to_contain_text("The key sk-secret is wrong.")
+    await expect(retried.locator(".name small")).to_have_text(["Model", "Retry", "Model"])
+    await expect(retried.locator("[data-failed]")).to_have_count(1)
+
+    await site.post("max", f"approvals/{approval}", {"action": "allow"})
+    await expect(latest.locator(".name small")).to_have_text(["Model", "Wait", "Tool", "Model"])
+    await expect(latest.locator("header")).to_contain_text("completed")
+    await expect(latest.locator("header")).to_contain_text("2,400 tokens · $0.008")
+    await expect(latest).to_contain_text("Allowed by max")
+    # The bars are in order on one axis, and the wait, which took longest, is the longest.
+    boxes = [await bar.bounding_box() for bar in await latest.locator(".bar").all()]
+    assert [box["x"] for box in boxes] == sorted(box["x"] for box in boxes)
+    assert max(boxes, key=lambda box: box["width"]) == boxes[1]
+    await tab.check_access()
+
+    await tab.click("Messages")
+    await tab.sees("The tool said: Refunded 250")
+    await expect(tab.button("Edit this message")).to_have_count(0)
+    await tab.page.set_viewport_size({"width": 360, "height": 640})
+    await tab.click("Timeline")
+    assert await tab.page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+async def test_filter_interrupt_export_and_delete(site, open_tab):
+    for number in range(22):
+        await site.ask("ann", f"Hello {number}")
+    await site.park("bob", "confirm")
+    tab = await open_tab(site.url, "ops", "/sessions")
+    await expect(tab.rows).to_contain_text(["confirmpausedbob", "Hello 0ann"])
+    await tab.check_access()
+    await tab.page.get_by_label("Owner").fill("ann")
+    await tab.page.keyboard.press("Enter")
+    await expect(tab.rows).to_have_count(1)
+    await tab.rows.click()
+    await expect(tab.page.locator(".turn")).to_have_count(20)
+    await tab.click("Show earlier turns")
+    await expect(tab.page.locator(".turn h3")).to_have_text([f"Hello {21 - n}" for n in range(22)])
+
+    await tab.page.get_by_role("combobox", name="Status").select_option("paused")
+    await tab.sees("No session matches.")
+    await tab.go("/sessions/shop?status=paused")
+    await tab.rows.click()
+    await tab.click("Interrupt")
+    await expect(tab.page.locator(".turn .badge")).to_have_text("cancelled")
+    await expect(tab.button("Interrupt")).to_be_disabled()
+    async with tab.page.expect_download() as saved:
+        await tab.click("Export")
+    journal = json.loads((await (await saved.value).path()).read_text())
+    assert {"opened", "parked", "ended"} <= {record["type"] for record in journal["records"]}
+
+    await tab.click("Delete")
+    await tab.sees("Delete this session?")
+    await tab.click("Delete")
+    await tab.sees("Choose a session")
+    await tab.go("/sessions")
+    await expect(tab.rows).to_have_count(1)
+    assert site.shop.paid == []
+
+    tab.expect_refusals("404")
+    await tab.go("/sessions/shop/t?of=bob")
+    await tab.sees("There is no such thread.")
