@@ -24,6 +24,7 @@ NAMES = (
     "bus",
     "scale",
     "streams",
+    "console",
     "growth",
     "compaction",
     "soak",

@@ -43,7 +43,8 @@ class Tab:
             await self.page.evaluate(AXE.read_text("utf-8"))
         for scheme in ("dark", "light"):
             await self.page.emulate_media(color_scheme=scheme)
-            assert await self.page.evaluate(_RUN_AXE) == [], scheme
+            faults = await self.page.evaluate(_RUN_AXE)
+            assert not faults, f"In the {scheme} theme: {faults}"
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
