@@ -112,7 +112,7 @@ def _after_decision(text: str) -> _Response | None:
         result = outcome["result"].rpartition("]\n")[2]
         text = (
             f"{news} {result}\n\n"
-            "> **Sessions** has this thread's timeline, with each request, call and wait."
+            "> **Timeline**, at the top, shows each request, call and wait of this thread."
         )
         return _Response("The refund's outcome has come. I will pass it on.", text)
     return None
