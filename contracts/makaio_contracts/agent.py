@@ -166,7 +166,7 @@ class MessageResult(Payload, frozen=True, kw_only=True):
         return event.approvals if event else []
 
 
-class GetResult(AgentRequest[MessageResult], frozen=True, kw_only=True):
+class GetResult(AgentRequest[MessageResult], frozen=True, kw_only=True, gc=False):
     """Read a message's outcome from the journal, waiting up to `waitMs` while it is pending."""
 
     subject: ClassVar[str] = "agent.getResult"

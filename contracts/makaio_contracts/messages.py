@@ -21,7 +21,7 @@ class UrlSource(Strict, frozen=True, tag="url"):
     mime_type: str | None = None
 
 
-class TextBlock(Strict, frozen=True, tag="text"):
+class TextBlock(Strict, frozen=True, tag="text", gc=False):
     """Text."""
 
     content: str
@@ -45,7 +45,7 @@ class ReasoningBlock(Strict, frozen=True, tag="reasoning"):
     content: str
 
 
-class ToolCallBlock(Strict, frozen=True, tag="tool_call"):
+class ToolCallBlock(Strict, frozen=True, tag="tool_call", gc=False):
     """A model's call of a tool."""
 
     tool_call_id: Name
@@ -53,7 +53,7 @@ class ToolCallBlock(Strict, frozen=True, tag="tool_call"):
     args: Json
 
 
-class ToolOutputBlock(Strict, frozen=True, tag="tool_output"):
+class ToolOutputBlock(Strict, frozen=True, tag="tool_output", gc=False):
     """The result of a call, as the model saw it."""
 
     tool_call_id: Name
@@ -64,7 +64,7 @@ class ToolOutputBlock(Strict, frozen=True, tag="tool_output"):
 Block = TextBlock | ImageBlock | DocumentBlock | ReasoningBlock | ToolCallBlock | ToolOutputBlock
 
 
-class ToolCallSummary(Strict, frozen=True):
+class ToolCallSummary(Strict, frozen=True, gc=False):
     """A call that a turn made, and how it ended."""
 
     tool_call_id: str
@@ -74,7 +74,7 @@ class ToolCallSummary(Strict, frozen=True):
     success: bool
 
 
-class Message(Strict, frozen=True, kw_only=True, eq=False):
+class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     """One message of a conversation. `role` is `user` by default.
 
     The other fields are set in a session's history, take no part in equality, and are ignored in a
@@ -106,7 +106,7 @@ class Message(Strict, frozen=True, kw_only=True, eq=False):
         return "".join(block.content for block in self.blocks if isinstance(block, TextBlock))
 
 
-class TokenUsage(Strict, frozen=True, omit_defaults=False):
+class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
     """Tokens used. Cached tokens are part of the input, and reasoning tokens of the output.
 
     `cost` is in dollars. A sum has none if any of its tokens have none.

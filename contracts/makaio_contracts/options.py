@@ -27,7 +27,7 @@ class Settings(Strict, frozen=True, kw_only=True):
     stop: list[str] | None = None
 
 
-class Limits(Strict, frozen=True, kw_only=True):
+class Limits(Strict, frozen=True, kw_only=True, gc=False):
     """Bounds on one turn. `maxSteps` is 10 and `maxOutputRetries` 2; the rest are off."""
 
     max_steps: Count | None = None
@@ -82,7 +82,7 @@ class Parent(Strict, frozen=True, kw_only=True):
     depth: Count
 
 
-class AgentOptions(Strict, frozen=True, kw_only=True):
+class AgentOptions(Strict, frozen=True, kw_only=True, gc=False):
     """The part of `adapter.startAgent` that stays with the session."""
 
     role: Literal["lead", "member"] | None = None

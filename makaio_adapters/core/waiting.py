@@ -40,11 +40,10 @@ def _settle(waiter: asyncio.Future[bool], notified: bool) -> None:
 class KeyedLock:
     """A lock for each key. It is true while any is held."""
 
-    __slots__ = ("_held", "_released")
+    __slots__ = ("_held",)
 
     def __init__(self) -> None:
-        self._held: set[str] = set()
-        self._released = Notifier()
+        self._held: dict[str, Notifier] = {}
 
     def __bool__(self) -> bool:
         return bool(self._held)
@@ -52,14 +51,13 @@ class KeyedLock:
     @asynccontextmanager
     async def hold(self, key: str) -> AsyncIterator[None]:
         """Wait until nobody holds this key, and hold it for the block."""
-        while key in self._held:
-            await self._released.wait()
-        self._held.add(key)
+        while released := self._held.get(key):
+            await released.wait()
+        self._held[key] = Notifier()
         try:
             yield
         finally:
-            self._held.remove(key)
-            self._released.notify()
+            self._held.pop(key).notify()
 
 
 class Deadline:

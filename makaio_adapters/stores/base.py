@@ -31,7 +31,7 @@ class ConflictError(StoreError):
         return cls(f"Session {head.session_id!r} was deleted, and its id has been used again.")
 
 
-class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
     """A summary of a journal, written with each append, so that lists need not read journals.
 
     Times are Unix milliseconds.

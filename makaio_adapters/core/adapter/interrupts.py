@@ -8,7 +8,7 @@ from makaio_adapters.stores import Store
 from ..state import records as r
 
 
-class Attempt(Struct, frozen=True):
+class Attempt(Struct, frozen=True, gc=False):
     """An interrupt was given to `owner` when the session's journal had `length` records."""
 
     session_id: str

@@ -54,7 +54,8 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
             "`replace`, or raise the adapter's max_queue.",
         )
     deps = runtime.bus.callers.deps((runtime.adapter_id, agent.session_id), message.message_id)
-    message = replace(message, toolsets=runtime.catalogs.toolsets(state), own_deps=deps is not None)
+    toolsets = tuple(runtime.catalogs.toolsets(state))
+    message = replace(message, toolsets=toolsets, own_deps=deps is not None)
     agent.accept(message)
     try:
         await agent.store_and_wake()

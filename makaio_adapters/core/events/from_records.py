@@ -137,7 +137,8 @@ class RecordEvents:
 
     def _began(self, record: r.Began, turn: Turn, about: About) -> None:
         events = self._events
-        events.publish(c.UserMessageAcknowledged, about, merged_from=record.merged or turn.earlier)
+        merged = list(record.merged or turn.earlier)
+        events.publish(c.UserMessageAcknowledged, about, merged_from=merged)
         kind = "result" if turn.message.mode == r.RESULT else None
         content = replace(turn.message.message, id=turn.message.message_id, kind=kind)
         events.publish(c.TurnStarted, about, content=content)

@@ -68,14 +68,14 @@ def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
         request.message_id or new_id("msg"),
         message,
         request.delivery_mode,
-        entries_of(extra.message_history or ()) if extra else [],
+        tuple(entries_of(extra.message_history or ())) if extra else (),
         extra.turn_context if extra else None,
         request.response_schema,
         request.settings,
         request.limits,
         request.active_agent,
         runtime.bus.tracer.inject(),
-        external_tools=request.external_tools or [],
+        external_tools=tuple(request.external_tools or ()),
     )
 
 

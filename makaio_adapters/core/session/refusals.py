@@ -22,7 +22,7 @@ _TRIED_ALONE = 3
 _SERVER_ERRORS = 2
 
 
-class Attempt(Struct, frozen=True):
+class Attempt(Struct, frozen=True, gc=False):
     """What to send to which model, and the records to write if it is accepted."""
 
     model: str

@@ -129,15 +129,10 @@ class Responder:
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
         check = cost_check(runtime, self._journal.state, self._turn)
-        times = RequestTimes(self._journal, request.model)
-
-        def retrying(attempt: int, error: ProviderError, delay: float, model: str) -> None:
-            times.retrying(error, delay, model)
-            self._retrying(attempt, error, delay, model)
-
+        times = RequestTimes(self._journal, request.model, self._retrying)
         try:
             response = await runtime.models.respond(
-                request, self._count, listener, retrying, self._deadline, check=check
+                request, self._count, listener, times.retrying, self._deadline, check=check
             )
         except BaseException as error:
             times.failed(error)

@@ -21,7 +21,7 @@ _TOO_LONG = "Too long to repeat. See the summary."
 _Call = tuple[ToolCallBlock, ToolOutputBlock]
 
 
-class View(msgspec.Struct, frozen=True):
+class View(msgspec.Struct, frozen=True, gc=False):
     """The entries for a turn's request. The first `head` of them replace the summarised ones."""
 
     entries: Sequence[Entry]

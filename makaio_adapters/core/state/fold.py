@@ -42,7 +42,7 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Accepted():
             state.queue[record.message_id] = record
             if state.turn and state.turn.approvals:
-                state.delayed.add(record.message_id)
+                state.delayed |= {record.message_id}
         case r.Began():
             _begin(state, record)
         case r.Opened():
@@ -145,7 +145,7 @@ def _apply_to_call(state: State, call: Call, record: r.CallRecord) -> None:
                 _add_usage(state, turn, None if record.usage == TokenUsage() else record.usage)
     if call.result and call.background:
         state.queue[call.id] = call.outcome_message()
-        state.delayed.add(call.id)
+        state.delayed |= {call.id}
     elif call.result and turn and (results := turn.close_step(record.at)):
         state.conversation.add(*results)
 
@@ -177,12 +177,13 @@ def _configure(state: State, record: r.Configured) -> None:
 
 
 def _delay_all(state: State) -> None:
-    state.delayed = {*state.queue, *([state.turn.message.message_id] if state.turn else ())}
+    running = [state.turn.message.message_id] if state.turn else []
+    state.delayed = frozenset([*state.queue, *running])
 
 
 def _begin(state: State, record: r.Began) -> None:
     inputs = [_merge(state, each, record.message_id) for each in record.merged]
-    earlier = state.queue.before(record.message_id)
+    earlier = tuple(state.queue.before(record.message_id))
     message = _take(state, record.message_id)
     start, limits = len(state.history), overlay(state.limits, message.limits)
     if message.mode == r.RESULT:
@@ -204,8 +205,11 @@ def _hear(state: State, turn: Turn, record: r.Heard) -> None:
     heard, conversation = turn.inputs.pop(0), state.conversation
     conversation.remember(state.context, state.active_agent)
     conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)
-    turn.turn_context |= heard.turn_context or {}
-    turn.external_tools |= {tool.name: tool for tool in heard.external_tools}
+    if heard.turn_context:
+        turn.turn_context = (turn.turn_context or {}) | heard.turn_context
+    if heard.external_tools:
+        by_name = {tool.name: tool for tool in (*turn.external_tools, *heard.external_tools)}
+        turn.external_tools = tuple(by_name.values())
     if heard is turn.message:
         turn.message_at = len(state.history)
     entry = Entry.of(record.rewritten or heard.message)
@@ -269,7 +273,7 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         finish_reason,
         turn.usage,
         turn.summaries or (),
-        turn.citations or (),
+        turn.citations,
         model,
     )
     state.turn, state.options = None, state.next_options

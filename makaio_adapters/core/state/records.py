@@ -159,7 +159,7 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     message_id: str
     message: Message
     mode: str = "enqueue"
-    history: list[Entry] = []
+    history: tuple[Entry, ...] = ()
     turn_context: Json | None = None
     response_schema: Json | None = None
     settings: Settings | None = None
@@ -167,8 +167,8 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     active_agent: str | None = None
     trace: dict[str, str] = {}
     # The toolsets that were running at the time. A recovery waits for them.
-    toolsets: list[str] = []
-    external_tools: list[ExternalTool] = []
+    toolsets: tuple[str, ...] = ()
+    external_tools: tuple[ExternalTool, ...] = ()
     # Whether its sender gave it deps, which are never stored. Shared ones must not replace them.
     own_deps: bool = False
 

@@ -73,7 +73,7 @@ class State:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.
-    delayed: set[str] = field(default_factory=set)
+    delayed: frozenset[str] = frozenset()
     # Why an approval can no longer be answered, by its id.
     used_approvals: dict[str, str] = field(default_factory=dict)
     # Where in the journal each big result is, by the start of its hash.
@@ -126,7 +126,7 @@ class State:
     def scope(self) -> ToolScope:
         """How the turn changes the session's tools, at this step."""
         own = definition.tools if (definition := self.definition) else None
-        external = tuple(self.turn.external_tools.values()) if self.turn else ()
+        external = self.turn.external_tools if self.turn else ()
         if own is None and self.plan.tools is None and not external:
             return _UNCHANGED
         lists = [frozenset(names) for names in (own, self.plan.tools) if names is not None]

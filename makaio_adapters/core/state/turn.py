@@ -36,12 +36,12 @@ class Turn:
     # The session's limits when it began, with its message's own.
     limits: Limits
     # The waiting messages that came before its own. They join it unless a hook rejects them.
-    earlier: list[str] = field(default_factory=list)
+    earlier: tuple[str, ...] = ()
     # Where its own message is in the history.
     message_at: int | None = None
     # The `turnContext` of all inputs so far.
-    turn_context: Json = field(default_factory=dict)
-    external_tools: dict[str, ExternalTool] = field(default_factory=dict)
+    turn_context: Json | None = None
+    external_tools: tuple[ExternalTool, ...] = ()
     plan: Planned = NO_PLAN
     # Whether the `plan` hook is still to be asked, as the turn begins and after a handoff.
     needs_plan: bool = True
@@ -59,7 +59,7 @@ class Turn:
     # The latest response's calls, until all have results.
     calls: dict[str, Call] = field(default_factory=dict)
     summaries: list[ToolCallSummary] = field(default_factory=list)
-    citations: list[Citation] = field(default_factory=list)
+    citations: tuple[Citation, ...] = ()
     # Whether any of its calls may have run, or may still run in the background.
     dispatched: bool = False
     ending: Ending | None = None
@@ -92,7 +92,7 @@ class Turn:
         self.steps += 1
         self.last_id, self.next_id = self.next_id, f"{self.id}_{self.steps + 1}"
         self.response = response
-        self.citations += response.citations
+        self.citations += tuple(response.citations)
         results_id = f"{self.last_id}_results"
         origin = Origin(self.message, self.id, response.entry, results_id, scope, self.orphans)
         for part in response.entry.parts:
