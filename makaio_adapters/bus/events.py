@@ -84,28 +84,26 @@ class Events:
             self.indexes[topic.name] = Index()
             self._refresh(topic.name)
         self._subscribers[subscriber] = topic
-        subscriber._undo += [
-            partial(self._remove, subscriber),
-            self.indexes[topic.name].add(subscriber, where),
-        ]
+        self.indexes[topic.name].add(subscriber, where)
+        subscriber._undo.append(partial(self._remove, subscriber))
         if self.link is not None and not topic.classes[0].local:
             feed = (topic.key(where), topic.name)
             if feed not in self._feeds:
                 index: Index[Subscriber] = Index()
                 self._feeds[feed] = index, self.link.listen(*feed, partial(self._take, index))
-            subscriber._undo += [
-                partial(self._release, feed),
-                self._feeds[feed][0].add(subscriber, where),
-            ]
+            self._feeds[feed][0].add(subscriber, where)
+            subscriber._undo.append(partial(self._release, feed, subscriber))
 
     def _remove(self, subscriber: Subscriber) -> None:
         pattern = self._subscribers.pop(subscriber).name
+        self.indexes[pattern].remove(subscriber)
         if not self.indexes[pattern]:
             del self.indexes[pattern]
             self._refresh(pattern)
 
-    def _release(self, feed: tuple[str | None, str]) -> None:
+    def _release(self, feed: tuple[str | None, str], subscriber: Subscriber) -> None:
         index, stop = self._feeds[feed]
+        index.remove(subscriber)
         if not index:
             del self._feeds[feed]
             stop()

@@ -1,12 +1,11 @@
 """Finding the filters that match a message, at a cost that ignores those that do not."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-_Bucket = dict[T, dict[str, object]]
+_Bucket = dict[T, dict[str, object] | None]
 _ABSENT = object()
 
 
@@ -16,21 +15,22 @@ class Index(Generic[T]):
     def __init__(self) -> None:
         # By the fields filtered on, then by their values. An item maps to its unhashable rest.
         self._shapes: dict[tuple[str, ...], tuple[Callable[[Any], Any], dict[Any, _Bucket[T]]]] = {}
+        self._places: dict[T, tuple[tuple[str, ...], object]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._shapes)
 
-    def add(self, item: T, where: Mapping[str, object]) -> Callable[[], None]:
-        """Add an item. The function returned removes it."""
+    def add(self, item: T, where: Mapping[str, object]) -> None:
         fields = tuple(sorted(f for f, v in where.items() if isinstance(v, str | int | None)))
         value = where[fields[0]] if len(fields) == 1 else tuple(where[f] for f in fields)
         if fields not in self._shapes:
             self._shapes[fields] = (attrgetter(*fields) if fields else lambda message: (), {})
-        buckets = self._shapes[fields][1]
-        buckets.setdefault(value, {})[item] = {f: v for f, v in where.items() if f not in fields}
-        return partial(self._remove, fields, value, item)
+        rest = {f: v for f, v in where.items() if f not in fields}
+        self._shapes[fields][1].setdefault(value, {})[item] = rest or None
+        self._places[item] = fields, value
 
-    def _remove(self, fields: tuple[str, ...], value: object, item: T) -> None:
+    def remove(self, item: T) -> None:
+        fields, value = self._places.pop(item)
         buckets = self._shapes[fields][1]
         del buckets[value][item]
         if not buckets[value]:

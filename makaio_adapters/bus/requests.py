@@ -64,23 +64,21 @@ class Requests:
         key = _key(cls, where.get(cls.address))
         handler = _Handler(fn, (-priority, next(self._order)))
         self._handlers.add(handler)
-        handler._undo += [
-            partial(self._handlers.remove, handler),
-            self._indexes.setdefault(topic.name, Index()).add(handler, where),
-        ]
+        index = self._indexes.setdefault(topic.name, Index())
+        index.add(handler, where)
+        handler._undo += [partial(self._handlers.remove, handler), partial(index.remove, handler)]
         if self._link is not None and named and not cls.local:
             place = (key, topic.name)
             if place not in self._served:
                 answer = partial(self._serve, cls, key)
                 self._served[place] = Index(), self._link.serve(*place, answer)
-            handler._undo += [
-                partial(self._release, place),
-                self._served[place][0].add(handler, where),
-            ]
+            self._served[place][0].add(handler, where)
+            handler._undo.append(partial(self._release, place, handler))
         return handler
 
-    def _release(self, place: tuple[str, str]) -> None:
+    def _release(self, place: tuple[str, str], handler: _Handler) -> None:
         index, stop = self._served[place]
+        index.remove(handler)
         if not index:
             del self._served[place]
             stop()
