@@ -1,4 +1,4 @@
-"""Waiting for a change or for a key, and a time limit that can be paused or cancelled."""
+"""Ways for tasks to wait, and a time limit that can be paused or cancelled."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -58,6 +58,20 @@ class KeyedLock:
             yield
         finally:
             self._held.pop(key).notify()
+
+
+class Stagger:
+    """Spreads a burst of tasks over the event loop's iterations. A few pass without waiting."""
+
+    __slots__ = ("_places",)
+
+    def __init__(self, at_once: int) -> None:
+        self._places = asyncio.Semaphore(at_once)
+
+    async def wait(self) -> None:
+        """Take a place, which is free again in the next iteration."""
+        await self._places.acquire()
+        asyncio.get_running_loop().call_soon(self._places.release)
 
 
 class Deadline:

@@ -12,7 +12,12 @@ from ..connector.client import ModelClient
 from ..events.from_records import RecordAudience
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
+from ..waiting import Stagger
 from .catalog import Catalogs
+
+# Sending a request takes far more objects than reading its stream. If a thousand turns began
+# together, they would stall the streams that are running, and set off full garbage collections.
+TURNS_BEGUN_AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +34,7 @@ class Runtime:
     outlets: AdapterOutlets
     record_audience: RecordAudience
     hooks: Hooks
+    turn_starts: Stagger = field(default_factory=lambda: Stagger(TURNS_BEGUN_AT_ONCE))
     started_at: float = field(default_factory=monotonic)
 
     @property

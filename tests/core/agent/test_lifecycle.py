@@ -1,6 +1,7 @@
 """Requests that cross each other, an unloading, a deploy or a store's outage."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -300,3 +301,17 @@ async def test_unloading_does_not_give_a_turn_its_time_back():
             await agent.resolve(paused.approvals[0].approval_id, c.Deny())
             with pytest.raises(AgentError, match="timeoutSeconds"):
                 await agent.wait(paused.message_id)
+
+
+async def test_a_burst_of_turns_lets_other_tasks_run_and_can_be_interrupted():
+    begun = []
+    hooks = Hooks(before_turn=lambda ctx, message: begun.append(ctx.agent_id))
+    async with rig(lambda request: "Hello.", hooks=hooks) as r, AsyncExitStack() as stack:
+        agents = [await stack.enter_async_context(r.agent()) for _ in range(50)]
+        sent = [await agent.send("Hi.") for agent in agents]
+        await asyncio.sleep(0)
+        assert len(begun) == 16
+        await agents[-1].interrupt()
+        replies = [await agent.wait(each) for agent, each in zip(agents, sent, strict=True)]
+    assert [reply.outcome for reply in replies] == ["completed"] * 49 + ["cancelled"]
+    assert begun == [agent.agent_id for agent in agents[:-1]]
