@@ -17,7 +17,7 @@ import uvicorn
 
 from .contenders import AGUI_PATH, FLOOR, OURS, TOKEN, Hear, title
 from .measuring import Workload, contender, measure
-from .processes import beside, cpu_seconds, isolated
+from .processes import Process, beside, cpu_seconds
 from .report import Figure, Report, check, number, table
 from .script import Script
 from .server import model_server
@@ -66,6 +66,8 @@ def client(address: str) -> aiohttp.ClientSession:
 async def serving(name: str, url: str) -> AsyncIterator[tuple[str, int]]:
     """Serve a contender's app in this process, and give its address and the process's id."""
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
+        # asyncio sets this only on its own listeners, such as those that uvicorn asks it for.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         async with contender(name).agui(url) as app:
             config = uvicorn.Config(app, http="h11", ws="none", lifespan="off", log_level="error")
             server = uvicorn.Server(config)
@@ -95,10 +97,10 @@ async def cost(name: str, address: str, pid: int, workload: Workload) -> float:
 def run(quick: bool) -> Report:
     titles = {name: title(name) for name in (OURS, PEER, FLOOR)}
     workload = WORKLOAD.shrunk() if quick else WORKLOAD
-    with model_server() as url, ExitStack() as stack:
+    with model_server() as url, Process() as clients, ExitStack() as stack:
         servers = {name: stack.enter_context(beside(serving, name, url)) for name in titles}
         rounds = [
-            [isolated(cost, name, *server, workload) for name, server in servers.items()]
+            [clients.run(cost, name, *server, workload) for name, server in servers.items()]
             for _ in range(1 if quick else 3)
         ]
     ours, theirs, _ = micros = [median(each) for each in zip(*rounds, strict=True)]

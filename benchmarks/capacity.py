@@ -166,6 +166,8 @@ def _on_paper(app: Meters, web: Meters) -> str:
         cpu("Postgres's CPU", web["store"]),
         size("Growth of the tables and indexes", web["stored"]),
         size("Write-ahead log", web["log"]),
+        cpu("Each replica's CPU, reading the running sessions", web["follower"]),
+        count("Adapter ids, to bring that down to", web["follower"], FOLLOWING),
     ]
     return table([f"{CONVERSATIONS:,} conversations", "One turn, measured", *SECONDS_APART], rows)
 

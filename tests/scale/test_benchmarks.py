@@ -5,12 +5,13 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import agui, scale, soak
+from benchmarks.__main__ import NAMES, PAGE
 from benchmarks.processes import beside, isolated
 from benchmarks.report import Figure, WrongResult
 from benchmarks.script import Script
-from benchmarks.server import listening, model_server
+from benchmarks.server import listening, model_server, tls_model_server
 from benchmarks.stack import Worker, working
-from benchmarks.workloads import BURST, DURABLE, TOOLS, WORKLOADS, cost, worth_repeating
+from benchmarks.workloads import BURST, DURABLE, PACED, TOOLS, WORKLOADS, cost, worth_repeating
 from makaio_adapters import AgentError
 from makaio_adapters.stores import make_store
 
@@ -40,6 +41,13 @@ async def test_the_durable_workload_stores_its_sessions(url, tmp_path):
     await store.close()
     # The first is the warm-up.
     assert [head.status for head in heads] == ["closed"] * (1 + 3)
+
+
+def test_a_workload_runs_over_tls():
+    workload = replace(PACED, script=Script(words=5, gap=1), agents=3)
+    with tls_model_server() as url:
+        assert url.startswith("https://")
+        assert isolated(cost, "makaio", workload, url, 0) > 0
 
 
 @pytest.mark.parametrize("contender", ["makaio", "floor"])
@@ -79,6 +87,12 @@ async def test_a_wrong_request_fails_the_run(url, script, fault):
     async with working(url, tool=add) as worker:
         with pytest.raises(AgentError, match=fault):
             await worker.play(script)
+
+
+def test_the_page_has_a_place_for_each_benchmark():
+    page = PAGE.read_text("utf-8")
+    markers = [f"<!-- {end}{name} -->\n" for name in ("machine", *NAMES) for end in ("", "/")]
+    assert [marker for marker in markers if page.count(marker) != 1] == []
 
 
 def test_a_figure_misses_on_either_side():
