@@ -34,9 +34,10 @@ mutants: .venv/installed
 	nice $(BIN)/python -m tests.mutants $(ONLY)
 
 # The peers get an environment of their own, so that they pin nothing in ours.
+# A run starts many processes, and without cached bytecode each would compile the project.
 bench: .tools/bench/installed
 	@sh tests/get-servers.sh nats-server initdb:postgresql chromium
-	.tools/bench/bin/python -m benchmarks $(ONLY)
+	PYTHONDONTWRITEBYTECODE= .tools/bench/bin/python -m benchmarks $(ONLY)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
