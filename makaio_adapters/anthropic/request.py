@@ -5,8 +5,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from makaio_adapters.core.connector.base import ModelRequest, ToolSpec, checked_extra_body
-from makaio_adapters.core.history import Entry, once_each
+from makaio_adapters.core.connector.base import (
+    ModelRequest,
+    ToolSpec,
+    checked_extra_body,
+    once_each,
+)
+from makaio_adapters.core.history import Entry
 from makaio_contracts import ReasoningBlock, ToolCallBlock
 from makaio_contracts.base import Json
 

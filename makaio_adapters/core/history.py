@@ -17,7 +17,6 @@ from makaio_contracts import (
 )
 
 T = TypeVar("T")
-R = TypeVar("R", bound="Remembering")
 Withholdable = Literal["reasoning", "provider_data", "media", "content"]
 
 
@@ -116,9 +115,3 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False
 def remembered(values: Sequence[Remembering], key: str) -> list[Any]:
     """What `once` cached under `key`, up to the first value that has nothing."""
     return list(takewhile(bool, [value.__dict__.get(key) for value in values]))
-
-
-def once_each(values: Sequence[R], key: str, make: Callable[[R], T]) -> list[T]:
-    """Each value's `once(key, make)`, with no call for those at the start that have it."""
-    done: list[T] = remembered(values, key)
-    return done + [value.once(key, make) for value in values[len(done) :]]

@@ -52,6 +52,10 @@ class _Client(openai.AsyncOpenAI):
         # Or each of the first requests would look it up on a thread that outlives the adapter.
         self._platform = "Unknown"
 
+    @property
+    def custom_auth(self) -> None:
+        """There is none. The SDK's own property runs an import for each request to say so."""
+
     @cached_property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """The SDK's own include the organisation and others from OPENAI_* variables."""

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
+from makaio_adapters.core.connector.base import ModelRequest, ToolSpec, once_each
 from makaio_adapters.core.errors import ProviderError
-from makaio_adapters.core.history import Entry, Part, once_each, remembered
+from makaio_adapters.core.history import Entry, Part, remembered
 from makaio_contracts import (
     Base64Source,
     Block,
@@ -68,7 +68,7 @@ class Writer(ABC):
     def tool(self, spec: ToolSpec) -> Json:
         """A tool's description."""
 
-    def tools(self, request: ModelRequest) -> list[msgspec.Raw]:
+    def tools(self, request: ModelRequest) -> Sequence[msgspec.Raw]:
         """The request's tools, each encoded only once."""
         return once_each(request.tools, self.origin, lambda t: msgspec.Raw(encode(self.tool(t))))
 

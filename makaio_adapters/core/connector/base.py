@@ -1,7 +1,8 @@
 """The interface that a provider implements. A connector only translates to and from its API."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -11,8 +12,10 @@ from makaio_contracts import ModelInfo, Settings
 from makaio_contracts.base import Json
 
 from ..errors import ProviderError
-from ..history import Entry, Remembering
+from ..history import Entry, Remembering, remembered
 from .draft import Draft
+
+T = TypeVar("T")
 
 
 class ToolSpec(Remembering, frozen=True):
@@ -21,6 +24,23 @@ class ToolSpec(Remembering, frozen=True):
     name: str
     description: str
     schema: Json
+
+
+class ToolList(list[ToolSpec]):
+    """Tools that many requests share. It is never changed, so `once_each` can keep its results."""
+
+    def __init__(self, tools: Iterable[ToolSpec]) -> None:
+        super().__init__(tools)
+        self.made: dict[str, list[Any]] = {}
+
+
+def once_each(tools: Sequence[ToolSpec], key: str, make: Callable[[ToolSpec], T]) -> Sequence[T]:
+    """Each tool's `once(key, make)`."""
+    made = tools.made if isinstance(tools, ToolList) else {}
+    if key not in made:
+        done = remembered(tools, key)
+        made[key] = done + [tool.once(key, make) for tool in tools[len(done) :]]
+    return made[key]
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):

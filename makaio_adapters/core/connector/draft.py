@@ -18,6 +18,7 @@ MAX_BLOCKS = 1024
 MAX_DEPTH = 64
 # For how many seconds a model may think with only keep-alives to show for it.
 MAX_SILENT_THINKING = 1800
+_NESTING = (dict, list)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -240,7 +241,8 @@ def _parse_arguments(arguments: str, finish_reason: str) -> tuple[Json, str | No
 
 def too_deep(value: object, room: int = MAX_DEPTH) -> bool:
     """Whether JSON is nested so deep that encoding or validating it could overflow the stack."""
-    if not isinstance(value, dict | list):
+    if not isinstance(value, _NESTING):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(too_deep(item, room - 1) for item in items)
+    nested = (too_deep(item, room - 1) for item in items if isinstance(item, _NESTING))
+    return room == 0 or any(nested)

@@ -15,7 +15,7 @@ from makaio_adapters.tools.schema.budget import on_loop
 from makaio_contracts import AgentOptions, ExternalTool, ToolInfo
 from makaio_contracts.base import Json
 
-from ..connector.base import ToolSpec
+from ..connector.base import ToolList, ToolSpec
 from ..errors import TurnError
 from ..state.calls import ToolScope
 from ..state.state import State
@@ -77,9 +77,9 @@ class Catalog:
             self.tools[tool.wire_name] = tool
 
     @cached_property
-    def specs(self) -> list[ToolSpec]:
+    def specs(self) -> ToolList:
         """What the model is told of the tools. `prepare` makes this quick."""
-        return [tool.spec for tool in self.tools.values()]
+        return ToolList(tool.spec for tool in self.tools.values())
 
     async def prepare(self) -> None:
         """Read the schemas a few at a time, since all at once could hold up the event loop."""

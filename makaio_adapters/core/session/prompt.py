@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, TextBlock
 
-from ..connector.base import ModelRequest, ToolSpec
+from ..connector.base import ModelRequest, ToolSpec, once_each
 from ..errors import TurnError
-from ..history import Entry, Part, once_each
+from ..history import Entry, Part
 from ..state.state import State, overlay
 from ..state.turn import Turn
 from ..state.withheld import as_sent
