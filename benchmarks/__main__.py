@@ -27,6 +27,7 @@ NAMES = (
     "console",
     "growth",
     "compaction",
+    "many_tools",
     "soak",
     "durability",
     "listing",

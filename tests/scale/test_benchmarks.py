@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import agui, scale, soak
+from benchmarks import agui, many_tools, scale, soak
 from benchmarks.__main__ import NAMES, PAGE
 from benchmarks.processes import beside, isolated
 from benchmarks.report import Figure, WrongResult
@@ -55,6 +55,11 @@ def test_agui_streams_get_the_right_results(contender):
     workload = replace(agui.WORKLOAD, script=Script(words=100, gap=1), agents=20)
     with model_server() as url, beside(agui.serving, contender, url) as server:
         assert isolated(agui.cost, contender, *server, workload) > 0
+
+
+@pytest.mark.parametrize("limited", [False, True])
+async def test_turns_with_many_tools_get_the_right_answers(url, limited):
+    assert await many_tools.turn_cost(url, 5, 1, limited) > 0
 
 
 def test_only_ours_and_the_peers_that_may_be_the_best_are_measured_again():
