@@ -59,6 +59,23 @@ class Outlet(Generic[E]):
         link.publish(key or NO_KEY, self._name, body, not cls.delta)
 
 
+class Audience:
+    """True while any of some outlets of one bus is `heard`. It is quick to ask."""
+
+    __slots__ = ("_changes", "_heard", "_hub", "_outlets")
+
+    def __init__(self, *outlets: Outlet[Any]) -> None:
+        self._outlets = outlets
+        self._hub = outlets[0]._hub
+        self._changes, self._heard = -1, False
+
+    def __bool__(self) -> bool:
+        if self._changes != self._hub.changes:
+            self._changes = self._hub.changes
+            self._heard = any(outlet.heard for outlet in self._outlets)
+        return self._heard
+
+
 class Events:
     """One bus's subscribers."""
 
@@ -66,6 +83,8 @@ class Events:
         self.link = link
         self.max_payload = max_payload
         self.indexes: dict[str, Index[Subscriber]] = {}
+        # How often a pattern has got its first subscriber or lost its last.
+        self.changes = 0
         self._outlets: dict[str, list[Outlet[Any]]] = {}
         self._subscribers: dict[Subscriber, Topic] = {}
         # A transport subscription feeds only its own subscribers, so overlaps double nothing.
@@ -109,6 +128,7 @@ class Events:
             stop()
 
     def _refresh(self, pattern: str) -> None:
+        self.changes += 1
         for outlet in self._outlets.get(pattern, ()):
             outlet._refresh()
 

@@ -18,7 +18,7 @@ from ..config import AdapterOptions, Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
 from ..connector.prices import Prices
-from ..events.from_records import RecordAudience
+from ..events.from_records import record_audience
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
@@ -115,7 +115,7 @@ class Adapter:
             models=ModelClient(connector, config, bus.tracer, self._prices),
             catalogs=Catalogs(await ToolRegistry.of(bus)),
             outlets=outlets,
-            record_audience=RecordAudience(outlets),
+            record_audience=record_audience(outlets),
             hooks=config.hooks or Hooks(),
         )
 

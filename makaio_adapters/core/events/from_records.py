@@ -1,12 +1,11 @@
 """Turns each stored record into its events, such as `agent.complete` for a turn's end."""
 
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 import makaio_contracts as c
-from makaio_adapters.bus.events import Outlet
+from makaio_adapters.bus.events import Audience
 from makaio_contracts import semantic as s
 
 from ..connector.client import ModelClient
@@ -25,19 +24,12 @@ _EVENTS = [
     and cls.__module__.startswith("makaio_contracts.")
     and not cls.delta
 ]
-_HEARD = attrgetter("heard")
 
 
-class RecordAudience:
+def record_audience(outlets: AdapterOutlets) -> Audience:
     """Whether anyone listens to an event that a record may have. A stream's deltas have none."""
-
-    def __init__(self, outlets: AdapterOutlets) -> None:
-        self._outlets: list[Outlet[Any]] = [outlets.envelope]
-        for cls in _EVENTS:
-            self._outlets.append((outlets.namespace if cls.local else outlets.bus).outlet(cls))
-
-    def __bool__(self) -> bool:
-        return any(map(_HEARD, self._outlets))
+    others = [(outlets.namespace if cls.local else outlets.bus).outlet(cls) for cls in _EVENTS]
+    return Audience(outlets.envelope, *others)
 
 
 class RecordEvents:

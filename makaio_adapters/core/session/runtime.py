@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from makaio_adapters.bus import Bus, Scope
+from makaio_adapters.bus.events import Audience
 from makaio_adapters.stores import Store
 
 from ..config import Config
 from ..connector.base import Connector
 from ..connector.client import ModelClient
-from ..events.from_records import RecordAudience
 from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..waiting import Stagger
@@ -32,7 +32,7 @@ class Runtime:
     models: ModelClient
     catalogs: Catalogs
     outlets: AdapterOutlets
-    record_audience: RecordAudience
+    record_audience: Audience
     hooks: Hooks
     turn_starts: Stagger = field(default_factory=lambda: Stagger(TURNS_BEGUN_AT_ONCE))
     started_at: float = field(default_factory=monotonic)
