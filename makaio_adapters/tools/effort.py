@@ -14,6 +14,17 @@ MAX_STEPS = 80_000
 _CHARS_A_STEP = 200
 # Each error holds a copy of all the values that were allowed.
 _CHOICES_A_STEP = 50
+# Flat arguments of this size take few steps, so they need not be counted.
+FEW_BYTES = 1000
+_SCALARS = ("string", "integer", "number", "boolean")
+
+
+def is_flat(schema: Json) -> bool:
+    """Whether each argument is one text, number or boolean, so that the work follows their size."""
+    return schema.get("additionalProperties") is False and all(
+        isinstance(part, dict) and part.get("type") in _SCALARS and "enum" not in part
+        for part in schema["properties"].values()
+    )
 
 
 def within(steps: int, schema: Json, arguments: Json) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 from makaio_contracts.base import Json
 
 from .context import ToolContext
-from .effort import FEW_STEPS, MAX_STEPS, within
+from .effort import FEW_BYTES, FEW_STEPS, MAX_STEPS, is_flat, within
 from .schema import Schema
 from .schema.budget import in_thread, on_loop
 from .schema.wording import word_faults
@@ -147,6 +147,7 @@ class Signature:
                 f"pydantic cannot read a parameter's type ({error.message.partition('. ')[0]}). "
                 "An object that is not JSON goes in the toolset's deps, for a ToolContext."
             ) from None
+        self._flat = is_flat(self.schema)
 
     def validate(self, arguments: Json) -> Any:
         """The arguments as the function's types. Raises `ValueError`. Not for the event loop."""
@@ -174,7 +175,8 @@ class Signature:
 
     async def bind(self, arguments: Json, ctx: ToolContext[Any]) -> Callable[[], Any]:
         """The call, ready to make. Raises `ValueError` for arguments that do not fit."""
-        if within(FEW_STEPS, self.schema, arguments):
+        small = self._flat and len(msgspec.json.encode(arguments)) <= FEW_BYTES
+        if small or within(FEW_STEPS, self.schema, arguments):
             parsed = await on_loop(partial(self._parse, arguments))
         else:
             parsed = await in_thread(partial(self.validate, arguments))
