@@ -225,7 +225,7 @@ class Journal:
             updated_at=self.facts.updated_at or now(),
             owner=state.owner,
             wake_at=wake_at,
-            approvals=approvals or (),
+            approvals=approvals,
             title=session_title(state),
             principal=state.options.principal,
             journal_id=self.facts.journal_id,

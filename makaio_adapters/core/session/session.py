@@ -111,10 +111,9 @@ class Session:
         model = Responder(runtime, journal, events, turn, self._deadline, self.compactor)
         while not turn.ending:
             if turn.calls:
+                calls = CallRunner(runtime, journal, self._approvals)
                 caller = runtime.bus.callers.of(journal.key, turn.message.message_id)
-                await caller.run(
-                    CallRunner(runtime, journal, self._approvals).settle(turn, self.changed)
-                )
+                await caller.run(calls.settle(turn, self.changed))
                 self.background.advance()
                 if turn.paused:
                     return None

@@ -27,9 +27,6 @@ VERSION = 2
 RESULT = "result"
 
 
-# These types hold only JSON, which has no cycles, so `gc=False` spares the collector from them.
-
-
 class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     """How a message ends. `other` is the message that superseded or absorbed it."""
 
