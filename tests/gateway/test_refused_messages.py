@@ -89,6 +89,8 @@ async def test_media_that_the_agent_does_not_take_starts_and_rewinds_nothing(sta
     )
     path = "/agents/shop/ai-sdk"
     assert "does not take images" in await refusal(shop, path, requests[path] | {"messageId": "m"})
+    path = f"{THREAD}/messages"
+    assert "does not take images" in await refusal(shop, path, requests[path] | {"replaces": "m"})
     assert (await shop.call("ann", "GET", THREAD))[1]["total"] == 2
 
 

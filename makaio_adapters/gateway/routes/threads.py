@@ -61,10 +61,14 @@ class SendQuery(Payload, frozen=True):
 
 
 class MessageBody(Strict, frozen=True):
-    """A message. Sending one `messageId` twice runs it once."""
+    """A message. Sending one `messageId` twice runs it once.
+
+    An edit `replaces` a user's message and all after it. A refused edit rewinds nothing.
+    """
 
     message: str | c.Message
     message_id: Name | None = None
+    replaces: Name | None = None
 
 
 class InterruptBody(Strict, frozen=True):
@@ -110,7 +114,8 @@ async def delete_thread(ctx: Context, query: OwnerQuery) -> c.Done:
 
 async def send_message(ctx: Context, body: MessageBody, query: SendQuery) -> Response:
     """Send a message (202), or with `wait` also get its outcome or pause (200)."""
-    thread, message = _thread(ctx), NewMessage(body.message, body.message_id or new_id("msg"))
+    thread = _thread(ctx)
+    message = NewMessage(body.message, body.message_id or new_id("msg"), replaces=body.replaces)
     if not query.wait:
         await thread.send(message)
         return as_response(c.MessageAccepted(message.id), 202)
