@@ -13,6 +13,8 @@ DECISIONS = {
     "defer": Defer("paid", 600_000),
     "background": Confirm("Is this refund right?", background=True),
 }
+# Some providers give every call one id, so a sub-agent's call can have its parent's.
+CALL_ID = "call_0"
 USAGE = TokenUsage(input_tokens=1000, output_tokens=200)
 
 
@@ -27,6 +29,8 @@ class Shop:
     def __init__(self):
         self.paid, self.hold, self.decisions = [], Hold(), dict(DECISIONS)
         self.failures = {"fail": Fail("auth", "The key sk-secret is wrong.")}
+        self.failures["refuse"] = Fail("invalid_request")
+        self.failures["break"] = Answer("Half an answer", Fail("auth"))
         self.failures["retry"] = Answer("A wrong start", Cut())
 
     def respond(self, asked):
@@ -36,10 +40,14 @@ class Shop:
         if "<background_result>" in last.text:
             return Answer("The refund was decided.", usage=USAGE)
         if text in self.decisions:
-            return Answer(Call("refund", {"how": text, "amount": 250}), usage=USAGE)
+            return Answer(Call("refund", {"how": text, "amount": 250}, CALL_ID), usage=USAGE)
+        if text == "two":
+            return Answer(*(Call("refund", {"how": "background", "amount": n}) for n in (1, 2)))
+        if text.startswith("say "):
+            return Answer(text.removeprefix("say "))
         if text.startswith("call "):
             _, name, args = text.split(" ", 2)
-            return Answer(Call(name, json.loads(args)), usage=USAGE)
+            return Answer(Call(name, json.loads(args), CALL_ID), usage=USAGE)
         if text == "hold":
             start = "## Plan\n\nFirst **one**", "\n\n| a | b |\n|--:|---|\n| 1 | 2 |\n\nThen two"
             return Answer(Thought("Let me see."), *start, self.hold, " and three.", usage=USAGE)

@@ -13,6 +13,10 @@ _RUN_AXE = """async () => {
         .filter(({impact}) => impact === "serious" || impact === "critical")
         .map(({id, nodes}) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`);
 }"""
+_HIDE = """(hidden) => {
+    Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
 
 
 class Tab:
@@ -57,6 +61,19 @@ class Tab:
 
     async def go(self, fragment):
         await self.page.goto(f"{self.url}console/#{fragment}")
+
+    async def lose_reply(self, pattern):
+        """The next such request reaches the server, and its reply never reaches the page."""
+
+        async def lose(route):
+            await route.fetch()
+            await route.abort()
+
+        self.expect_refusals("ERR_FAILED")
+        await self.page.route(pattern, lose, times=1)
+
+    async def set_hidden(self, hidden):
+        await self.page.evaluate(_HIDE, hidden)
 
     async def send(self, text):
         await self.box.fill(text)

@@ -27,8 +27,9 @@ async def test_the_inbox_is_live_and_a_user_cannot_allow_their_own_call(site, op
 
     await expect(approver.page).to_have_title("(1) Approvals · makaio console")
     await expect(user.page).to_have_title("Chat · makaio console")
-    await approver.rows.click()
+    await approver.rows.press("Enter")
     await approver.sees("It is large.")
+    await expect(approver.page.locator(".detail-pane")).to_be_focused()
     await expect(approver.page.locator(".facts dd")).to_contain_text(
         ["ann", "shop", "finance", "in 7 days"]
     )
@@ -118,6 +119,11 @@ async def test_exact_arguments_are_shown_edited_and_denied(site, open_tab):
     await tab.sees("You denied this call.")
     assert (await site.model.wait_for(4)).results == ["It was used."]
 
+    await tab.go(f"/approvals/{await site.park('bob', 'confirm')}")
+    await tab.lose_reply("**/shop/approvals/*")
+    await tab.click("Allow")
+    await tab.sees("The reply to your answer was lost")
+
 
 async def test_the_three_answers_to_an_unknown_outcome(start, open_tab):
     site = await start(adapter={"start_within": 0.2})
@@ -148,8 +154,14 @@ async def test_a_background_call_and_a_sub_agents_call_in_the_chat(start, open_t
     site = await start(self_approve=True)
     tab = await open_tab(site.url, "ann")
     await tab.ask("background", "The tool said:")
-    await tab.ask("Meanwhile", "Echo: Meanwhile")
+    await tab.send("hold")
+    await tab.sees("Then two")
     await tab.click("Allow")
+    # The outcome waits for the running turn, and no snapshot has it until then.
+    await expect(tab.log.locator(".call .badge")).to_have_text("Done")
+    await tab.page.reload()
+    await tab.sees("Then two")
+    site.shop.hold.release()
     for _ in ("live", "reloaded"):
         await tab.sees("The refund was decided.")
         await expect(tab.log.locator(".ended")).to_have_text(
@@ -164,4 +176,11 @@ async def test_a_background_call_and_a_sub_agents_call_in_the_chat(start, open_t
     await tab.click("Deny")
     await tab.sees("The tool said: The tool said: The user declined")
     await expect(tab.log.locator(".waits")).to_have_count(0)
-    assert site.shop.paid == [250]
+
+    # The second click of a double click may land on the next call's button.
+    await tab.send("two")
+    await expect(tab.button("Allow")).to_have_count(2)
+    await tab.button("Allow").first.dispatch_event("click", {"detail": 2})
+    await tab.click("Allow")
+    await expect(tab.log.locator(".ended")).to_have_count(2)
+    assert site.shop.paid == [250, 2]

@@ -21,7 +21,7 @@ async def test_a_first_chat_and_its_threads(site, open_tab):
     await tab.sees("Sells lamps.")
     await tab.sees("You have no threads")
     await tab.check_access()
-    await tab.click("Where is my lamp?")
+    await tab.button("Where is my lamp?").dblclick()
     await tab.sees("Echo: Where is my lamp?")
     await expect(tab.page.locator(".usage")).to_have_text("1,200 tokens · $0.004")
     first = tab.page.url
@@ -98,6 +98,11 @@ async def test_stop_edit_and_regenerate(site, open_tab):
     await tab.click("Edit this message")
     await expect(tab.box).to_have_value("Where is my lamb?")
     await tab.box.fill("Where is my lamp?")
+    # A reload ends the edit, and keeps both texts.
+    await tab.page.reload()
+    await expect(tab.box).to_have_value("Another thought")
+    await tab.click("Edit this message")
+    await expect(tab.box).to_have_value("Where is my lamp?")
     await tab.box.press("Enter")
     await tab.sees("Echo: Where is my lamp?")
     await tab.does_not_see("lamb")
@@ -108,6 +113,22 @@ async def test_stop_edit_and_regenerate(site, open_tab):
     assert [m.text for m in again.messages if m.role == "user"] == ["hold", "Where is my lamp?"]
     await expect(tab.page.locator(".usage")).to_contain_text("3,600 tokens")
     await expect(tab.log.get_by_text("Echo: Where is my lamp?")).to_have_count(1)
+    await expect(tab.box).to_have_value("Another thought")
+    await expect(tab.box).to_be_focused()
+
+
+async def test_an_edit_that_is_refused_takes_nothing_out(start, open_tab):
+    site = await start(max_turns=1, max_markdown=30)
+    await site.ask("ann", "*Long enough*")
+    await site.ask("ann", "*Two do not fit*")
+    await site.post("ann", "threads/other/messages", {"message": "hold"})
+    tab = await open_tab(site.url, "ann", "/chat/shop/t")
+    tab.expect_refusals("429|413|400")
+    await tab.button("Edit this message").first.click()
+    await tab.box.press("Enter")
+    await expect(tab.page.locator(".composer .error")).not_to_be_empty()
+    await tab.page.reload()
+    await expect(tab.log.locator("em")).to_have_text(["Long enough", "Two do not fit"])
 
 
 async def test_a_call_shows_its_progress_and_result_and_a_question_is_answered(site, open_tab):
@@ -146,6 +167,27 @@ async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(site, op
     await expect(tab.log.get_by_role("article")).to_have_text(
         ["fail", "Echo: fail", "retry", "Echo: retry"], use_inner_text=True
     )
+
+    # The history keeps neither a failed answer's text nor a message that the provider refused.
+    await tab.send("break")
+    await tab.sees("The turn failed (auth).")
+    await tab.does_not_see("Half an answer")
+    await tab.send("refuse")
+    refused = tab.page.locator(".refused")
+    await expect(refused).to_have_text("refuse")
+    await tab.set_hidden(True)
+    async with tab.page.expect_response("**/threads?*"):  # It follows the new snapshot.
+        await tab.set_hidden(False)
+    await tab.sees("The model cannot take it.")
+    await expect(tab.log.get_by_role("article").last).to_have_text("break")
+    tab.expect_refusals("404")
+    await tab.click("Try again")
+    await tab.sees("Echo: refuse")
+    await expect(refused).to_be_empty()
+
+    structured = r'{"path": "C:\\*a*"}'
+    await tab.send(f"say {structured}")
+    await expect(tab.log.locator(".markdown").last).to_have_text(structured)
 
 
 async def test_attachments_and_what_is_too_large(start, open_tab):
@@ -226,6 +268,13 @@ async def test_earlier_messages_are_loaded_above_what_is_in_view(start, open_tab
         )
     await expect(tab.log.locator(".user")).to_contain_text([f"Message {n}." for n in range(50)])
     await expect(tab.log.get_by_role("article")).to_have_count(100)
+    # The snapshot that follows a Stop has only the latest messages too.
+    await tab.send("hold")
+    await tab.sees("Then two")
+    async with tab.page.expect_response("**/t/events"):
+        await tab.click("Stop")
+    await tab.ask("Next", "Echo: Next")
+    await expect(tab.log.get_by_role("article")).to_have_count(104)
 
 
 async def test_a_phone_shows_one_pane_and_the_keyboard_reaches_an_answer(start, open_tab):
@@ -240,6 +289,7 @@ async def test_a_phone_shows_one_pane_and_the_keyboard_reaches_an_answer(start, 
         await tab.page.keyboard.press("Shift+Tab")
     await tab.page.keyboard.press("Enter")
     await tab.sees("The tool said: Refunded 250")
+    await expect(tab.log.locator(".call summary")).to_be_focused()
 
     await expect(tab.rows).to_be_hidden()
     await tab.click("Show the list")

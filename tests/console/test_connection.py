@@ -12,10 +12,6 @@ from tests.gateway.test_serve import serving
 from .conftest import shared_loop
 
 pytestmark = shared_loop
-HIDE = """(hidden) => {
-    Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
-    document.dispatchEvent(new Event("visibilitychange"));
-}"""
 
 
 async def test_signing_in_and_out_and_a_token_that_ends(site, open_tab):
@@ -56,20 +52,18 @@ async def test_signing_in_and_out_and_a_token_that_ends(site, open_tab):
 
 async def test_a_message_whose_reply_is_lost_runs_once(site, open_tab):
     tab = await open_tab(site.url, "ann")
-    tab.expect_refusals("ERR_FAILED")
-
-    async def lose_reply(route):
-        await route.fetch()
-        await route.abort()
-
-    await tab.page.route("**/messages", lose_reply, times=1)
+    await tab.lose_reply("**/messages")
     await tab.box.fill("Once")
     await tab.box.press("Enter")
     await tab.sees("The server cannot be reached. Check your connection, and try again.")
     await tab.box.press("Enter")
     await expect(tab.box).to_have_value("")
-    await tab.ask("Next", "Echo: Next")
-    assert [request.text for request in site.model.requests] == ["Once", "Next"]
+    # Markdown that could not be fetched is asked for again.
+    await tab.sees("Echo: Once")
+    await tab.page.route("**/markdown", lambda route: route.abort(), times=2)
+    await tab.send("*Next*")
+    await expect(tab.log.locator("em")).to_have_text("Next")
+    assert [request.text for request in site.model.requests] == ["Once", "*Next*"]
 
 
 async def test_a_hidden_tab_holds_no_stream_and_catches_up(site, open_tab):
@@ -77,13 +71,17 @@ async def test_a_hidden_tab_holds_no_stream_and_catches_up(site, open_tab):
     await tab.ask("One", "Echo: One")
     closed = asyncio.Queue()
     tab.page.on("requestfailed", lambda request: closed.put_nowait(request.url))
-    await tab.page.evaluate(HIDE, True)
+    await tab.set_hidden(True)
     paths = {re.search(r"\w+/events", await closed.get())[0] for _ in range(2)}
     assert paths == {"t/events", "approvals/events"}
     await site.ask("ann", "Two")
-    await tab.page.evaluate(HIDE, False)
+    await tab.set_hidden(False)
     await tab.sees("Echo: Two")
     await tab.does_not_see("Reconnecting")
+
+    await site.http.delete("agents/shop/threads/t", headers={"Authorization": "Bearer ann"})
+    await tab.sees("A new thread with shop")
+    await expect(tab.rows).to_have_count(0)
 
 
 async def test_the_server_is_killed_in_mid_answer_and_started_again(open_tab, tmp_path):

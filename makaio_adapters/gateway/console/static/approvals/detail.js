@@ -46,7 +46,9 @@ export function approvalDetail({ me, inbox }, id, signal) {
       showNext(inbox.calls.find(({ may }) => may.allow)?.approval.approvalId);
     } else if (!parked) {
       const why = "It was answered, has expired, or is not one that you may see.";
-      fill(body, emptyState("This call is not waiting", h("p", {}, why)));
+      const more =
+        inbox.hasMore && h("p", {}, "Or it is among those that the inbox has no room for yet.");
+      fill(body, emptyState("This call is not waiting", h("p", {}, why), more));
     }
   }
 

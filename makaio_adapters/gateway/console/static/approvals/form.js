@@ -27,6 +27,7 @@ export function answerForm(subject, parked) {
   let typing;
   /** @type {Promise<void> | undefined} */
   let sending;
+  let replyWasLost = false;
 
   function showChoices() {
     typing = undefined;
@@ -76,8 +77,10 @@ export function answerForm(subject, parked) {
     try {
       await request("POST", target, choice.decide(text));
     } catch (refusal) {
-      if (!(refusal instanceof RequestError && GONE.includes(refusal.code))) throw refusal;
-      return finish(whyItIsGone(approval));
+      if (!(refusal instanceof RequestError)) throw refusal;
+      replyWasLost ||= !refusal.isFinal;
+      if (!GONE.includes(refusal.code)) throw refusal;
+      return finish(whyItIsGone(approval, replyWasLost));
     }
     typing?.draft.set("");
     typing = undefined;
@@ -88,7 +91,7 @@ export function answerForm(subject, parked) {
   async function close() {
     // If our own answer is on its way, its reply says whose answer was taken.
     await sending;
-    if (!outcome.textContent) finish(whyItIsGone(approval));
+    if (!outcome.textContent) finish(whyItIsGone(approval, replyWasLost));
   }
 
   function hasUnsentText() {
@@ -99,6 +102,7 @@ export function answerForm(subject, parked) {
   function finish(text) {
     const hadFocus = controls.contains(document.activeElement);
     outcome.textContent = text;
+    fill(error.element);
     // What was typed stays, so that it can be copied.
     controls.querySelector(".actions")?.remove();
     controls.hidden = !hasUnsentText();

@@ -24,8 +24,7 @@ export function whyItWaits({ kind, prompt, signal, args }) {
     return "This call was sent to its tool, and no result came back. Find out whether it took effect before you answer.";
   }
   if (kind === "defer") return visible(`It waits for the signal “${signal}”.`);
-  if (kind === "external")
-    return visible(questionOf(args) ?? "The agent needs an answer to go on.");
+  if (kind === "external") return visible(questionOf(args) ?? "The agent needs an answer.");
   return visible(prompt ?? "It may run only once someone allows it.");
 }
 
@@ -45,10 +44,14 @@ export function whoAnswers({ kind, to, fromMessage }) {
 }
 
 /**
- * Why a call that this person did not answer is no longer in the list.
+ * Why a call is no longer in the list, if this person's answer is not known to be the reason.
  * @param {Approval} approval
+ * @param {boolean} replyWasLost
  */
-export function whyItIsGone({ expiresAt }) {
+export function whyItIsGone({ expiresAt }, replyWasLost) {
+  if (replyWasLost) {
+    return "This call waits no more. The reply to your answer was lost, so it may be yours that was taken.";
+  }
   return Date.now() >= expiresAt
     ? "This call expired before it was answered. If it is still needed, ask the agent for it again."
     : "Someone else has answered this call, or its turn was stopped. Nothing is left to do here.";

@@ -33,7 +33,7 @@ export function callCard(app, call) {
   const body = h("div", { class: "call-body" });
   const summary = h("summary", {}, h("code", {}, visible(call.name)), hint, state);
   const details = h("details", { ontoggle: () => update(call) }, summary, body);
-  const waits = waitingCalls(app, call.id);
+  const waits = waitingCalls(app, summary);
 
   /** @type {(label: string, look: string, progress: string) => void} */
   const showSummary = onChange((label, look, progress) => {
@@ -68,9 +68,9 @@ export function callCard(app, call) {
 /**
  * The parked calls under a card: the card's own, or those of its sub-agent.
  * @param {App} app
- * @param {string} callId
+ * @param {HTMLElement} summary It takes the focus from a form that is removed.
  */
-function waitingCalls({ me, agents }, callId) {
+function waitingCalls({ me, agents }, summary) {
   const element = h("div");
   /** @type {Map<string, {section: HTMLElement, form: ReturnType<typeof answerForm>}>} */
   const shown = new Map();
@@ -82,11 +82,16 @@ function waitingCalls({ me, agents }, callId) {
       if (ids.includes(id)) continue;
       shown.delete(id);
       // The card itself shows the outcome, so the form stays only for the sake of unsent text.
-      form.close().then(() => form.hasUnsentText() || section.remove());
+      form.close().then(() => {
+        if (form.hasUnsentText()) return;
+        if (section.contains(document.activeElement)) summary.focus({ preventScroll: true });
+        section.remove();
+      });
     }
     for (const parked of calls.filter((each) => !shown.has(each.approval.approvalId))) {
       const form = answerForm(me.subject, parked);
-      const section = h("div", { class: "waits" }, ...describe(parked, callId), form.element);
+      const about = describe(parked, approval?.kind === "subagent");
+      const section = h("div", { class: "waits" }, ...about, form.element);
       shown.set(parked.approval.approvalId, { section, form });
       element.append(section);
     }
@@ -96,10 +101,9 @@ function waitingCalls({ me, agents }, callId) {
 
 /**
  * @param {Parked} parked
- * @param {string} callId
+ * @param {boolean} ofSubAgent
  */
-function describe({ approval }, callId) {
-  const ofSubAgent = approval.toolCallId !== callId;
+function describe({ approval }, ofSubAgent) {
   const isQuestion = approval.kind === "external" && questionOf(approval.args);
   return [
     h(

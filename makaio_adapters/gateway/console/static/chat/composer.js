@@ -1,6 +1,5 @@
 // The box in which a person writes a message, attaches files, and stops a turn.
 
-import { newId } from "../gateway/threads.js";
 import { fill, h } from "../ui/dom.js";
 import { draftArea } from "../ui/drafts.js";
 import { errorLine, InputError } from "../ui/errors.js";
@@ -10,26 +9,30 @@ import { ACCEPTED, attachmentView, mediaOf, readAttachment } from "./attachments
 import { textOf } from "./thread.js";
 
 /** @import { Block, Media } from "../gateway/payloads.js" */
-/** @import { UserEntry } from "./thread.js" */
 
 // What the gateway adds to a message, such as its ids.
 const ENVELOPE_BYTES = 4_000;
+const EDIT_WARNING =
+  "Sending replaces that message and all after it. What tools did is not undone.";
 
 /**
  * @typedef {object} Options
  * @property {string[]} draftKey
  * @property {number} maxBytes
- * @property {(blocks: Block[], id: string, replaces?: string) => Promise<void>} onSend
+ * @property {(blocks: Block[]) => Promise<void>} onSend
  * @property {() => Promise<void>} onStop
+ * @property {{blocks: Block[], onClose: () => void}} [edit] For a box that edits a message.
  */
 
+const hasTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 /** @param {Options} options */
-export function composer({ draftKey, maxBytes, onSend, onStop }) {
+export function composer({ draftKey, maxBytes, onSend, onStop, edit }) {
+  const original = edit?.blocks ?? [];
   const labels = { "aria-label": "Message", placeholder: "Write a message" };
-  const draft = draftArea(draftKey, { ...labels, rows: 1, onkeydown, onpaste });
+  const draft = draftArea(draftKey, { ...labels, rows: 1, onkeydown, onpaste }, textOf(original));
   const { area } = draft;
   const error = errorLine();
-  const banner = h("p", { class: "banner" });
   const attached = h("ul", { class: "attached" });
   const picker = h("input", {
     type: "file",
@@ -41,10 +44,6 @@ export function composer({ draftKey, maxBytes, onSend, onStop }) {
   const send = iconButton("send", "Send", submit);
   /** @type {Media[]} */
   let media = [];
-  /** @type {{id: string, text: string, media: Media[]} | undefined} An edit, and the draft before. */
-  let editing;
-  // A message that is sent again after a lost reply keeps its id, and so runs only once.
-  let lastTry = { content: "", id: "" };
 
   /** @returns {Block[]} */
   function blocks() {
@@ -57,43 +56,32 @@ export function composer({ draftKey, maxBytes, onSend, onStop }) {
 
   async function submit() {
     if (area.readOnly || !blocks().length) return;
-    const content = JSON.stringify(blocks());
-    if (content !== lastTry.content) lastTry = { content, id: newId() };
     area.readOnly = true;
     await error.attempt(async () => {
-      // Checked here too, since an edit must not rewind the thread for a message that cannot fit.
+      // A server that refuses a large body may close the connection before its reply is read.
       if (room() < 0) throw new InputError(`A message has at most ${bytes(maxBytes)}. Shorten it.`);
-      await onSend(blocks(), lastTry.id, editing?.id);
-      lastTry = { content: "", id: "" };
-      restoreDraft();
+      const sent = media;
+      await onSend(blocks());
+      showMedia(media.filter((each) => !sent.includes(each)));
+      close();
     });
     area.readOnly = false;
   }
 
-  /** Empty the box, or after an edit bring back what it held. */
-  function restoreDraft() {
-    draft.set(editing?.text ?? "");
-    showMedia(editing?.media ?? []);
-    editing = undefined;
-    fill(banner);
+  function close() {
+    draft.set("");
     area.focus();
-  }
-
-  /** @param {UserEntry} entry */
-  function edit(entry) {
-    editing = { text: area.value, media, ...editing, id: entry.id };
-    draft.set(textOf(entry.blocks));
-    showMedia(mediaOf(entry.blocks));
-    const effect = "Sending replaces that message and all after it. What tools did is not undone.";
-    fill(banner, h("span", {}, effect), button("Cancel the edit", restoreDraft, "quiet"));
-    area.focus();
+    edit?.onClose();
   }
 
   /** @param {Media[]} all */
   function showMedia(all) {
     media = all;
     const items = all.map((each) => {
-      const remove = () => showMedia(media.filter((other) => other !== each));
+      const remove = () => {
+        showMedia(media.filter((other) => other !== each));
+        area.focus();
+      };
       return h("li", {}, attachmentView(each), iconButton("close", "Remove attachment", remove));
     });
     fill(attached, ...items);
@@ -111,8 +99,10 @@ export function composer({ draftKey, maxBytes, onSend, onStop }) {
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
-    if (event.key === "Escape" && editing) restoreDraft();
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    if (event.isComposing) return;
+    if (event.key === "Escape") edit?.onClose();
+    // A phone's keyboard has no other key for a new line.
+    if (event.key !== "Enter" || event.shiftKey || hasTouchScreen()) return;
     event.preventDefault();
     submit();
   }
@@ -131,18 +121,17 @@ export function composer({ draftKey, maxBytes, onSend, onStop }) {
   send.classList.add("primary");
   const choose = iconButton("attach", "Attach an image or a PDF", () => picker.click());
   const line = h("div", { class: "line" }, choose, picker, area, stop, send);
+  const cancel = button("Cancel the edit", close, "quiet");
+  const banner = edit && h("p", { class: "banner" }, h("span", {}, EDIT_WARNING), cancel);
   const box = h("div", { class: "box" }, banner, attached, line);
+  showMedia(mediaOf(original));
   return {
     element: h("div", { class: "composer" }, error.element, box),
     error,
-    edit,
-    /** @param {UserEntry} entry The message to replace with itself. */
-    resend(entry) {
-      if (area.readOnly) return;
-      edit(entry);
-      submit();
+    focus() {
+      // A phone's keyboard would cover the messages.
+      if (edit || !hasTouchScreen()) area.focus();
     },
-    focus: () => area.focus(),
     /** @param {boolean} busy Whether there is a turn to stop. */
     update(busy) {
       stop.hidden = !busy;

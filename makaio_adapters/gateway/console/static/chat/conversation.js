@@ -1,20 +1,21 @@
 // One of the user's threads: its messages, the box to write in, and what can be done to it.
 
-import { RequestError } from "../gateway/api.js";
-import { newId, ThreadRoutes } from "../gateway/threads.js";
+import { ThreadRoutes } from "../gateway/threads.js";
 import { fill, h, oncePerFrame } from "../ui/dom.js";
+import { InputError } from "../ui/errors.js";
 import { usageText } from "../ui/format.js";
 import { paneHeader } from "../ui/panes.js";
 import { link } from "../ui/routes.js";
 import { button, confirmed, emptyState, iconButton } from "../ui/widgets.js";
 import { composer } from "./composer.js";
+import { sender } from "./send.js";
 import { transcript } from "./transcript.js";
 import { turnStatus } from "./turn-status.js";
 import { watchThread } from "./watch.js";
 
 /** @import { Agent, Block } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
-/** @import { Thread } from "./thread.js" */
+/** @import { Thread, UserEntry } from "./thread.js" */
 
 /**
  * @param {App} app
@@ -24,13 +25,29 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
   const routes = new ThreadRoutes(agent.name, id);
   /** @type {Thread} */
   let thread;
+  /** @type {ReturnType<typeof composer> | undefined} It is shown in place of the usual box. */
+  let editBox;
 
-  /** @type {(blocks: Block[], messageId: string, replaces?: string) => Promise<void>} */
-  const send = async (blocks, messageId, replaces) => {
-    if (replaces) await rewind(routes, replaces);
-    await routes.post("messages", { message: { blocks }, messageId });
-    messages.scrollToEnd();
-  };
+  const post = sender(routes);
+  /** @type {(blocks: Block[], replaces?: string) => Promise<void>} */
+  const send = (blocks, replaces) => post(blocks, replaces).then(messages.scrollToEnd);
+  const currentBox = () => editBox ?? box;
+
+  /** @param {UserEntry} [entry] The message to edit. Without one, the usual box comes back. */
+  function edit(entry) {
+    const shown = currentBox();
+    editBox =
+      entry &&
+      composer({
+        ...boxOptions,
+        draftKey: [...boxOptions.draftKey, entry.id],
+        onSend: (blocks) => send(blocks, entry.id),
+        edit: { blocks: entry.blocks, onClose: () => edit() },
+      });
+    shown.element.replaceWith(currentBox().element);
+    currentBox().update(thread.busy);
+    currentBox().focus();
+  }
 
   async function regenerate() {
     const { lastInput: message, lastAnswers } = thread;
@@ -38,8 +55,17 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
     const warning = "This turn called tools. What they did is not undone, and may be done again.";
     const called = lastAnswers.some(({ calls }) => calls.length);
     if (called && !(await confirmed("Ask again?", warning, "Ask again"))) return;
-    // Through the box, so that the message is still there if sending it fails.
-    box.resend(message);
+    currentBox().focus();
+    await currentBox().error.attempt(async () => {
+      if (thread.lastInput?.id !== message.id) {
+        throw new InputError("The thread has changed meanwhile, so nothing was asked again.");
+      }
+      await send(message.blocks, message.id).catch((error) => {
+        // The thread may have been rewound all the same, so a box keeps the message.
+        if (!error.isFinal) edit(message);
+        currentBox().error.show(error);
+      });
+    });
   }
 
   async function remove() {
@@ -49,17 +75,19 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
     location.replace(link(["chat", agent.name]));
   }
 
-  const box = composer({
+  const boxOptions = {
     draftKey: [app.me.subject, agent.name, id],
     maxBytes: agent.maxMessageBytes,
     onSend: send,
     onStop: () => routes.post("interrupt", { messageId: thread.messageId }),
-  });
+  };
+  const box = composer(boxOptions);
   const status = turnStatus(regenerate);
   const start = welcome(agent, (content) => {
-    box.error.attempt(() => send([{ type: "text", content }], newId()));
+    box.focus();
+    box.error.attempt(() => send([{ type: "text", content }]));
   });
-  const messages = transcript(app, routes, { after: [start, status.element], onEdit: box.edit });
+  const messages = transcript(app, routes, { after: [start, status.element], onEdit: edit });
   const usage = h("span", { class: "muted usage" });
   const timeline = link(["sessions", agent.name, id], { of: app.me.subject });
   const tools = h(
@@ -67,17 +95,17 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
     { class: "actions", hidden: true },
     usage,
     app.me.roles.includes("operator") && h("a", { class: "button", href: timeline }, "Timeline"),
-    iconButton("trash", "Delete this thread", () => box.error.attempt(remove)),
+    iconButton("trash", "Delete this thread", () => currentBox().error.attempt(remove)),
   );
 
   const draw = oncePerFrame(() => {
-    const empty = !thread.entries.length && !thread.queued.length;
+    const empty = ![thread.entries, thread.refused, thread.queued].some(({ length }) => length);
     tools.hidden = empty;
     start.hidden = !empty;
     fill(usage, usageText(thread.usage));
     messages.update(thread);
     status.update(thread);
-    box.update(thread.busy);
+    currentBox().update(thread.busy);
   });
   watchThread(routes, signal, {
     onChange(latest) {
@@ -87,22 +115,8 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
     onMilestone,
     onRefused: box.error.show,
   });
-  // On a phone, the keyboard would cover the messages.
-  if (matchMedia("(pointer: fine)").matches) queueMicrotask(box.focus);
+  queueMicrotask(box.focus);
   return [paneHeader(h("h2", {}, agent.name), tools), messages.element, box.element];
-}
-
-/**
- * @param {ThreadRoutes} routes
- * @param {string} messageId
- */
-async function rewind(routes, messageId) {
-  try {
-    await routes.post("rewind", { messageId });
-  } catch (error) {
-    // An earlier try has taken it out, or it never entered the history.
-    if (!(error instanceof RequestError && error.code === "unknown_message")) throw error;
-  }
 }
 
 /**

@@ -1,7 +1,7 @@
 // Shows an answer's Markdown. While it streams, only its last block is rendered again.
 
 import { h, onChange } from "../ui/dom.js";
-import { oneAtATime } from "../ui/tasks.js";
+import { oneAtATime, sleep } from "../ui/tasks.js";
 import { longText } from "../ui/widgets.js";
 import { completeLength } from "./blocks.js";
 import { render } from "./render.js";
@@ -24,14 +24,23 @@ export function markdownView() {
     const [complete, last] = await Promise.all(parts.map(toElements));
     replaceFrom(element, kept.count, [...complete, ...last]);
     kept = { text: kept.text + parts[0], count: kept.count + complete.length };
-    if (streaming) await new Promise((resolve) => setTimeout(resolve, STREAMING_INTERVAL_MS));
+    if (streaming) await sleep(STREAMING_INTERVAL_MS);
   });
 
   const update = onChange((/** @type {string} */ text, /** @type {boolean} */ streaming) => {
-    wanted = { text, streaming };
+    wanted = { text: isJson(text, streaming) ? `~~~\n${text}` : text, streaming };
     draw();
   });
   return { element, update };
+}
+
+/**
+ * A structured answer is shown as code, since Markdown would drop its backslashes and asterisks.
+ * @param {string} text
+ * @param {boolean} streaming
+ */
+function isJson(text, streaming) {
+  return /^\s*(\[\s*)?\{\s*"/.test(text) && (streaming || /[}\]]$/.test(text.trimEnd()));
 }
 
 /** @param {string} text */

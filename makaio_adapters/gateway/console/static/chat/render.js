@@ -1,11 +1,12 @@
 // Has the gateway render Markdown. The texts that are asked for together share a request.
 
 import { request, RequestError, url } from "../gateway/api.js";
-import { oneAtATime } from "../ui/tasks.js";
+import { oneAtATime, sleep } from "../ui/tasks.js";
 
 // Both are within the gateway's default limits.
 const BATCH_TEXTS = 500;
 const BATCH_CHARACTERS = 100_000;
+const RETRY_MS = 1_000;
 
 /** @type {{text: string, resolve: (html: string | undefined) => void}[]} */
 const queue = [];
@@ -19,7 +20,7 @@ const flush = oneAtATime(async () => {
 });
 
 /**
- * The text's HTML, or nothing if the gateway refuses it or cannot be reached.
+ * The text's HTML, or nothing if the gateway refuses it. It waits out a lost connection.
  * @param {string} text
  * @returns {Promise<string | undefined>}
  */
@@ -41,13 +42,17 @@ function nextBatch() {
 
 /**
  * @param {string[]} texts
- * @returns {Promise<string[]>}
+ * @returns {Promise<(string | undefined)[]>}
  */
 async function renderAll(texts) {
   try {
     return (await request("POST", url(["markdown"]), { texts })).html;
   } catch (error) {
-    if (error instanceof RequestError) return [];
-    throw error;
+    if (!(error instanceof RequestError)) throw error;
+    if (!error.isFinal) return sleep(RETRY_MS).then(() => renderAll(texts));
+    if (texts.length === 1 || error.status === 401) return texts.map(() => undefined);
+    // This gateway's limit is lower than the default.
+    const half = texts.length >> 1;
+    return [...(await renderAll(texts.slice(0, half))), ...(await renderAll(texts.slice(half)))];
   }
 }

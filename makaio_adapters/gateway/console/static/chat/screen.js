@@ -20,7 +20,7 @@ export function chatScreen(app, signal) {
   const names = app.agents.map(({ name }) => name);
   const agents = choice("Agent", names, (name) => location.assign(link(["chat", name])));
   const start = h("a", { class: "button" }, icon("plus"), "New thread");
-  const threads = threadList();
+  const threads = threadList(signal);
   const controls = h("div", { class: "list-controls" }, agents.element, start);
   const frame = panes("Threads", signal, controls, threads.element);
   return {

@@ -29,14 +29,20 @@
 export class Thread {
   /** @type {Entry[]} */
   entries = [];
+  /** How many messages come before those that are loaded. */
+  offset = 0;
   /** @type {UserEntry[]} The messages that wait for their turn. */
   queued = [];
-  /** @type {Ending | undefined} How the latest turn ended, if this page saw it end. */
-  ending;
+  /** @type {UserEntry[]} Refused messages, which no history has. They stay until the next is sent. */
+  refused = [];
   /** @type {string | undefined} The error's category, while a failed request is being repeated. */
   retryingAfter;
   /** @type {Map<string, Call>} */
   #calls = new Map();
+  /** @type {Ending | undefined} The latest that this page saw. */
+  #ending;
+  /** @type {Map<string, UserEntry>} The messages that may yet turn out to be refused. */
+  #unsettled;
 
   /**
    * @param {History} history
@@ -47,29 +53,47 @@ export class Thread {
     /** The message whose turn is under way. */
     this.messageId = history.messageId;
     this.usage = history.usage;
-    /** How many messages come before those that are loaded. */
-    this.offset = history.offset;
+    // A snapshot has only the latest messages, so the earlier ones that the page has are kept.
+    const kept = before && before.#entriesBefore(history);
+    this.offset = before && kept?.length ? before.offset : history.offset;
+    for (const call of (kept ?? []).flatMap((each) => (each.type === "answer" ? each.calls : []))) {
+      this.#calls.set(call.id, Object.assign(call, { approval: undefined }));
+    }
     const waiting = history.waiting ?? [];
     const begun = waiting.filter(({ id }) => id === history.messageId);
     const results = history.partialResults ?? [];
-    this.entries = history.messages.concat(results, begun).flatMap((each) => this.#read(each));
+    const latest = history.messages.concat(results, begun).flatMap((each) => this.#read(each));
+    this.entries = [...(kept ?? []), ...latest];
     this.queued = waiting.filter((each) => !begun.includes(each)).map(userEntry);
     const { partialId, partialText: text, partialReasoning: reasoning = "" } = history;
     if (partialId && (text || reasoning))
       Object.assign(this.#answer(partialId), { text, reasoning });
     this.#park(history.approvals);
-    if (before?.ending?.messageId === this.lastInput?.id) this.ending = before?.ending;
+    if (before) this.#inherit(before, Boolean(kept));
+    const { lastInput } = this;
+    const running = this.busy && lastInput?.type === "user" ? [lastInput] : [];
+    this.#unsettled = new Map([...running, ...this.queued].map((entry) => [entry.id, entry]));
   }
 
   /** What began the latest turn. */
   get lastInput() {
-    return this.entries.findLast((entry) => entry.type !== "answer");
+    return this.#justRefused ?? this.entries.findLast((entry) => entry.type !== "answer");
   }
 
   /** The entries that the latest turn added. */
   get lastAnswers() {
+    if (this.#justRefused) return [];
     const start = this.entries.findLastIndex((entry) => entry.type !== "answer") + 1;
     return /** @type {AnswerEntry[]} */ (this.entries.slice(start));
+  }
+
+  /** How the latest turn ended, if this page saw it end. */
+  get ending() {
+    return this.#ending?.messageId === this.lastInput?.id ? this.#ending : undefined;
+  }
+
+  get #justRefused() {
+    return this.busy ? undefined : this.refused.at(-1);
   }
 
   get busy() {
@@ -88,18 +112,18 @@ export class Thread {
   /** @param {ThreadEvent} event */
   apply({ name, data }) {
     switch (name) {
-      case "agent.user_message.sent":
-        this.queued.push(userEntry({ ...data.content, id: data.messageId }));
+      case "agent.user_message.sent": {
+        const entry = userEntry({ ...data.content, id: data.messageId });
+        this.queued.push(entry);
+        this.#unsettled.set(entry.id, entry);
+        this.refused = [];
         break;
-      case "agent.user_message.acknowledged":
-        this.entries.push(...this.#dequeue(data.mergedFrom ?? []));
-        break;
+      }
       case "agent.turn.started":
-        this.#dequeue([data.messageId]);
-        this.entries.push(...this.#read(data.content));
+        this.#dequeue(data.messageId);
+        this.entries.push(userEntry(data.content));
         this.status = "running";
         this.messageId = data.messageId;
-        this.ending = undefined;
         break;
       case "agent.message_delta":
         this.#answer(data.entryId).text += data.text;
@@ -152,16 +176,39 @@ export class Thread {
 
   /** @param {Ending} ending */
   #end(ending) {
-    const [unstarted] = this.#dequeue([ending.messageId]);
-    if (ending.messageId !== this.messageId) {
-      // A message that was refused before its turn stays in view, so that its text is not lost.
-      if (!unstarted || !ending.error || this.busy) return;
-      this.entries.push(unstarted);
+    this.#dequeue(ending.messageId);
+    if (!hasFailed(ending)) this.#unsettled.delete(ending.messageId);
+    if (ending.messageId === this.messageId) {
+      for (const answer of this.lastAnswers) answer.streaming = false;
+      this.status = "idle";
+      this.messageId = this.retryingAfter = undefined;
     }
-    for (const answer of this.lastAnswers) answer.streaming = false;
-    this.status = "idle";
-    this.ending = ending;
-    this.messageId = this.retryingAfter = undefined;
+    if (!this.busy) this.#ending = ending;
+  }
+
+  /**
+   * The entries that come before a later snapshot's, or nothing if some between them are unknown.
+   * @param {History} history
+   */
+  #entriesBefore({ messages, offset }) {
+    if (offset <= this.offset) return [];
+    const first = messages.find(({ role }) => role !== "tool");
+    const index = this.entries.findIndex(({ type, id }) => id === first?.id && type !== "outcome");
+    return index < 0 ? undefined : this.entries.slice(0, index);
+  }
+
+  /**
+   * Keep what no snapshot has.
+   * @param {Thread} before
+   * @param {boolean} isGapless Whether a message that is not in the entries is not in the history.
+   */
+  #inherit(before, isGapless) {
+    this.#ending = before.#ending;
+    for (const [id, call] of this.#calls) call.progress = before.#calls.get(id)?.progress ?? "";
+    if (!isGapless) return;
+    const known = new Set([...this.entries, ...this.queued].map(({ id }) => id));
+    const sent = [...before.refused, ...before.#unsettled.values()];
+    this.refused = sent.filter(({ id }) => !known.has(id));
   }
 
   /**
@@ -170,7 +217,7 @@ export class Thread {
    * @returns {Entry[]}
    */
   #read(message) {
-    const { role, kind, blocks, id = "" } = message;
+    const { role, kind, blocks, call, id = "", denied = [] } = message;
     if (role === "assistant") {
       const calls = blocks
         .filter((block) => block.type === "tool_call")
@@ -179,7 +226,11 @@ export class Thread {
       return [{ type: "answer", id, text, reasoning, calls, streaming: false }];
     }
     if (role === "tool") this.#readResults(message);
-    if (kind === "result" || this.#calls.has(id)) return [this.#readOutcome(message)];
+    if (call) {
+      const { toolName: name, args, result, success } = call;
+      const state = stateOf(success, denied.includes(id));
+      return [{ type: "outcome", id, call: this.#update(id, { name, args, result, state }) }];
+    }
     return role === "user" && !kind ? [userEntry(message)] : [];
   }
 
@@ -192,20 +243,6 @@ export class Thread {
       if (this.#calls.get(id)?.result !== undefined) continue;
       this.#update(id, { state, result: state === "background" ? undefined : output });
     }
-  }
-
-  /**
-   * @param {Message} message
-   * @returns {OutcomeEntry}
-   */
-  #readOutcome({ id = "", call, denied = [] }) {
-    const known = call && {
-      name: call.toolName,
-      args: call.args,
-      result: call.result,
-      state: stateOf(call.success, denied.includes(id)),
-    };
-    return { type: "outcome", id, call: this.#update(id, known ?? {}) };
   }
 
   /**
@@ -237,12 +274,15 @@ export class Thread {
     for (const approval of approvals) this.#update(approval.toolCallId, { approval });
   }
 
-  /** @param {string[]} ids */
-  #dequeue(ids) {
-    const taken = this.queued.filter(({ id }) => ids.includes(id));
-    this.queued = this.queued.filter((entry) => !taken.includes(entry));
-    return taken;
+  /** @param {string} id */
+  #dequeue(id) {
+    this.queued = this.queued.filter((entry) => entry.id !== id);
   }
+}
+
+/** @param {Ending} ending */
+export function hasFailed({ outcome }) {
+  return outcome === "error" || outcome === "rejected";
 }
 
 /**

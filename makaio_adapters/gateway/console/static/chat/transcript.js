@@ -2,7 +2,7 @@
 
 import { h, keyedList } from "../ui/dom.js";
 import { errorLine } from "../ui/errors.js";
-import { oneAtATime } from "../ui/tasks.js";
+import { oneAtATime, sleep } from "../ui/tasks.js";
 import { button } from "../ui/widgets.js";
 import { entryView } from "./entries.js";
 import { allRendered } from "./render.js";
@@ -23,18 +23,21 @@ const PAGE_MESSAGES = 500;
  */
 export function transcript(app, routes, { after = [], onEdit } = {}) {
   const log = h("div", { class: "entries", role: "log", "aria-label": "Messages" });
+  const refused = h("div", { class: "entries refused" });
   const queue = h("div", { class: "entries queued" });
   const error = errorLine();
   const earlier = button(
     "Show earlier messages",
     oneAtATime(() => error.attempt(showEarlier)),
   );
-  const page = h("div", { class: "page loading" }, earlier, error.element, log, queue, ...after);
+  const parts = [earlier, error.element, log, refused, queue, ...after];
+  const page = h("div", { class: "page loading" }, ...parts);
   const scroller = h("div", { class: "scroller transcript", tabindex: 0 }, page);
   const scrolling = keepDistanceToEnd(scroller, page);
   /** @param {Entry} entry */
   const keyOf = ({ type, id }) => `${type} ${id}`;
   const showLog = keyedList(log, keyOf, (entry) => entryView(app, entry, onEdit));
+  const showRefused = keyedList(refused, keyOf, (entry) => entryView(app, entry, onEdit));
   const showQueue = keyedList(queue, keyOf, (entry) => entryView(app, entry));
   /** @type {Thread} */
   let thread;
@@ -54,6 +57,7 @@ export function transcript(app, routes, { after = [], onEdit } = {}) {
     // A screen reader waits for the whole answer.
     log.ariaBusy = String(thread.status === "running");
     showLog(entries);
+    showRefused(thread.refused);
     showQueue(thread.queued);
   }
 
@@ -81,7 +85,7 @@ export function transcript(app, routes, { after = [], onEdit } = {}) {
 
 async function textIsShown() {
   // A view asks for its Markdown just after it is updated.
-  await new Promise((resolve) => setTimeout(resolve));
+  await sleep(0);
   await allRendered();
 }
 

@@ -3,6 +3,7 @@
 import { fill, h, onChange } from "../ui/dom.js";
 import { joined, usageText } from "../ui/format.js";
 import { button, iconButton } from "../ui/widgets.js";
+import { hasFailed } from "./thread.js";
 
 /** @import { Ending } from "../gateway/payloads.js" */
 /** @import { Thread } from "./thread.js" */
@@ -35,13 +36,17 @@ export function turnStatus(regenerate) {
       const again = canRepeat && button("Try again", regenerate);
       return fill(element, h("p", { class: "error", role: "alert" }, h("span", {}, text), again));
     }
-    const copy = () => navigator.clipboard.writeText(answer);
+    const note = h("span", { class: look }, text);
+    const copy = async () => {
+      await navigator.clipboard.writeText(answer);
+      fill(note, joined(text, "Copied"));
+    };
     fill(
       element,
       // A page without TLS has no clipboard.
       answer && isSecureContext && iconButton("copy", "Copy the answer", copy),
       canRepeat && iconButton("repeat", "Regenerate the answer", regenerate),
-      h("span", { class: look }, text),
+      note,
     );
   };
   const show = onChange(draw);
@@ -63,13 +68,12 @@ export function turnStatus(regenerate) {
  * @returns {{text: string, look: Look}}
  */
 function describe({ status, ending, retryingAfter, lastInput, lastAnswers }) {
-  if (status === "paused")
-    return { text: "Waiting for an answer to the call above", look: "plain" };
+  if (status === "paused") return { text: "Waiting for an answer above", look: "plain" };
   if (status === "running") {
     const retry = retryingAfter && `The request failed (${retryingAfter}). Trying again`;
     return { text: retry || "Working", look: "working" };
   }
-  if (ending?.outcome === "error" || ending?.outcome === "rejected") {
+  if (ending && hasFailed(ending)) {
     return { text: failure(ending), look: "failed" };
   }
   if (ending) {

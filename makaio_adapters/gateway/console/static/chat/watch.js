@@ -6,7 +6,7 @@ import { Thread } from "./thread.js";
 
 // After these, a list of threads or a timeline is out of date.
 const MILESTONES =
-  /^snapshot$|^agent\.(turn\.|paused|resumed|usage|decision|tool\.(started|completed))/;
+  /^snapshot$|^agent\.(turn\.|paused|resumed|retry|usage|decision|tool\.(started|completed))/;
 
 /**
  * @typedef {object} Watcher
@@ -22,26 +22,31 @@ const MILESTONES =
  * @param {Watcher} watcher
  */
 export function watchThread(routes, signal, { onChange, onMilestone, onRefused }) {
-  /** @type {Thread} */
+  /** @type {Thread | undefined} */
   let thread;
   follow(routes.url("events"), signal, {
     onRefused,
     onEvent(/** @type {ThreadEvent} */ event) {
-      // Only a new snapshot has what the bus shortened, and what a rewind has left.
-      if (event.name === "agent.rewound" || (event.data.clipped && !isEnding(event))) return true;
-      if (event.name === "snapshot") thread = new Thread(event.data, thread);
+      const { name, data } = event;
+      if (name === "agent.rewound" || name === "agent.session.closed") thread = undefined;
+      if (name === "snapshot") thread = new Thread(data, thread);
+      else if (!thread || isIncomplete(event)) return true;
       else thread.apply(event);
       onChange(thread);
-      if (MILESTONES.test(event.name)) onMilestone();
-      return false;
+      if (MILESTONES.test(name)) onMilestone();
+      // Only a snapshot says what is left of a message that was refused, stopped or merged.
+      return name === "agent.complete" && data.outcome !== "completed";
     },
   });
 }
 
 /**
- * An ending repeats the answer, which may be cut, but no snapshot has its outcome.
+ * Whether a snapshot must be read in this event's place.
  * @param {ThreadEvent} event
  */
-function isEnding({ name }) {
-  return name === "agent.turn.completed" || name === "agent.complete";
+function isIncomplete({ name, data }) {
+  // The event lacks the details of a background call's outcome.
+  if (name === "agent.turn.started" && data.content.kind) return true;
+  // An ending repeats the answer, which the bus may clip, but no snapshot has its outcome.
+  return data.clipped && name !== "agent.turn.completed" && name !== "agent.complete";
 }

@@ -19,6 +19,11 @@ export class RequestError extends Error {
     this.status = status;
     this.code = code;
   }
+
+  /** Whether the same request would be refused again. */
+  get isFinal() {
+    return this.status >= 400 && this.status < 500 && this.status !== 429;
+  }
 }
 
 /** @param {string} token */

@@ -44,7 +44,7 @@ export async function follow(target, signal, follower) {
       }
     } catch (error) {
       if (!(error instanceof RequestError)) throw error;
-      if (isFinal(error)) {
+      if (error.isFinal) {
         follower.onRefused(error);
         break;
       }
@@ -57,11 +57,6 @@ export async function follow(target, signal, follower) {
     else if (!endedByUs) await pause(signal, delay);
   }
   setFailure(follower, undefined);
-}
-
-/** @param {RequestError} error */
-function isFinal({ status }) {
-  return status >= 400 && status < 500 && status !== 429;
 }
 
 /**

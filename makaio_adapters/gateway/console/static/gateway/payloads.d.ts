@@ -39,9 +39,8 @@ export interface Message {
   role: string;
   blocks: Block[];
   id?: string;
-  agent?: string;
   kind?: string;
-  call?: { toolCallId: string; toolName: string; args: Json; result: string; success: boolean };
+  call?: { toolName: string; args: Json; result: string; success: boolean };
   denied?: string[];
   background?: string[];
 }
@@ -99,13 +98,12 @@ interface OfCall {
 interface EventData {
   snapshot: History;
   "agent.user_message.sent": { messageId: string; content: Message };
-  "agent.user_message.acknowledged": { mergedFrom?: string[] };
   "agent.turn.started": { messageId: string; content: Message };
   "agent.message_delta": { entryId: string; text: string };
   "agent.reasoning_delta": { entryId: string; content: string };
   "agent.message": { entryId: string; content: string };
   "agent.reasoning": { entryId: string; content: string };
-  "agent.retry": { attempt: number; errorCategory: string; discard: boolean };
+  "agent.retry": { errorCategory: string; discard: boolean };
   "agent.usage": Omit<Usage, "cost"> & { cost?: number };
   "agent.tool.use": OfCall & { entryId: string; args: Json };
   "agent.tool.started": OfCall;
@@ -121,6 +119,7 @@ interface EventData {
   "agent.turn.completed": object;
   "agent.complete": Ending;
   "agent.rewound": object;
+  "agent.session.closed": object;
 }
 
 export type ThreadEvent = {

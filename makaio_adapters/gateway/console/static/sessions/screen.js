@@ -10,9 +10,6 @@ import { sessionDetail } from "./detail.js";
 
 /** @import { App, Screen } from "../shell.js" */
 
-// No stream tells of other people's threads.
-const REFRESH_MS = 10_000;
-
 /**
  * @param {App} app
  * @param {AbortSignal} signal
@@ -23,7 +20,7 @@ export function sessionsScreen(app, signal) {
   const agents = choice("Agent", names, filter);
   const statuses = choice("Status", ["", "running", "paused", "idle", "closed"], filter);
   const owners = h("input", { type: "search", placeholder: "anyone", onchange: filter });
-  const threads = threadList();
+  const threads = threadList(signal);
   const controls = [agents.element, statuses.element, field("Owner", owners)];
   const form = h("div", { class: "list-controls filters" }, ...controls);
   const frame = panes("Sessions", signal, form, threads.element);
@@ -33,8 +30,6 @@ export function sessionsScreen(app, signal) {
     location.assign(link(["sessions", agents.select.value], query));
   }
 
-  const timer = setInterval(() => document.hidden || threads.refresh(), REFRESH_MS);
-  signal.addEventListener("abort", () => clearInterval(timer));
   return {
     element: frame.element,
     show({ path: [agent = names[0], id], query }) {

@@ -2,7 +2,7 @@
 
 import { h, keyedList } from "../ui/dom.js";
 import { errorLine } from "../ui/errors.js";
-import { oneAtATime } from "../ui/tasks.js";
+import { every, oneAtATime, sleep } from "../ui/tasks.js";
 import { button } from "../ui/widgets.js";
 import { turnView } from "./turn.js";
 
@@ -28,9 +28,7 @@ export function timeline(routes, signal) {
   const showTurns = keyedList(
     list,
     (/** @type {Turn} */ turn) => turn.turnId,
-    () => {
-      return turnView((callId) => decisions.get(callId) ?? []);
-    },
+    () => turnView((callId) => decisions.get(callId) ?? []),
   );
   /** @type {number | undefined} The number of turns before those that are shown. */
   let first;
@@ -54,11 +52,10 @@ export function timeline(routes, signal) {
   const refresh = oneAtATime(async () => {
     if (signal.aborted) return;
     await error.attempt(load);
-    await new Promise((resolve) => setTimeout(resolve, LEAST_INTERVAL_MS));
+    await sleep(LEAST_INTERVAL_MS);
   });
-  // A bar that has not ended grows.
-  const timer = setInterval(() => showTurns(turns), TICK_MS);
-  signal.addEventListener("abort", () => clearInterval(timer));
+  // A bar that has not ended grows, but not while drawing it would drop a selection.
+  every(TICK_MS, signal, () => getSelection()?.type === "Range" || showTurns(turns));
 
   earlier.hidden = true;
   const page = h("div", { class: "page wide" }, error.element, list, earlier);

@@ -17,7 +17,9 @@ export function panes(label, signal, ...children) {
   let opened = new AbortController();
   // A link to the item that is already open changes no address.
   list.addEventListener("click", ({ target }) => {
-    if (/** @type {Element} */ (target).closest("a")) element.dataset.front = "detail";
+    if (!(/** @type {Element} */ (target).closest("a"))) return;
+    element.dataset.front = "detail";
+    detail.focus();
   });
   detail.addEventListener("showlist", () => {
     element.dataset.front = "list";
@@ -35,6 +37,8 @@ export function panes(label, signal, ...children) {
       opened = new AbortController();
       element.dataset.front = front;
       fill(detail, ...draw(AbortSignal.any([signal, opened.signal])));
+      // Or the Tab key would first go through every row of the list.
+      if (front === "detail") detail.focus();
     },
   };
 }

@@ -1,3 +1,5 @@
+// When jobs run.
+
 /**
  * A function that starts `job`. Calls during a run are served together by one more run, so the
  * latest state is always handled and replies never overtake each other.
@@ -15,4 +17,20 @@ export function oneAtATime(job) {
     queued = true;
     return latest;
   };
+}
+
+/** @param {number} ms */
+export function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+/**
+ * Run a job at this interval while the tab is visible, until `signal` aborts.
+ * @param {number} ms
+ * @param {AbortSignal} signal
+ * @param {() => void} job
+ */
+export function every(ms, signal, job) {
+  const timer = setInterval(() => document.hidden || job(), ms);
+  signal.addEventListener("abort", () => clearInterval(timer));
 }

@@ -3,14 +3,17 @@
 import { request, url } from "../gateway/api.js";
 import { fill, h, keyedList, onChange } from "./dom.js";
 import { errorLine } from "./errors.js";
+import { visible } from "./format.js";
 import { markCurrent, rowContent } from "./panes.js";
-import { oneAtATime } from "./tasks.js";
+import { every, oneAtATime } from "./tasks.js";
 import { badge, button, relativeTime } from "./widgets.js";
 
 /** @import { Query } from "../gateway/api.js" */
 /** @import { Session } from "../gateway/payloads.js" */
 
 const PAGE_SIZE = 50;
+// No stream tells of the threads that are not open.
+const REFRESH_MS = 10_000;
 
 /**
  * @typedef {object} Source
@@ -21,57 +24,76 @@ const PAGE_SIZE = 50;
  * @property {boolean} [withOwners]
  */
 
-export function threadList() {
+/** @param {AbortSignal} signal */
+export function threadList(signal) {
   const rows = h("ul", { class: "rows" });
-  const end = h("div", { class: "list-end" });
+  const end = h("p", { class: "list-end" });
   const error = errorLine();
-  /** @type {Source} */
+  /** @type {Source | undefined} */
   let source;
   let wanted = PAGE_SIZE;
 
-  const showRows = keyedList(rows, (/** @type {Session} */ each) => each.sessionId, row);
+  const showRows = keyedList(rows, (/** @type {Row} */ each) => each.session.sessionId, row);
   const more = button("Show more", () => {
     wanted += PAGE_SIZE;
     refresh();
   });
   const refresh = oneAtATime(() =>
     error.attempt(async () => {
-      const { sessions, next } = await load(source, wanted);
-      showRows(sessions);
-      fill(end, !sessions.length && source.whenEmpty, next && more);
+      const asked = source;
+      const page = asked && (await load(asked, wanted));
+      if (!page || asked !== source) return;
+      showRows(page.sessions.map((session) => ({ session, source: asked })));
+      fill(end, !page.sessions.length && asked.whenEmpty);
+      more.hidden = !page.next;
     }),
   );
+  every(REFRESH_MS, signal, refresh);
 
-  /** @param {Session} first */
-  function row(first) {
-    const link = h("a", { class: "row" });
-    /** @type {(title: string, status: string, updatedAt: number) => void} */
-    const draw = onChange((title, status, updatedAt) => {
-      const owner = source.withOwners && h("bdi", {}, first.principal);
-      const state = status !== "idle" && badge(status, status);
-      const when = relativeTime(updatedAt);
-      fill(link, ...rowContent(title || "Untitled", state, owner, when));
-    });
-    return {
-      element: h("li", {}, link),
-      /** @param {Session} session */
-      update(session) {
-        link.href = source.linkTo(session);
-        markCurrent(link, link.hash === location.hash);
-        draw(session.title, session.status, session.updatedAt);
-      },
-    };
-  }
-
+  more.hidden = true;
   return {
-    element: h("div", { class: "list" }, error.element, rows, end),
+    element: h("div", { class: "list" }, error.element, rows, end, more),
     refresh,
     /** @param {Source} next */
     show(next) {
+      if (source && String(listUrl(source)) !== String(listUrl(next))) {
+        wanted = PAGE_SIZE;
+        showRows([]);
+      }
       source = next;
       refresh();
     },
   };
+}
+
+/** @typedef {{session: Session, source: Source}} Row */
+
+/** @param {Row} first */
+function row({ session: { principal }, source: { withOwners } }) {
+  const link = h("a", { class: "row" });
+  /** @type {(title: string, status: string, updatedAt: number) => void} */
+  const draw = onChange((title, status, updatedAt) => {
+    const owner = withOwners && h("bdi", {}, visible(String(principal)));
+    const state = status !== "idle" && badge(status, status);
+    fill(link, ...rowContent(title || "Untitled", state, owner, relativeTime(updatedAt)));
+  });
+  return {
+    element: h("li", {}, link),
+    /** @param {Row} latest */
+    update({ session, source }) {
+      link.href = source.linkTo(session);
+      markCurrent(link, link.hash === location.hash);
+      draw(session.title, session.status, session.updatedAt);
+    },
+  };
+}
+
+/**
+ * @param {Source} source
+ * @param {Query} [page]
+ */
+function listUrl({ agent, query }, page) {
+  return url(["agents", agent, "threads"], { ...query, ...page });
 }
 
 /**
@@ -79,14 +101,14 @@ export function threadList() {
  * @param {Source} source
  * @param {number} wanted
  */
-async function load({ agent, query }, wanted) {
+async function load(source, wanted) {
   /** @type {Session[]} */
   const sessions = [];
   /** @type {string | undefined} */
   let next;
   do {
-    const page = { ...query, after: next, limit: Math.min(wanted - sessions.length, 1000) };
-    const reply = await request("GET", url(["agents", agent, "threads"], page));
+    const page = { after: next, limit: Math.min(wanted - sessions.length, 1000) };
+    const reply = await request("GET", listUrl(source, page));
     sessions.push(...reply.sessions);
     next = reply.next;
   } while (next && sessions.length < wanted);

@@ -15,7 +15,11 @@ const PIECE_CHARACTERS = 4_000;
  * @param {"primary" | "danger" | "quiet" | ""} [look]
  */
 export function button(label, onclick, look = "") {
-  return h("button", { type: "button", class: `button ${look}`, onclick }, label);
+  return h(
+    "button",
+    { type: "button", class: `button ${look}`, onclick: firstClick(onclick) },
+    label,
+  );
 }
 
 /**
@@ -25,7 +29,17 @@ export function button(label, onclick, look = "") {
  */
 export function iconButton(name, label, onclick) {
   const attributes = { type: "button", class: "button icon", "aria-label": label, title: label };
-  return h("button", { ...attributes, onclick }, icon(name));
+  return h("button", { ...attributes, onclick: firstClick(onclick) }, icon(name));
+}
+
+/**
+ * Ignore the second click of a double click. By then another button may be under the pointer,
+ * such as the Allow of the next call.
+ * @param {() => void} act
+ * @returns {(event: MouseEvent) => void}
+ */
+function firstClick(act) {
+  return ({ detail }) => detail < 2 && act();
 }
 
 /**
