@@ -1,7 +1,7 @@
 """Sets up the OpenAI SDK's client, the caller's or our own, as a transport."""
 
 from collections.abc import Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -42,24 +42,29 @@ class _AzureTransport(SdkTransport):
 
 class _Client(openai.AsyncOpenAI):
     def __init__(self, endpoint: Endpoint, key: str | None) -> None:
-        self._ambient = endpoint.is_openai
+        http = HttpClient(endpoint.url)
         super().__init__(
             base_url=endpoint.address,
             # Never blank, or the SDK would look for a key in the environment.
             api_key=key or "unused",
-            http_client=HttpClient(endpoint.url),
+            http_client=http,
         )
         # Or each of the first requests would look it up on a thread that outlives the adapter.
         self._platform = "Unknown"
+        # The SDK's own headers include the organisation and others from OPENAI_* variables.
+        json = "application/json"
+        plain = {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
+        self._defaults = {**(super().default_headers if endpoint.is_openai else plain)}
+        # These hold no secret, and the SDK would check and convert them for every request.
+        for name in ("Accept", "User-Agent", *self.platform_headers()):
+            if name in self._defaults:
+                http.always_send(name, str(self._defaults.pop(name)))
 
     @property
     def custom_auth(self) -> None:
         """There is none. The SDK's own property runs an import for each request to say so."""
 
-    @cached_property
+    @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """The SDK's own include the organisation and others from OPENAI_* variables."""
-        if self._ambient:
-            return super().default_headers
-        json = "application/json"
-        return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
+        """Those that the HTTP client does not add."""
+        return self._defaults

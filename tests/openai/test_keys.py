@@ -47,6 +47,19 @@ async def test_openais_variables_go_with_its_base_url_only(every_key, monkeypatc
     assert not secrets_in(other.requests[0])
 
 
+@pytest.mark.parametrize("ambient", [False, True])
+async def test_the_sdks_headers_are_sent_unless_they_are_replaced(monkeypatch, ambient):
+    async with ScriptedModel("Hi") as model:
+        if ambient:
+            monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        async with running(base_url=model.url, headers={"user-agent": "mine"}) as rig:
+            await rig.ask()
+    sent = model.requests[0].headers
+    assert sent.getall("User-Agent") == ["mine"]
+    assert sent.getall("Accept") == sent.getall("Content-Type") == ["application/json"]
+    assert ("X-Stainless-Lang" in sent) == ambient
+
+
 async def test_a_header_can_be_the_credential(monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "Basic secret-token")
     headers = {"authorization": "env:MY_TOKEN"}
