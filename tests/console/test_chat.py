@@ -4,6 +4,7 @@ import base64
 
 from playwright.async_api import expect
 
+from makaio_adapters import Hooks, Reject
 from makaio_contracts import DocumentBlock, ImageBlock
 
 from .conftest import shared_loop
@@ -153,7 +154,9 @@ async def test_a_call_shows_its_progress_and_result_and_a_question_is_answered(s
     await expect(tab.log.locator(".waits")).to_have_count(0)
 
 
-async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(site, open_tab):
+async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(start, open_tab):
+    hooks = Hooks(before_turn=lambda _, message: Reject("No!") if message.text == "rude" else None)
+    site = await start(adapter={"hooks": hooks})
     tab = await open_tab(site.url, "ann")
     await tab.send("fail")
     await tab.sees("The turn failed (auth). The model's provider refused the agent's key.")
@@ -172,6 +175,8 @@ async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(site, op
     await tab.send("break")
     await tab.sees("The turn failed (auth).")
     await tab.does_not_see("Half an answer")
+    await tab.send("rude")
+    await tab.sees("No! Edit your message.")
     await tab.send("refuse")
     refused = tab.page.locator(".refused")
     await expect(refused).to_have_text("refuse")

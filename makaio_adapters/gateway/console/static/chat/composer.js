@@ -13,7 +13,7 @@ import { textOf } from "./thread.js";
 // What the gateway adds to a message, such as its ids.
 const ENVELOPE_BYTES = 4_000;
 const EDIT_WARNING =
-  "Sending replaces that message and all after it. What tools did is not undone.";
+  "This edit replaces the message and all after it. What tools did is not undone.";
 
 /**
  * @typedef {object} Options

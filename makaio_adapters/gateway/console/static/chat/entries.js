@@ -4,13 +4,14 @@ import { fill, h, keyedList, onChange } from "../ui/dom.js";
 import { visible } from "../ui/format.js";
 import { badge, iconButton, longText } from "../ui/widgets.js";
 import { attachmentView, mediaOf } from "./attachments.js";
-import { callCard, STATE_LABELS } from "./call.js";
+import { callCard, STATE_LABELS } from "./call-card.js";
 import { markdownView } from "./markdown.js";
 import { textOf } from "./thread.js";
 
 /** @import { App } from "../shell.js" */
 /** @import { View } from "../ui/dom.js" */
-/** @import { AnswerEntry, Call, Entry, OutcomeEntry, UserEntry } from "./thread.js" */
+/** @import { Call } from "./calls.js" */
+/** @import { AnswerEntry, Entry, OutcomeEntry, UserEntry } from "./thread.js" */
 
 /**
  * @param {App} app

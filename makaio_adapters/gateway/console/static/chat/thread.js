@@ -1,17 +1,9 @@
 // A thread as the page knows it: a snapshot, and the events since. It does no I/O and draws nothing.
 
-/** @import { Approval, Block, Ending, History, Message, ThreadEvent, Usage } from "../gateway/payloads.js" */
+import { Calls, stateOf } from "./calls.js";
 
-/**
- * @typedef {object} Call
- * @property {string} id
- * @property {string} name
- * @property {object} args
- * @property {"running" | "background" | "succeeded" | "failed" | "denied"} state
- * @property {string} progress
- * @property {string} [result]
- * @property {Approval} [approval] Set while it is parked.
- */
+/** @import { Block, Ending, History, Message, ThreadEvent, Usage } from "../gateway/payloads.js" */
+/** @import { Call } from "./calls.js" */
 
 /**
  * @typedef {{type: "user", id: string, blocks: Block[]}} UserEntry
@@ -37,8 +29,7 @@ export class Thread {
   refused = [];
   /** @type {string | undefined} The error's category, while a failed request is being repeated. */
   retryingAfter;
-  /** @type {Map<string, Call>} */
-  #calls = new Map();
+  #calls = new Calls();
   /** @type {Ending | undefined} The latest that this page saw. */
   #ending;
   /** @type {Map<string, UserEntry>} The messages that may yet turn out to be refused. */
@@ -66,9 +57,10 @@ export class Thread {
     this.entries = [...(kept ?? []), ...latest];
     this.queued = waiting.filter((each) => !begun.includes(each)).map(userEntry);
     const { partialId, partialText: text, partialReasoning: reasoning = "" } = history;
-    if (partialId && (text || reasoning))
+    if (partialId && (text || reasoning)) {
       Object.assign(this.#answer(partialId), { text, reasoning });
-    this.#park(history.approvals);
+    }
+    this.#calls.park(history.approvals);
     if (before) this.#inherit(before, Boolean(kept));
     const { lastInput } = this;
     const running = this.busy && lastInput?.type === "user" ? [lastInput] : [];
@@ -146,25 +138,27 @@ export class Thread {
         break;
       case "agent.tool.use": {
         const answer = this.#answer(data.entryId);
-        answer.calls.push(this.#update(data.toolCallId, { name: data.toolName, args: data.args }));
+        answer.calls.push(
+          this.#calls.update(data.toolCallId, { name: data.toolName, args: data.args }),
+        );
         answer.streaming = false;
         break;
       }
       case "agent.tool.started":
-        this.#update(data.toolCallId, { state: "running", approval: undefined });
+        this.#calls.update(data.toolCallId, { state: "running", approval: undefined });
         break;
       case "agent.tool.output":
-        this.#update(data.toolCallId, {}).progress += data.output.replace(/\n?$/, "\n");
+        this.#calls.update(data.toolCallId, {}).progress += data.output.replace(/\n?$/, "\n");
         break;
       case "agent.tool.completed": {
         const state = stateOf(data.success, data.denied, data.background);
-        const call = this.#update(data.toolCallId, { name: data.toolName, state });
+        const call = this.#calls.update(data.toolCallId, { name: data.toolName, state });
         if (!data.background) Object.assign(call, { result: data.result, approval: undefined });
         break;
       }
       case "agent.paused":
         if (data.turnId) this.status = "paused";
-        this.#park(data.approvals);
+        this.#calls.park(data.approvals);
         break;
       case "agent.resumed":
         this.status = "running";
@@ -221,28 +215,17 @@ export class Thread {
     if (role === "assistant") {
       const calls = blocks
         .filter((block) => block.type === "tool_call")
-        .map(({ toolCallId, name, args }) => this.#update(toolCallId, { name, args }));
+        .map(({ toolCallId, name, args }) => this.#calls.update(toolCallId, { name, args }));
       const [text, reasoning] = [textOf(blocks), textOf(blocks, "reasoning")];
       return [{ type: "answer", id, text, reasoning, calls, streaming: false }];
     }
-    if (role === "tool") this.#readResults(message);
+    if (role === "tool") this.#calls.readResults(message);
     if (call) {
       const { toolName: name, args, result, success } = call;
       const state = stateOf(success, denied.includes(id));
-      return [{ type: "outcome", id, call: this.#update(id, { name, args, result, state }) }];
+      return [{ type: "outcome", id, call: this.#calls.update(id, { name, args, result, state }) }];
     }
     return role === "user" && !kind ? [userEntry(message)] : [];
-  }
-
-  /** @param {Message} message */
-  #readResults({ blocks, denied = [], background = [] }) {
-    for (const block of blocks.filter((each) => each.type === "tool_output")) {
-      const { toolCallId: id, output, isError } = block;
-      const state = stateOf(!isError, denied.includes(id), background.includes(id));
-      // An earlier page is read later, so a background call's outcome may be known already.
-      if (this.#calls.get(id)?.result !== undefined) continue;
-      this.#update(id, { state, result: state === "background" ? undefined : output });
-    }
   }
 
   /**
@@ -257,21 +240,6 @@ export class Thread {
     const answer = { type: "answer", id, text: "", reasoning: "", calls: [], streaming: true };
     this.entries.push(answer);
     return answer;
-  }
-
-  /**
-   * @param {string} id
-   * @param {Partial<Call>} changes
-   */
-  #update(id, changes) {
-    const call = this.#calls.get(id) ?? { id, name: "", args: {}, state: "running", progress: "" };
-    this.#calls.set(id, call);
-    return Object.assign(call, changes);
-  }
-
-  /** @param {Approval[]} approvals */
-  #park(approvals) {
-    for (const approval of approvals) this.#update(approval.toolCallId, { approval });
   }
 
   /** @param {string} id */
@@ -304,16 +272,6 @@ function userEntry({ id = "", blocks }) {
 /** @param {Entry} entry */
 function isStreaming(entry) {
   return entry.type === "answer" && entry.streaming;
-}
-
-/**
- * @param {boolean} success
- * @returns {Call["state"]}
- */
-function stateOf(success, denied = false, background = false) {
-  if (background) return "background";
-  if (denied) return "denied";
-  return success ? "succeeded" : "failed";
 }
 
 /**

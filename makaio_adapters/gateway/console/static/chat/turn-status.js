@@ -89,6 +89,7 @@ function describe({ status, ending, retryingAfter, lastInput, lastAnswers }) {
 
 /** @param {Ending} ending */
 function failure({ outcome, error = "The turn failed.", errorCategory = "" }) {
-  const fallback = outcome === "rejected" ? "Edit your message." : "Try again in a moment.";
-  return `${error.replace(/\.?$/, ".")} ${ADVICE[errorCategory] ?? fallback}`;
+  // A hook's rejection has the category of a provider's filter.
+  const advice = outcome === "rejected" ? "Edit your message." : ADVICE[errorCategory];
+  return `${error.replace(/[^.!?]$/, "$&.")} ${advice ?? "Try again in a moment."}`;
 }

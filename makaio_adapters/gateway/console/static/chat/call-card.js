@@ -12,7 +12,7 @@ import { badge, longText, relativeTime } from "../ui/widgets.js";
 /** @import { Approval } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
 /** @import { View } from "../ui/dom.js" */
-/** @import { Call } from "./thread.js" */
+/** @import { Call } from "./calls.js" */
 
 export const STATE_LABELS = {
   running: "Running",
