@@ -186,10 +186,11 @@ def _begin(state: State, record: r.Began) -> None:
     earlier = tuple(state.queue.before(record.message_id))
     message = _take(state, record.message_id)
     start, limits = len(state.history), overlay(state.limits, message.limits)
+    state.turn = turn = Turn(record.turn_id, message, [], start, earlier, limits=limits)
     if message.mode == r.RESULT:
-        state.turn = Turn(record.turn_id, message, [], start, limits, earlier, message_at=start - 1)
+        turn.message_at = start - 1
     else:
-        state.turn = Turn(record.turn_id, message, [*inputs, message], start, limits, earlier)
+        turn.inputs += [*inputs, message]
 
 
 def _take(state: State, message_id: str) -> r.Accepted:
@@ -205,8 +206,7 @@ def _hear(state: State, turn: Turn, record: r.Heard) -> None:
     heard, conversation = turn.inputs.pop(0), state.conversation
     conversation.remember(state.context, state.active_agent)
     conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)
-    if heard.turn_context:
-        turn.turn_context = (turn.turn_context or {}) | heard.turn_context
+    turn.turn_context |= heard.turn_context or {}
     if heard.external_tools:
         by_name = {tool.name: tool for tool in (*turn.external_tools, *heard.external_tools)}
         turn.external_tools = tuple(by_name.values())

@@ -33,14 +33,12 @@ class Turn:
     inputs: list[Accepted]
     # The history's length before the turn.
     start: int
-    # The session's limits when it began, with its message's own.
-    limits: Limits
     # The waiting messages that came before its own. They join it unless a hook rejects them.
     earlier: tuple[str, ...] = ()
     # Where its own message is in the history.
     message_at: int | None = None
     # The `turnContext` of all inputs so far.
-    turn_context: Json | None = None
+    turn_context: Json = field(default_factory=dict)
     external_tools: tuple[ExternalTool, ...] = ()
     plan: Planned = NO_PLAN
     # Whether the `plan` hook is still to be asked, as the turn begins and after a handoff.
@@ -65,6 +63,8 @@ class Turn:
     ending: Ending | None = None
     # For each failed call that may have left a sub-agent behind, that agent's adapter.
     orphans: dict[str, str] = field(default_factory=dict)
+    # The session's limits when it began, with its message's own.
+    limits: Limits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:
         self.next_id = f"{self.id}_1"
