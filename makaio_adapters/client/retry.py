@@ -28,12 +28,17 @@ async def request_with_retry(
     timeout: float | None = 60,
     *,
     repeatable: bool = True,
+    first_timeout: float | None = None,
 ) -> R:
-    """Retry while the adapter is unreachable. If not `repeatable`, retry only `_NOT_ACTED_ON`."""
+    """Retry while the adapter is unreachable. If not `repeatable`, retry only `_NOT_ACTED_ON`.
+
+    Between processes, `first_timeout` replaces `timeout` until a try has timed out.
+    """
     first_seen: dict[str, float] = {}
     while True:
+        brief = first_timeout if bus.remote and "timeout" not in first_seen else None
         try:
-            return await bus.request(subject, fields, timeout=timeout)
+            return await bus.request(subject, fields, timeout=brief or timeout)
         except BusError as error:
             now = monotonic()
             waited = now - first_seen.setdefault(error.code, now)

@@ -25,6 +25,8 @@ R = TypeVar(
     c.SessionExport,
 )
 
+# A replica that dies while it has a request never answers it, and a read is safe to repeat.
+_FIRST_TRY_SECONDS = 10
 _TRIES = 4
 _PART_SECONDS = 10
 # The replica that kept the reply has dropped it, or is out of reach. Another can answer afresh.
@@ -35,9 +37,9 @@ async def request_whole(
     bus: Bus, subject: type[c.Request[R]], fields: Json, timeout: float | None = 60
 ) -> R:
     """Like `request_with_retry`, but a reply with an `overflow` is read to its end."""
-    tries = 0
+    tries, first = 0, min(timeout or _FIRST_TRY_SECONDS, _FIRST_TRY_SECONDS)
     while True:
-        reply = await request_with_retry(bus, subject, fields, timeout)
+        reply = await request_with_retry(bus, subject, fields, timeout, first_timeout=first)
         if reply.overflow is None:
             return reply
         try:
