@@ -147,7 +147,9 @@ from makaio_adapters import Assistant
 assistant = Assistant("m", base_url=sys.argv[1])
 """
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-    command = [sys.executable, "-c", prelude + code, model.url]
+    # From 3.12 on, Python warns of every fork of a process that has threads.
+    quiet = "-Wignore:This process:DeprecationWarning"
+    command = [sys.executable, quiet, "-c", prelude + code, model.url]
     return await asyncio.create_subprocess_exec(*command, **pipes)
 
 

@@ -12,7 +12,8 @@ from .conftest import THREAD
 
 MESSAGES, KEY = f"{THREAD}/messages", "k" * 32
 GOOD = b'{"message": "hi"}'
-DEEP = b"[" * 100_000 + b"]" * 100_000
+# From Python 3.14 on, only the size of the stack limits the depth.
+DEEP = b"[" * 2_000_000 + b"]" * 2_000_000
 URL = b'{"message": {"blocks": [{"type": "image", "source": {"type": "url", "url": "x"}}]}}'
 SYSTEM = b'{"message": {"role": "system", "blocks": [{"type": "text", "content": "x"}]}}'
 
