@@ -119,7 +119,12 @@ class Session:
                     return None
                 continue
             turn.check(turn.limits)
-            if ending := await inputs.add() or await responses.take(await model.respond()):
+            if ending := await inputs.add():
+                return ending
+            if not turn.steps:
+                # After `add`, so that a turn that is stopped while it waits keeps its message.
+                await runtime.turn_starts.wait()
+            if ending := await responses.take(await model.respond()):
                 return ending
         return turn.ending
 

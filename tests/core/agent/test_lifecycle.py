@@ -305,7 +305,7 @@ async def test_unloading_does_not_give_a_turn_its_time_back():
 
 async def test_a_burst_of_turns_lets_other_tasks_run_and_can_be_interrupted():
     begun = []
-    hooks = Hooks(before_turn=lambda ctx, message: begun.append(ctx.agent_id))
+    hooks = Hooks(before_model=lambda ctx, messages: begun.append(ctx.agent_id))
     async with rig(lambda request: "Hello.", hooks=hooks) as r, AsyncExitStack() as stack:
         agents = [await stack.enter_async_context(r.agent()) for _ in range(50)]
         sent = [await agent.send("Hi.") for agent in agents]
@@ -315,3 +315,18 @@ async def test_a_burst_of_turns_lets_other_tasks_run_and_can_be_interrupted():
         replies = [await agent.wait(each) for agent, each in zip(agents, sent, strict=True)]
     assert [reply.outcome for reply in replies] == ["completed"] * 49 + ["cancelled"]
     assert begun == [agent.agent_id for agent in agents[:-1]]
+
+
+@pytest.mark.parametrize("mode", ["immediate", "enqueue"])
+async def test_a_turn_that_is_stopped_in_a_burst_keeps_its_message_in_the_history(mode):
+    async with rig(lambda request: "Hello.") as r, AsyncExitStack() as stack:
+        agents = [await stack.enter_async_context(r.agent()) for _ in range(80)]
+        for agent in agents:
+            await agent.send("First.")
+        await asyncio.sleep(0)
+        last = agents[-1]
+        if mode == "enqueue":
+            await last.interrupt()
+        await last.ask("Second.", delivery_mode=mode)
+        history = await last.history()
+    assert [each.text for each in history.messages] == ["First.", "Second.", "Hello."]
