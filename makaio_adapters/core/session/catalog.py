@@ -135,7 +135,9 @@ class Catalogs:
         before, self._tools = self._tools, {}
         for info in self._registry.tools():
             known = before.get(key := (info.toolset_name, info.name))
-            self._tools[key] = known if known and known.info == info else AvailableTool(info)
+            # Compared as JSON, since `==` takes 1 for true and ignores the order of properties.
+            same = known and (known.info is info or encode(known.info) == encode(info))
+            self._tools[key] = known if known and same else AvailableTool(info)
         self._tool_names = {name for _, name in self._tools}
         self._version, self._cache = self._registry.version, {}
 

@@ -43,6 +43,22 @@ async def test_only_a_tool_that_has_changed_is_read_again(monkeypatch):
     assert sum(reads) == 3
 
 
+@pytest.mark.parametrize(
+    "versions",
+    [({"a": {"const": 1}}, {"a": {"const": True}}), ({"a": {}, "b": {}}, {"b": {}, "a": {}})],
+    ids=["1 and true", "order"],
+)
+async def test_a_change_that_python_calls_equal_reaches_the_model(versions):
+    async with rig(lambda _: "ok") as r, r.agent() as agent:
+        for properties in versions:
+            schema = {"type": "object", "properties": properties}
+            tool = Tool.from_schema(name="pick", input_schema=schema, handler=repr)
+            async with Toolset(r.bus, [tool], name="more"):
+                await agent.ask("go")
+            sent = r.model.requests[-1].json["tools"][-1]["function"]["parameters"]
+            assert repr(sent["properties"]) == repr(properties)
+
+
 async def test_a_messages_tools_are_read_again_only_if_they_differ(monkeypatch):
     reads = count_reads_per_step(monkeypatch, "makaio_adapters.core.session.catalog.for_providers")
     async with rig(lambda _: "ok") as r, r.agent() as agent:
