@@ -38,11 +38,21 @@ class _Feeder(asyncio.Protocol):
         self._fed = 0
         # The socket's callback has the ContextVars of whichever request opened the connection.
         self.context = copy_context()
-        self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._task = cast(asyncio.Task[Any], asyncio.current_task())
+        self.stopped: asyncio.Future[None] = self._loop.create_future()
 
     def data_received(self, data: bytes) -> None:
         self._aiohttp.data_received(data)
-        self.context.run(self.feed)
+        # A task that closes a TLS connection delivers its last bytes, and the caller reads those.
+        if self._transport.is_closing():
+            return
+        # A subscriber may need a current task, as anyio does. "Extending asyncio" documents these.
+        asyncio._enter_task(self._loop, self._task)
+        try:
+            self.context.run(self.feed)
+        finally:
+            asyncio._leave_task(self._loop, self._task)
 
     def feed(self) -> None:
         body, reader = self._body, self._reader

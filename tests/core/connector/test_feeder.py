@@ -7,6 +7,7 @@ import ssl
 import subprocess
 from contextvars import ContextVar
 
+import anyio
 import pytest
 
 from makaio_adapters.testing import Answer, Cut, Fail, Hold
@@ -106,3 +107,20 @@ async def test_a_connection_serves_the_next_agent_and_keeps_nothing_of_the_last(
             assert seen == [("a", None), ("b", agent_id)]
             assert model.open_connections == 1
             seen.clear()
+
+
+async def test_a_subscriber_has_a_current_task_as_anyio_needs():
+    heard, tasks = [], set()
+
+    async def note(text):
+        heard.append(text)
+
+    def hear(delta):
+        tasks.add(asyncio.current_task())
+        group.start_soon(note, delta.text)
+
+    async with scripted(lambda _: paused(rig, "b")) as (_, rig), anyio.create_task_group() as group:
+        rig.bus.on(MessageDelta, hear)
+        await rig.ask()
+    assert heard == ["a", "b"]
+    assert len(tasks) == 1
