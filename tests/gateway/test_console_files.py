@@ -12,6 +12,21 @@ async def test_the_files_need_no_token_and_carry_the_policy(shop):
             )
 
 
+async def test_a_file_is_sent_again_only_if_it_differs_from_the_browsers_copy(shop):
+    async def get(name, known=""):
+        async with shop.http.get(f"/console/{name}", headers={"If-None-Match": known}) as response:
+            return response.status, response.headers["ETag"]
+
+    _, tag = await get("main.js")
+    assert await get("main.js", tag) == await get("main.js", f"W/{tag}") == (304, tag)
+    assert (await get("shell.js", tag))[0] == 200
+
+
+async def test_the_page_asks_for_its_deepest_modules_at_once(shop):
+    async with shop.http.get("/console/") as response:
+        assert '<link rel="modulepreload" href="gateway/json.js" />' in await response.text()
+
+
 @pytest.mark.parametrize("path", ["nothing.js", "..%2f__init__.py", "%00", "x" * 5000])
 async def test_no_other_file_is_served(shop, path):
     status, body = await shop.call(None, "GET", f"/console/{path}")

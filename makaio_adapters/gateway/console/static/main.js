@@ -26,8 +26,9 @@ async function start() {
   const { signal } = (running = new AbortController());
   if (!getToken()) return askForToken("");
   try {
-    const me = await request("GET", url(["me"]));
-    const { agents } = await request("GET", url(["agents"]));
+    const [me, { agents }] = await Promise.all(
+      ["me", "agents"].map((path) => request("GET", url([path]))),
+    );
     if (signal.aborted) return;
     addEventListener("unauthorized", () => askForToken(REFUSED), { signal });
     const app = { me, agents, inbox: new Inbox(me, agents, signal) };

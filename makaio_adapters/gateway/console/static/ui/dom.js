@@ -17,7 +17,7 @@ export function h(tag, attributes = {}, ...children) {
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
   }
-  fill(element, ...children);
+  for (const child of children) if (child) element.append(child);
   return element;
 }
 
