@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 import msgspec
@@ -12,6 +12,8 @@ from makaio_adapters.core.connector.http import HttpClient, SdkTransport
 from makaio_contracts.base import Json
 
 from .endpoint import Endpoint
+
+T = TypeVar("T")
 
 
 def callers_transport(client: openai.AsyncOpenAI, headers: Mapping[str, str]) -> SdkTransport:
@@ -41,13 +43,18 @@ class _AzureTransport(SdkTransport):
 
 
 class _Client(openai.AsyncOpenAI):
+    """The SDK's client for one fixed key, without the work that it would repeat for each request.
+
+    The overridden methods only save time, so an SDK that renames one still works.
+    """
+
     def __init__(self, endpoint: Endpoint, key: str | None) -> None:
-        http = HttpClient(endpoint.url)
+        self._http = HttpClient(endpoint.url)
         super().__init__(
             base_url=endpoint.address,
             # Never blank, or the SDK would look for a key in the environment.
             api_key=key or "unused",
-            http_client=http,
+            http_client=self._http,
         )
         # Or each of the first requests would look it up on a thread that outlives the adapter.
         self._platform = "Unknown"
@@ -55,16 +62,34 @@ class _Client(openai.AsyncOpenAI):
         json = "application/json"
         plain = {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
         self._defaults = {**(super().default_headers if endpoint.is_openai else plain)}
-        # These hold no secret, and the SDK would check and convert them for every request.
-        for name in ("Accept", "User-Agent", *self.platform_headers()):
-            if name in self._defaults:
-                http.always_send(name, str(self._defaults.pop(name)))
-
-    @property
-    def custom_auth(self) -> None:
-        """There is none. The SDK's own property runs an import for each request to say so."""
+        self._built_for: object = None
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """Those that the HTTP client does not add."""
+        """The SDK's own only for OpenAI's address."""
         return self._defaults
+
+    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        """Use the URL and the headers that the SDK last made, if it made them for these options."""
+        if options.content is None:
+            return super()._build_request(options, **more)
+        if (wanted := (options.url, options.headers)) != self._built_for:
+            built = super()._build_request(options, **more)
+            self._built_for, self._url, self._headers = wanted, built.url, built.headers
+        body = httpx2.ByteStream(options.content)
+        return httpx2.Request(options.method, self._url, headers=self._headers, stream=body)
+
+    # The SDK's versions of these are for credentials that expire, and each runs an import.
+
+    @property
+    def custom_auth(self) -> None:
+        """There is none."""
+
+    async def _prepare_options(self, options: T) -> T:
+        return options
+
+    async def _prepare_request(self, request: httpx2.Request) -> None:
+        pass
+
+    async def _send_request(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        return await self._http.send(request)

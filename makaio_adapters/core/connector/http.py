@@ -197,10 +197,6 @@ class HttpClient(httpx2.AsyncClient):
         )
         self._parsed_headers = lru_cache(64)(httpx2.Headers)
 
-    def always_send(self, name: str, value: str) -> None:
-        """Add a header to every request that lacks it. A proxy sees it too."""
-        self._session.headers[name] = value
-
     def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
         """A request with no defaults merged in: aiohttp adds the headers that HTTP needs."""
         if (content := parts.get("content")) is None:

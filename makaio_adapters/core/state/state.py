@@ -135,7 +135,7 @@ class State:
     @property
     def definition(self) -> AgentDefinition | None:
         """The named agent that holds the conversation, if there are any."""
-        return self._definition(self.options) if self.options.agents else None
+        return self._active(agents) if (agents := self.options.agents) else None
 
     @property
     def model(self) -> str:
@@ -144,12 +144,10 @@ class State:
 
     def model_with(self, options: AgentOptions) -> str:
         """The model that a request would ask for with these options."""
-        definition = self._definition(options)
-        return (definition and definition.model) or options.model or ""
+        own = self._active(options.agents).model if options.agents else None
+        return own or options.model or ""
 
-    def _definition(self, options: AgentOptions) -> AgentDefinition | None:
-        if not (agents := options.agents):
-            return None
+    def _active(self, agents: list[AgentDefinition]) -> AgentDefinition:
         return next((agent for agent in agents if agent.name == self.active_agent), agents[0])
 
     @property
