@@ -83,14 +83,12 @@ class Thread:
             earlier += page.messages
         return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
 
-    async def watch(self) -> AsyncGenerator[c.History | c.AgentEvent, None]:
+    async def watch(self, limit: int) -> AsyncGenerator[c.History | c.AgentEvent, None]:
         """As `AgentClient.watch`, with only what the caller may see, until the thread is closed."""
-        caller = self.ctx.caller
+        caller, snapshot = self.ctx.caller, partial(self.snapshot, limit)
         async with (
             self.subscribe() as own,
-            aclosing(
-                after_snapshots(self.agent.bus, own, await self.snapshot(), self.snapshot)
-            ) as events,
+            aclosing(after_snapshots(self.agent.bus, own, await snapshot(), snapshot)) as events,
         ):
             async for event in events:
                 # Decisions are the audit.

@@ -276,7 +276,7 @@ async def test_earlier_messages_are_loaded_above_what_is_in_view(start, open_tab
     # The snapshot that follows a Stop has only the latest messages too.
     await tab.send("hold")
     await tab.sees("Then two")
-    async with tab.page.expect_response("**/t/events"):
+    async with tab.page.expect_response("**/t/events?*"):
         await tab.click("Stop")
     await tab.ask("Next", "Echo: Next")
     await expect(tab.log.get_by_role("article")).to_have_count(104)

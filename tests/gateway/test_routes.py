@@ -37,6 +37,14 @@ async def test_only_an_operator_reads_a_providers_words(shop):
     assert "is wrong" not in json.dumps([reply, seen])
 
 
+async def test_a_streams_snapshot_has_as_many_messages_as_were_asked_for(shop):
+    for text in ("one", "two"):
+        await shop.ask("ann", text)
+    async with shop.events("ann", f"{THREAD}/events?limit=3") as events:
+        snapshot = await next_event(events)
+    assert (len(snapshot["messages"]), snapshot["offset"], snapshot["total"]) == (3, 1, 4)
+
+
 async def test_the_approvals_stream_shows_each_change(shop):
     async with shop.events("approver", "/approvals/events") as events:
         assert await next_event(events) == {"approvals": []}

@@ -40,11 +40,16 @@ class ThreadsQuery(OwnerQuery, frozen=True):
     limit: PageSize = 100
 
 
-class HistoryQuery(OwnerQuery, frozen=True):
+class SnapshotQuery(OwnerQuery, frozen=True):
+    """A snapshot has the latest `limit` messages."""
+
+    limit: PageSize = 1000
+
+
+class HistoryQuery(SnapshotQuery, frozen=True):
     """`limit` messages from `offset`, or the latest."""
 
     offset: _Position | None = None
-    limit: PageSize = 1000
 
 
 class PageQuery(OwnerQuery, frozen=True):
@@ -138,9 +143,9 @@ async def rewind(ctx: Context, body: RewindBody) -> c.Done:
     return c.Done(success=True)
 
 
-async def watch_thread(ctx: Context, query: OwnerQuery) -> EventStream:
+async def watch_thread(ctx: Context, query: SnapshotQuery) -> EventStream:
     """The event `snapshot`, then each `agent.*` event under its subject."""
-    return EventStream(ctx, _events(_thread(ctx, query.owner)))
+    return EventStream(ctx, _events(_thread(ctx, query.owner), query.limit))
 
 
 async def get_audit(ctx: Context, query: OwnerQuery) -> c.AuditList:
@@ -171,8 +176,8 @@ def _operators_thread(ctx: Context, owner: str | None) -> Thread:
     return _thread(ctx, owner or ctx.caller.subject)
 
 
-async def _events(thread: Thread) -> AsyncGenerator[bytes, None]:
-    async with aclosing(thread.watch()) as events:
+async def _events(thread: Thread, limit: int) -> AsyncGenerator[bytes, None]:
+    async with aclosing(thread.watch(limit)) as events:
         async for event in events:
             yield frame(event, event.subject)
 

@@ -4,6 +4,8 @@ import { Thread } from "./thread.js";
 /** @import { ThreadEvent } from "../gateway/payloads.js" */
 /** @import { ThreadRoutes } from "../gateway/threads.js" */
 
+// Earlier ones are fetched when they are asked for.
+const SNAPSHOT_MESSAGES = 200;
 // After these, a list of threads or a timeline is out of date.
 const MILESTONES =
   /^snapshot$|^agent\.(turn\.|paused|resumed|retry|usage|decision|tool\.(started|completed))/;
@@ -24,7 +26,7 @@ const MILESTONES =
 export function watchThread(routes, signal, { onChange, onMilestone, onRefused }) {
   /** @type {Thread | undefined} */
   let thread;
-  follow(routes.url("events"), signal, {
+  follow(routes.url("events", { limit: SNAPSHOT_MESSAGES }), signal, {
     onRefused,
     onEvent(/** @type {ThreadEvent} */ event) {
       const { name, data } = event;
