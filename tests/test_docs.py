@@ -3,13 +3,12 @@
 import asyncio
 import os
 import re
-import subprocess
-import sys
 
 import pytest
 
 from makaio_adapters.ids import new_id
 from makaio_adapters.testing import Call, ScriptedModel
+from tests.forks import run_program
 from tests.support import SUPPORT, stand_in
 from tests.wheel import ROOT
 
@@ -44,18 +43,11 @@ async def test_a_block_runs(page, code, tmp_path, servers):
     (tmp_path / "block.py").write_text(code)
     async with ScriptedModel(stand_in if page == "tutorial" else respond) as model:
         env = os.environ | servers | {"OPENAI_BASE_URL": model.url, "PYTHONPATH": str(SUPPORT)}
-        done = await asyncio.to_thread(
-            subprocess.run,
-            [sys.executable, "block.py"],
-            cwd=tmp_path,
-            env=env,
-            capture_output=True,
-            text=True,
-        )
-    assert done.returncode == 0, done.stderr
+        status = await asyncio.to_thread(run_program, tmp_path / "block.py", env)
+    assert status == 0, (tmp_path / "stderr").read_text()
     # A comment after a print shows what it prints.
     for promised in re.findall(r"print\(.*\)  # -> (.*)", code):
-        assert promised in done.stdout
+        assert promised in (tmp_path / "stdout").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

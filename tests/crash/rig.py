@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import multiprocessing
 import os
 import signal
 from contextlib import asynccontextmanager, contextmanager
@@ -25,15 +24,13 @@ from makaio_contracts import (
     ListTools,
     ToolApprove,
 )
+from tests.forks import forks
 
 ADAPTER = "shop"
 SESSION = "session"
 PATIENCE = 60
 IMAGE = ImageBlock(Base64Source("aGk=", "image/png"))
 
-# Each process is forked from one that has done the slow imports.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["tests.crash.warm"])
 # The tags of the requests that were cut off, each once.
 _cut = set()
 
@@ -185,7 +182,7 @@ class Site:
     @contextmanager
     def process(self, story, trap=None, **options):
         """The application in a process of its own, which awaits `story(app)` and exits."""
-        process = _processes.Process(target=_main, args=(self, story, trap, options), daemon=True)
+        process = forks.Process(target=_main, args=(self, story, trap, options), daemon=True)
         process.start()
         try:
             yield process

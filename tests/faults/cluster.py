@@ -1,14 +1,10 @@
 """Three replicas, two tool hosts and a NATS server, each a real process."""
 
 import asyncio
-import multiprocessing
 import os
 
 from tests.faults import app
-
-# Each process is forked from one that has done the slow imports.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["tests.faults.app", "structlog"])
+from tests.forks import forks
 
 
 class Member:
@@ -25,7 +21,7 @@ class Member:
         self._process = None
 
     def start(self):
-        self._process = _processes.Process(target=app.main, args=self._args, daemon=True)
+        self._process = forks.Process(target=app.main, args=self._args, daemon=True)
         self._process.start()
 
     def signal(self, number):
