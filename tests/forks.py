@@ -11,7 +11,7 @@ forks.set_forkserver_preload(["tests.faults.app", "tests.crash.warm"])
 
 
 def run_program(path, variables):
-    """Run a file as `python` would. It prints to the files `stdout` and `stderr` beside it."""
+    """Run a file as the main program. It prints to the files `stdout` and `stderr` beside it."""
     process = forks.Process(target=_run_as_main, args=(path, variables))
     process.start()
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx2
 import msgspec
@@ -42,10 +42,16 @@ class _AzureTransport(SdkTransport):
         return await self._send(self.client.post, path, headers, body=msgspec.json.decode(body))
 
 
+class _Built(NamedTuple):
+    options: object
+    url: httpx2.URL
+    headers: httpx2.Headers
+
+
 class _Client(openai.AsyncOpenAI):
     """The SDK's client for one fixed key, without the work that it would repeat for each request.
 
-    The overridden methods only save time, so an SDK that renames one still works.
+    tests/release/test_sdk_members.py checks the SDK's private members that this relies on.
     """
 
     def __init__(self, endpoint: Endpoint, key: str | None) -> None:
@@ -62,7 +68,7 @@ class _Client(openai.AsyncOpenAI):
         json = "application/json"
         plain = {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
         self._defaults = {**(super().default_headers if endpoint.is_openai else plain)}
-        self._built_for: object = None
+        self._last: _Built | None = None
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
@@ -73,11 +79,13 @@ class _Client(openai.AsyncOpenAI):
         """Use the URL and the headers that the SDK last made, if it made them for these options."""
         if options.content is None:
             return super()._build_request(options, **more)
-        if (wanted := (options.url, options.headers)) != self._built_for:
-            built = super()._build_request(options, **more)
-            self._built_for, self._url, self._headers = wanted, built.url, built.headers
-        body = httpx2.ByteStream(options.content)
-        return httpx2.Request(options.method, self._url, headers=self._headers, stream=body)
+        last, wanted = self._last, (options.url, options.headers)
+        if last and last.options == wanted:
+            body = httpx2.ByteStream(options.content)
+            return httpx2.Request(options.method, last.url, headers=last.headers, stream=body)
+        request = super()._build_request(options, **more)
+        self._last = _Built(wanted, request.url, request.headers)
+        return request
 
     # The SDK's versions of these are for credentials that expire, and each runs an import.
 

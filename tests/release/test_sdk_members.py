@@ -6,6 +6,7 @@ A failure here names what a new version of an SDK has changed. No request leaves
 import json
 from contextlib import asynccontextmanager
 from functools import cached_property
+from unittest.mock import Mock
 
 import anthropic
 import httpx2
@@ -148,6 +149,27 @@ async def test_openai_default_headers_replaces_all_that_the_environment_adds(mon
         headers = http.sent[0].headers
         assert sum(value.startswith("ambient") for value in headers.values()) == count
         assert headers["user-agent"].endswith(openai.__version__)
+
+
+@pytest.mark.parametrize(
+    "name", ["_build_request", "_prepare_options", "_prepare_request", "_send_request"]
+)
+async def test_openai_calls_the_hook_once_with_one_positional_argument(name, monkeypatch):
+    async with connected(openai.AsyncOpenAI) as (client, _):
+        monkeypatch.setattr(client, name, hook := Mock(wraps=getattr(client, name)))
+        await post(client, headers={"x-own": "1"})
+    [call] = hook.call_args_list
+    [given] = call.args
+    assert (given.method.upper(), given.content) == ("POST", b"as it is")
+    assert (str(given.url).endswith("/chat/completions"), given.headers["x-own"]) == (True, "1")
+
+
+async def test_openai_makes_the_same_url_and_headers_for_each_request():
+    async with connected(openai.AsyncOpenAI) as (client, http):
+        await post(client)
+        await post(client)
+    first, second = http.sent
+    assert (first.url, first.headers) == (second.url, second.headers)
 
 
 async def test_openai_azure_finds_the_deployment_in_the_body():

@@ -1,4 +1,4 @@
-"""Run by each Python process that the tests start, which conftest.py arranges."""
+"""Run by the Python processes that the tests start: conftest.py puts it on `PYTHONPATH`."""
 
 import gc
 

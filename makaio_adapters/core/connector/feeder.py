@@ -45,7 +45,7 @@ class _Feeder(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._aiohttp.data_received(data)
         # A task that closes a TLS connection delivers its last bytes, and the caller reads those.
-        if self._transport.is_closing():
+        if asyncio.current_task(self._loop):
             return
         # A subscriber may need a current task, as anyio does. "Extending asyncio" documents these.
         asyncio._enter_task(self._loop, self._task)

@@ -5,6 +5,7 @@ import gzip
 import shutil
 import ssl
 import subprocess
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
 import anyio
@@ -39,9 +40,17 @@ def tls(request, monkeypatch):
     return context
 
 
-def framed(framing):
+@asynccontextmanager
+async def served_by(answer, tls):
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        async with running(tools=(), base_url=url, context_window=10**6) as rig:
+            yield rig
+
+
+def framed(framing, words=WORDS):
     """A response in two writes, the first of which has one delta."""
-    parts = [say("First "), say(*WORDS) + END]
+    parts = [say("First "), say(*words) + END]
     header = b"connection: close"
     if framing == "length":
         header = b"content-length: %d" % sum(map(len, parts))
@@ -67,11 +76,9 @@ async def test_a_long_body_arrives_whole_though_the_server_hangs_up(tls, framing
         writer.write(rest)
         writer.close()
 
-    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
-        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-        async with running(tools=(), base_url=url, context_window=10**6) as rig:
-            rig.bus.on(MessageDelta, lambda _: heard.set())
-            assert (await rig.ask()).message == "".join(["First ", *WORDS])
+    async with served_by(answer, tls) as rig:
+        rig.bus.on(MessageDelta, lambda _: heard.set())
+        assert (await rig.ask()).message == "".join(["First ", *WORDS])
     assert [delta.text for delta in rig.on("agent.message_delta")] == ["First ", *WORDS]
 
 
@@ -124,3 +131,26 @@ async def test_a_subscriber_has_a_current_task_as_anyio_needs():
         await rig.ask()
     assert heard == ["a", "b"]
     assert len(tasks) == 1
+
+
+async def test_an_answer_ends_without_waiting_for_the_server_to_hang_up(tls):
+    heard, answered, (first, rest) = asyncio.Event(), asyncio.Event(), framed("chunked", ["last"])
+    first = first.replace(b"OK\r\n", b"OK\r\nconnection: close\r\n")
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"]}")
+        writer.transport.pause_reading()  # So it does not answer the client's TLS shutdown.
+        writer.write(first)
+        await heard.wait()
+        writer.write(rest)
+        await answered.wait()
+        writer.transport.abort()
+
+    async with served_by(answer, tls) as rig:
+        rig.bus.on(MessageDelta, lambda _: heard.set())
+        try:
+            # asyncio itself gives up on a TLS peer after 30 s.
+            reply = await asyncio.wait_for(rig.ask(), 20)
+        finally:
+            answered.set()
+    assert reply.message == "First last"

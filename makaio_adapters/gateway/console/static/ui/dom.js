@@ -17,6 +17,7 @@ export function h(tag, attributes = {}, ...children) {
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
   }
+  // Quicker than `fill`, which matters for a list of 1,000 rows.
   for (const child of children) if (child) element.append(child);
   return element;
 }
