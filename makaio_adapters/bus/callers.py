@@ -106,7 +106,13 @@ class Callers:
         """Forget the senders of a session's other messages."""
         self._unloaded.pop(key, None)
         callers = self._sessions.pop(key, {})
-        if kept := {each: caller for each, caller in callers.items() if each in unfinished}:
+        # An unloaded session needs no entry for a sender that has no ContextVars.
+        kept = {
+            message_id: caller
+            for message_id, caller in callers.items()
+            if message_id in unfinished and (loaded or caller.context)
+        }
+        if kept:
             self._sessions[key] = kept
             if not loaded:
                 self._unloaded[key] = None

@@ -1,7 +1,6 @@
 """Builds a model request from a session's state, trimming the history if needed. No I/O."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -57,7 +56,6 @@ def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> 
     return replace(request, system=system, tools=tools, answer_tool=ANSWER_TOOL)
 
 
-@lru_cache(1024)
 def conversation_id(key: tuple[str, str]) -> str:
     """What a provider is told of a session's id, which may be any text, and may be private."""
     return sha256(msgspec.json.encode(key)).hexdigest()[:32]
