@@ -9,6 +9,8 @@ import { permissions } from "./permissions.js";
 /** @import { Agent, Approval, Me } from "../gateway/payloads.js" */
 
 export const MAX_THREADS = 1000;
+// The other screens need only the count, so what they show is loaded first.
+const START_MS = 500;
 
 /**
  * A call that someone can answer, with the thread that waits for it.
@@ -46,6 +48,8 @@ export class Inbox extends EventTarget {
   hasMore = false;
   /** @type {RequestError | undefined} */
   refusal;
+  /** @type {(value?: unknown) => void} Load the calls now, unless that has begun. */
+  start = () => {};
 
   /**
    * @param {Me} me
@@ -54,6 +58,16 @@ export class Inbox extends EventTarget {
    */
   constructor(me, agents, signal) {
     super();
+    new Promise((resolve) => (this.start = resolve)).then(() => this.#follow(me, agents, signal));
+    setTimeout(this.start, START_MS);
+  }
+
+  /**
+   * @param {Me} me
+   * @param {Agent[]} agents
+   * @param {AbortSignal} signal
+   */
+  #follow(me, agents, signal) {
     follow(url(["approvals", "events"], { limit: MAX_THREADS }), signal, {
       pollWhileHidden: true,
       onEvent: (/** @type {{data: {approvals: Approval[], next?: string}}} */ { data }) => {

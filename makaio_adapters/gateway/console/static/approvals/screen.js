@@ -19,6 +19,7 @@ import { MAX_THREADS } from "./inbox.js";
  */
 export function approvalsScreen(app, signal) {
   const { inbox } = app;
+  inbox.start();
   const own = group("Waiting for you");
   const others = group("Waiting for others");
   const end = h("p", { class: "list-end" });
