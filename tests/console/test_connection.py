@@ -24,7 +24,9 @@ async def test_signing_in_and_out_and_a_token_that_ends(site, open_tab):
     await expect(token).to_have_value("wrong")
     await tab.check_access()
     await token.fill("ann")
-    await token.press("Enter")
+    # The inbox loads last, and must not be the first to meet the revoked token.
+    async with tab.page.expect_response("**/approvals/events?*"):
+        await token.press("Enter")
     await expect(tab.page.locator(".top-bar a")).to_have_text(["Chat", "Approvals"])
 
     await tab.sees("A new thread")
@@ -67,7 +69,9 @@ async def test_a_message_whose_reply_is_lost_runs_once(site, open_tab):
 
 
 async def test_a_hidden_tab_holds_no_stream_and_catches_up(site, open_tab):
-    tab = await open_tab(site.url, "ann", "/chat/shop/t")
+    tab = await open_tab(site.url, "ann", "/approvals")
+    await tab.sees("Nothing is waiting.")
+    await tab.go("/chat/shop/t")
     await tab.ask("One", "Echo: One")
     closed = asyncio.Queue()
     tab.page.on("requestfailed", lambda request: closed.put_nowait(request.url))
