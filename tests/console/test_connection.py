@@ -97,7 +97,8 @@ async def test_the_server_is_killed_in_mid_answer_and_started_again(open_tab, tm
         flags += ["--store", f"sqlite:///{tmp_path}/s.db", "--set", "lease_seconds=1"]
         async with serving(tmp_path, *flags, MAKAIO_HTTP_TOKEN="secret") as (_, process):
             tab = await open_tab(f"http://127.0.0.1:{port}/", "secret")
-            tab.expect_refusals("net::ERR_")
+            # A gateway answers 503 while it stops.
+            tab.expect_refusals("net::ERR_|503")
             await tab.send("Hello")
             await tab.sees("A first try")
             process.kill()
