@@ -17,8 +17,7 @@ export function h(tag, attributes = {}, ...children) {
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
   }
-  // Quicker than `fill`, which matters for a list of 1,000 rows.
-  for (const child of children) if (child) element.append(child);
+  fill(element, ...children);
   return element;
 }
 
@@ -28,7 +27,8 @@ export function h(tag, attributes = {}, ...children) {
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flatMap((child) => child || []));
+  element.replaceChildren();
+  for (const child of children) if (child) element.append(child);
 }
 
 /**
