@@ -13,7 +13,7 @@ import msgspec
 from .base import SUBJECTS, Json, Request
 
 _SCHEMAS = "#/components/schemas/"
-_VERSION = "0.1.0"
+_VERSION = "0.3.0"
 
 _ABOUT = (
     "Bodies are camelCase JSON. Requests and approval decisions refuse unknown fields at every "

@@ -1,5 +1,8 @@
 """A parked call, and the record of a decision."""
 
+from collections.abc import Mapping
+from typing import Literal
+
 from msgspec.structs import replace
 
 from .base import Json, Strict
@@ -7,6 +10,21 @@ from .base import Json, Strict
 # These stand for a value that was left out. Half of the arguments could be taken for all of them.
 OMITTED_TEXT = "[Not shown: too large for one message on the bus.]"
 OMITTED: Json = {"$omitted": OMITTED_TEXT}
+
+WaitKind = Literal["confirm", "escalate", "defer", "outcome_unknown", "external", "subagent"]
+Answer = Literal["allow", "result", "deny"]
+
+# The answers that each kind of wait takes, by their `action`.
+ANSWERS: Mapping[WaitKind, tuple[Answer, ...]] = {
+    "confirm": ("allow", "deny"),
+    "escalate": ("allow", "deny"),
+    "defer": ("allow", "deny"),
+    "outcome_unknown": ("allow", "result", "deny"),
+    # It is already allowed, and waits for whoever runs it.
+    "external": ("result", "deny"),
+    # It goes on when the approvals in its `waitingOn` are answered.
+    "subagent": (),
+}
 
 
 class Approval(Strict, frozen=True, kw_only=True):

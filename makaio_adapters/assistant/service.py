@@ -17,10 +17,10 @@ from makaio_adapters.ids import new_id
 from makaio_adapters.stores import MemoryStore
 from makaio_contracts.base import Json
 
+from .blocking.keeper import Host, Run
+from .blocking.portal import current_portal, portal, running_loop, stop_idle_portals
 from .default_output import DefaultOutput
-from .host import Host, Run
 from .parts import Parts
-from .portal import current_portal, portal, running_loop, stop_idle_portals
 
 T = TypeVar("T")
 

@@ -94,7 +94,7 @@ def demo(
     api_key_env: KeyVariable = None,
 ) -> None:
     """Try a small support agent in the browser. It needs no key."""
-    from .demo import demo
+    from .serve.demo import demo
 
     _run(demo(port, model, base_url, api_key_env))
 
@@ -135,7 +135,7 @@ def run(
 ) -> None:
     """Chat with an agent, or ask it once."""
     flags = dict(locals())
-    from .run import Flags, run
+    from .run.command import Flags, run
 
     _run(run(Flags(**flags)), "INFO" if verbose else "ERROR")
 
@@ -143,7 +143,7 @@ def run(
 @app.command()
 def validate(manifest: Path, as_json: AsJson = False) -> None:
     """Show what a manifest runs, and what is not enforced."""
-    from .validate import validate
+    from .inspect.validate import validate
 
     _skip_last_collection()
     validate(manifest, as_json)
@@ -157,7 +157,7 @@ def models(
     as_json: AsJson = False,
 ) -> None:
     """List a provider's models."""
-    from .validate import models
+    from .inspect.validate import models
 
     _run(models(provider, base_url, api_key_env, as_json))
 
@@ -192,8 +192,8 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Host adapters, toolsets and approvers on a bus, and agents over HTTP."""
-    from .serve import add_http, serve
-    from .serve_config import read_serve_config
+    from .serve.command import add_http, serve
+    from .serve.config import read_serve_config
 
     serve_config = read_serve_config(config)
     serve_config.override(bus=bus, store=store, files=files, mcp=mcp, drain_timeout=drain_timeout)
@@ -217,7 +217,7 @@ def watch(
     ] = False,
 ) -> None:
     """Print a bus's events."""
-    from .watch import watch
+    from .inspect.watch import watch
 
     where = {key: value for key, value in [("agent_id", agent), ("session_id", session)] if value}
     _run(watch(bus, subject, where, as_json, verbose), "WARNING")
@@ -232,7 +232,7 @@ def list_sessions(
     as_json: AsJson = False,
 ) -> None:
     """List a store's sessions, or with --bus a running adapter's."""
-    from .inspect import Target, list_sessions
+    from .inspect.commands import Target, list_sessions
 
     _skip_last_collection()
     _run(list_sessions(Target(store, adapter_id, bus), principal, as_json))
@@ -247,7 +247,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a session's conversation."""
-    from .inspect import Target, show_session
+    from .inspect.commands import Target, show_session
 
     _run(show_session(Target(store, adapter_id, bus), session, as_json))
 
@@ -257,7 +257,7 @@ def export(
     session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
 ) -> None:
     """Print a session's whole journal as JSON."""
-    from .inspect import Target, export_session
+    from .inspect.commands import Target, export_session
 
     _run(export_session(Target(store, adapter_id, bus), session))
 
@@ -267,7 +267,7 @@ def delete(
     session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
 ) -> None:
     """Delete a session, with its audit records and its sub-agents' sessions."""
-    from .inspect import Target, delete_session
+    from .inspect.commands import Target, delete_session
 
     _run(delete_session(Target(store, adapter_id, bus), session))
 
@@ -281,7 +281,7 @@ def list_approvals(
     as_json: AsJson = False,
 ) -> None:
     """List a store's parked calls, or with --bus a running adapter's."""
-    from .inspect import Target, list_approvals
+    from .inspect.commands import Target, list_approvals
 
     _run(list_approvals(Target(store, adapter_id, bus), session, as_json))
 
@@ -297,7 +297,7 @@ def approve(
     store: StoreUrl = None,
 ) -> None:
     """Let a parked call run, or give the result of one that ran elsewhere."""
-    from .inspect import Target, approving, resolve
+    from .inspect.commands import Target, approving, resolve
 
     _run(resolve(Target(store, adapter_id, bus), approval, approving(edit, result), by))
 
@@ -315,7 +315,7 @@ def deny(
     """Refuse a parked call."""
     from makaio_contracts import Deny
 
-    from .inspect import Target, resolve
+    from .inspect.commands import Target, resolve
 
     decision = Deny(message or Deny().message, should_abort=abort)
     _run(resolve(Target(store, adapter_id, bus), approval, decision, by))
@@ -330,7 +330,7 @@ def audit(
     as_json: Annotated[bool, _option("Print each as a line of JSON.", None, "--json")] = False,
 ) -> None:
     """Print every decision about a tool call."""
-    from .inspect import Target, audit
+    from .inspect.commands import Target, audit
 
     _run(audit(Target(store, adapter_id, bus), session, as_json))
 
@@ -349,7 +349,7 @@ def _skip_last_collection() -> None:
 def _run(command: Coroutine[Any, Any, None], level: str = "ERROR") -> None:
     import asyncio
 
-    from .text import logging_at
+    from .terminal.text import logging_at
 
     try:
         with logging_at(level):
@@ -376,7 +376,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def _fail(error: Exception) -> NoReturn:
-    from .text import warn
+    from .terminal.text import warn
 
     worded = type(error).__module__.startswith("makaio_")
     if worded or isinstance(error, ValueError | OSError | ImportError):

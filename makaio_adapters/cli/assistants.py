@@ -9,8 +9,8 @@ from makaio_adapters.assistant import Assistant
 from makaio_adapters.client import AgentClient
 from makaio_adapters.tools.registry import ToolRegistry
 
-from .conversation import Approver, Conversation
 from .errors import BAD_INPUT, CommandError
+from .run.conversation import Approver, Conversation
 from .sources import load_object
 
 

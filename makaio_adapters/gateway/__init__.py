@@ -1,8 +1,8 @@
 """Serves agents over HTTP. It is a client of the bus and stores nothing."""
 
 try:
+    from .access.tokens import Caller, Jwt, Tokens
     from .app import Gateway
-    from .auth import Caller, Jwt, Tokens
     from .served import Served
 except ModuleNotFoundError as error:
     if error.name not in ("starlette", "jwt"):

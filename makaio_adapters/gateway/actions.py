@@ -8,10 +8,10 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import agent_of
 
-from .errors import HttpError, invalid
+from .access.permissions import checked_answer
 from .history import calls_in
+from .http.errors import HttpError, invalid
 from .message import NewMessage
-from .permissions import checked_answer
 from .thread import Thread
 
 _SPENT = ("approval_resolved", "approval_expired", "approval_cancelled")

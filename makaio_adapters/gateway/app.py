@@ -15,16 +15,16 @@ from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus.tasks import enter_all
 from makaio_contracts.base import Json
 
-from . import agui, aisdk, openai
-from .auth import Auth, authenticate
+from .access.origins import check_source
+from .access.tokens import Auth, authenticate
 from .console import routes as console_routes
-from .context import Context
-from .errors import HttpError, as_http_error
-from .guard import check_source
-from .limits import Activity, Limits
-from .openapi import openapi
+from .http.context import Context
+from .http.errors import HttpError, as_http_error
+from .http.limits import Activity, Limits
+from .http.openapi import openapi
+from .http.routing import Route, as_response, error_response
+from .protocols import agui, aisdk, openai
 from .routes import approvals, general, threads
-from .routing import Route, as_response, error_response
 from .served import Agent, Served, check_name, connect
 
 

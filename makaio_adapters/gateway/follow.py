@@ -18,10 +18,10 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.whole import whole_event
 
 from . import updates as u
+from .access.permissions import callers_calls, redacted
 from .actions import Action, act
 from .content import ContentTracker
 from .history import blocking_approvals
-from .permissions import callers_calls, redacted
 from .replay import replay
 from .thread import Thread
 

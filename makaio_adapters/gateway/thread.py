@@ -19,10 +19,10 @@ from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.whole import empty_history, get_result
 from makaio_contracts.base import Json
 
-from .context import Context
-from .errors import INVALID, NO_THREAD, HttpError, invalid
+from .access.permissions import redacted
+from .http.context import Context
+from .http.errors import INVALID, NO_THREAD, HttpError, invalid
 from .message import NewMessage
-from .permissions import redacted
 from .served import Agent
 
 _THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")

@@ -12,7 +12,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import Assistant, BusError
-from makaio_adapters.assistant import host
+from makaio_adapters.assistant.blocking import keeper as host
 from makaio_adapters.stores import make_store
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.core.rig import recorder

@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from makaio_adapters.gateway import Caller, console
-from makaio_adapters.gateway.auth import ROLES, Developer
-from makaio_adapters.gateway.errors import HttpError
+from makaio_adapters.gateway.access.permissions import checked_answer, may_allow
+from makaio_adapters.gateway.access.tokens import ROLES, Developer
+from makaio_adapters.gateway.http.errors import HttpError
 from makaio_adapters.gateway.markdown import to_html
-from makaio_adapters.gateway.permissions import checked_answer, may_allow
 from makaio_contracts import Deny
 
 STATIC = Path(console.__file__).with_name("static")

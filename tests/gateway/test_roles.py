@@ -5,7 +5,7 @@ import json
 import pytest
 
 from makaio_adapters.gateway.app import ROUTES
-from makaio_adapters.gateway.openai.response_id import ResponseId
+from makaio_adapters.gateway.protocols.openai.response_id import ResponseId
 
 from .conftest import THREAD, next_event
 

@@ -11,8 +11,8 @@ import aiohttp
 import pytest
 
 from makaio_adapters import Assistant
-from makaio_adapters.cli.serve_config import HttpConfig
-from makaio_adapters.cli.serve_http import HttpServer
+from makaio_adapters.cli.serve.config import HttpConfig
+from makaio_adapters.cli.serve.http import HttpServer
 from makaio_adapters.gateway import Caller, Gateway, Tokens
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.wheel import ROOT

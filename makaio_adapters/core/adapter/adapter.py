@@ -25,8 +25,8 @@ from ..session.catalog import Catalogs
 from ..session.runtime import Runtime
 from .factory import AgentMaker, AgentSetup, default_agent
 from .handlers import RequestHandlers
-from .pool import AgentPool
-from .replica import Replica
+from .ownership.pool import AgentPool
+from .ownership.replica import Replica
 from .retention import Retention
 
 

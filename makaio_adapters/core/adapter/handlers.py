@@ -17,27 +17,27 @@ from makaio_adapters.stores import StoreError
 from makaio_contracts.adapter import Forward, Forwarded, ReadOverflow
 from makaio_contracts.semantic import ToolApproval
 
-from ..agent import reads, requests
+from ..agent import commands, reads
+from ..calls import approver
+from ..calls.gate import unknown_approval
 from ..errors import TurnError, store_failure
-from ..session import approver
-from ..session.approvals import unknown_approval
 from ..session.runtime import Runtime
-from . import journals, queries
 from .infer import infer
-from .listing import list_sessions
 from .overflow import Overflows
-from .pool import AgentPool
+from .ownership.pool import AgentPool
 from .retention import Retention
 from .start import AgentStarter
+from .stored import journals, queries
+from .stored.listing import list_sessions
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
-    c.SendMessage: requests.send,
-    c.Interrupt: requests.interrupt,
-    c.Rewind: requests.rewind,
-    c.Compact: requests.compact,
-    c.StopAgent: requests.stop,
-    c.ChangeModel: requests.change_model,
+    c.SendMessage: commands.send,
+    c.Interrupt: commands.interrupt,
+    c.Rewind: commands.rewind,
+    c.Compact: commands.compact,
+    c.StopAgent: commands.stop,
+    c.ChangeModel: commands.change_model,
     c.GetHistory: reads.history,
     c.GetResult: reads.result,
 }
@@ -131,7 +131,7 @@ class RequestHandlers:
         try:
             return await self._pool.serve(
                 request,
-                partial(requests.resolve, self._runtime),
+                partial(commands.resolve, self._runtime),
                 agent_id=agent_id,
                 forwarded=forwarded,
             )
@@ -144,7 +144,7 @@ class RequestHandlers:
         if session_id := request.session_id:
             return await self._pool.serve(
                 request,
-                partial(requests.signal, self._runtime),
+                partial(commands.signal, self._runtime),
                 session_id=session_id,
                 forwarded=forwarded,
             )

@@ -10,7 +10,7 @@ from ..connector.base import ModelRequest
 from ..errors import TurnError
 from ..events.publisher import EventPublisher
 from ..history import Entry, Part
-from ..session import prompt
+from ..model import prompt
 from ..session.inputs import check_options, invalid
 from ..session.runtime import Runtime
 from ..session.structured import answer_format, correction

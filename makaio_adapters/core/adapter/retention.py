@@ -11,14 +11,14 @@ from makaio_adapters.stores import Head, StoreError
 from makaio_adapters.stores.codec import DamagedError
 from makaio_adapters.stores.listing import Selection, place_of
 
-from ..agent import requests
+from ..agent import commands
 from ..agent.agent import Agent
 from ..errors import OwnershipLost
 from ..session.runtime import Runtime
 from ..state import records as r
-from .deletion import is_deleted, remove
-from .listing import recent
-from .pool import AgentPool
+from .ownership.pool import AgentPool
+from .stored.deletion import is_deleted, remove
+from .stored.listing import recent
 
 _MAX_SWEEP_SECONDS = 60
 _SWEPT_AT_ONCE = 1000
@@ -44,7 +44,7 @@ class Retention:
             if request.if_idle_since is not None:
                 raise
             await self._store.delete(*key)  # It cannot be loaded, so it cannot be marked.
-        return requests.DONE
+        return commands.DONE
 
     async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
         try:
@@ -68,13 +68,13 @@ class Retention:
             self._pool.claim(agent, r.Loaded(self._pool.replica_id))
         agent.close("The session was deleted.")
         agent.write(r.Closed(deleted=True))
-        await requests.stop(self._runtime, agent, None)
+        await commands.stop(self._runtime, agent, None)
         head = await self._store.head(request.adapter_id, agent.session_id)
         if head and is_deleted(head):
             await remove(self._runtime.bus, self._store, head)
         elif agent.dirty:
             raise OwnershipLost  # It was unloaded before its turn's end was stored.
-        return requests.DONE
+        return commands.DONE
 
     async def keep_sweeping(self) -> None:
         """Keep deleting the sessions that have been idle for `keep_for` seconds."""

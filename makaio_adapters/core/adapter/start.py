@@ -5,7 +5,7 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json
 
-from ..agent import requests
+from ..agent import commands
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, TurnError
 from ..session.inputs import (
@@ -20,9 +20,9 @@ from ..session.inputs import (
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.state import State, overlay
-from .deletion import is_deleted, remove
 from .fork import forked
-from .pool import AgentPool, unknown
+from .ownership.pool import AgentPool, unknown
+from .stored.deletion import is_deleted, remove
 
 
 class AgentStarter:
@@ -149,7 +149,7 @@ class AgentStarter:
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
         if agent.deleted:
-            await requests.stop(self._runtime, agent, None)
+            await commands.stop(self._runtime, agent, None)
             raise OwnershipLost
         _check_principal(state, request)
         if request.mode == "find":
@@ -174,7 +174,7 @@ class AgentStarter:
 
     async def _reopen(self, agent: Agent) -> None:
         if agent.task:
-            await requests.stop(self._runtime, agent, None)
+            await commands.stop(self._runtime, agent, None)
             raise OwnershipLost
         await self._check_id_is_free(agent.session_id)
         reopened = r.Reopened(self._request.agent_id or agent.state.agent_id)
@@ -182,7 +182,7 @@ class AgentStarter:
 
     async def _begin(self, agent: Agent) -> c.AgentStarted:
         if self._message:
-            await requests.submit(self._runtime, agent, self._message)
+            await commands.submit(self._runtime, agent, self._message)
         else:
             await agent.store_and_wake()
         return self._started(agent)

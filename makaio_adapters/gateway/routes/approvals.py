@@ -15,12 +15,12 @@ from makaio_adapters.ids import agent_of
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Json, Payload
 
-from ..context import Context
-from ..errors import HttpError, invalid
-from ..permissions import checked_answer, may_see
-from ..routing import Route
+from ..access.permissions import checked_answer, may_see
+from ..http.context import Context
+from ..http.errors import HttpError, invalid
+from ..http.routing import Route
+from ..http.sse import EventStream, frame
 from ..served import Agent
-from ..sse import EventStream, frame
 from ..thread import session_prefix
 
 # The list is read again after any of these, but no more often than this.

@@ -8,11 +8,11 @@ from msgspec import Meta
 from makaio_contracts import Done
 from makaio_contracts.base import Payload, Strict
 
-from ..auth import Developer
-from ..context import Context
-from ..errors import HttpError
+from ..access.tokens import Developer
+from ..http.context import Context
+from ..http.errors import HttpError
+from ..http.routing import Route
 from ..markdown import to_html
-from ..routing import Route
 
 
 class Me(Payload, frozen=True):

@@ -14,12 +14,12 @@ from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Name, Payload, Strict
 from makaio_contracts.sessions import SessionStatus
 
-from ..context import Context
-from ..errors import HttpError
 from ..history import all_messages, answered_in, calls_in
+from ..http.context import Context
+from ..http.errors import HttpError
+from ..http.routing import Route, as_response
+from ..http.sse import EventStream, frame
 from ..message import NewMessage
-from ..routing import Route, as_response
-from ..sse import EventStream, frame
 from ..thread import Thread, session_prefix
 
 _Position = Annotated[int, Meta(ge=0, le=2**53)]

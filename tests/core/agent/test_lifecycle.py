@@ -178,7 +178,7 @@ async def test_a_signal_does_not_revive_a_call_whose_time_is_up(monkeypatch):
         paused = await agent.ask("go")
         await disk.unloaded(agent)
         r.bus.handle(c.ToolApprove, lambda call: c.Allow(), priority=1)
-        monkeypatch.setattr("makaio_adapters.core.session.approvals.now", lambda: 2**50)
+        monkeypatch.setattr("makaio_adapters.core.calls.gate.now", lambda: 2**50)
         await r.request("approval.signal", signal="stock")
         assert ((await agent.wait(paused.message_id)).text, ran) == ("ok", [])
 

@@ -1,0 +1,270 @@
+"""The chat: reading messages, commands and answers from a person at a terminal."""
+
+import re
+import termios
+from dataclasses import dataclass
+from typing import Any, TextIO, cast
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.application import get_app_session
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.output import Output, create_output
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.client import Reply
+
+from ..connect import data_directory
+from ..errors import CommandError
+from ..inspect.commands import approving
+from ..terminal.text import line, literal, tokens
+from ..terminal.view import TerminalView
+from .conversation import Conversation
+
+_HELP = """\
+/help          Show this.
+/new           Start a new session.
+/retry         Have your last message answered again.
+/undo          Take back your last message and its answer.
+/compact [N]   Summarise all but the last N turns (4), to shorten later requests.
+/approvals     Answer the calls that wait in the background.
+/agent [NAME]  List the agents, or give the next message to one.
+/tools         List the tools.
+/exit          Leave. So do exit, quit and Ctrl-D.
+Ctrl-C interrupts the agent. Alt-Enter starts a new line. // starts a message with a slash."""
+_COMMANDS = [
+    "/help",
+    "/new",
+    "/retry",
+    "/undo",
+    "/compact",
+    "/approvals",
+    "/agent",
+    "/tools",
+    "/exit",
+]
+_CHOICES = "Run it? [y]es, [n]o, [a]lways, [e]dit: "
+_UNKNOWN_CHOICES = "[r]un it again, it already [h]appened, [l]eave it: "
+_EXTERNAL_CHOICE = "Its result, or /deny and a reason: "
+
+
+@dataclass(frozen=True)
+class _Sent:
+    message_id: str
+    message: str | c.Message
+    agent: str | None
+
+
+class Chat:
+    """One session at the terminal."""
+
+    def __init__(self, talk: Conversation, view: TerminalView) -> None:
+        self._talk = talk
+        self._view = view
+        self._output = create_output(cast(TextIO, view.console.file))
+        self._agents = talk.agents
+        self._next_agent: str | None = None
+        self._sent: _Sent | None = None
+        # The background approvals that the person has been asked about.
+        self._asked: set[str] = set()
+
+    async def run(self) -> bool:
+        """Chat until the person leaves, and say whether they want a new session."""
+        prompts = _message_prompts(self._output)
+        text = ""
+        try:
+            for message_id in self._talk.unfinished:
+                await self._finish(message_id)
+            while text.lower() not in ("exit", "quit", "/exit", "/quit", "/new"):
+                try:
+                    await self._take(text)
+                    await self._catch_up()
+                except BusError as error:
+                    self._view.note(line(str(error)), "red")
+                try:
+                    text = (await prompts.prompt_async(handle_sigint=False)).strip()
+                except KeyboardInterrupt:
+                    text = ""
+        except EOFError:
+            return False
+        return text.lower() == "/new"
+
+    async def follow(self, message_id: str) -> Reply[Any]:
+        """Show a turn to its end."""
+        reply = await self._talk.follow(message_id, self._ask)
+        if problem := self._talk.trouble(reply):
+            self._view.note(problem, "red" if reply.outcome == "error" else "yellow")
+        if reply.usage:
+            total = reply.usage.cost and (await self._talk.agent.history(limit=1)).usage.cost
+            so_far = f" (${total:.4f} in this session)" if total else ""
+            self._view.note(tokens(reply.usage) + so_far, "dim")
+        return reply
+
+    async def _finish(self, message_id: str) -> None:
+        """Follow a turn. If it is left at a question, the person has left the chat."""
+        reply = await self.follow(message_id)
+        if reply.outcome == "paused" and not reply.approvals[0].background:
+            raise EOFError
+
+    async def _catch_up(self) -> None:
+        """Follow a turn that a background call began, and ask once about each that still waits."""
+        while True:
+            snapshot = await self._talk.agent.history(limit=1)
+            unasked = [each for each in snapshot.approvals if each.approval_id not in self._asked]
+            if snapshot.message_id:
+                await self._finish(snapshot.message_id)
+            elif unasked:
+                self._asked.add(unasked[0].approval_id)
+                await self._finish(unasked[0].tool_call_id)
+            else:
+                return
+
+    async def _take(self, text: str) -> None:
+        """Act on a line."""
+        word, _, rest = text.partition(" ")
+        if word[:1] == "/" and word[1:].isalpha():
+            await self._command(word, rest.strip())
+        elif text:
+            agent, self._next_agent = self._next_agent, None
+            await self._send(text[1:] if text.startswith("//") else text, agent)
+
+    async def _send(self, message: str | c.Message, agent: str | None) -> None:
+        await self._catch_up()  # Or the message might wait behind a question that nobody sees.
+        message_id = await self._talk.agent.send(message, active_agent=agent)
+        self._sent = _Sent(message_id, message, agent)
+        await self._finish(message_id)
+
+    async def _retry(self) -> None:
+        last, sent = await self._talk.last_message(), self._sent
+        if not sent and last and last.id:
+            sent = _Sent(last.id, last, None)
+        if not sent:
+            return self._view.note("There is no message to send again.", "none")
+        # A message that the provider refused is no longer in the history.
+        if last and last.id == sent.message_id:
+            await self._talk.agent.rewind(sent.message_id)
+        await self._send(sent.message, sent.agent)
+
+    async def _undo(self) -> str:
+        if not ((last := await self._talk.last_message()) and last.id):
+            return "There is no message to take back."
+        await self._talk.agent.rewind(last.id)
+        self._sent = None
+        return f"Took back: {line(last.text, 200)}\nWhat its tools did is not undone."
+
+    async def _compact(self, keep: str) -> str:
+        if not re.fullmatch(r"[0-9]{1,9}", keep):
+            return "/compact takes the number of turns to keep, such as /compact 2."
+        if summary := await self._talk.compact(int(keep)):
+            return f"The earlier turns are now sent as this summary:\n{summary}"
+        return f"Nothing was summarised. The last {int(keep)} turns are kept."
+
+    async def _command(self, word: str, name: str) -> None:
+        if word == "/retry":
+            return await self._retry()
+        if word == "/undo":
+            said = await self._undo()
+        elif word == "/compact":
+            said = await self._compact(name or "4")
+        elif word == "/approvals":
+            self._asked.clear()
+            count = len((await self._talk.agent.history(limit=1)).approvals)
+            said = f"Calls that are waiting: {count}."
+        elif word == "/tools":
+            said = line(", ".join(self._talk.approver.toolbox.names)) or "There are no tools."
+        elif word != "/agent":
+            said = _HELP if word == "/help" else f"There is no command {word}. See /help."
+        elif name in self._agents:
+            self._next_agent, said = name, f"The next message goes to {name}."
+        else:
+            active = self._next_agent or (await self._talk.agent.history(limit=1)).active_agent
+            rows = [f"{'*' if each == active else ' '} {line(each)}" for each in self._agents]
+            unknown = [f"No agent is named {name}."] if name else []
+            said = "\n".join(unknown + rows if rows else ["There is only one agent."])
+        self._view.note(said, "none")
+
+    async def _ask(self, approval: c.Approval) -> c.Resolution | None:
+        # What was typed before the question, such as a "yes" to the model, is no answer to it.
+        keyboard = get_app_session().input
+        termios.tcflush(keyboard.fileno(), termios.TCIFLUSH)
+        clear_typeahead(keyboard)
+        # The arguments in full: the yes is for exactly these.
+        self._view.note(f"? {line(approval.tool_name)} {literal(approval.args)}", "bold yellow")
+        self._view.note(f"  {line(approval.prompt or approval.kind)}", "dim")
+        if approval.background:
+            self._asked.add(approval.approval_id)
+            self._view.note("  Ctrl-D leaves it waiting, and /approvals asks again.", "dim")
+        readers = {"outcome_unknown": self._judge_unknown, "external": self._read_result}
+        read = readers.get(approval.kind, self._judge)
+        while True:
+            try:
+                if answer := await read(approval):
+                    return answer
+            except CommandError as error:
+                self._view.note(str(error), "red")
+            except KeyboardInterrupt:
+                return None if approval.background else c.Deny("Interrupted.", should_abort=True)
+            except EOFError:
+                return None
+
+    async def _judge(self, approval: c.Approval) -> c.Resolution | None:
+        word, _, why = (await self._read(_CHOICES)).partition(" ")
+        match word.lower().rstrip(",:"), why:
+            case "y" | "yes", "":
+                return c.Allow()
+            case "a" | "always", "":
+                self._talk.approver.always.add(approval.tool_name)
+                return c.Allow()
+            case "e" | "edit", "":
+                return approving(await self._read("Arguments: ", literal(approval.args)), None)
+            case "n" | "no", _:
+                return c.Deny(f"The user denied this call. {why}".strip())
+        return None
+
+    async def _judge_unknown(self, approval: c.Approval) -> c.Resolution | None:
+        match (await self._read(_UNKNOWN_CHOICES)).lower():
+            case "r" | "run":
+                return c.Allow()
+            case "h" | "happened":
+                return c.Result(await self._read("Its result: ", "Done."))
+            case "l" | "leave":
+                return c.Deny("The user chose not to run it again.")
+        return None
+
+    async def _read_result(self, approval: c.Approval) -> c.Resolution | None:
+        text = await self._read(_EXTERNAL_CHOICE)
+        word, _, why = text.partition(" ")
+        if word == "/deny":
+            return c.Deny(f"The user gave no result. {why}".strip())
+        return c.Result(text) if text else None
+
+    async def _read(self, question: str, default: str = "") -> str:
+        prompts: PromptSession[str] = PromptSession([("bold", question)], output=self._output)
+        return (await prompts.prompt_async(default=default, handle_sigint=False)).strip()
+
+
+def _message_prompts(output: Output) -> PromptSession[str]:
+    keys = KeyBindings()
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    return PromptSession(
+        [("bold ansigreen", "> ")],
+        history=_history(),
+        completer=WordCompleter(_COMMANDS, sentence=True),
+        complete_while_typing=False,
+        reserve_space_for_menu=0,
+        key_bindings=keys,
+        output=output,
+    )
+
+
+def _history() -> FileHistory | None:
+    path = data_directory() / "history"
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(0o600)
+    except OSError:
+        return None  # A read-only home is no reason not to chat.
+    return FileHistory(path)

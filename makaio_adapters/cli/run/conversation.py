@@ -1,0 +1,158 @@
+"""Seeing a message through to its outcome, answering its parked calls on the way."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.client import AgentClient, AgentError, Reply
+from makaio_adapters.ids import now
+
+from ..inspect.commands import user
+from ..terminal.text import line
+from ..terminal.view import View
+from ..toolbox import Toolbox
+
+# A person's answer to a parked call. None leaves it parked.
+Ask = Callable[[c.Approval], Awaitable[c.Resolution | None]]
+_PAGE = 100
+_HINTS = {
+    "auth": "(--api-key-env names a variable that holds the key.)",
+    "model_unavailable": "(--model chooses another, and makaio models lists them.)",
+}
+
+
+@dataclass
+class Approver:
+    """Parks the calls that need a person: unlike a question on the bus, that can wait for days."""
+
+    toolbox: Toolbox
+    view: View
+    yes: bool
+    attended: bool
+    always: set[str] = field(default_factory=set)
+
+    def __call__(self, call: c.ToolApprove) -> c.Decision:
+        if call.confirmed:
+            return c.Allow(basis="confirmed")
+        if not (reason := self.toolbox.reason_to_ask(call)):
+            return c.Allow(basis="needs no approval")
+        if standing := self.standing(call.tool_name):
+            return standing
+        if self.attended:
+            return c.Confirm(reason)
+        self.view.note(f"{line(call.tool_name)} was denied: {reason}. Add --yes to allow it.")
+        return c.Deny(f"{call.tool_name} was not run: nobody is there to approve it.", basis=reason)
+
+    def standing(self, tool_name: str) -> c.Allow | None:
+        """The yes that was given beforehand for this tool, if there is one."""
+        if self.yes or tool_name in self.always:
+            return c.Allow(basis="--yes" if self.yes else "always")
+        return None
+
+
+@dataclass
+class Conversation:
+    """One session's agent."""
+
+    agent: AgentClient
+    approver: Approver
+    # The ids of the messages that an earlier run left.
+    unfinished: list[str]
+    # The names of those who can hold the conversation.
+    agents: list[str]
+    # Why the latest turn failed.
+    category: str | None = None
+    _waiting: asyncio.Timeout | None = None
+
+    def interrupt(self) -> bool:
+        """Have the running turn interrupted, and say whether there is one."""
+        waiting, self._waiting = self._waiting, None
+        if waiting:
+            waiting.reschedule(0)
+        return waiting is not None
+
+    async def follow(self, message_id: str, ask: Ask | None = None) -> Reply[Any]:
+        """The message's outcome, which is `paused` only if a call was left parked."""
+        while (reply := await self._wait(message_id)).outcome == "paused":
+            approval = reply.approvals[0]
+            # No standing yes covers running a call twice, and an external call needs a result.
+            covered = approval.kind not in ("outcome_unknown", "external")
+            answer: c.Resolution | None = (
+                self.approver.standing(approval.tool_name) if covered else None
+            )
+            if not (answer := answer or (await ask(approval) if ask else None)):
+                break
+            await self._resolve(approval, answer)
+        return reply
+
+    async def compact(self, keep: int) -> str | None:
+        """The new summary, unless there is nothing to summarise or it is interrupted."""
+        with self.approver.view.working():
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._waiting:
+                        return await self.agent.compact(keep)
+                await self.agent.interrupt()
+                return None
+            finally:
+                self._waiting = None
+
+    async def last_message(self) -> c.Message | None:
+        """The user's latest message in the history."""
+        page = await self.agent.history(limit=_PAGE)
+        messages, end = page.messages, page.offset
+        while not (own := [each for each in messages if each.role == "user" and not each.kind]):
+            if not end:
+                return None
+            # One at a time, since a page that is cut for size would leave a gap.
+            end -= 1
+            messages = (await self.agent.history(offset=end, limit=1)).messages
+        return own[-1]
+
+    def trouble(self, reply: Reply[Any]) -> str | None:
+        """What a person should know about how a turn ended, if anything."""
+        if reply.outcome == "completed":
+            cut = reply.finish_reason in ("length", "content_filter")
+            return f"The answer was cut short ({reply.finish_reason})." if cut else None
+        if reply.outcome == "paused":
+            approval = reply.approvals[0]
+            who = "A background call" if approval.background else "The turn"
+            what = "the result of" if approval.kind == "external" else "an answer about"
+            return f"{who} is waiting for {what} {line(approval.tool_name)}."
+        if "maxSteps" in (reply.error or ""):
+            return "Max turns reached without completion. Allow more with --max-turns."
+        return line(f"{reply.error or 'Interrupted.'} {_HINTS.get(self.category or '', '')}")
+
+    async def _wait(self, message_id: str) -> Reply[Any]:
+        self.category = None
+        with self.approver.view.working():
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._waiting:
+                        return await self.agent.wait(message_id)
+                await self.agent.interrupt()
+                return await self.agent.wait(message_id)
+            except AgentError as error:
+                self.category = error.category
+                return error.reply
+            finally:
+                self._waiting = None
+
+    async def _resolve(self, approval: c.Approval, answer: c.Resolution) -> None:
+        if (early := (approval.not_before or 0) - now()) > 0:
+            self.approver.view.note(
+                f"Waiting {early / 1000:.0f} s, until the first attempt can no longer start."
+            )
+            await asyncio.sleep(early / 1000 + 0.01)
+        try:
+            await self.agent.resolve(approval.approval_id, answer, by=user())
+        except BusError as error:
+            # It was answered from elsewhere or it expired, or else the edit can be mended.
+            edited = error.code == "invalid_arguments" and getattr(answer, "basis", None) is None
+            if not (edited or error.code.startswith("approval_")):
+                raise
+            self.approver.view.note(line(str(error)), "red")

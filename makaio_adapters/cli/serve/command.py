@@ -1,0 +1,142 @@
+"""`makaio serve`: hosts adapters, toolsets, approvers and agents until it is told to stop."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from makaio_adapters.bus import Bus
+from makaio_adapters.bus.tasks import enter_all
+from makaio_adapters.bus.urls import is_nats
+from makaio_adapters.core import Adapter
+from makaio_adapters.tools import Toolset, file_tools
+from makaio_contracts import ToolApprove
+
+from ..connect import is_jetstream, make_bus, open_store
+from ..errors import BAD_INPUT, CommandError
+from ..signals import on_stop
+from ..sources import load_object, tools_in
+from ..terminal.text import warn
+from .config import ServeConfig, adapter_factory
+
+if TYPE_CHECKING:
+    from .agents import Agents
+
+# After `drain_timeout`: how long suspending the turns may take, and then closing the bus.
+_SUSPEND_SECONDS = 3
+_DISCONNECT_SECONDS = 1
+
+
+def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) -> None:
+    """Add the gateway's address and agents. Call it after `config.add`, and before `config.set`."""
+    config.http.address = address or config.http.address
+    if config.serves_http:
+        from .agents import add_agents
+
+        add_agents(config, agents)
+    elif agents or config.agents:
+        raise CommandError("An agent is served over HTTP. Add --http PORT.", BAD_INPUT)
+
+
+async def serve(config: ServeConfig) -> None:
+    """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
+    agents = None
+    if config.serves_http:
+        from .agents import Agents
+
+        agents = Agents(config)
+    elif not config.bus:
+        raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS, or --http.", BAD_INPUT)
+    factories = [
+        adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
+        for adapter_id, given in config.adapters.items()
+    ]
+    on_nats = is_nats(config.bus or "") or is_jetstream(config.store)
+    if not on_nats and (unused := config.nats.keys() - {"prefix"}):
+        message = f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS."
+        raise CommandError(message, BAD_INPUT)
+    bus = make_bus(config.bus, config.nats)
+    approvers = {key: _approver(source) for key, source in config.approvers.items()}
+    if not (agents or factories or approvers or config.tools or config.files or config.mcp):
+        raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
+    # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
+    services, connection = anyio.CancelScope(), anyio.CancelScope()
+    with connection:
+        async with bus:
+            for key, approver in approvers.items():
+                bus.handle(ToolApprove, approver, approver=key)
+            with services:
+                async with AsyncExitStack() as stack:
+                    drain = await _host(stack, bus, config, factories, agents)
+                    warn(f"Stopping. Running work has {drain:g} s to finish.")
+                    services.deadline = anyio.current_time() + drain + _SUSPEND_SECONDS
+                    connection.deadline = services.deadline + _DISCONNECT_SECONDS
+    if services.cancel_called:
+        warn("Stopped before everything had closed. The next start recovers what was stored.")
+
+
+async def _host(
+    stack: AsyncExitStack,
+    bus: Bus,
+    config: ServeConfig,
+    factories: list[Callable[..., Adapter]],
+    agents: "Agents | None",
+) -> float:
+    """Serve until a signal comes, and return the longest `drain_timeout`."""
+    # Adapters come last and leave first: their turns need the rest.
+    if agents:
+        await agents.prepare(stack, bus)
+    wanted = not agents or agents.need_toolsets
+    toolsets = await enter_all(stack, _toolsets(bus, config) if wanted else ())
+    # The gateway starts after the adapters, but also ends after them: its streams show the drain.
+    gateway_stack = await stack.enter_async_context(AsyncExitStack())
+    adapters: list[Adapter] = []
+    if factories:
+        store = await stack.enter_async_context(open_store(config.store, config.nats))
+        adapters = [make(bus, store=store) for make in factories]
+    assistants = agents.assistants() if agents else []
+    draining: list[AbstractAsyncContextManager[object]] = [*adapters, *assistants]
+    await enter_all(stack, draining)
+    await bus.flush()
+    stop = asyncio.Event()
+    with on_stop(stop.set):
+        if agents:
+            serving = agents.serving(bus, [each.name for each in toolsets])
+            stack.callback((await gateway_stack.enter_async_context(serving)).drain)
+        served = [f"adapter {each.adapter_id}" for each in adapters]
+        served += [f"toolset {each.name}" for each in toolsets]
+        served += [f"approver {key}" for key in config.approvers]
+        served += [f"agent {name}" for name in config.agents]
+        warn(f"Serving {', '.join(served)}.")
+        await stop.wait()
+    own = [each._config.drain_timeout for each in adapters]
+    own += [each._service.parts.adapter_options.get("drain_timeout", 0) for each in assistants]
+    return max([config.drain_timeout, *own])
+
+
+def _approver(source: str) -> Any:
+    if not callable(found := load_object(source)):
+        message = f"{source} is not an approver. Name a Policy or a function: {source}:NAME"
+        raise CommandError(message, BAD_INPUT)
+    return found
+
+
+def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
+    for name, source in config.tools.items():
+        found = load_object(source)
+        if inspect.isfunction(found) and list(inspect.signature(found).parameters) == ["bus"]:
+            if not isinstance(made := found(bus), Toolset):
+                raise CommandError(f"{source} takes a bus, so it must return a Toolset.", BAD_INPUT)
+            yield made
+        else:
+            tools = tools_in(found, source)
+            yield Toolset(bus, tools, name=name, drain_timeout=config.drain_timeout)
+    if config.files:
+        yield Toolset(bus, file_tools(config.files), name="files")
+    if config.mcp:
+        from makaio_adapters.mcp import load_mcp_config
+
+        yield from load_mcp_config(bus, config.mcp)

@@ -1,0 +1,191 @@
+"""The configuration of `makaio serve`, from a file and flags, checked before anything starts."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import msgspec
+
+from makaio_adapters.bus.subjects import as_key
+from makaio_adapters.core import Adapter, AdapterOptions
+from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.manifest.document import Document
+from makaio_adapters.tools.schema import Schema
+from makaio_contracts.base import Json, Key
+
+from ..connect import NATS_SETTINGS
+from ..errors import BAD_INPUT, CommandError
+
+# The adapter options that a user can set here. The rest are objects, or are set elsewhere.
+_OPTIONS = {
+    name: kind
+    for name, kind in get_type_hints(AdapterOptions).items()
+    if name not in ("adapter_id", "store", "hooks")
+}
+
+
+class _Section(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A part of the settings file."""
+
+
+class CallerConfig(_Section, kw_only=True):
+    """Whose a token is."""
+
+    subject: str
+    roles: list[str] = msgspec.field(default_factory=lambda: ["user"])
+    parties: list[str] = []
+    agents: list[str] | None = None
+    acts_for_users: bool = False
+
+
+class JwtConfig(_Section, kw_only=True):
+    """The arguments of `Jwt`."""
+
+    key: str | None = None
+    jwks_url: str | None = None
+    algorithms: list[str]
+    issuer: str
+    audience: str
+
+
+class HttpConfig(_Section, kw_only=True):
+    """The gateway's settings. Without an `address`, nothing is served over HTTP."""
+
+    address: str | int | None = None
+    tokens: dict[str, CallerConfig] = {}
+    jwt: JwtConfig | None = None
+    hosts: list[str] = []
+    origins: list[str] = []
+    console: bool = True
+    limits: Json = {}
+
+
+class AgentConfig(_Section, kw_only=True):
+    """An agent of the gateway. `source` is a manifest or an `Assistant`."""
+
+    source: str | None = None
+    adapter: Key | None = None
+    toolsets: list[Key] | None = None
+    description: str = ""
+    self_approve: bool = False
+    client_tools: bool = False
+    user_answers: list[str] = []
+
+
+class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """The settings file. Adapters are keyed by id, toolsets by name and approvers by key."""
+
+    bus: str | None = None
+    nats: dict[str, str] = {}
+    store: str | None = None
+    adapters: dict[Key, Json | None] = {}
+    tools: dict[Key, str] = {}
+    approvers: dict[Key, str] = {}
+    files: str | None = None
+    mcp: str | None = None
+    drain_timeout: float = 10
+    http: HttpConfig = msgspec.field(default_factory=HttpConfig)
+    agents: dict[Key, AgentConfig] = {}
+
+    @property
+    def serves_http(self) -> bool:
+        """Whether there is a gateway."""
+        return self.http.address is not None
+
+    def override(self, **flags: object) -> None:
+        """Replace the settings for which a flag was given."""
+        for name, value in flags.items():
+            if value is not None:
+                setattr(self, name, value)
+
+    def add(self, adapters: Sequence[str], tools: Sequence[str], approvers: Sequence[str]) -> None:
+        """Add the adapters, toolsets and approvers that were given as flags."""
+        for adapter_id, name in _named(adapters, str).items():
+            given = self.adapters.get(adapter_id) or {}
+            self.adapters[adapter_id] = {**given, "adapter": name}
+        self.tools |= _named(tools, _source_name)
+        self.approvers |= _named(approvers, _require_name)
+
+    def set(self, flags: Sequence[str], **more: str | None) -> None:
+        """Give every adapter these settings."""
+        settings = _named(flags, _require_name) | {
+            key: value for key, value in more.items() if value
+        }
+        if settings and not self.adapters:
+            raise CommandError(
+                f"{min(settings)} is an adapter's setting. Add --adapter.", BAD_INPUT
+            )
+        self.adapters = {key: {**(given or {}), **settings} for key, given in self.adapters.items()}
+
+
+def read_serve_config(path: Path | None) -> ServeConfig:
+    """Read the settings file. With no file, return the defaults."""
+    if path is None:
+        return ServeConfig()
+    try:
+        config = msgspec.convert(Document(path).value, ServeConfig, strict=False)
+    except msgspec.ValidationError as error:
+        raise CommandError(f"{path}: {error}", BAD_INPUT) from None
+    if unknown := config.nats.keys() - NATS_SETTINGS:
+        known = ", ".join(NATS_SETTINGS)
+        raise CommandError(f"{path}: nats has no {min(unknown)!r}. It has {known}.", BAD_INPUT)
+    return config
+
+
+def _named(flags: Sequence[str], default: Callable[[str], str]) -> dict[str, str]:
+    """Flags of the form `[NAME=]VALUE`."""
+    found: dict[str, str] = {}
+    for flag in flags:
+        name, value = flag.split("=", 1) if "=" in flag else (default(flag), flag)
+        if name in found:
+            raise CommandError(f"{name!r} is given twice. Write each as NAME=VALUE.", BAD_INPUT)
+        found[name] = value
+    return found
+
+
+def _require_name(flag: str) -> str:
+    raise CommandError(f"{flag!r} must have the form KEY=VALUE.", BAD_INPUT)
+
+
+def _source_name(source: str) -> str:
+    """`orders` for `shop/orders.py`, `shop.orders` and `shop:orders`."""
+    return as_key(re.split(r"[:./]", source.removesuffix(".py"))[-1])
+
+
+def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
+    """Check an adapter's settings, and return a function that builds it from a bus and a store."""
+    given = dict(given)
+    definition, settings = find_adapter(str(given.pop("adapter", adapter_id)))
+    schema, options = definition.settings_schema, {}
+    for name, value in given.items():
+        if name in _OPTIONS:
+            options[name] = _option(adapter_id, name, value)
+        elif (described := schema.get("properties", {}).get(name)) is not None:
+            settings[name] = value if Schema(described).fault(value) is None else _parsed(value)
+        else:
+            known = ", ".join([*schema.get("properties", {}), *_OPTIONS])
+            message = f"The adapter {adapter_id} has no setting {name!r}. It has {known}."
+            raise CommandError(message, BAD_INPUT)
+    if fault := Schema(schema).fault(settings):
+        raise CommandError(f"Invalid settings for the adapter {adapter_id}: {fault}", BAD_INPUT)
+    return partial(definition.factory, adapter_id=adapter_id, **settings, **options)
+
+
+def _option(adapter_id: str, name: str, value: Any) -> Any:
+    try:
+        value = value if name in ("model", "system_prompt") else _parsed(value)
+        return msgspec.convert(value, _OPTIONS[name])
+    except msgspec.ValidationError as error:
+        message = f"Invalid settings for the adapter {adapter_id}: {name}: {error}"
+        raise CommandError(message, BAD_INPUT) from None
+
+
+def _parsed(value: Any) -> Any:
+    """Parse text as JSON if possible, since a flag gives numbers, lists and mappings as text."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

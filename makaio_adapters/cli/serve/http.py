@@ -1,0 +1,168 @@
+"""The HTTP side of `makaio serve`: its address, its tokens and its server."""
+
+import asyncio
+import errno
+import math
+import os
+import re
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from makaio_adapters.gateway import Caller, Gateway, Jwt, Served, Tokens
+from makaio_adapters.gateway.access.origins import is_loopback
+from makaio_adapters.gateway.access.tokens import ROLES, Auth, Developer
+from makaio_adapters.gateway.http.limits import Limits
+
+from ..connect import data_directory
+from ..errors import BAD_INPUT, CommandError
+from ..terminal.text import warn
+from .config import HttpConfig
+
+try:
+    import uvicorn
+except ModuleNotFoundError as error:
+    raise ImportError("Serving over HTTP needs: pip install 'makaio-adapters[http]'") from error
+
+_TOKEN_VARIABLE = "MAKAIO_HTTP_TOKEN"
+
+
+class HttpServer:
+    """Making one checks the settings, so that a bad one starts nothing."""
+
+    def __init__(self, config: HttpConfig) -> None:
+        self._config = config
+        self._host, self._port = _address(str(config.address))
+        # Only a token that was made here is ever printed.
+        self._kept_token: str | None = None
+        try:
+            self._limits = Limits(**config.limits)
+            self._auth = _configured_auth(config) or self._developer_auth()
+        except (TypeError, ValueError) as error:
+            raise CommandError(f"http: {error}", BAD_INPUT) from None
+
+    @property
+    def url(self) -> str:
+        """Its address. Once it listens, a port of 0 has become the real one."""
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        return f"http://{host}:{self._port}"
+
+    @property
+    def console_url(self) -> str:
+        """The console's address. A browser sends its fragment to no server."""
+        return f"{self.url}/console/" + (f"#token={self._kept_token}" if self._kept_token else "")
+
+    def announce(self) -> None:
+        """Say where it listens, and how to get in."""
+        if self._kept_token:
+            warn(f"The token is in {_token_path()}.")
+        if self._config.console:
+            warn(f"The console is at {self.console_url}")
+        warn(f"Listening on {self.url}")
+
+    @asynccontextmanager
+    async def serving(self, agents: Mapping[str, Served]) -> AsyncIterator[Gateway]:
+        """Listen until the block is left. Streams end first, since uvicorn would wait for them."""
+        config = self._config
+        gateway = Gateway(
+            agents,
+            auth=self._auth,
+            hosts=[*config.hosts, self._host],
+            origins=config.origins,
+            console=config.console,
+            **config.limits,
+        )
+        server = _Uvicorn(
+            uvicorn.Config(
+                gateway,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=1,
+            )
+        )
+        with self._listen() as listener:
+            running = None
+            try:
+                async with gateway:
+                    running = asyncio.create_task(server.serve([listener]))
+                    yield gateway
+            finally:
+                server.should_exit = True
+                if running:
+                    await running
+
+    def _listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
+        try:
+            listener = socket.create_server((self._host, self._port), family=family, backlog=2048)
+        except OSError as error:
+            why = "The port is in use. Give another." if error.errno == errno.EADDRINUSE else error
+            raise CommandError(f"Cannot listen on {self.url}. {why}") from None
+        self._port = listener.getsockname()[1]
+        # asyncio sets this only on its own listeners. Without it, a body waits 40 ms for the
+        # client to acknowledge the headers. Connections inherit it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux":
+            # uvicorn closes a connection only once its buffer is sent, so a reader that takes
+            # nothing would keep both for ever. Connections inherit this from the listener.
+            milliseconds = math.ceil(min(self._limits.read_timeout * 1000, 2**31 - 1))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        return listener
+
+    def _developer_auth(self) -> Auth:
+        """One token, which has every role."""
+        if not (token := os.environ.get(_TOKEN_VARIABLE)):
+            if not is_loopback(self._host):
+                message = f"To listen on {self._host}, set {_TOKEN_VARIABLE}, or tokens or jwt."
+                raise ValueError(message)
+            token = self._kept_token = _keep_token()
+        return Tokens({token: Developer("developer", ROLES)})
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """`serve` keeps the signals."""
+        yield
+
+
+def _address(given: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:(.+):)?([0-9]{1,5})", given)
+    if not match or int(match[2]) > 65535:
+        raise CommandError(f"--http takes [HOST:]PORT, such as 8000, not {given!r}.", BAD_INPUT)
+    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
+
+
+def _configured_auth(config: HttpConfig) -> Auth | None:
+    if config.tokens and config.jwt:
+        raise ValueError("Give tokens or jwt, not both.")
+    if config.jwt:
+        return Jwt(**msgspec.structs.asdict(config.jwt))
+    if config.tokens:
+        if not all(token.startswith("env:") for token in config.tokens):
+            raise ValueError("Write each token as env:NAME, so that the file holds no secret.")
+        return Tokens({k: Caller(**msgspec.structs.asdict(v)) for k, v in config.tokens.items()})
+    return None
+
+
+def _token_path() -> Path:
+    return data_directory() / "http-token"
+
+
+def _keep_token() -> str:
+    path = _token_path()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The file has mode 600, and the link makes it appear whole, or leaves the one that exists.
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as new, suppress(FileExistsError):
+        new.write(secrets.token_urlsafe(32))
+        new.flush()
+        os.link(new.name, path)
+    return path.read_text()

@@ -1,0 +1,260 @@
+"""An adapter's loaded agents: finds, loads, wakes and drains them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.tasks import Job, repeat
+from makaio_adapters.ids import now
+from makaio_adapters.log import logger
+from makaio_adapters.stores import Head, StoreError
+from makaio_contracts import Done, Interrupt, MessageResult, Request
+
+from ...agent.agent import Agent
+from ...agent.reads import needs_no_agent
+from ...errors import OwnershipLost, StorageError
+from ...session.runtime import Runtime
+from ...state import records as r
+from ...state.fold import fold
+from ...state.state import State
+from ..factory import AgentMaker
+from ..stored.deletion import is_deleted, remove
+from .interrupts import Attempt
+from .replica import Replica, Unanswered
+
+Q = TypeVar("Q", bound=Request[Any])
+
+_TRIES = 8
+# How long a stopped turn has to clean up and store its end before its task is cancelled.
+_UNWIND_SECONDS = 10
+
+
+class AgentPool:
+    """Loading needs no lock: if two claim a session, the second claim fails to be stored."""
+
+    def __init__(self, runtime: Runtime, replica: Replica, make_agent: AgentMaker) -> None:
+        self.make_agent = make_agent
+        self._runtime = runtime
+        self._store = runtime.store
+        self._adapter_id = runtime.adapter_id
+        self._sessions: dict[str, Agent] = {}
+        self._agents: dict[str, Agent] = {}
+        # For each session that could not be woken: when to try again, and the next delay.
+        self._wake_retries: dict[str, tuple[int, int]] = {}
+        self._closing = self._lease_lapsed = False
+        self._replica = replica
+        self.replica_id = replica.id
+
+    def loaded(self, agent_id: str) -> Agent | None:
+        """The agent, if it is in this process's memory."""
+        return self._agents.get(agent_id)
+
+    async def serve(
+        self,
+        request: Q,
+        act: Callable[[Agent, Q], Awaitable[Any]],
+        *,
+        agent_id: str = "",
+        session_id: str = "",
+        forwarded: bool = False,
+    ) -> Any:
+        """Act on an agent, loading it first or passing the request to its owner if necessary."""
+        # The last try that may have had an effect. An interrupt is not safe to repeat.
+        tried: Attempt | None = None
+        for _ in range(_TRIES):
+            try:
+                found = await self._locate(agent_id, session_id, request)
+                if tried and isinstance(request, Interrupt) and not request.message_id:
+                    if isinstance(found, Agent):
+                        await found.sync()  # After our claim, the last owner can store nothing.
+                    if await tried.took_effect(self._store, self._adapter_id):
+                        return Done(success=True)
+                    if forwarded:
+                        break  # The replica that forwarded it may have repeated it already.
+                if isinstance(found, Agent):
+                    tried = Attempt(found.session_id, self.replica_id, found.stored_length)
+                    return await self._answer(found, request, act)
+                if forwarded:
+                    break
+                try:
+                    return await self._replica.forward(found.owner or "", request)
+                except Unanswered:
+                    tried = Attempt(found.session_id, found.owner, found.length)
+            except OwnershipLost:
+                continue
+        if forwarded:
+            raise BusError("not_owner", "The session has moved to another replica.")
+        raise BusError("session_busy", "The session's owner keeps changing. Try again.")
+
+    async def _answer(
+        self, agent: Agent, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]
+    ) -> Any:
+        """An answer or a refusal, once it is known not to come from a stale copy."""
+        length = agent.state.length
+        try:
+            answer = await act(agent, request)
+        except StorageError:
+            raise
+        except BusError:
+            await agent.sync()  # The refusal may be due to a record that is not stored yet.
+            await self._confirm(agent, length)
+            raise
+        try:
+            await self._confirm(agent, length)
+        except StoreError:
+            # An outcome does not change, and `pending` only asks the caller to wait on.
+            if not isinstance(answer, MessageResult) or answer.status == "paused":
+                raise
+        return answer
+
+    async def _confirm(self, agent: Agent, length: int) -> None:
+        """Raise `OwnershipLost` unless the session has been ours since it had `length` records.
+
+        A lease cannot show that, since a replica that saw it lapse may store its claim much later.
+        Having stored another record does, and otherwise the store is asked.
+        """
+        if agent.stored_length > length or not (agent.task and self._store.durable):
+            return
+        if not agent.claimed:
+            await agent.sync()
+        head = await self._store.head(self._adapter_id, agent.session_id)
+        if not agent.unloading and not (head and head.owner == self.replica_id):
+            agent.disown()
+        if agent.unloading and agent.stored_length <= length:
+            raise OwnershipLost
+
+    async def _locate(self, agent_id: str, session_id: str, request: object) -> Agent | Head:
+        """The agent in this process, or the head of a session that a live replica owns."""
+        agent = self.loaded(agent_id) or self._sessions.get(session_id)
+        if agent and agent.unloading and agent.task:
+            await asyncio.wait([agent.task])
+        elif agent:
+            return agent
+        if agent_id:
+            head = await self._store.find(self._adapter_id, agent_id)
+        else:
+            head = await self._store.head(self._adapter_id, session_id)
+        if head is None or is_deleted(head):
+            raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
+        if head.owner and await self._replica.alive({head.owner}):
+            return head
+        return await self._load(head, request)
+
+    async def read(self, head: Head) -> tuple[State, list[bytes]]:
+        """A session's state and records, as stored."""
+        journal = await self._store.read(self._adapter_id, head.session_id)
+        if 0 < len(journal) < head.length:
+            raise StorageError(f"The journal has {len(journal)} of its {head.length} records.")
+        return fold(journal), journal
+
+    async def _load(self, head: Head, request: object = None) -> Agent:
+        state, journal = await self.read(head)
+        if head.session_id in self._sessions or not state.length or state.owner != head.owner:
+            raise OwnershipLost
+        agent = self.make_agent(head.session_id, state, state.options.principal)
+        agent.read_facts(journal)
+        read_only = needs_no_agent(request, state, head)
+        if not (read_only or state.status == "closed"):
+            self.claim(agent, r.Loaded(self.replica_id))
+        elif read_only and head != await self._store.head(self._adapter_id, head.session_id):
+            raise OwnershipLost  # It changed while it was being read.
+        return agent
+
+    def claim(self, agent: Agent, *records: r.Record) -> None:
+        """Make the agent this replica's by writing these records, and start its task."""
+        if self._closing:
+            raise BusError("adapter_closing", "The adapter is shutting down. Try again.")
+        if agent.session_id in self._sessions:
+            raise OwnershipLost
+        agent.write(*records)
+        agent.start(self._forget)
+        self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
+
+    def _forget(self, agent: Agent) -> None:
+        del self._sessions[agent.session_id]
+        if self._agents.get(agent.state.agent_id) is agent:
+            del self._agents[agent.state.agent_id]
+
+    async def keep_lease(self) -> None:
+        """Renew the lease for ever."""
+        await asyncio.sleep(self._replica.interval)
+        await self._repeat(self._renew, "The lease could not be renewed")
+
+    async def keep_waking(self) -> None:
+        """Keep loading the sessions that have no live owner, and have work or an expiry due."""
+        await self._repeat(self._wake_due, "The store could not be searched for sessions to wake")
+
+    async def _repeat(self, step: Job, failure: str) -> None:
+        await repeat(step, self._replica.interval, failure, adapter_id=self._adapter_id)
+
+    async def _renew(self) -> None:
+        if not await self._replica.renew():
+            self._lease_lapsed = True
+
+    async def _wake_due(self) -> None:
+        heads = await self._store.heads(self._adapter_id, due=now())
+        heads = [head for head in heads if head.session_id not in self._sessions]
+        alive = await self._replica.alive({head.owner for head in heads if head.owner})
+        for head in heads:
+            if head.owner not in alive:
+                await self._wake(head)
+        if self._lease_lapsed:
+            await self._unload_taken()
+            self._lease_lapsed = False
+
+    async def _unload_taken(self) -> None:
+        """Stop work on the sessions that others took, rather than find out at the next append."""
+        for agent in list(self._sessions.values()):
+            with suppress(OwnershipLost):
+                await self._confirm(agent, agent.state.length)
+
+    async def _wake(self, head: Head) -> None:
+        retry_at, pause = self._wake_retries.get(head.session_id, (0, 1000))
+        if now() < retry_at:
+            return
+        self._wake_retries.pop(head.session_id, None)
+        try:
+            if head.status != "closed":
+                await self._load(head)
+            elif is_deleted(head):
+                await remove(self._runtime.bus, self._store, head)
+            elif head == await self._store.head(self._adapter_id, head.session_id):
+                await self._store.delete(self._adapter_id, head.session_id)
+        except OwnershipLost:
+            pass
+        except Exception as error:
+            # Whatever is wrong with one session, the others must still be woken.
+            self._wake_retries[head.session_id] = (now() + pause, min(2 * pause, 3_600_000))
+            logger(session_id=head.session_id).error("A session cannot be woken", error=str(error))
+
+    async def close(self, drain: float) -> None:
+        """Let running turns finish for `drain` seconds, then suspend or cancel the rest."""
+        if not self._store.durable:
+            # Load the paused sessions, so that their messages get an outcome before they are lost.
+            for head in await self._store.heads(self._adapter_id, parked=True):
+                if head.owner is None:
+                    await self._wake(head)
+        self._closing = True
+        try:
+            for step, seconds in ((Agent.drain, drain), (Agent.suspend, _UNWIND_SECONDS)):
+                for agent in list(self._sessions.values()):
+                    step(agent)
+                if tasks := self._tasks():
+                    await asyncio.wait(tasks, timeout=seconds)
+        finally:
+            for task in (tasks := self._tasks()):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [agent.task for agent in self._sessions.values() if agent.task]
+
+
+def unknown(kind: str, name: str) -> BusError:
+    """The error for an id that names no agent, or no session."""
+    return BusError(
+        f"unknown_{kind}",
+        f"This adapter has no {kind} {name!r}. It was deleted, or the id is wrong.",
+    )

@@ -1,0 +1,116 @@
+"""This process as one of an adapter's replicas: keeps its lease, and forwards to other owners."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import anyio
+import msgspec
+
+from makaio_adapters.bus import BusError, NoHandlerError
+from makaio_adapters.bus.tasks import background
+from makaio_adapters.ids import new_id, now
+from makaio_adapters.stores import Store, StoreError
+from makaio_contracts import Request
+from makaio_contracts.adapter import Forward
+
+from ...errors import OwnershipLost
+from ...session.runtime import Runtime
+
+RENEWALS_PER_LEASE = 5
+
+
+class Unanswered(OwnershipLost):
+    """The owner's lease lapsed before it answered a forwarded request. It may have acted on it."""
+
+
+class Replica:
+    """One lease covers all of a replica's sessions, so renewing costs the same for any number."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._renewed_at = monotonic()
+        # Until then, another replica's lapsed lease may be due to an outage that we shared.
+        self._doubt_until = 0.0
+        self.id = new_id("replica")
+        self.interval = runtime.config.lease_seconds / RENEWALS_PER_LEASE
+
+    async def renew(self) -> bool:
+        """Extend the lease. False means that it had lapsed, so sessions may have been taken."""
+        seconds, began = self._runtime.config.lease_seconds, monotonic()
+        await self._store.lease(self.id, now() + int(seconds * 1000))
+        self._doubt_if_late()
+        in_time, self._renewed_at = monotonic() < self._renewed_at + seconds, began
+        return in_time
+
+    def _doubt_if_late(self) -> None:
+        if monotonic() > self._renewed_at + 3 * self.interval:
+            self._doubt_until = monotonic() + 2 * self.interval
+
+    async def resign(self) -> None:
+        """End the lease."""
+        with suppress(StoreError):  # The lease then runs out by itself.
+            await self._store.lease(self.id, None)
+
+    async def alive(self, owners: set[str]) -> set[str]:
+        """Those of these replicas, apart from this one, whose leases are in force.
+
+        If our own renewals have been late, the store was probably out of everyone's reach. The
+        others then get time to renew, and to store how their turns ended.
+        """
+        others = owners - {self.id}
+        alive = await self._leased(others)
+        if alive != others:
+            self._doubt_if_late()
+            if (wait := self._doubt_until - monotonic()) > 0:
+                await asyncio.sleep(wait)
+                return await self._leased(others)
+        return alive
+
+    async def _leased(self, owners: set[str]) -> set[str]:
+        leases = await self._store.leases() if owners else {}
+        return {owner for owner in owners if leases.get(owner, 0) > now()}
+
+    async def forward(self, owner: str, request: Request[Any]) -> Any:
+        """Have the owner answer. Raises `OwnershipLost` if it no longer owns the session."""
+        body = msgspec.to_builtins(request)
+        message = Forward(replica_id=owner, request_subject=request.subject, request=body)
+        asking = anyio.CancelScope()
+
+        async def watch_lease() -> None:
+            # A frozen or dying owner never answers.
+            while not asking.cancel_called:
+                await asyncio.sleep(self.interval)
+                with suppress(StoreError):
+                    if not await self.alive({owner}):
+                        asking.cancel()
+
+        try:
+            async with background(watch_lease):
+                with asking:
+                    return (await self._runtime.bus.request(message, timeout=None)).response
+            raise Unanswered
+        except NoHandlerError:
+            if not await lease_ends(self._store, owner, self.interval / 4):
+                raise BusError(
+                    "owner_unreachable",
+                    "Another running process has this session, and it is not on this bus. "
+                    "Stop that process, or put both on one NATS bus.",
+                ) from None
+        except BusError as error:
+            if error.code != "not_owner":
+                raise
+        raise OwnershipLost
+
+
+async def lease_ends(store: Store, owner: str, poll_seconds: float) -> bool:
+    """Wait for a replica's lease to end. False means that it was renewed: the replica is alive."""
+    first = until = (await store.leases()).get(owner, 0)
+    while until > now():
+        if until != first:
+            return False
+        await asyncio.sleep(poll_seconds)
+        until = (await store.leases()).get(owner, 0)
+    return True

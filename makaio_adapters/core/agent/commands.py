@@ -1,0 +1,203 @@
+"""What each request does to an agent. A handler that writes records returns once they are stored.
+
+Each handler is called as `handler(runtime, agent, request)`.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+
+from ..calls.external import check_external_tools
+from ..calls.subagents import stop_orphans, wake_parent
+from ..errors import StorageError
+from ..session.inputs import accepted, configured, invalid, position_of, unknown_message
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.calls import Call
+from ..state.state import overlay
+from .agent import Agent
+
+DONE = c.Done(success=True)
+
+
+async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.MessageAccepted:
+    """Accept a message. Sending the same id again changes nothing."""
+    message = accepted(runtime, request)
+    if message.external_tools:
+        await check_external_tools(runtime, agent.state, message.external_tools)
+    await submit(runtime, agent, message)
+    return c.MessageAccepted(message.message_id)
+
+
+async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
+    """Store a message, and what its delivery mode does to the others."""
+    state, max_queue = agent.state, runtime.config.max_queue
+    if state.is_call(message.message_id):
+        raise invalid(f"{message.message_id!r} is a tool call's id. Give the message another.")
+    if state.knows(message.message_id):
+        await agent.store_and_wake()
+        # The first attempt may have been refused meanwhile.
+        if state.knows(message.message_id):
+            return
+    _check_running(agent)
+    names = [each.name for each in state.next_options.agents or ()]
+    if message.active_agent not in (None, *names):
+        raise invalid(f"No agent is named {message.active_agent!r}. This session has {names}.")
+    if len(state.queue.sent) >= max_queue and message.mode != "replace":
+        raise BusError(
+            "queue_full",
+            f"{max_queue} messages are already waiting. Wait for them, send with deliveryMode "
+            "`replace`, or raise the adapter's max_queue.",
+        )
+    deps = runtime.bus.callers.deps((runtime.adapter_id, agent.session_id), message.message_id)
+    toolsets = tuple(runtime.catalogs.toolsets(state))
+    message = replace(message, toolsets=toolsets, own_deps=deps is not None)
+    agent.accept(message)
+    try:
+        await agent.store_and_wake()
+    except StorageError as error:
+        agent.refuse(message, error)
+        raise
+    if message.mode in ("replace", "immediate"):
+        # The message is accepted even if what it superseded can only be stored later.
+        with suppress(StorageError):
+            await agent.sync()
+
+
+async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.Done:
+    """Cancel the turn, and answer once it has ended."""
+    _check_running(agent)
+    state = agent.state
+    if request.message_id is not None:
+        return await _interrupt_message(agent, request.message_id)
+    agent.cancel_compaction()
+    # The caller may mean a message that was just accepted and whose turn has not begun.
+    if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
+        await _turn_ended(agent)
+    if state.queue and not state.turn:
+        agent.write(state.queue.begin())
+    agent.cancel()
+    await _turn_ended(agent)
+    await agent.sync()
+    return DONE
+
+
+async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
+    state = agent.state
+    if not state.knows(message_id):
+        raise unknown_message(message_id)
+    outcome = state.outcomes.get(message_id)
+    merged = outcome and outcome.ending.outcome == "merged"
+    runs_as = outcome.ending.other if outcome and merged else message_id
+    if message_id in state.queue.sent:
+        agent.write(r.Dropped(message_id, r.Ending("cancelled")))
+    elif state.turn and state.turn.message.message_id == runs_as:
+        agent.cancel()
+        await _turn_ended(agent)
+    await agent.sync()
+    return DONE
+
+
+async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
+    """Take a user's message and all after it out of the history."""
+    state = agent.state
+    while agent.working and state.status == "paused" and not agent.unloading:
+        await agent.wait_settled(0.1)
+    _check_running(agent)
+    if state.busy:
+        message = "A turn or a background call is running. Wait for it, or interrupt the turn."
+        raise BusError("turn_active", message)
+    calls = state.calls
+    agent.rewind(request.message_id, position_of(state, request.message_id))
+    await agent.store_and_wake()
+    await _stop_orphans(runtime, calls)
+    return DONE
+
+
+async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compaction:
+    """Summarise all but the last turns."""
+    _check_running(agent)
+    try:
+        summary = await agent.compact(request.keep)
+    finally:
+        # A failed request's usage is stored too.
+        await agent.sync()
+    return c.Compaction(summary=summary)
+
+
+async def _stop_orphans(runtime: Runtime, calls: list[Call]) -> None:
+    for call in calls:
+        await stop_orphans(runtime.bus, call.origin.orphans)
+
+
+async def _turn_ended(agent: Agent) -> None:
+    turn = agent.state.turn
+    while turn and agent.state.turn is turn and not agent.unloading:
+        await agent.wait_settled()
+
+
+async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c.Done:
+    """Close the session, and answer once its agent has unloaded."""
+    if agent.task:
+        background = list(agent.state.background.values())
+        agent.close("The agent was stopped.")
+        await _turn_ended(agent)
+        await agent.store_and_wake()
+        await _stop_orphans(runtime, background)
+        await asyncio.wait([agent.task])
+    return DONE
+
+
+async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -> c.Done:
+    """Change the model between turns."""
+    _check_running(agent)
+    state = agent.state
+    if state.turn or state.queue:
+        raise BusError("turn_active", "A turn is under way. Wait for it, or interrupt it.")
+    if not (request.new_model or request.reasoning_effort):
+        raise invalid("Give `newModel`, `reasoningEffort` or both.")
+    change = c.AgentOptions(model=request.new_model, reasoning_effort=request.reasoning_effort)
+    options = overlay(state.options, change)
+    if (active := state.definition) and request.new_model not in (None, state.model_with(options)):
+        raise invalid(
+            f"The agent {active.name!r} holds the conversation, and names its own model, "
+            f"{active.model}. To change that, open the session with new `agents`."
+        )
+    agent.write(configured(state, options, {}))
+    await agent.sync()
+    return DONE
+
+
+async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) -> c.Done:
+    """Take a person's answer to a parked call."""
+    await agent.resolve(request)
+    await wake_parent(runtime.bus, agent.state)
+    return DONE
+
+
+async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> c.Signalled:
+    """Have this session's calls that wait for the signal checked again."""
+    woken = agent.signal(request.signal)
+    await agent.store_and_wake()
+    if woken:
+        await wake_parent(runtime.bus, agent.state)
+    return c.Signalled(woken)
+
+
+def _check_running(agent: Agent) -> None:
+    if agent.deleted:
+        raise BusError("unknown_agent", f"The session {agent.session_id!r} was deleted.")
+    if agent.state.closed_at:
+        raise stopped(agent.state.agent_id, agent.session_id)
+
+
+def stopped(agent_id: str, session_id: str) -> BusError:
+    """The error for a request to a stopped agent."""
+    return BusError(
+        "agent_stopped",
+        f"The agent {agent_id} was stopped. Start one with mode `resume` on {session_id!r}.",
+    )

@@ -1,0 +1,126 @@
+"""Runs the calls that went to the background, beside whatever turn is running."""
+
+import asyncio
+from contextvars import Context
+
+from makaio_adapters.log import logger
+
+from ..errors import OwnershipLost, StorageError, safe_text
+from ..session.journal import Journal
+from ..session.runtime import Runtime
+from ..session.toolsets import ToolsetWait
+from ..state import records as r
+from ..state.calls import Call
+from ..waiting import Notifier
+from .gate import Approvals
+from .runner import CallRunner
+
+STORE_RETRY_SECONDS = 1
+
+
+class BackgroundCalls:
+    """Keeps a task for each of a session's background calls that has something to do."""
+
+    __slots__ = (
+        "_approvals",
+        "_changed",
+        "_journal",
+        "_runtime",
+        "_stopped",
+        "_tasks",
+        "_timer",
+        "_toolsets",
+    )
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        approvals: Approvals,
+        toolsets: ToolsetWait,
+        changed: Notifier,
+    ) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._approvals = approvals
+        self._toolsets = toolsets
+        self._changed = changed
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._stopped = False
+
+    @property
+    def running(self) -> bool:
+        """Whether any call has a task."""
+        return bool(self._tasks)
+
+    def advance(self) -> None:
+        """Start what can be started. Call it whenever a background call may have changed."""
+        calls = self._journal.state.background
+        # Until the claim is stored, the session may be another's. The agent calls this again then.
+        if not calls or self._stopped or self._journal.closed_by or not self._journal.claimed:
+            return
+        unfinished = [call for call in calls.values() if not call.result]
+        self._set_timer(self._approvals.expire())
+        for call in unfinished:
+            # One that has just expired needs a task too, to store its outcome.
+            if (call.runnable or call.result) and call.id not in self._tasks:
+                # It must not inherit the ContextVars of whoever answered its approval.
+                task = asyncio.create_task(self._run(call), context=Context())
+                task.add_done_callback(self._done)
+                self._tasks[call.id] = task
+
+    def cancel(self, call: Call, why: str) -> None:
+        """Give a call that has no result yet this error as its outcome."""
+        if task := self._tasks.get(call.id):
+            task.cancel()
+        if not call.result:
+            self._journal.write(call.failed(why))
+
+    def take_back(self, position: int, ending: r.Ending) -> None:
+        """For a rewind: end the calls that were made from this position in the history on."""
+        state = self._journal.state
+        kept = state.conversation.background_calls(position)
+        for call in [call for call in state.background.values() if call.id not in kept]:
+            self.cancel(call, "The call was cancelled by a rewind.")
+            self._journal.write(r.Dropped(call.id, ending))
+
+    async def stop(self) -> None:
+        """Cancel the tasks, and leave their calls for the session's next owner."""
+        self._stopped = True
+        self._set_timer(None)
+        if tasks := list(self._tasks.values()):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _set_timer(self, seconds: float | None) -> None:
+        """A call must expire on time even while the agent's task is busy with a turn."""
+        if self._timer:
+            self._timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._timer = None if seconds is None else loop.call_later(seconds, self._wake)
+
+    def _done(self, task: asyncio.Task[None]) -> None:
+        self._tasks = {key: each for key, each in self._tasks.items() if each is not task}
+        self._wake()
+
+    def _wake(self) -> None:
+        self.advance()
+        self._changed.notify()
+
+    async def _run(self, call: Call) -> None:
+        runtime, journal, sent = self._runtime, self._journal, call.origin.message
+        try:
+            with runtime.bus.tracer.attach(sent.trace):
+                await self._toolsets.wait(sent.toolsets)
+                runner = CallRunner(runtime, journal, self._approvals)
+                await runtime.bus.callers.of(journal.key, sent.message_id).run(runner.advance(call))
+        except OwnershipLost:
+            pass  # The agent's own task finds that out, and unloads.
+        except StorageError:
+            await asyncio.sleep(STORE_RETRY_SECONDS)
+        except Exception as error:
+            logger(session_id=journal.key[1]).error("A background call failed", exc_info=error)
+            if not (call.result or journal.closed_by):
+                journal.write(call.failed(f"Error: {safe_text(error)}"))

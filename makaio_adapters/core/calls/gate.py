@@ -1,0 +1,259 @@
+"""Asks the approver about each call, and resolves, signals and expires the parked ones."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import now
+from makaio_contracts import (
+    Allow,
+    Approval,
+    Confirm,
+    Confirmation,
+    Decision,
+    Defer,
+    Deny,
+    ResolveApproval,
+    Result,
+)
+from makaio_contracts.base import Json
+from makaio_contracts.semantic import ToolApproval
+
+from ..connector.draft import too_deep
+from ..errors import safe_text
+from ..events.publisher import EventPublisher
+from ..session.catalog import AvailableTool
+from ..session.journal import Journal
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.calls import Call
+from . import approver
+from .arguments import InvalidArguments, fitting
+from .builtin_tools import as_text, shorten
+from .decisions import CallReview, edit_notice, tampered
+from .deps import check_deps
+
+D = TypeVar("D", bound=Decision)
+
+MAX_PARKINGS = 20
+# The approver may exist and have missed the request, so a person is asked instead.
+_NO_ANSWER = ("timeout", "connection_lost", "disconnected", "busy")
+_WHY_USED = {
+    "resolved": "it was already answered",
+    "expired": "it expired, and the call was denied",
+    "cancelled": "the call was cancelled",
+}
+
+
+class Approvals:
+    """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
+
+    __slots__ = ("_events", "_journal", "_runtime", "_state")
+
+    def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._state = journal.state
+        self._events = events
+
+    def review(self, call: Call, args: Json | None = None) -> CallReview:
+        """The call, by default with the arguments that it is parked with or would run with."""
+        if args is None:
+            args = call.approval.args if call.approval else call.args
+        return CallReview(*self._journal.key, self._state, call, args)
+
+    def tool(self, call: Call) -> AvailableTool | None:
+        """The call's tool, if its turn had it and the session may still use it."""
+        return self._runtime.catalogs.of(self._state, call.origin.scope).find(call.name)
+
+    async def ask_approver(self, call: Call, tool: AvailableTool) -> None:
+        """Ask about a new call, or again about a deferred one."""
+        review, before, seen = self.review(call), (call.stage, call.approval), call.signals
+        parked, stop, fault = call.approval, [], None
+        try:
+            review.args = await fitting(self._runtime.bus, tool, review.args)
+        except InvalidArguments as error:
+            if (call.stage, call.approval) == before:
+                why = f"Error: invalid arguments for {call.name}: {error}"
+                self._journal.write(call.failed(why))
+            return
+        if duplicate := review.duplicate():
+            return self._journal.write(duplicate)
+        await self._journal.sync()
+        try:
+            decision, by = await self._ask(review, tool), self._approver
+            decision, fault = await self._mend_edit(decision, tool)
+        except BusError as error:
+            why, by = safe_text(error), None
+            delayed = call.background or call.origin.message.message_id in self._state.delayed
+            if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
+                decision = Confirm(f"Run {call.name}? Its approver did not answer: {why}")
+            else:
+                message = f"{call.name} was not run, because nobody approved it. {why}"
+                decision, stop = Deny(message), review.stop(r.Ending("error", message, "approval"))
+        if (call.stage, call.approval) != before:
+            return  # A person answered, or it expired, while the approver was being asked.
+        if duplicate := review.duplicate():  # Of a call in the same response.
+            return self._journal.write(duplicate)
+        if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
+            self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
+            return
+        if isinstance(decision, Defer) and call.parkings >= MAX_PARKINGS:
+            # A call with a new signal is checked again at once, so this could loop for ever.
+            why = f"{call.name} was not run, as it was deferred {MAX_PARKINGS} times."
+            decision, by = Deny(why), None
+        records = review.invalid_edit(fault) if fault else review.records_for(decision, tool)
+        self._journal.write(review.audit(decision, by, parked), *records, *stop)
+
+    async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
+        """The decision with its `updatedInput` made to fit the tool, or else with the fault."""
+        if (edit := getattr(decision, "updated_input", None)) is None:
+            return decision, None
+        if too_deep(edit):
+            return decision, "they are nested too deeply"
+        try:
+            args = await fitting(self._runtime.bus, tool, edit)
+        except InvalidArguments as error:
+            return decision, str(error)
+        return replace(decision, updated_input=args), None
+
+    async def resolve(self, request: ResolveApproval) -> Call:
+        """Take a person's answer. If this raises, the approval stays open."""
+        call, approval = self._find(request.approval_id)
+        review, decision = self.review(call), request.decision
+        if call.delegated:
+            waiting_on = [each.approval_id for each in approval.waiting_on]
+            raise BusError(
+                "invalid_request", f"This call waits on a sub-agent: answer {waiting_on}."
+            )
+        if approval.not_before and (early := approval.not_before - now()) > 0:
+            message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
+            raise BusError("too_early", message)
+        if isinstance(decision, Deny):
+            self._journal.write(
+                review.audit(decision, request.by, approval), *review.deny(decision)
+            )
+        elif isinstance(decision, Result):
+            if approval.kind not in ("external", "outcome_unknown"):
+                message = "Only an external call or an unknown outcome takes a `result`."
+                raise BusError("invalid_request", message)
+            max_bytes = self._runtime.config.big_result_bytes
+            output = shorten(self._journal, as_text(decision.output), max_bytes)
+            done = r.Finished(call.id, call.name, edit_notice(call) + output)
+            self._journal.write(review.audit(decision, request.by, approval), done)
+        elif call.external:
+            message = (
+                f"{call.name} is external, and already allowed. Give its `result`, or deny it."
+            )
+            raise BusError("invalid_request", message)
+        else:
+            await self._confirm(review, approval, decision, request.by)
+        return call
+
+    async def _confirm(
+        self, review: CallReview, approval: Approval, yes: Allow, by: str | None
+    ) -> None:
+        call = review.call
+        if review.digest(approval.args) != approval.hash:
+            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
+        if (tool := self.tool(call)) is None:
+            message = (
+                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
+            )
+            raise BusError("tool_unavailable", message)
+        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
+        yes, fault = await self._mend_edit(yes, tool)
+        asked = self.review(call, yes.updated_input)
+        if yes.updated_input is None:
+            fault = await tool.fault(asked.args)
+        if fault:
+            raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
+        try:
+            # Ask again, since the reasons for the decision may have changed.
+            decision = await self._ask(asked, tool, Confirmation(approval.approval_id, by))
+        except BusError as error:
+            message = (
+                f"The approver could not check this answer, so the approval is still open. {error}"
+            )
+            raise BusError("approver_unavailable", message) from None
+        decision, fault = await self._mend_edit(decision, tool)
+        self._find(approval.approval_id)
+        self._journal.write(
+            review.audit(yes, by, approval),
+            asked.audit(decision, self._approver),
+            *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool, approval)),
+        )
+
+    def signal(self, name: str) -> int:
+        """Have the calls that wait for this signal checked again."""
+        self.expire()
+        waiting = [each.tool_call_id for each in self._state.approvals if each.signal == name]
+        self._journal.write(*map(r.Nudged, waiting))
+        return len(waiting)
+
+    def expire(self) -> float | None:
+        """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
+        left = []
+        for call in self._state.calls:
+            if not (approval := call.approval) or (call.delegated and call.runnable):
+                continue
+            if (ms := approval.expires_at - now()) > 0:
+                left.append(ms / 1000)
+            elif call.delegated:
+                # This call does not expire: poll the sub-agent, in case its signal was lost.
+                self._journal.write(r.Nudged(call.id))
+            else:
+                review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
+                audit = review.audit(denial, None, approval, at=now())
+                self._journal.write(audit, *review.deny(denial))
+        return min(left, default=None)
+
+    def _find(self, approval_id: str) -> tuple[Call, Approval]:
+        self.expire()
+        for call in self._state.calls:
+            if call.approval and call.approval.approval_id == approval_id:
+                if self._state.stopping(call):
+                    raise _already_used("cancelled")
+                return call, call.approval
+        if why := self._state.used_approvals.get(approval_id):
+            raise _already_used(why)
+        raise unknown_approval(approval_id)
+
+    @property
+    def _approver(self) -> str:
+        return self._state.options.approver or self._runtime.adapter_id
+
+    async def _ask(
+        self,
+        review: CallReview,
+        tool: AvailableTool,
+        confirmed: Confirmation | None = None,
+    ) -> Decision:
+        origin = review.call.origin
+        question = ToolApproval(
+            **self._events.ids(),
+            approver=self._approver,
+            message_id=origin.message.message_id,
+            turn_id=origin.turn_id,
+            tool_call_id=review.call.id,
+            tool_name=review.call.name,
+            args=review.args,
+            reasoning=origin.response.reasoning or None,
+            annotations=tool.info.annotations,
+            principal=self._state.options.principal,
+            context=self._state.context,
+            confirmed=confirmed,
+        )
+        return await approver.ask(self._runtime, question)
+
+
+def _already_used(why: str) -> BusError:
+    return BusError(f"approval_{why}", f"This approval cannot be answered: {_WHY_USED[why]}.")
+
+
+def unknown_approval(approval_id: str) -> BusError:
+    """The error for an id that names no approval."""
+    return BusError(
+        "unknown_approval", f"No approval has the id {approval_id!r}: see approval.list."
+    )

@@ -1,0 +1,262 @@
+"""Takes each tool call of a response to its one result, or until it is parked."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.ids import now
+from makaio_adapters.log import logger
+from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
+
+from ..errors import StorageError, safe_text
+from ..session.catalog import AvailableTool
+from ..session.inputs import context_fault
+from ..session.journal import Journal
+from ..session.runtime import Runtime
+from ..session.structured import ANSWER_TOOL
+from ..state import records as r
+from ..state.calls import Call
+from ..state.fold import changed_context
+from ..state.turn import Turn
+from ..waiting import Notifier
+from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
+from .decisions import edit_notice, tampered
+from .deps import deps_of
+from .gate import Approvals
+from .subagents import stop_orphans
+
+# We wait this much longer than the tool's own timeout.
+MARGIN_SECONDS = 5
+SUBAGENT_POLL_MS = 60_000
+_TRIES_TO_START = 3
+# After these, nobody can know whether the tool ran.
+_LOST = ("timeout", "connection_lost", "handler_error", "invalid_reply", "closed")
+_NOT_SENT = (
+    "no_handler",
+    "disconnected",
+    "payload_too_large",
+    "invalid_payload",
+    "forbidden",
+    "busy",
+)
+
+
+class CallRunner:
+    """Runs a session's calls. Each step follows from the state alone, also after a recovery."""
+
+    __slots__ = ("_approvals", "_journal", "_runtime", "_state")
+
+    def __init__(self, runtime: Runtime, journal: Journal, approvals: Approvals) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._state = journal.state
+        self._approvals = approvals
+
+    async def settle(self, turn: Turn, changed: Notifier) -> None:
+        """Return when every call is done or parked, or when the turn must end."""
+        calls = list(turn.calls.values())
+        if len(calls) == 1:
+            return await self.advance(calls[0])
+        tasks: dict[str, asyncio.Task[None]] = {}
+        try:
+            while True:
+                next_expiry = self._approvals.expire()
+                self._sync_tasks(calls, tasks, changed)
+                if not tasks:
+                    return
+                await changed.wait(next_expiry)
+        finally:
+            for task in tasks.values():
+                task.cancel()
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
+
+    def _sync_tasks(
+        self, calls: list[Call], tasks: dict[str, asyncio.Task[None]], changed: Notifier
+    ) -> None:
+        for call in calls:
+            task = tasks.get(call.id)
+            if task and task.done():
+                task = None
+                if not (ended := tasks.pop(call.id)).cancelled():
+                    ended.result()
+            if self._state.stopping(call):
+                # When another call aborts the turn, let a running tool finish and keep its result.
+                if task and call.stage in ("new", "parked"):
+                    task.cancel()
+            elif call.runnable and not task:
+                tasks[call.id] = task = asyncio.create_task(self.advance(call))
+                task.add_done_callback(lambda _: changed.notify())
+
+    async def advance(self, call: Call) -> None:
+        """Return when the call is done or parked, or when its turn must end."""
+        while call.runnable and not self._state.stopping(call):
+            if call.stage == "new" and self._refused(call):
+                break
+            tool = self._approvals.tool(call)
+            if call.stage == "dispatched" and not _may_rerun(call, tool):
+                why = f"The adapter stopped while {call.name} was running."
+                self._journal.write(self._approvals.review(call).park_unknown(why))
+            elif tool is None:
+                self._journal.write(*await self._without_toolset(call))
+            elif call.delegated:
+                await self._poll_subagent(call, tool)
+            elif call.stage in ("allowed", "dispatched"):
+                await self._run(call, tool)
+            else:
+                await self._approve(call, tool)
+        await self._journal.sync()
+        if call.origin.orphans:
+            await stop_orphans(self._runtime.bus, call.origin.orphans)
+
+    def _refused(self, call: Call) -> bool:
+        """Answer a new call that is invalid, or one too many."""
+        max_calls = self._state.limits.max_tool_calls
+        if call.fault:
+            self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
+        elif max_calls is not None and call.number > max_calls:
+            self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {max_calls}."))
+        return call.stage == "done"
+
+    async def _without_toolset(self, call: Call) -> list[r.Record]:
+        """The records of a call whose tool no toolset offers. It may be a built-in one."""
+        if call.stage == "new":
+            if call.name == FETCH_TOOL.name and self._state.big_results:
+                return [await fetch_results(self._journal, call)]
+            if call.name == ANSWER_TOOL:
+                return [call.failed(f"Error: call {ANSWER_TOOL} alone, and only if offered.")]
+            if handoff := hand_off(self._state, call):
+                return handoff
+        return [call.failed(f"Error: Tool {call.name!r} not found")]
+
+    async def _approve(self, call: Call, tool: AvailableTool) -> None:
+        parked = call.approval
+        if parked and self._approvals.review(call).digest(parked.args) != parked.hash:
+            self._refuse_tampered(call)
+        else:
+            await self._approvals.ask_approver(call, tool)
+
+    def _refuse_tampered(self, call: Call) -> None:
+        why = tampered(call)
+        stop = self._approvals.review(call).stop(r.Ending("error", why, "storage"))
+        self._journal.write(call.failed(why), *stop)
+
+    async def _run(self, call: Call, tool: AvailableTool) -> None:
+        if self._approvals.review(call).digest(call.args) != call.hash:
+            return self._refuse_tampered(call)
+        if tool.info.external:
+            return self._journal.write(self._approvals.review(call).hand_over(tool))
+        earlier = call.dispatched
+        result = await self._start(call, tool)
+        if result.error and result.error.code == "timeout" and not tool.rerunnable:
+            self._journal.write(
+                self._approvals.review(call).park_unknown(safe_text(result.error.message))
+            )
+        elif result.waiting_on:
+            self._journal.write(r.Parked(self._waiting(call, result)))
+        else:
+            self._finish(call, result, retried=earlier is not None)
+
+    async def _start(self, call: Call, tool: AvailableTool) -> ToolResult:
+        """Send the call, and again with a new `startBy` while its worker says `too_late`."""
+        patience = now() + tool.info.annotations.timeout_seconds * 1000
+        tries = 0
+        while True:
+            start_by = await self._dispatch(call, tool)
+            sent = now()
+            result = await self._send(call, tool, start_by)
+            if not (result.error and result.error.code == "too_late") or self._state.stopping(call):
+                return result
+            # Waiting for a thread until `startBy` is no failure, while the tool's timeout lasts.
+            waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
+            if not (waited and now() < patience) and (tries := tries + 1) == _TRIES_TO_START:
+                return result
+
+    async def _dispatch(self, call: Call, tool: AvailableTool) -> int | None:
+        """Store the call's start, which proves that the session is ours. Returns its `startBy`."""
+        window = int(self._runtime.config.start_within * 1000)
+        start_by = now() + window if self._runtime.store.durable else None
+        unsent = call.failed("Error: the call was not sent, because the store failed.")
+        terms = (tool.rerunnable, start_by, tool.info.annotations.delegates_to)
+        self._journal.write(r.Dispatched(call.id, call.name, call.args, *terms))
+        try:
+            await self._journal.sync()
+        except StorageError:
+            self._journal.write(unsent)
+            raise
+        return start_by
+
+    async def _poll_subagent(self, call: Call, tool: AvailableTool) -> None:
+        """Send a sub-agent's call again: it is idempotent, and returns the current result."""
+        seen, approval = call.signals, call.approval
+        result = await self._send(call, tool, None)
+        if approval and result.waiting_on:
+            fresh = self._waiting(call, result)
+            self._journal.write(r.Rechecked(replace(fresh, approval_id=approval.approval_id), seen))
+        else:
+            self._finish(call, result, retried=False)
+
+    def _waiting(self, call: Call, result: ToolResult) -> Approval:
+        details = {"signal": call.id, "waiting_on": result.waiting_on}
+        return self._approvals.review(call).approval(
+            "subagent", call.args, SUBAGENT_POLL_MS, **details
+        )
+
+    async def _send(self, call: Call, tool: AvailableTool, start_by: int | None) -> ToolResult:
+        options, (adapter_id, session_id) = self._state.options, self._journal.key
+        request = ExecuteTool(
+            toolset_name=tool.info.toolset_name,
+            tool_name=call.name,
+            input=call.args,
+            start_by=start_by,
+            deps_of=deps_of(self._runtime.bus.callers, self._journal.key, call),
+            context_overrides=CallContext(
+                adapter_id=adapter_id,
+                agent_id=self._state.agent_id,
+                session_id=session_id,
+                turn_id=call.origin.turn_id,
+                tool_call_id=call.id,
+                idempotency_key=call.id,
+                approver=options.approver or adapter_id,
+                principal=options.principal,
+                context=self._state.context,
+                depth=options.parent.depth if options.parent else 0,
+            ),
+        )
+        timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS
+        try:
+            return await self._runtime.bus.request(request, timeout=timeout)
+        except BusError as error:
+            if error.code in _NOT_SENT:
+                failure = ToolFailure(
+                    "not_sent", f"Error: {call.name} was not run. {safe_text(error)}"
+                )
+            else:
+                message = f"No result came from {call.name}, which may have run. {safe_text(error)}"
+                failure = ToolFailure("timeout" if error.code in _LOST else error.code, message)
+            return ToolResult(success=False, error=failure)
+
+    def _finish(self, call: Call, result: ToolResult, *, retried: bool) -> None:
+        text = result.error.message if result.error else as_text(result.data)
+        text = shorten(self._journal, text, self._runtime.config.big_result_bytes)
+        if retried and not result.success:
+            text += " An earlier attempt may have run."
+        text = edit_notice(call) + text
+        images = result.images
+        if images and "images" not in self._runtime.connector.capabilities:
+            text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []
+        change, context = result.context, self._state.context
+        if change and (
+            fault := context_fault(self._runtime.bus, context, changed_context(context, change))
+        ):
+            text, change = f"{text}\n[The tool ran, but its context was not saved: {fault}]", None
+            logger(tool=call.name).warning("A change to the context was refused", why=fault)
+        failed = not result.success
+        self._journal.write(
+            r.Finished(call.id, call.name, text, failed, images, change, result.usage)
+        )
+
+
+def _may_rerun(call: Call, tool: AvailableTool | None) -> bool:
+    """Only if the tool was safe to repeat when it was sent, and still says that it is."""
+    return bool(call.dispatched and call.dispatched.rerunnable and (not tool or tool.rerunnable))

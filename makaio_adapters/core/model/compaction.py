@@ -1,0 +1,164 @@
+"""Has the model summarise the start of a session's history, for a request or for a turn."""
+
+import asyncio
+from functools import partial
+
+from msgspec.structs import replace
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.log import logger
+from makaio_contracts import TokenUsage
+
+from ..connector.base import ModelRequest
+from ..errors import ProviderError, TurnError
+from ..history import Entry
+from ..session.hook_runner import HookRunner
+from ..session.journal import Journal
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.turn import Turn
+from ..state.withheld import as_sent
+from ..waiting import Deadline
+from . import summaries
+from .prompt import conversation_id, tokens
+from .usage import cost_check
+
+# If a request of this size overflows, a smaller one would say too little to be of use.
+_MIN_PART_TOKENS = 100
+
+
+class Compactor:
+    """Writes one session's summaries, one at a time."""
+
+    __slots__ = ("_journal", "_lock", "_requests", "_runtime", "_state")
+
+    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._state = journal.state
+        self._lock = asyncio.Lock()
+        # One for each `agent.compact` in progress.
+        self._requests: list[Deadline] = []
+
+    @property
+    def requested(self) -> bool:
+        """Whether an `agent.compact` is in progress."""
+        return bool(self._requests)
+
+    async def keep_turns(self, keep: int) -> str | None:
+        """Summarise all but the last turns, beside any turn that runs. Returns the summary."""
+        self._requests.append(deadline := Deadline(None))
+        try:
+            async with deadline.scope, self._lock:
+                end = summaries.end_keeping_turns(self._state, keep)
+                return await self._compact(end, None, None) if end else None
+        except TimeoutError:
+            message = "The agent was interrupted, stopped or unloaded. Nothing was compacted."
+            raise BusError("cancelled", message) from None
+        finally:
+            self._requests.remove(deadline)
+
+    def cancel(self) -> None:
+        """Cancel each `agent.compact`."""
+        for deadline in self._requests:
+            deadline.cancel()
+
+    async def stop(self) -> None:
+        """Cancel each `agent.compact`, and wait until its usage is written."""
+        while self._requests:
+            self.cancel()
+            await asyncio.sleep(0)
+            async with self._lock:
+                pass
+
+    async def make_room(self, turn: Turn, room: int, deadline: Deadline | None) -> bool:
+        """Summarise all but a quarter of `room` tokens. False means that it failed."""
+        async with self._lock:
+            conversation, keep = self._state.conversation, room // 4
+            # Otherwise a summary that fills the room alone would be written anew at every step.
+            if summaries.unsummarised_tokens(conversation) <= keep:
+                return True
+            try:
+                if end := summaries.end_keeping_tokens(conversation, turn.message_at or 0, keep):
+                    await self._compact(end, turn, deadline)
+            except TurnError as error:
+                session_id = self._journal.key[1]
+                logger(session_id=session_id).warning("A compaction failed", error=str(error))
+                return False
+            return True
+
+    async def _compact(self, end: int, turn: Turn | None, deadline: Deadline | None) -> str:
+        conversation = self._state.conversation
+        start = conversation.summarised
+        covered = conversation.entries[start:end], conversation.labels[start:end]
+        earlier = [as_sent(each.entry) for _, each in conversation.summaries[-1:]]
+        entries = [as_sent(entry) for entry in covered[0] if entry.role != "system"]
+        text = await self._summarise(earlier, entries, turn, deadline)
+        now = self._state.conversation
+        if now.summarised != start or covered != (now.entries[start:end], now.labels[start:end]):
+            message = "The history was changed while it was summarised. Nothing was compacted."
+            raise BusError("cancelled", message)
+        summary = r.Summary(covered[1][-1].id, summaries.summary_entry(text))
+        self._journal.write(r.Compacted(summary))
+        return text
+
+    async def _summarise(
+        self,
+        earlier: list[Entry],
+        entries: list[Entry],
+        turn: Turn | None,
+        deadline: Deadline | None,
+    ) -> str:
+        """Go through the entries in parts that the model takes, each with the summary so far."""
+        text, size = "", self._part_size()
+        while entries:
+            count = summaries.first_part(entries, size) if size else len(entries)
+            part = [*earlier, *entries[:count]]
+            try:
+                text = await self._ask(part, size, turn, deadline)
+            except ProviderError as error:
+                sent = sum(map(tokens, part))
+                size = min(size or sent, sent) // 2
+                if error.category != "context_overflow" or size < _MIN_PART_TOKENS // 2:
+                    raise
+            else:
+                earlier, entries = [summaries.summary_entry(text)], entries[count:]
+        return text
+
+    def _part_size(self) -> int | None:
+        """Half of a hard limit, as a request also holds the summary so far and gets an answer."""
+        state, limits = self._state, self._state.limits
+        hard = limits.max_input_tokens, self._runtime.models.window(state.model)
+        known = limits.compact_at_tokens, state.history_limits.get(state.model)
+        sizes = [*(each // 2 for each in hard if each), *filter(None, known)]
+        return max(min(sizes), _MIN_PART_TOKENS) if sizes else None
+
+    async def _ask(
+        self, part: list[Entry], size: int | None, turn: Turn | None, deadline: Deadline | None
+    ) -> str:
+        runtime, journal = self._runtime, self._journal
+        await journal.sync()
+        if turn:
+            turn.check(self._state.limits)
+        request = ModelRequest(
+            model=self._state.model,
+            system=summaries.INSTRUCTION,
+            history=part,
+            conversation_id=conversation_id(journal.key),
+        )
+        # The hook sees the messages in their usual form, before they become a transcript.
+        request = await HookRunner(runtime, journal, turn).before_model(request)
+        request = replace(request, history=[summaries.question(request.history, size)])
+        count = partial(self._count, turn)
+        check = cost_check(runtime, self._state, turn)
+        response = await runtime.models.respond(request, count, deadline=deadline, check=check)
+        if response.usage:
+            count(response.model, response.usage)
+        text = response.entry.text.strip()
+        if not text or response.finish_reason != "stop":
+            why = f"it ended with {response.finish_reason!r}" if text else "it was empty"
+            raise TurnError("invalid_output", f"The model's summary is unusable: {why}.")
+        return text
+
+    def _count(self, turn: Turn | None, model: str, usage: TokenUsage) -> None:
+        self._journal.write(r.Used(model, usage, outside_turn=turn is None))

@@ -1,0 +1,190 @@
+"""Builds a model request from a session's state, trimming the history if needed. No I/O."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, TextBlock
+
+from ..calls.builtin_tools import FETCH_TOOL, builtin_tools
+from ..connector.base import ModelRequest, ToolSpec, once_each
+from ..errors import TurnError
+from ..history import Entry, Part
+from ..session.catalog import wire_name
+from ..session.runtime import Runtime
+from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
+from ..state.state import State, overlay
+from ..state.turn import Turn
+from ..state.withheld import as_sent
+from .view import View
+
+BYTES_PER_TOKEN = 4
+MEDIA_TOKENS = 1000
+_NO_SETTINGS = Settings()
+
+
+def format_of(state: State, turn: Turn) -> AnswerFormat | None:
+    """The format that this turn's answer must have."""
+    schema = turn.message.response_schema
+    schema = state.options.response_schema if schema is None else schema
+    return None if schema is None else answer_format(schema)
+
+
+def system_prompt(
+    own: str | None, given: str | AppendPrompt | None, *more: str | None
+) -> str | None:
+    """The adapter's prompt, replaced by or followed by the agent's, and then the rest."""
+    first = (
+        [own, given.content]
+        if isinstance(given, AppendPrompt)
+        else [own if given is None else given]
+    )
+    return "\n\n".join(filter(None, [*first, *more])) or None
+
+
+def with_format(runtime: Runtime, request: ModelRequest, form: AnswerFormat) -> ModelRequest:
+    """Ask for structured output. Many servers call no tools if given a native schema."""
+    if request.settings.tool_choice == "none":
+        # That choice would forbid the call that gives the answer, too.
+        request = replace(request, tools=(), settings=replace(request.settings, tool_choice=None))
+    if not request.tools and "native_schema" in runtime.connector.capabilities:
+        return replace(request, response_schema=form.wire)
+    system = system_prompt(request.system, None, INSTRUCTION)
+    tools = _with_builtins(request.tools, [form.tool])
+    return replace(request, system=system, tools=tools, answer_tool=ANSWER_TOOL)
+
+
+def conversation_id(key: tuple[str, str]) -> str:
+    """What a provider is told of a session's id, which may be any text, and may be private."""
+    return sha256(msgspec.json.encode(key)).hexdigest()[:32]
+
+
+def build(
+    runtime: Runtime, state: State, turn: Turn, view: View, budget: int | None
+) -> ModelRequest:
+    """The turn's next request, with at most `budget` tokens of the view if that is set."""
+    limits, request = state.limits, _without_history(runtime, state, turn)
+    history, anchor = [as_sent(e) if e.withheld else e for e in view.entries], view.anchor
+    if turn.turn_context:
+        facts = msgspec.json.encode(turn.turn_context).decode()
+        note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
+        history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
+    if limits.max_input_tokens:
+        room = _room(request, limits.max_input_tokens)
+        budget = min(room, budget or room)
+    if budget or limits.max_messages:
+        history = _trim_after_summary(history, view, limits.max_messages, budget)
+    request = replace(request, history=history)
+    form = format_of(state, turn)
+    return with_format(runtime, request, form) if form else request
+
+
+def room_for_history(runtime: Runtime, state: State, turn: Turn, limit: int) -> int:
+    """How many of a request's `limit` tokens are left beside the prompt and the tools."""
+    return _room(_without_history(runtime, state, turn), limit)
+
+
+def _room(request: ModelRequest, limit: int) -> int:
+    sizes = once_each(request.tools, "size", lambda tool: len(msgspec.json.encode(tool)))
+    fixed = len(msgspec.json.encode((request.system, ()))) + sum(sizes) + len(sizes)
+    return max(1, limit - fixed // BYTES_PER_TOKEN)
+
+
+def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest:
+    options, definition = state.options, state.definition
+    effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
+    binds = runtime.connector.binds_reasoning and effort not in (None, "none")
+    tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
+    instructions = (definition.instructions if definition else None, state.plan.instructions)
+    system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
+    return ModelRequest(
+        model=state.model,
+        system=system,
+        history=(),
+        tools=tools,
+        settings=_settings(state, turn),
+        reasoning_effort=effort,
+    )
+
+
+def _tools(
+    own: Sequence[ToolSpec], builtins: list[ToolSpec], *, fetch_early: bool
+) -> Sequence[ToolSpec]:
+    """If `fetch_result` came only with the first big result, earlier reasoning could go stale."""
+    if fetch_early and own and all(tool.name != FETCH_TOOL.name for tool in (*own, *builtins)):
+        builtins = [FETCH_TOOL, *builtins]
+    return _with_builtins(own, builtins)
+
+
+def _with_builtins(tools: Sequence[ToolSpec], builtins: list[ToolSpec]) -> Sequence[ToolSpec]:
+    if not builtins:
+        return tools
+    if taken := {tool.name for tool in tools} & {tool.name for tool in builtins}:
+        message = f"A toolset offers {taken.pop()!r}, which is a built-in tool's name. Rename it."
+        raise TurnError("invalid_request", message)
+    return [*tools, *builtins]
+
+
+def _settings(state: State, turn: Turn) -> Settings:
+    settings = overlay(state.options.settings or _NO_SETTINGS, turn.message.settings)
+    if (choice := settings.tool_choice) in (None, "auto", "none"):
+        return settings
+    # A call is forced on the first step only, or the turn could never end.
+    return replace(settings, tool_choice=None if turn.steps else wire_name(choice))
+
+
+def tokens(entry: Entry) -> int:
+    """An estimate, since each provider has its own tokenizer."""
+    return entry.once("tokens", _estimate)
+
+
+def _estimate(entry: Entry) -> int:
+    return sum(
+        MEDIA_TOKENS
+        if isinstance(part.block, ImageBlock | DocumentBlock)
+        else len(msgspec.json.encode(part if part.provider_only else part.block)) // BYTES_PER_TOKEN
+        for part in entry.parts
+    )
+
+
+def _trim_after_summary(
+    history: list[Entry], view: View, max_messages: int | None, max_tokens: int | None
+) -> list[Entry]:
+    """The summary, and then each call that is repeated with it, stay within half of the budget."""
+    head, left = [], (max_tokens or float("inf")) / 2
+    for at, entry in enumerate(history[: view.head]):
+        if entry.role == "system":
+            head.append(entry)
+        elif entry.role != "tool":
+            together = history[at : at + 2] if entry.role == "assistant" else [entry]
+            if (size := sum(map(tokens, together))) <= left:
+                head, left = [*head, *together], left - size
+    rest = max_tokens and max(1, max_tokens - sum(map(tokens, head)))
+    return head + trim(history[view.head :], view.anchor - view.head, max_messages, rest)
+
+
+def trim(
+    history: Sequence[Entry], anchor: int, max_messages: int | None, max_tokens: int | None
+) -> list[Entry]:
+    """The latest entries that fit, starting with a user's and keeping each call with its result.
+
+    `anchor` is where the turn's own message is. A count of messages never cuts into the turn, or
+    the model would repeat its calls. A budget of tokens may, but keeps that message and the
+    last step. System messages always stay.
+    """
+    floor = min(anchor, len(history) - max_messages) if max_messages else 0
+    system = [at for at, entry in enumerate(history) if entry.role == "system"]
+    room = (max_tokens or float("inf")) - sum(tokens(history[at]) for at in (*system, anchor))
+    start = len(history)
+    for at in range(len(history) - 1, max(floor, 0) - 1, -1):
+        entry = history[at]
+        if at != anchor and max_tokens and entry.role != "system":
+            room -= tokens(entry)
+        if room < 0 and start < len(history):
+            break
+        if at == 0 or entry.role == "user" or (at > anchor and entry.role != "tool"):
+            start = at
+    kept = sorted(at for at in (*system, anchor) if at < start)
+    return [*(history[at] for at in kept), *history[start:]]

@@ -1,0 +1,153 @@
+"""Gets a turn's next response from the model, with less of the history if the whole is refused."""
+
+from msgspec.structs import replace
+
+from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
+
+from ..connector.base import ModelRequest
+from ..errors import ProviderError
+from ..events.publisher import EventPublisher, ReasoningOnly
+from ..history import Response
+from ..session.hook_runner import HookRunner
+from ..session.journal import Journal
+from ..session.runtime import Runtime
+from ..state import records as r
+from ..state.turn import Turn
+from ..waiting import Deadline
+from . import prompt
+from .compaction import Compactor
+from .refusals import Attempt, smaller
+from .timing import RequestTimes
+from .usage import cost_check
+from .view import view_of
+
+MAX_RESENDS = 24
+
+
+class Responder:
+    """Asks the model for one turn."""
+
+    __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_runtime", "_turn")
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        events: EventPublisher,
+        turn: Turn,
+        deadline: Deadline | None,
+        compactor: Compactor,
+    ) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._events = events
+        self._turn = turn
+        self._deadline = deadline
+        # `None` once it has failed, so that the turn does not pay for that at every step.
+        self._compactor: Compactor | None = compactor
+
+    async def respond(self) -> Response:
+        """The next response. What had to be left out to get it is journalled."""
+        await self._journal.sync()
+        attempt = await self._fitted()
+        while True:
+            request = await self._request(attempt)
+            try:
+                return await self._stream(request)
+            except ProviderError as error:
+                if not (shorter := await self._after_overflow(attempt, request, error)):
+                    return await self._resend(attempt, request, error)
+                self._retrying(1, error, 0, shorter.model)
+                attempt = shorter
+
+    async def _after_overflow(
+        self, failed: Attempt, sent: ModelRequest, error: ProviderError
+    ) -> Attempt | None:
+        """The attempt with more of the history summarised, if there is more to summarise."""
+        if error.category != "context_overflow" or not self._limit():
+            return None
+        shorter = await self._fitted(sum(map(prompt.tokens, sent.history)) // 2)
+        return None if shorter.view == failed.view else shorter
+
+    def _limit(self) -> int | None:
+        """The size at which to compact, which is never more than the size at which to trim."""
+        limits = self._turn.limits
+        limit = limits.compact_at_tokens
+        return limit and min(limit, limits.max_input_tokens or limit)
+
+    async def _fitted(self, most: int | None = None) -> Attempt:
+        """What to send, compacted first if it passes `compactAtTokens`, or `most` tokens."""
+        state, turn = self._journal.state, self._turn
+        view, budget = view_of(state.conversation, turn), state.history_limits.get(state.model)
+        if limit := self._limit():
+            own = prompt.room_for_history(self._runtime, state, turn, limit)
+            room = min(filter(None, [own, budget, most]))
+            if sum(map(prompt.tokens, view.entries)) > room:
+                if self._compactor and await self._compactor.make_room(turn, room, self._deadline):
+                    await self._journal.sync()
+                    view = view_of(state.conversation, turn)
+                else:
+                    self._compactor, budget = None, room
+                turn.check(state.limits)
+        return Attempt(state.model, view, budget)
+
+    async def _resend(self, failed: Attempt, sent: ModelRequest, error: ProviderError) -> Response:
+        state, resends = self._journal.state, 0
+        attempts = smaller(state, self._turn, failed, sent, error)
+        while resends < MAX_RESENDS and (attempt := next(attempts, None)):
+            request = await self._request(attempt)
+            if request.history == sent.history:
+                continue
+            resends += 1
+            self._retrying(resends, error, 0, request.model)
+            try:
+                response = await self._stream(request)
+            except ProviderError as latest:
+                if (latest.category, latest.suspect) != (error.category, error.suspect):
+                    # The first complaint is gone, so keep this change and answer the new one.
+                    attempts = smaller(state, self._turn, attempt, request, latest)
+                error, sent = latest, request
+            else:
+                self._journal.write(*attempt.records)
+                return response
+        raise error
+
+    async def _request(self, attempt: Attempt) -> ModelRequest:
+        runtime, journal, turn = self._runtime, self._journal, self._turn
+        await runtime.catalogs.prepare(journal.state)
+        request = prompt.build(runtime, journal.state, turn, attempt.view, attempt.budget)
+        conversation_id = prompt.conversation_id(journal.key)
+        request = replace(request, model=attempt.model, conversation_id=conversation_id)
+        if runtime.hooks.before_model:
+            return await HookRunner(runtime, journal, turn).before_model(request)
+        return request
+
+    async def _stream(self, request: ModelRequest) -> Response:
+        runtime, events = self._runtime, self._events
+        if runtime.bus.outlet(ContextWindowUpdated).heard:
+            runtime.models.want_windows()
+        events.answer_tool = request.answer_tool
+        listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
+        check = cost_check(runtime, self._journal.state, self._turn)
+        times = RequestTimes(self._journal, request.model, self._retrying)
+        try:
+            response = await runtime.models.respond(
+                request, self._count, listener, times.retrying, self._deadline, check=check
+            )
+        except BaseException as error:
+            times.failed(error)
+            raise
+        return times.answered(response)
+
+    def _count(self, model: str, usage: TokenUsage) -> None:
+        self._journal.write(r.Used(model, usage))
+
+    def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
+        events = self._events
+        events.take_partial()
+        fields = {
+            "attempt": attempt,
+            "error_category": error.category,
+            "delay_ms": int(delay * 1000),
+        }
+        events.publish(Retry, discard=error.began, model=model, **fields)

@@ -1,0 +1,93 @@
+"""Who may see and answer a parked call, and what of a thread only operators see. No I/O."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_adapters.client.reply import answerable
+
+from ..http.errors import forbidden
+from ..served import Served
+from ..updates import Parked
+from .tokens import Caller, Developer
+
+E = TypeVar("E", bound=c.History | c.AgentEvent)
+
+_USER_DENIAL = "The user declined this call, so it was not run."
+
+
+def may_see(caller: Caller, approval: c.Approval) -> bool:
+    """Whether the call is listed for this caller."""
+    return _owns(caller, approval) or _decides(caller, approval) or "operator" in caller.roles
+
+
+def may_allow(caller: Caller, served: Served, approval: c.Approval) -> bool:
+    """Whether the caller may let the call run, or give its result."""
+    if isinstance(caller, Developer) or _runs(caller, served, approval):
+        return True
+    if approval.principal != caller.subject:
+        return _decides(caller, approval)
+    confirms = _owns(caller, approval) and approval.kind == "confirm"
+    return served.self_approve and (confirms or _decides(caller, approval))
+
+
+def callers_calls(caller: Caller, served: Served, approvals: list[c.Approval]) -> Parked:
+    """The parked calls that a chat protocol puts to this caller."""
+    own = [each for each in answerable(approvals) if may_allow(caller, served, each)]
+    asked = [each for each in own if each.kind in ("confirm", "escalate")]
+    return Parked(asked, [each for each in own if each.kind == "external"])
+
+
+def checked_answer(
+    caller: Caller, served: Served, approval: c.Approval, decision: c.Resolution
+) -> c.Resolution:
+    """The answer to send for this caller. One that is not theirs to give is refused."""
+    if not isinstance(decision, c.Deny):
+        if may_allow(caller, served, approval):
+            return decision if _decides(caller, approval) else replace(decision, basis=None)
+        if approval.principal == caller.subject:
+            raise forbidden("Someone else must answer this call, as it is in your own thread.")
+    elif _decides(caller, approval):
+        return decision
+    elif _runs(caller, served, approval):
+        return replace(decision, basis=None)
+    elif _owns(caller, approval) and approval.kind in ("confirm", "escalate", "defer"):
+        # The model takes the text for the tool's own result, so a user must not write it.
+        return c.Deny(_USER_DENIAL, decision.should_abort)
+    raise forbidden(f"You may not answer this {approval.kind} call.")
+
+
+def redacted(caller: Caller, event: E) -> E:
+    """Take the session's context and a provider's words out, unless the caller is an operator."""
+    if "operator" in caller.roles:
+        return event
+    if isinstance(event, c.History):
+        return replace(event, context={})
+    if isinstance(event, c.Withheld):
+        return replace(event, reason="The provider refused a part of the history.")
+    if isinstance(event, c.Complete | c.TurnCompleted) and event.outcome == "error":
+        category = getattr(event, "error_category", None)
+        return replace(event, error=f"The turn failed{f' ({category})' if category else ''}.")
+    return event
+
+
+def _owns(caller: Caller, approval: c.Approval) -> bool:
+    return "user" in caller.roles and approval.principal == caller.subject
+
+
+def _runs(caller: Caller, served: Served, approval: c.Approval) -> bool:
+    """Whether it is an external call that its own user is to run."""
+    theirs = approval.from_message or approval.tool_name in served.user_answers
+    return approval.kind == "external" and theirs and _owns(caller, approval)
+
+
+def _decides(caller: Caller, approval: c.Approval) -> bool:
+    """Whether one of the caller's roles answers this kind of call."""
+    if isinstance(caller, Developer):
+        return True
+    if approval.kind == "confirm":
+        return "approver" in caller.roles
+    if approval.kind == "escalate":
+        return "approver" in caller.roles and approval.to in caller.parties
+    return "operator" in caller.roles and not approval.from_message

@@ -1,0 +1,43 @@
+"""AG-UI 1.0: one route, which starts, resumes or rejoins a run."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from ...follow import follow
+from ...http.context import Context
+from ...http.routing import Route
+from ...http.sse import EventStream, frame
+from ...thread import Thread
+from ...updates import Began, Failed
+from .events import Encoder
+from .request import RunInput, action_of, message_to_interrupt
+
+
+async def run_agui(ctx: Context, body: RunInput) -> EventStream:
+    """Run the agent on the thread `threadId`.
+
+    What keeps any run from starting is an HTTP error, on which the client's `runAgent` rejects.
+    After `RUN_ERROR` it resolves, so a page with a wrong role or thread id would seem to work.
+    """
+    return EventStream(ctx, _frames(Thread(ctx, ctx.agent(), body.thread_id), body))
+
+
+async def _frames(thread: Thread, body: RunInput) -> AsyncGenerator[bytes, None]:
+    encoder = Encoder(body)
+    try:
+        action = action_of(body)
+        if (message_id := message_to_interrupt(body)) and await thread.knows(message_id):
+            await thread.interrupt(message_id)
+        async with aclosing(follow(thread, action, snapshots=True)) as updates:
+            del body, action  # They hold the client's copy of the history.
+            async for update in updates:
+                if events := b"".join(map(frame, encoder.encode(update))):
+                    yield events
+    except Exception as error:
+        # Only a refusal is raised, and it comes before `Began`.
+        refusal = thread.ctx.refusal(error)
+        for update in (Began(None), Failed(refusal.code, refusal.message)):
+            yield b"".join(map(frame, encoder.encode(update)))
+
+
+ROUTES = [Route("POST", "/agents/{agent}/ag-ui", run_agui)]

@@ -1,0 +1,77 @@
+"""The AI SDK's UI message stream, which `useChat` reads, for versions 6 and 7 of `ai`."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Literal
+
+from starlette.responses import Response
+
+from makaio_contracts.base import Json, Payload
+
+from ...access.permissions import callers_calls
+from ...actions import Action
+from ...follow import follow
+from ...history import blocking_approvals
+from ...http.context import Context
+from ...http.routing import Route
+from ...http.sse import EventStream, frame
+from ...thread import Thread
+from ...updates import Update
+from .chunks import Encoder
+from .messages import messages_of
+from .request import ChatInput, decode
+
+_HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
+
+
+class SdkQuery(Payload, frozen=True):
+    """The major version of the client's `ai` package."""
+
+    sdk: Literal[6, 7] = 7
+
+
+async def send(ctx: Context, body: ChatInput, query: SdkQuery) -> EventStream:
+    """Send or edit a message, or answer parked calls, in the thread `id`."""
+    thread = Thread(ctx, ctx.agent(), body.id)
+    action, shown = await decode(thread, body)
+    frames = _frames(follow(thread, action), Encoder(shown, sdk=query.sdk))
+    return EventStream(ctx, frames, _HEADERS)
+
+
+async def resume(ctx: Context, query: SdkQuery) -> Response:
+    """Replay the latest turn, even one that has ended, since it may end while a page loads."""
+    thread = _thread(ctx)
+    history = await thread.snapshot(limit=1)
+    if not (history.total or history.waiting):
+        return Response(status_code=204, headers={"Cache-Control": "no-store"})
+    frames = _frames(follow(thread, Action()), Encoder([], sdk=query.sdk))
+    return EventStream(ctx, frames, _HEADERS)
+
+
+async def list_messages(ctx: Context) -> list[Json]:
+    """The thread as `UIMessage[]`, which is empty if it does not exist yet."""
+    thread = _thread(ctx)
+    history = await thread.whole_snapshot()
+    parked = callers_calls(ctx.caller, thread.agent.served, blocking_approvals(history))
+    return list(messages_of(history, parked))
+
+
+def _thread(ctx: Context) -> Thread:
+    return Thread(ctx, ctx.agent(), ctx.request.path_params["thread"])
+
+
+async def _frames(
+    run: AsyncGenerator[Update, None], encoder: Encoder
+) -> AsyncGenerator[bytes, None]:
+    async with aclosing(run):
+        async for update in run:
+            if chunks := b"".join(map(frame, encoder.encode(update))):
+                yield chunks
+    yield b"data: [DONE]\n\n"
+
+
+ROUTES = [
+    Route("POST", "/agents/{agent}/ai-sdk", send),
+    Route("GET", "/agents/{agent}/ai-sdk/{thread}/stream", resume),
+    Route("GET", "/agents/{agent}/ai-sdk/{thread}/messages", list_messages),
+]

@@ -1,0 +1,72 @@
+"""A history as `UIMessage[]`, under the ids that they had when they streamed. No I/O."""
+
+from collections.abc import Iterator, Sequence
+
+import makaio_contracts as c
+from makaio_contracts.base import Json
+
+from ... import updates as u
+from ...replay import Turn, turns_of
+from .ids import answer_id, client_id
+
+
+def messages_of(history: c.History, parked: u.Parked) -> Iterator[Json]:
+    """The thread, without the response in progress. `parked` is what the caller may answer."""
+    for turn in turns_of(history):
+        message_id = turn.message.id or ""
+        if not turn.message.kind:
+            parts = list(_user_parts(turn.message.blocks))
+            yield {"id": client_id(message_id), "role": "user", "parts": parts}
+        if parts := _answer_parts(turn, parked):
+            yield {"id": answer_id(message_id), "role": "assistant", "parts": parts}
+
+
+def _user_parts(blocks: Sequence[c.Block]) -> Iterator[Json]:
+    for block in blocks:
+        match block:
+            case c.TextBlock(text):
+                yield {"type": "text", "text": text}
+            case c.ImageBlock(c.Base64Source(data, mime)) | c.DocumentBlock(
+                c.Base64Source(data, mime)
+            ):
+                yield {"type": "file", "mediaType": mime, "url": f"data:{mime};base64,{data}"}
+
+
+def _answer_parts(turn: Turn, parked: u.Parked) -> list[Json]:
+    parts: list[Json] = []
+    calls: dict[str, Json] = {}
+    for update in turn.updates():
+        match update:
+            case u.StepStart():
+                parts.append({"type": "step-start"})
+            case u.PartEnd(kind, _, text):
+                parts.append({"type": kind, "text": text, "state": "done"})
+            case u.Call(_, call_id, name, args):
+                call = {"type": f"tool-{name}", "toolCallId": call_id, "input": args}
+                calls[call_id] = call | _open_state(call_id, parked)
+                parts.append(calls[call_id])
+            case u.CallResult(call_id) if call_id in calls:
+                calls[call_id].update(_result_state(update))
+    return parts
+
+
+def _open_state(call_id: str, parked: u.Parked) -> Json:
+    for each in parked.approvals:
+        if each.tool_call_id == call_id:
+            reason = {"requestReason": each.prompt} if each.prompt else {}
+            approval = {"id": each.approval_id, **reason}
+            return {"state": "approval-requested", "providerExecuted": True, "approval": approval}
+    by_client = any(each.tool_call_id == call_id for each in parked.client_calls)
+    return {"state": "input-available", "providerExecuted": not by_client}
+
+
+def _result_state(result: u.CallResult) -> Json:
+    if result.background:
+        return {"state": "output-available", "output": result.output, "preliminary": True}
+    if result.denied:
+        # The state needs an approval, and the history keeps no approval's id.
+        approval = {"id": result.call_id, "approved": False, "reason": result.output}
+        return {"state": "output-denied", "approval": approval}
+    if result.success:
+        return {"state": "output-available", "output": result.output}
+    return {"state": "output-error", "errorText": result.output}

@@ -1,0 +1,145 @@
+"""Chat Completions. It has no threads, so each request is a session of one turn."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import anyio
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.client.retry import request_with_retry
+from makaio_adapters.ids import new_id
+from makaio_adapters.log import logger
+from makaio_contracts.base import Json
+
+from ...actions import Action
+from ...follow import follow
+from ...http.context import Context
+from ...http.errors import NO_THREAD, HttpError, invalid
+from ...http.sse import EventStream, frame
+from ...message import NewMessage
+from ...served import Agent
+from ...thread import Thread
+from ...updates import Began
+from .completion import Completion
+from .messages import Body, message_of, text_of
+from .waiting import run_to_end
+
+_CLEAN_UP_SECONDS, _TASK_SECONDS = 10, 300
+
+
+class ChatMessage(Body, frozen=True):
+    """`content` is read only if the message counts."""
+
+    role: str
+    content: Any = None
+
+
+class StreamOptions(Body, frozen=True):
+    """What a stream has besides the answer."""
+
+    include_usage: bool | None = None
+
+
+class ChatRequest(Body, frozen=True):
+    """The client's tools and settings are left unread."""
+
+    model: str
+    messages: list[ChatMessage]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
+
+async def create_completion(ctx: Context, body: ChatRequest) -> EventStream | Json:
+    """Answer the last message, given the text of the earlier ones."""
+    agent = ctx.agent(body.model)
+    ctx.require("user")
+    said = [each for each in body.messages if each.role not in ("system", "developer")]
+    if not said or said[-1].role != "user":
+        raise invalid("The last message must be a user's.")
+    completion = Completion(agent.name)
+    if ctx.request.headers.get("x-makaio-task"):
+        chunks = _task(ctx, agent, _texts(said), completion)
+    else:
+        seed = c.SessionContext(message_history=_texts(said[:-1]))
+        message = NewMessage(message_of(said[-1].content), new_id("msg"), seed)
+        chunks = _turn(Thread(ctx, agent, new_id("chat")), message, completion)
+    if body.stream:
+        return EventStream(ctx, _frames(chunks, completion, body.stream_options or StreamOptions()))
+    await run_to_end(ctx, chunks)
+    return completion.whole()
+
+
+def _texts(messages: list[ChatMessage]) -> list[c.Message]:
+    """Calls and their results are left out, since a client could invent them."""
+    return [
+        c.Message(role="user" if each.role == "user" else "assistant", blocks=[c.TextBlock(text)])
+        for each in messages
+        if each.role in ("user", "assistant") and (text := text_of(each.content)).strip()
+    ]
+
+
+async def _frames(
+    chunks: AsyncGenerator[Json, None], completion: Completion, options: StreamOptions
+) -> AsyncGenerator[bytes, None]:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            yield frame(chunk)
+    if options.include_usage:
+        yield frame(completion.usage_chunk())
+    yield b"data: [DONE]\n\n"
+
+
+async def _turn(
+    thread: Thread, message: NewMessage, completion: Completion
+) -> AsyncGenerator[Json, None]:
+    try:
+        async with aclosing(follow(thread, Action(message=message), answers=False)) as updates:
+            async for update in updates:
+                for chunk in completion.encode(update):
+                    yield chunk
+    finally:
+        if thread.ctx.accepted:
+            with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
+                await _clean_up(thread, message.id)
+
+
+async def _clean_up(thread: Thread, message_id: str) -> None:
+    """Stop the turn, which no client can rejoin. Keep its session only for the audit."""
+    sessions = thread.agent.sessions
+    try:
+        if await thread.knows(message_id):
+            await thread.interrupt(message_id)
+            await thread.settled(message_id)
+        if not await sessions.audit(thread.session_id):
+            await sessions.delete(thread.session_id)
+    except BusError as error:
+        if error.code not in NO_THREAD:
+            logger(session_id=thread.session_id, code=error.code).warning("A chat was not removed")
+
+
+async def _task(
+    ctx: Context, agent: Agent, messages: list[c.Message], completion: Completion
+) -> AsyncGenerator[Json, None]:
+    """A front end's own question, such as a chat's title. It has no session, and runs no tool."""
+    if not messages:
+        raise invalid("The message is empty.")
+    transcript = "\n\n".join(f"{each.role}: {each.text}" for each in messages)
+    prompt = transcript if len(messages) > 1 else messages[0].text
+    request = {"adapterId": agent.adapter_id, "prompt": prompt, "model": agent.start.get("model")}
+    try:
+        with ctx.activity.turn(ctx.caller.subject):
+            ctx.accepted = True
+            yield next(completion.encode(Began(None)))
+            answer = await request_with_retry(
+                agent.bus, c.Infer, request, _TASK_SECONDS, repeatable=False
+            )
+    except BusError as error:
+        # Whatever its code, the message may be the provider's.
+        why = error.message if "operator" in ctx.caller.roles else f"It failed ({error.code})."
+        raise HttpError(
+            413 if error.code == "payload_too_large" else 503, error.code, why
+        ) from None
+    yield completion.write("text", answer.text)
+    yield completion.finish(answer.usage)

@@ -1,0 +1,100 @@
+"""Encodes a run as a chat completion, in chunks and whole. No I/O."""
+
+import time
+from collections.abc import Iterator
+
+import makaio_contracts as c
+from makaio_adapters.ids import new_id
+from makaio_contracts.base import Json
+
+from ... import updates as u
+from ...http.errors import HttpError
+
+_FIELDS = {"text": "content", "reasoning": "reasoning_content"}
+
+
+class Completion:
+    """Calls are never shown, or the front end would try to run them."""
+
+    def __init__(self, model: str) -> None:
+        self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": model}
+        self._written: dict[u.PartKind, list[str]] = {"text": [], "reasoning": []}
+        # How many pieces of each kind were written before the open step.
+        self._before_step: dict[u.PartKind, int] = {}
+        self._finish_reason = "stop"
+        self._usage = c.TokenUsage()
+
+    def encode(self, update: u.Update) -> Iterator[Json]:
+        """The chunks for one update. A failure is raised."""
+        match update:
+            case u.Began():
+                yield self._chunk({"role": "assistant", "content": ""})
+            case u.StepStart():
+                self._before_step = {kind: len(each) for kind, each in self._written.items()}
+            case u.PartStart() if self._written[update.kind]:
+                yield self.write(update.kind, "\n\n")
+            case u.PartDelta():
+                yield self.write(update.kind, update.text)
+            case u.StepEnd(discarded=True):
+                yield from self._discard()
+            case u.Paused():
+                names = ", ".join(each.tool_name for each in update.approvals)
+                yield self._note(f"Waiting for an answer in the console: {names}.")
+            case u.Waiting():
+                yield self._note("Nobody answered in time, so the turn was stopped.")
+                yield self.finish()
+            case u.Finished(result=c.Complete() as result):
+                if update.interrupted:
+                    yield self._note("The turn was stopped.")
+                yield self.finish(result.usage, result.finish_reason)
+            case u.Failed():
+                raise HttpError(503, update.code, update.message)
+
+    def write(self, kind: u.PartKind, text: str) -> Json:
+        """The chunk that adds this text."""
+        self._written[kind].append(text)
+        return self._chunk({_FIELDS[kind]: text})
+
+    def finish(self, usage: c.TokenUsage | None = None, reason: str | None = None) -> Json:
+        """The last chunk that has a choice."""
+        self._usage += usage
+        self._finish_reason = reason if reason in ("length", "content_filter") else "stop"
+        return self._chunk({}, self._finish_reason)
+
+    def usage_chunk(self) -> Json:
+        """The chunk that `include_usage` asks for."""
+        return self._chunk({}) | {"choices": [], "usage": _usage(self._usage)}
+
+    def whole(self) -> Json:
+        """The reply to a request that is not streamed."""
+        said = {_FIELDS[kind]: "".join(each) for kind, each in self._written.items() if each}
+        message = {"role": "assistant", "content": "", **said}
+        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason}
+        usage = _usage(self._usage)
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": usage}
+
+    def _discard(self) -> Iterator[Json]:
+        """A stream cannot take text back, so it says so. The whole reply leaves it out."""
+        if len(self._written["text"]) > self._before_step["text"]:
+            note = "\n\n[That answer was cut off, and starts again.]"
+            # The next part adds its own blank line only after text that is kept.
+            yield self._chunk({"content": note + ("" if self._before_step["text"] else "\n\n")})
+        for kind, count in self._before_step.items():
+            del self._written[kind][count:]
+
+    def _note(self, line: str) -> Json:
+        return self.write("text", f"\n\n[{line}]" if self._written["text"] else f"[{line}]")
+
+    def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
+
+
+def _usage(used: c.TokenUsage) -> Json:
+    return {
+        "prompt_tokens": used.input_tokens,
+        "completion_tokens": used.output_tokens,
+        "total_tokens": used.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": used.input_cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
+    }

@@ -1,0 +1,61 @@
+"""What the requests of both protocols share: a message's content, as text or as parts."""
+
+from typing import Any
+
+from msgspec import Struct
+
+import makaio_contracts as c
+
+from ...http.routing import convert
+from ...message import inline_source, unknown_part
+
+_TEXT = ("text", "input_text", "output_text")
+
+
+class Body(Struct, frozen=True):
+    """A request or a part of one. Its names are in snake case, and unknown ones are ignored."""
+
+
+class _Image(Body, frozen=True):
+    url: str
+
+
+class _File(Body, frozen=True):
+    file_data: str | None = None
+
+
+class _Part(Body, frozen=True):
+    """Chat Completions nests an image's URL and a file's data, and Responses does not."""
+
+    type: str
+    text: str = ""
+    image_url: str | _Image | None = None
+    file: _File | None = None
+    file_data: str | None = None
+
+
+def text_of(content: Any) -> str:
+    """Only the text."""
+    return "\n".join(part.text for part in _parts(content) if part.type in _TEXT)
+
+
+def message_of(content: Any) -> c.Message:
+    """A user's new message, with its images and documents."""
+    return c.Message(blocks=[_block(part) for part in _parts(content)])
+
+
+def _parts(content: Any) -> list[_Part]:
+    if isinstance(content, str):
+        return [_Part("text", content)]
+    return [] if content is None else convert(content, list[_Part], "message's content")
+
+
+def _block(part: _Part) -> c.Block:
+    if part.type in _TEXT:
+        return c.TextBlock(part.text)
+    if part.type in ("image_url", "input_image"):
+        image = part.image_url
+        return c.ImageBlock(inline_source(image.url if isinstance(image, _Image) else image))
+    if part.type in ("file", "input_file"):
+        return c.DocumentBlock(inline_source((part.file or part).file_data))
+    raise unknown_part()

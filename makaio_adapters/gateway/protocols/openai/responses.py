@@ -1,0 +1,208 @@
+"""Conversations and Responses. A conversation is a thread, and a response is one run of it."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+import makaio_contracts as c
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.ids import new_id, now
+from makaio_contracts.base import Json
+
+from ... import updates as u
+from ...actions import Action
+from ...follow import follow
+from ...history import answered_in, calls_in
+from ...http.context import Context
+from ...http.errors import HttpError, invalid
+from ...http.sse import EventStream, frame
+from ...replay import replay, turns_of
+from ...thread import Thread
+from .messages import Body
+from .response import Calls, Response
+from .response_id import ResponseId, parse_id, unknown_response
+from .response_request import Conversation, ResponseRequest, action_of
+from .waiting import run_to_end
+
+
+class NewConversation(Body, frozen=True):
+    """`items` are read only to refuse them."""
+
+    items: list[Json] | None = None
+
+
+class GetQuery(Body, frozen=True):
+    """`stream` is read only to refuse it."""
+
+    stream: bool = False
+
+
+async def create_conversation(ctx: Context, body: NewConversation) -> Json:
+    """A new thread's id. The thread is created by its first message."""
+    ctx.require("user")
+    if body.items:
+        raise invalid("A conversation starts empty. Send each message with a response.")
+    created_at = now() // 1000
+    return {
+        "id": new_id("conv"),
+        "object": "conversation",
+        "created_at": created_at,
+        "metadata": {},
+    }
+
+
+async def create_response(ctx: Context, body: ResponseRequest) -> EventStream | Json:
+    """Send a message, or answer parked calls."""
+    previous = parse_id(body.previous_response_id) if body.previous_response_id else None
+    thread = _thread_of(ctx, body, previous)
+    action, before = action_of(body), await thread.snapshot()
+    if previous:
+        await _check_latest(thread, previous, before)
+    calls, offset = _calls_before(action, before), before.total
+    if not (action.message or calls.approval_ids or calls.answered_by_client):
+        # The calls were answered before, so show what came of that.
+        if not before.total or action.results.keys() - calls.args.keys():
+            raise HttpError(404, "unknown_approval", "This conversation has no such call.")
+        offset = previous.offset if previous else 0
+        action = replace(action, rejoin=previous.message if previous else None)
+    run = _Run(thread, calls, offset, background=bool(body.background))
+    events = run.events(action, previous_response_id=body.previous_response_id)
+    if body.stream:
+        return EventStream(ctx, _frames(events))
+    if body.background:
+        async with aclosing(events):
+            await anext(events)
+    else:
+        await run_to_end(ctx, events)
+    return run.response.whole()
+
+
+async def get_response(ctx: Context, query: GetQuery) -> Json:
+    """The response's turn as it is now."""
+    if query.stream:
+        # `starting_after` needs the numbers that the deltas had, and deltas are not stored.
+        raise invalid("A response cannot be streamed again. Poll it without `stream`.")
+    return await _stored(*await _named_in_path(ctx))
+
+
+async def cancel_response(ctx: Context) -> Json:
+    """Interrupt the response's turn, unless it has ended."""
+    thread, id = await _named_in_path(ctx)
+    with ctx.stream() as until_closed, until_closed:
+        await thread.interrupt(id.message)
+        await thread.settled(id.message)
+    return await _stored(thread, id)
+
+
+class _Run:
+    """Its `response` exists from the first event, since the id names the run's message."""
+
+    response: Response
+
+    def __init__(self, thread: Thread, calls: Calls, offset: int, *, background: bool) -> None:
+        self._thread, self._calls, self._offset = thread, calls, offset
+        self._background = background
+
+    async def events(self, action: Action, **fields: object) -> AsyncGenerator[Json, None]:
+        thread = self._thread
+        async with aclosing(follow(thread, action)) as updates:
+            async for update in updates:
+                if isinstance(update, u.Began):
+                    # Nor may a client repeat an answer by itself.
+                    thread.ctx.accepted = True
+                    message_id = update.message_id or ""
+                    id = ResponseId(thread.agent.name, thread.id, message_id, self._offset, now())
+                    self.response = Response(id, self._calls, background=self._background, **fields)
+                for event in await _encode(thread, self.response, update):
+                    yield event
+
+
+async def _stored(thread: Thread, id: ResponseId) -> Json:
+    response, done = Response(id, Calls()), (await thread.result(id.message)).result
+    async with aclosing(follow(thread, Action(rejoin=id.message))) as updates:
+        async for update in updates:
+            await _encode(thread, response, update)
+            match update:
+                case u.Snapshot(history) if done and done.outcome == "completed":
+                    if all(turn.message.id != id.message for turn in turns_of(history)):
+                        raise unknown_response()  # It was rewound.
+                case u.Snapshot(history) if not done and history.status != "paused":
+                    break
+                case u.Paused():
+                    break
+                case u.Finished(interrupted=True):
+                    return response.whole() | {"status": "cancelled"}
+    return response.whole()
+
+
+async def _encode(thread: Thread, response: Response, update: u.Update) -> list[Json]:
+    """The events for an update. A snapshot stands for its turn, from the response's offset."""
+    if not isinstance(update, u.Snapshot):
+        return list(response.encode(update))
+    turn = list(replay(update.history, response.id.message))
+    if any(isinstance(each, u.CallResult) for each in turn):
+        for each in await thread.agent.sessions.audit(thread.session_id):
+            if each.approval_id and each.by == thread.owner:
+                response.calls.approval_ids[each.tool_call_id] = each.approval_id
+                if each.action == "result":
+                    response.calls.answered_by_client.add(each.tool_call_id)
+    earlier = update.history.messages[: response.id.offset]
+    shown = {message.id for message in earlier} | answered_in(earlier)
+    return [event for each in turn if _source(each) not in shown for event in response.encode(each)]
+
+
+def _source(update: u.Content) -> str:
+    """The entry or the result that an update shows. A call shows nothing until it ends."""
+    if isinstance(update, u.Call):
+        return ""
+    return update.call_id if isinstance(update, u.CallResult) else update.entry_id
+
+
+async def _frames(events: AsyncGenerator[Json, None]) -> AsyncGenerator[bytes, None]:
+    async with aclosing(events):
+        async for event in events:
+            yield frame(event, event["type"])
+
+
+def _thread_of(ctx: Context, body: ResponseRequest, previous: ResponseId | None) -> Thread:
+    given = body.conversation
+    thread_id = given.id if isinstance(given, Conversation) else given
+    if previous:
+        if body.model not in (None, previous.agent) or thread_id not in (None, previous.thread):
+            raise invalid("The previous response is of another model or conversation.")
+        return Thread(ctx, ctx.agent(previous.agent), previous.thread)
+    if body.model is None:
+        raise invalid("Give an agent's name as the model.")
+    return Thread(ctx, ctx.agent(body.model), new_id("conv") if thread_id is None else thread_id)
+
+
+async def _named_in_path(ctx: Context) -> tuple[Thread, ResponseId]:
+    id = parse_id(ctx.request.path_params["response"])
+    thread = Thread(ctx, ctx.agent(id.agent), id.thread)
+    if not await thread.knows(id.message):
+        raise unknown_response()
+    return thread, id
+
+
+async def _check_latest(thread: Thread, previous: ResponseId, history: c.History) -> None:
+    """A background call's outcome is not a later message, since the client has no id for it."""
+    for turn in reversed(turns_of(history)):
+        if turn.message.id == previous.message:
+            return
+        if not turn.message.kind:
+            break
+    if not await thread.knows(previous.message):
+        raise unknown_response()
+    why = "That response is not the conversation's latest. Follow the latest, or the conversation."
+    raise HttpError(409, "not_latest_response", why)
+
+
+def _calls_before(action: Action, history: c.History) -> Calls:
+    """The history's calls, and which parked ones the action answers."""
+    calls = Calls({call_id: call.args for call_id, call in calls_in(history.messages).items()})
+    for each in answerable(history.approvals):
+        if each.approval_id in action.answers:
+            calls.approval_ids[each.tool_call_id] = each.approval_id
+        elif each.kind == "external" and each.tool_call_id in action.results:
+            calls.answered_by_client.add(each.tool_call_id)
+    return calls
