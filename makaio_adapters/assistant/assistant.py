@@ -11,7 +11,7 @@ from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate, answer
-from makaio_adapters.client.places import ASSISTANT, misplaced
+from makaio_adapters.client.options import misplaced
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.client.whole import list_approvals, with_arguments
@@ -76,7 +76,8 @@ class Assistant(Conversation[Output]):
         definition, preset = find_adapter(provider)
         self.name = _checked_name(options.pop("adapter_id", None) or name, bus)
         if fault := misplaced(
-            options.keys() - definition.settings_schema.get("properties", {}).keys(), ASSISTANT
+            options.keys() - definition.settings_schema.get("properties", {}).keys(),
+            "the `Assistant`",
         ):
             raise TypeError(fault)
         _check_kinds(tools, approve, on_usage, mcp)

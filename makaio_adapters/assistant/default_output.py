@@ -37,6 +37,6 @@ class DefaultOutput:
 
     async def wait(self, agent: AgentClient, message_id: str, **expected: Any) -> Reply[Any]:
         """`AgentClient.wait`. What the message was sent with comes before the default."""
-        if agent._outputs.get(agent._key(message_id)) is None:
+        if agent.expected(message_id) is None:
             expected = self.fill(expected)
         return await agent.wait(message_id, **expected)

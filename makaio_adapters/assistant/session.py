@@ -10,9 +10,8 @@ from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
-from makaio_adapters.client.places import SESSION, misplaced
+from makaio_adapters.client.options import SESSION, misplaced
 from makaio_adapters.client.sessions import Sessions
-from makaio_adapters.client.whole import empty_history
 from makaio_contracts.base import Json
 
 from .conversation import Conversation, Output
@@ -77,7 +76,9 @@ class Session(Conversation[Output]):
         """The latest messages, or those from `offset`. Before the first message there are none."""
 
         async def read(bus: Bus) -> c.History:
-            return await (await self._find_or_expect(bus)).history(offset=offset, limit=limit)
+            return await (await self._find_or_expect(bus)).history(
+                offset=offset, limit=limit, missing_ok=True
+            )
 
         return await self._service.call(read)
 
@@ -94,7 +95,9 @@ class Session(Conversation[Output]):
         async with self._service.host.use(block=True) as (run, bus):
             agent, stack = await run.call(self._find_or_expect(bus)), AsyncExitStack()
             try:
-                events = await run.call(stack.enter_async_context(agent.watch(limit)))
+                events = await run.call(
+                    stack.enter_async_context(agent.watch(limit, missing_ok=True))
+                )
                 yield forwarded()
             finally:
                 await run.call(stack.aclose())
@@ -164,14 +167,13 @@ class Session(Conversation[Output]):
         except BusError as error:
             if error.code != "unknown_session":
                 raise
-        agent = _Expected(bus, self._service.parts.name)
-        agent.agent_id = self._new_agent_id
-        return agent
+        name = self._service.parts.name
+        return AgentClient.at(bus, name, session_id=self.session_id, agent_id=self._new_agent_id)
 
     async def _attach(self, bus: Bus, fields: Json) -> AgentClient:
         agent = AgentClient(bus, self._service.parts.name, session_id=self.session_id, **fields)
-        agent._outputs = self._service.outputs
-        await agent._attach()
+        agent.outputs = self._service.outputs
+        await agent.attach()
         return agent
 
     async def _on_agent(self, work: Callable[[AgentClient], Awaitable[T]]) -> T:
@@ -179,16 +181,3 @@ class Session(Conversation[Output]):
             return await work(await self._find(bus))
 
         return await self._service.call(found)
-
-
-class _Expected(AgentClient):
-    """The client of a session that has had no message yet."""
-
-    async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
-        """An empty history, until there is one."""
-        try:
-            return await super().history(offset=offset, limit=limit)
-        except BusError as error:
-            if error.code != "unknown_agent":
-                raise
-        return empty_history()

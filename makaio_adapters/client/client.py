@@ -1,6 +1,6 @@
-"""One agent, as an application sees it."""
+"""The one handle on a session. `Assistant`, the gateway and the command line all use it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -9,23 +9,23 @@ from contextlib import (
 )
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, InvalidPayloadError
 from makaio_adapters.bus.callers import GONE
+from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.ids import agent_of, new_id
 from makaio_contracts.base import Json
 
 from .events import Events
 from .feeds import after_snapshots, until_settled
-from .options import wire
+from .options import MESSAGE, SESSION, AnyAskOptions, AnySendOptions, AskOptions, StartOptions, wire
 from .outputs import Expected, Outputs, correction_options, expecting
-from .places import MESSAGE, SESSION
 from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
 from .typed import Mistyped
-from .whole import get_history, get_result
+from .whole import empty_history, get_history, get_result
 
 T = TypeVar("T")
 _Message = str | c.Message | Json
@@ -45,33 +45,61 @@ class AgentClient:
     agent_id: str
     session_id: str
 
-    def __init__(self, bus: Bus, adapter_id: str, **start: Any) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        adapter_id: str,
+        *,
+        session_id: str | None = None,
+        **start: Unpack[StartOptions],
+    ) -> None:
         self.bus = bus
         self.adapter_id = adapter_id
         # The id of `initial_message`, if there is one.
         self.message_id: str | None = None
-        self._start = start
-        self._stops = True
+        # What the answers to its messages must be. Clients that share it can wait for each other's.
+        self.outputs = Outputs()
+        self.stops_on_exit = True
+        self._start = {**start, "session_id": session_id} if session_id is not None else start
         # Which adapter a sub-agent's approval is on.
         self._elsewhere: dict[str, str] = {}
-        self._outputs = Outputs()
 
     @classmethod
-    def open(cls, bus: Bus, adapter_id: str, *, session_id: str, **start: Any) -> Self:
+    def open(
+        cls, bus: Bus, adapter_id: str, *, session_id: str, **start: Unpack[StartOptions]
+    ) -> Self:
         """Attach to a session's agent, resuming or creating it. Leaving only detaches."""
-        client = cls(bus, adapter_id, mode="open", session_id=session_id, **start)
-        client._stops = False
+        start.setdefault("mode", "open")
+        client = cls(bus, adapter_id, session_id=session_id, **start)
+        client.stops_on_exit = False
         return client
 
+    @classmethod
+    def at(
+        cls, bus: Bus, adapter_id: str, *, session_id: str, **start: Unpack[StartOptions]
+    ) -> Self:
+        """As `open`, for a known `agent_id`. It needs no entering, so it creates no session."""
+        client = cls.open(bus, adapter_id, session_id=session_id, **start)
+        client.session_id, client.agent_id = session_id, start["agent_id"] or ""
+        return client
+
+    async def attach(self) -> None:
+        """Send `adapter.startAgent` with this client's options, as entering does."""
+        fields = wire(c.StartAgent, self._start, SESSION) | {"adapterId": self.adapter_id}
+        with self.bus.callers.sending():
+            started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
+        self.agent_id, self.session_id = started.agent_id, started.session_id
+        self.message_id = started.message_id
+
     async def __aenter__(self) -> Self:
-        await self._attach()
-        self._outputs.attach(self.bus)
+        await self.attach()
+        self.outputs.attach(self.bus)
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        self._outputs.detach()
+        self.outputs.detach()
         try:
-            if self._stops:
+            if self.stops_on_exit:
                 await self.stop()
         except BusError as failure:
             # With no adapter there is no agent to stop, and another error matters more.
@@ -85,27 +113,28 @@ class AgentClient:
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> Reply[T]: ...
+
     @overload
-    async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
-    async def ask(
-        self, message: _Message, *, output_type: Any = None, deps: object = None, **send: Any
-    ) -> Reply[Any]:
+    async def ask(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
+
+    async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
         """Send a message and wait for its outcome or a pause. A failure raises `AgentError`.
 
         `deps` reaches the message's tools and hooks as `ctx.deps`, until this returns.
         """
-        fields, expected = _read_options(message, deps, output_type=output_type, **send)
+        fields, expected, deps = _read_options(message, send)
         with self._lending(fields["messageId"], deps):
             await self._send(fields, expected)
             return await self._wait(fields["messageId"], expected, deps)
 
-    async def send(self, message: _Message, *, output_type: Any = None, **send: Any) -> str:
-        """Send a message, with any of `SendMessage`'s fields, and return its id."""
-        if send.pop("deps", None) is not None:
+    async def send(self, message: _Message, **send: Unpack[AnySendOptions]) -> str:
+        """Send a message without waiting for its outcome, and return its id."""
+        fields, expected, deps = _read_options(message, send)
+        if deps is not None:
             raise _no_deps("`send` returns before the message's tools run")
-        return await self._send(*_read_options(message, None, output_type=output_type, **send))
+        return await self._send(fields, expected)
 
     @overload
     async def wait(
@@ -123,10 +152,10 @@ class AgentClient:
         `output_type` and `validate` are by default those that this client sent the message with.
         """
         key = self._key(message_id)
-        if (sent := self._outputs.get(key)) and output_type in (None, sent.kind.source):
+        if (sent := self.outputs.get(key)) and output_type in (None, sent.kind.source):
             sent.validate = validate or sent.validate
         elif expected := expecting(output_type, validate):
-            self._outputs.add(key, expected)
+            self.outputs.add(key, expected)
         return await self._wait(message_id, None, None)
 
     @overload
@@ -136,44 +165,78 @@ class AgentClient:
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> AbstractAsyncContextManager[Events[T]]: ...
+
     @overload
     def stream(
-        self, message: _Message, **send: Any
+        self, message: _Message, **send: Unpack[AnyAskOptions]
     ) -> AbstractAsyncContextManager[Events[Any]]: ...
+
     @asynccontextmanager
-    async def stream(
-        self, message: _Message, *, deps: object = None, **send: Any
-    ) -> AsyncIterator[Events[Any]]:
+    async def stream(self, message: _Message, **send: Any) -> AsyncIterator[Events[Any]]:
         """Send a message, and iterate over its events. Leaving early does not interrupt it."""
-        fields, expected = _read_options(message, deps, **send)
+        fields, expected, deps = _read_options(message, send)
         message_id = fields["messageId"]
         wrapped = expected is not None and expected.kind.schema.get("type") != "object"
         with self._lending(message_id, deps):
-            async with self.bus.subscribe(
-                "agent.*", agent_id=self.agent_id, message_id=message_id
-            ) as own:
+            async with self.subscribe(message_id=message_id) as own:
                 await self._send(fields, expected)
-                async with until_settled(self.bus, own, partial(self._settled, message_id)) as feed:
+                async with until_settled(self.bus, own, partial(self.settled, message_id)) as feed:
                     reply = partial(self._wait, message_id, expected, deps)
                     yield Events(feed.__anext__, reply, wrapped)
 
     @asynccontextmanager
     async def watch(
-        self, limit: int = 1000
+        self, limit: int = 1000, *, missing_ok: bool = False
     ) -> AsyncIterator[AsyncIterator[c.History | c.AgentEvent]]:
         """Iterate over a snapshot, then the events after it; a new snapshot follows a gap."""
-        snapshot = partial(self.history, limit=limit)
+        snapshot = partial(self.history, limit=limit, missing_ok=missing_ok)
         async with (
-            self.bus.subscribe("agent.*", agent_id=self.agent_id) as own,
+            self.subscribe() as own,
             aclosing(after_snapshots(self.bus, own, await snapshot(), snapshot)) as events,
         ):
             yield events
 
-    async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
-        """The latest messages, or those from `offset`, with the session's context and usage."""
-        return await get_history(self.bus, self._ids | {"offset": offset, "limit": limit})
+    def subscribe(self, **where: str) -> Stream[c.Event]:
+        """The agent's events from now on. Its session need not exist yet."""
+        ids: Json = {"agent_id": self.agent_id, "adapter_id": self.adapter_id, **where}
+        return self.bus.subscribe("agent.*", **ids)
+
+    async def history(
+        self, *, offset: int | None = None, limit: int = 1000, missing_ok: bool = False
+    ) -> c.History:
+        """The latest messages, or those from `offset`, with the session's context and usage.
+
+        With `missing_ok`, a session that does not exist has an empty history.
+        """
+        try:
+            return await get_history(self.bus, self._ids | {"offset": offset, "limit": limit})
+        except BusError as error:
+            if not (missing_ok and error.code in ("unknown_agent", "unknown_session")):
+                raise
+        return empty_history()
+
+    async def result(self, message_id: str, wait_ms: int = 0) -> c.MessageResult:
+        """A message's outcome or pause, or `pending` if it has neither after this long."""
+        question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
+        found = await get_result(
+            self.bus, question, wait_ms / 1000 + 3 if self.bus.remote else None
+        )
+        if found.result and (expected := self.expected(message_id)):
+            expected.finish()
+        return found
+
+    async def settled(self, message_id: str) -> c.MessageResult:
+        """Wait for a message's outcome or pause. It asks the journal, as an event can be lost."""
+        wait_ms = _REMOTE_WAIT_MS if self.bus.remote else _LOCAL_WAIT_MS
+        while (found := await self.result(message_id, wait_ms)).status == "pending":
+            pass
+        return found
+
+    def expected(self, message_id: str) -> Expected | None:
+        """The `output_type` and `validate` that the message was sent with, if any."""
+        return self.outputs.get(self._key(message_id)) if self.outputs else None
 
     async def interrupt(self, message_id: str | None = None) -> None:
         """Cancel the running or parked turn, or only this message."""
@@ -211,7 +274,7 @@ class AgentClient:
         if deps is not None and (message_id := await self._waiting_for(approval_id)):
             with self._lending(message_id, deps):
                 await self.resolve(approval_id, decision, by=by)
-                await self._settled(message_id)
+                await self.settled(message_id)
             return
         if agent_of(approval_id) != self.agent_id and approval_id not in self._elsewhere:
             self._remember((await self.history(limit=1)).approvals)
@@ -228,16 +291,6 @@ class AgentClient:
 
     def _key(self, message_id: str) -> str:
         return c.CheckOutput.key_for(self.adapter_id, self.agent_id, message_id)
-
-    def _expected(self, message_id: str) -> Expected | None:
-        return self._outputs.get(self._key(message_id)) if self._outputs else None
-
-    async def _attach(self) -> None:
-        fields = wire(c.StartAgent, self._start, SESSION) | {"adapterId": self.adapter_id}
-        with self.bus.callers.sending():
-            started = await request_with_retry(self.bus, c.StartAgent, fields, repeatable=False)
-        self.agent_id, self.session_id = started.agent_id, started.session_id
-        self.message_id = started.message_id
 
     def _lending(self, message_id: str, deps: object) -> AbstractContextManager[None]:
         if deps is not None and self.bus.remote:
@@ -256,7 +309,7 @@ class AgentClient:
         if expected:
             schema = expected.kind.schema | {c.CheckOutput.keyword: True}
             fields = fields | {"responseSchema": schema}
-            self._outputs.add(self._key(fields["messageId"]), expected)
+            self.outputs.add(self._key(fields["messageId"]), expected)
         with self.bus.callers.sending():
             accepted = await request_with_retry(self.bus, c.SendMessage, fields | self._ids)
         if expected:
@@ -264,8 +317,8 @@ class AgentClient:
         return accepted.message_id
 
     async def _wait(self, message_id: str, expected: Expected | None, deps: object) -> Reply[Any]:
-        expected = expected or self._expected(message_id)
-        found = await self._settled(message_id)
+        expected = expected or self.expected(message_id)
+        found = await self.settled(message_id)
         self._remember(found.approvals)
         reply = reply_of(message_id, found)
         if expected is None:
@@ -279,7 +332,7 @@ class AgentClient:
     async def _correct(
         self, reply: Reply[Any], expected: Expected, fault: str, deps: object
     ) -> Reply[Any]:
-        """Send back an answer that passed its schema at a time when its type could not be asked."""
+        """If the adapter could check only the schema, ask for a correction in a new message."""
         if reply.output is None or expected.number == _MAX_CORRECTIONS:
             message = f"The answer does not fit its type: {fault}"
             raise AgentError("invalid_output", message, replace(reply, output=None)) from None
@@ -298,18 +351,6 @@ class AgentClient:
         if approvals:
             self._elsewhere = {each.approval_id: each.adapter_id for each in answerable(approvals)}
 
-    async def _settled(self, message_id: str) -> c.MessageResult:
-        """Ask the journal rather than listen for an event, which a lost connection could drop."""
-        wait_ms = _REMOTE_WAIT_MS if self.bus.remote else _LOCAL_WAIT_MS
-        question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
-        timeout = wait_ms / 1000 + 3 if self.bus.remote else None
-        while True:
-            found = await get_result(self.bus, question, timeout)
-            if found.result and (expected := self._expected(message_id)):
-                expected.finish()
-            if found.status != "pending":
-                return found
-
 
 async def answer(
     bus: Bus, adapter_id: str, approval_id: str, decision: c.Resolution | Json, by: str | None
@@ -324,21 +365,19 @@ async def answer(
 
 
 def _read_options(
-    message: _Message,
-    deps: object,
-    *,
-    output_type: Any = None,
-    validate: Validate[Any] | None = None,
-    **send: Any,
-) -> tuple[Json, Expected | None]:
-    """A message's fields, with an id, and what its answer must be."""
+    message: _Message, options: Mapping[str, Any]
+) -> tuple[Json, Expected | None, object]:
+    """A message's fields, with an id, what its answer must be, and its deps."""
+    send = dict(options)
+    deps = send.pop("deps", None)
+    expected = expecting(send.pop("output_type", None), send.pop("validate", None))
     fields = wire(c.SendMessage, send | {"message": message}, MESSAGE)
     fields["messageId"] = fields.get("messageId") or new_id("msg")
     if deps is not None and fields.get("deliveryMode") == "steer":
         raise _no_deps("With `steer`, a message joins another's turn")
-    if expected := expecting(output_type, validate):
+    if expected:
         expected.own_deps = deps is not None
-    return fields, expected
+    return fields, expected, deps
 
 
 def _no_deps(why: str) -> ValueError:

@@ -1,19 +1,121 @@
-"""Keyword arguments and option dicts, in snake_case or camelCase, as a request's fields."""
+"""The options of a session and of a message, and how they become a request's fields.
+
+A dict of options, such as `limits`, may have its keys in snake_case or in camelCase.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from msgspec import inspect
 
+import makaio_contracts as c
 from makaio_adapters.bus import InvalidPayloadError
 from makaio_contracts.base import Json
 
-from .places import misplaced
+
+class SubAgentOptions(TypedDict, total=False):
+    """The fields of `StartAgent` that a sub-agent does not get from its caller."""
+
+    role: Literal["lead", "member"] | None
+    model: str | None
+    system_prompt: str | c.AppendPrompt | Json | None
+    reasoning_effort: str | None
+    allowed_tools: Sequence[str] | None
+    disallowed_tools: Sequence[str] | None
+    toolsets: Sequence[str] | None
+    response_schema: Json | None
+    ephemeral: bool | None
+    settings: c.Settings | Json | None
+    limits: c.Limits | Json | None
+    agents: Sequence[c.AgentDefinition | Json] | None
+    context: Json | None
+    session_context: c.SessionContext | Json | None
 
 
-def wire(request: type, fields: Json, place: str | None = None) -> Json:
+class StartOptions(SubAgentOptions, total=False):
+    """The fields of `StartAgent`, apart from the adapter's and the session's id."""
+
+    mode: Literal["create", "resume", "fork", "open", "find"]
+    principal: Json | str | None
+    approver: str | None
+    parent: c.Parent | Json | None
+    agent_id: str | None
+    source_session_id: str | None
+    fork_point_message_id: str | None
+    initial_message: str | c.Message | Json | None
+    message_id: str | None
+    clear: Sequence[str] | None
+
+
+class SendOptions(TypedDict, total=False):
+    """The fields of `SendMessage`, apart from the message and whom it is for."""
+
+    delivery_mode: Literal["enqueue", "replace", "immediate", "steer"]
+    message_id: str | None
+    session_context: c.SessionContext | Json | None
+    response_schema: Json | None
+    settings: c.Settings | Json | None
+    limits: c.Limits | Json | None
+    active_agent: str | None
+    external_tools: Sequence[c.ExternalTool | Json] | None
+
+
+class AskOptions(SendOptions, total=False):
+    """The options of a message whose sender waits for it."""
+
+    deps: object
+
+
+class AnySendOptions(SendOptions, total=False):
+    """`SendOptions`, with a type of answer that a type checker need not follow."""
+
+    output_type: Any
+    validate: Callable[[Any], Any] | None
+
+
+class AnyAskOptions(AskOptions, AnySendOptions):
+    """`AskOptions`, with a type of answer that a type checker need not follow."""
+
+
+MESSAGE = "a message: give it to `ask`"
+SESSION = "a session: give it to `session(...)` or `AgentClient(...)`"
+
+# Where each option belongs, in the words of the error about one that is given elsewhere.
+Places = Mapping[str, Collection[str]]
+PLACES: Places = {
+    MESSAGE: {*AnyAskOptions.__annotations__, "message"},
+    SESSION: {*StartOptions.__annotations__, "session_id"},
+    "`settings={...}`": c.Settings.__struct_fields__,
+    "`limits={...}`": c.Limits.__struct_fields__,
+    "`session_context={...}`": c.SessionContext.__struct_fields__,
+}
+# What other libraries call our options.
+_OTHER_NAMES = {
+    MESSAGE: dict.fromkeys(
+        ("output", "output_schema", "response_format", "response_model", "result_type"),
+        "output_type",
+    ),
+    SESSION: {"user": "principal", "user_id": "principal", "instructions": "system_prompt"},
+}
+
+
+def misplaced(names: Iterable[str], here: str, places: Places = PLACES) -> str | None:
+    """What to say of the first of these options that belongs elsewhere or has another name."""
+    for name in names:
+        if name in places.get(here, ()):
+            continue
+        snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
+        if ours := _OTHER_NAMES.get(here, {}).get(snake):
+            return f"There is no option `{name}`. Use `{ours}`."
+        homes = [place for place, options in places.items() if snake in options]
+        if homes and here not in homes:
+            return f"`{name}` is an option of {homes[0]}."
+    return None
+
+
+def wire(request: type, fields: Mapping[str, object], place: str | None = None) -> Json:
     """The fields under their wire names. The bus checks them, and names a misspelt one.
 
     The request's type says which dicts are options, so the keys of a user's own data stay.

@@ -1,4 +1,12 @@
-"""The `output_type` of each message that a client has sent, and the adapter's questions to it."""
+"""Checks a typed answer where its Python type is: in the process that sent the message.
+
+The adapter has only the type's JSON Schema, which cannot run a validator. Say a `Query` refuses
+`DROP TABLE t` in a validator. That answer fits the schema, so the adapter alone would accept it.
+
+So the client remembers each message's `output_type` and `validate`, and answers the adapter's
+`agent.checkOutput` for it. A fault goes back to the model within the same turn. If no client is
+listening then, the schema decides, and the answer is validated when it is read.
+"""
 
 import asyncio
 import inspect

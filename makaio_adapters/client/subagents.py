@@ -1,7 +1,7 @@
 """An agent as a tool."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
@@ -12,11 +12,12 @@ from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
-from makaio_contracts import AgentOptions, Parent, TokenUsage, ToolFailure, ToolResult
+from makaio_contracts import Parent, TokenUsage, ToolFailure, ToolResult
 from makaio_contracts.base import Json
 from makaio_contracts.parked import without_arguments
 
 from .client import AgentClient
+from .options import SubAgentOptions
 from .reply import AgentError, Reply
 
 _TASK = {
@@ -26,7 +27,7 @@ _TASK = {
 }
 _MESSAGE_ID = "task"
 _INHERITED = {"approver", "principal", "agent_id", "session_id", "parent"}
-_OPTIONS = {*AgentOptions.__struct_fields__, "context", "session_context"} - _INHERITED
+_OPTIONS = SubAgentOptions.__annotations__.keys()
 
 
 def agent_tool(
@@ -37,7 +38,7 @@ def agent_tool(
     description: str,
     max_depth: int = 3,
     timeout: float = 600,
-    **start: Any,
+    **start: Unpack[SubAgentOptions],
 ) -> Tool:
     """A tool that gives its task to a new agent, started with `StartAgent`'s fields.
 
@@ -62,7 +63,7 @@ def agent_tool(
             depth=call.depth + 1,
         )
         own = {"agent_id": key, "approver": call.approver, "principal": call.principal}
-        fields = {"role": "member"} | start | own
+        fields: Json = {"role": "member", **start, **own}
         # If this is cancelled, the caller's adapter knows whether the sub-agent should go on.
         async with AgentClient.open(
             bus, adapter_id, session_id=key, parent=parent, **fields

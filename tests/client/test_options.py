@@ -4,6 +4,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import InvalidPayloadError
+from makaio_adapters.client.options import SendOptions, StartOptions
 from makaio_adapters.testing import Call
 from tests.core.rig import recorder, rig
 
@@ -59,3 +60,9 @@ async def test_a_misspelt_or_repeated_option_is_named(limits, words):
         with pytest.raises(InvalidPayloadError, match=words):
             await agent.ask("go", limits=limits)
         assert not r.of(c.Complete)
+
+
+def test_the_typed_options_are_the_requests_fields():
+    start, send = set(c.StartAgent.__struct_fields__), set(c.SendMessage.__struct_fields__)
+    assert StartOptions.__annotations__.keys() == start - {"adapter_id", "session_id"}
+    assert SendOptions.__annotations__.keys() == send - {"adapter_id", "agent_id", "message"}
