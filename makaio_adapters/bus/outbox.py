@@ -4,13 +4,13 @@
 """
 
 import asyncio
-import random
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
 from typing import Protocol
 
+from ..backoff import backoff
 from ..log import logger
 from .errors import BusError, RequestTimeoutError
 from .tasks import Tasks, being_cancelled
@@ -199,10 +199,9 @@ class Outbox:
             self._listener.reconnected()
 
     async def _reconnect(self) -> None:
-        delay, failures = 0.05, 0
+        delays, failures = backoff(0.05, _MAX_RETRY_DELAY, jitter=0.5), 0
         while not being_cancelled():  # nats-py can swallow a cancellation.
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-            delay = min(delay * 2, _MAX_RETRY_DELAY)
+            await asyncio.sleep(next(delays))
             try:
                 return await self._connect()
             except Exception as error:  # Keep trying after any error.

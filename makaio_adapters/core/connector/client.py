@@ -2,8 +2,7 @@
 
 import asyncio
 import errno
-import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from itertools import count
 from time import monotonic
@@ -11,6 +10,7 @@ from time import monotonic
 import anyio
 from msgspec.structs import replace
 
+from makaio_adapters.backoff import backoff
 from makaio_adapters.bus.tracing import Tracer
 from makaio_adapters.log import logger
 from makaio_contracts import ModelInfo, TokenUsage
@@ -66,7 +66,7 @@ class ModelClient:
         """A complete response. If every attempt fails, the last `ProviderError` is raised."""
         config = self._config
         fallbacks = [name for name in config.fallback_models if name != request.model]
-        retries = 0
+        retries, delays = 0, self._delays()
         for attempt in count(1):
             if check:
                 check(request.model)
@@ -83,11 +83,11 @@ class ModelClient:
                     and retries < config.max_retries
                     and (retry_after or 0) <= MAX_RETRY_AFTER
                 ):
-                    backoff = min(config.retry_delay * 2**retries, MAX_BACKOFF)
-                    pause = backoff * random.uniform(0.75, 1) if retry_after is None else 0
-                    retries += 1
+                    retries, delay = retries + 1, next(delays)
+                    pause = delay if retry_after is None else 0
                 elif fallbacks and (error.retry or error.category in _WORTH_A_FALLBACK):
-                    request, retries = replace(request, model=fallbacks.pop(0)), 0
+                    request = replace(request, model=fallbacks.pop(0))
+                    retries, delays = 0, self._delays()
                     pause = retry_after = 0
                 else:
                     raise
@@ -97,6 +97,9 @@ class ModelClient:
                 self._limiter.leave()
             await asyncio.sleep(pause)
         raise AssertionError
+
+    def _delays(self) -> Iterator[float]:
+        return backoff(self._config.retry_delay, MAX_BACKOFF, jitter=0.25)
 
     async def _attempt(self, request: ModelRequest, draft: Draft, on_unused: OnUnused) -> Response:
         with self._tracer.span(request) as note:

@@ -15,6 +15,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from makaio_adapters.backoff import backoff
 from makaio_adapters.bus.nats.connection import Servers
 
 from ..base import StoreError, not_open
@@ -238,7 +239,8 @@ class JetStream:
         cause: Exception | None = None
         # A lost request, or a consumer placed on a dead server, gets no error. So each attempt has
         # a short timeout of its own.
-        attempt_timeout, delay = min(self._timeout / 10, 1), 0.005
+        timeouts = backoff(min(self._timeout / 10, 1), self._timeout / 5)
+        attempt_timeout, delays = next(timeouts), backoff(0.01, 0.25)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 while True:
@@ -251,12 +253,12 @@ class JetStream:
                             raise
                         cause = error
                         if isinstance(error, TimeoutError):
-                            attempt_timeout = min(2 * attempt_timeout, self._timeout / 5)
+                            attempt_timeout = next(timeouts)
                     finally:
                         # nats-py swallows a cancellation that coincides with a flush or a reply.
                         if task.cancelling() > cancels:
                             raise asyncio.CancelledError
-                    await asyncio.sleep(delay := min(2 * delay, 0.25))
+                    await asyncio.sleep(next(delays))
         raise StoreError(
             f"JetStream at {self._servers.names} did not answer within {self._timeout:g} s "
             f"({str(self._error or cause or '') or 'timeout'}). Check that the server is running "

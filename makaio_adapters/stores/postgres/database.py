@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import asyncpg
 
+from makaio_adapters.backoff import backoff
+
 from ..base import StoreError, not_open
 from .connections import TRY_AGAIN, KeptStatement, dropped_on_failure, learn_array_types
 from .url import Options
@@ -82,7 +84,7 @@ class Database:
 
     async def _retrying(self, attempt: Callable[..., Awaitable[T]], *args: object) -> T:
         cause: Exception | None = None
-        delay = 0.005
+        delays = backoff(0.01, 0.25)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 while True:
@@ -100,7 +102,7 @@ class Database:
                                 f"Postgres at {self.name} refused the request: {why}."
                             ) from error
                         cause = error
-                    await asyncio.sleep(delay := min(2 * delay, 0.25))
+                    await asyncio.sleep(next(delays))
         raise StoreError(
             f"Postgres at {self.name} did not answer within {self._timeout:g} s "
             f"({str(cause or '') or 'timeout'}). Check that the server is running, and that "

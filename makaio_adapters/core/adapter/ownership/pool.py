@@ -1,10 +1,11 @@
 """An adapter's loaded agents: finds, loads, wakes and drains them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from makaio_adapters.backoff import backoff
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.tasks import Job, repeat
 from makaio_adapters.ids import now
@@ -41,8 +42,8 @@ class AgentPool:
         self._adapter_id = runtime.adapter_id
         self._sessions: dict[str, Agent] = {}
         self._agents: dict[str, Agent] = {}
-        # For each session that could not be woken: when to try again, and the next delay.
-        self._wake_retries: dict[str, tuple[int, int]] = {}
+        # For each session that could not be woken: when to try again, and the next delays, in ms.
+        self._wake_retries: dict[str, tuple[float, Iterator[float]]] = {}
         self._closing = self._lease_lapsed = False
         self._replica = replica
         self.replica_id = replica.id
@@ -211,7 +212,7 @@ class AgentPool:
                 await self._confirm(agent, agent.state.length)
 
     async def _wake(self, head: Head) -> None:
-        retry_at, pause = self._wake_retries.get(head.session_id, (0, 1000))
+        retry_at, delays = self._wake_retries.get(head.session_id) or (0, backoff(1000, 3_600_000))
         if now() < retry_at:
             return
         self._wake_retries.pop(head.session_id, None)
@@ -226,7 +227,7 @@ class AgentPool:
             pass
         except Exception as error:
             # Whatever is wrong with one session, the others must still be woken.
-            self._wake_retries[head.session_id] = (now() + pause, min(2 * pause, 3_600_000))
+            self._wake_retries[head.session_id] = (now() + next(delays), delays)
             logger(session_id=head.session_id).error("A session cannot be woken", error=str(error))
 
     async def close(self, drain: float) -> None:
