@@ -45,7 +45,7 @@ class Approval(Strict, frozen=True, kw_only=True):
     tool_name: str
     args: Json
     hash: str
-    kind: str
+    kind: WaitKind
     prompt: str | None = None
     to: str | None = None
     signal: str | None = None
@@ -54,6 +54,18 @@ class Approval(Strict, frozen=True, kw_only=True):
     waiting_on: "list[Approval]" = []
     background: bool = False
     from_message: bool = False
+
+
+def answer_fault(approval: Approval, action: str) -> str | None:
+    """Why this wait cannot be answered with a decision that has this `action`, or `None`."""
+    answers = ANSWERS[approval.kind]
+    if action in answers:
+        return None
+    if not answers:
+        waiting_on = [each.approval_id for each in approval.waiting_on]
+        return f"This call waits on a sub-agent: answer {waiting_on}."
+    fitting = " or ".join(f"`{each}`" for each in answers)
+    return f"This {approval.kind} call of {approval.tool_name} takes {fitting}, not `{action}`."
 
 
 def without_arguments(approval: Approval) -> Approval:

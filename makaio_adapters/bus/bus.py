@@ -125,10 +125,6 @@ class Scope:
         topic = self._topic(subject, Request, where)
         return self._bus._requests.add(topic, _function(fn), priority, where)
 
-    def count_handlers(self, request: Request[Any]) -> int:
-        """How many of this process's handlers match the request."""
-        return self._bus._requests.count(resolve(self.namespace, type(request), Request), request)
-
     def outlet(self, cls: type[E]) -> Outlet[E]:
         """The quickest way to publish one class of event."""
         if (outlet := self._outlets.get(cls)) is None:

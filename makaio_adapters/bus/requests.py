@@ -83,10 +83,6 @@ class Requests:
             del self._served[place]
             stop()
 
-    def count(self, topic: Topic, request: object) -> int:
-        index = self._indexes.get(topic.name)
-        return 0 if index is None else len(index.match(request, []))
-
     def close(self) -> None:
         for handler in list(self._handlers):
             handler.close()

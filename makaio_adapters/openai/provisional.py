@@ -7,7 +7,7 @@ from makaio_adapters.core.agent.agent import Agent as OpenAIAgent
 from makaio_adapters.core.config import Config as OpenAISessionConfig
 from makaio_adapters.core.state.queue import MessageQueue as UserMessageQueue
 from makaio_adapters.core.state.turn import Turn as OpenAIConnectorTurn
-from makaio_adapters.core.turn.loop import Session as OpenAIConnectorSession
+from makaio_adapters.core.turn.loop import TurnRunner as OpenAIConnectorSession
 from makaio_contracts import semantic
 from makaio_contracts.semantic import SdkEvent
 from makaio_contracts.semantic import SemanticEvent as SdkEventMessage

@@ -18,8 +18,7 @@ from makaio_contracts.adapter import Forward, Forwarded, ReadOverflow
 from makaio_contracts.semantic import ToolApproval
 
 from ..agent import commands, reads
-from ..calls import approver
-from ..calls.gate import unknown_approval
+from ..calls.gate import forward_to_approver, unknown_approval
 from ..errors import TurnError, store_failure
 from ..session.runtime import Runtime
 from .infer import infer
@@ -87,7 +86,9 @@ class RequestHandlers:
             stack.callback(self._overflows.close)
             keep(bus.handle(ReadOverflow, self._overflows.read, replica_id=self._pool.replica_id))
             keep(
-                runtime.namespace.handle(ToolApproval, partial(approver.forward, runtime), 0, **own)
+                runtime.namespace.handle(
+                    ToolApproval, partial(forward_to_approver, runtime), 0, **own
+                )
             )
             keep(
                 bus.on(c.ToolProgress, self._progress, on_gap=_ignore, adapter_id=self._adapter_id)

@@ -17,7 +17,7 @@ from ..errors import StorageError
 from ..session.inputs import accepted, configured, invalid, position_of, unknown_message
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.state import overlay
 from .agent import Agent
 
@@ -129,7 +129,7 @@ async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compa
     return c.Compaction(summary=summary)
 
 
-async def _stop_orphans(runtime: Runtime, calls: list[Call]) -> None:
+async def _stop_orphans(runtime: Runtime, calls: list[CallState]) -> None:
     for call in calls:
         await stop_orphans(runtime.bus, call.origin.orphans)
 

@@ -10,9 +10,9 @@ from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..session.toolsets import ToolsetWait
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..waiting import Notifier
-from .gate import Approvals
+from .gate import Gate
 from .runner import CallRunner
 
 STORE_RETRY_SECONDS = 1
@@ -22,8 +22,8 @@ class BackgroundCalls:
     """Keeps a task for each of a session's background calls that has something to do."""
 
     __slots__ = (
-        "_approvals",
         "_changed",
+        "_gate",
         "_journal",
         "_runtime",
         "_stopped",
@@ -36,13 +36,13 @@ class BackgroundCalls:
         self,
         runtime: Runtime,
         journal: Journal,
-        approvals: Approvals,
+        gate: Gate,
         toolsets: ToolsetWait,
         changed: Notifier,
     ) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._approvals = approvals
+        self._gate = gate
         self._toolsets = toolsets
         self._changed = changed
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -61,7 +61,7 @@ class BackgroundCalls:
         if not calls or self._stopped or self._journal.closed_by or not self._journal.claimed:
             return
         unfinished = [call for call in calls.values() if not call.result]
-        self._set_timer(self._approvals.expire())
+        self._set_timer(self._gate.expire())
         for call in unfinished:
             # One that has just expired needs a task too, to store its outcome.
             if (call.runnable or call.result) and call.id not in self._tasks:
@@ -70,7 +70,7 @@ class BackgroundCalls:
                 task.add_done_callback(self._done)
                 self._tasks[call.id] = task
 
-    def cancel(self, call: Call, why: str) -> None:
+    def cancel(self, call: CallState, why: str) -> None:
         """Give a call that has no result yet this error as its outcome."""
         if task := self._tasks.get(call.id):
             task.cancel()
@@ -109,12 +109,12 @@ class BackgroundCalls:
         self.advance()
         self._changed.notify()
 
-    async def _run(self, call: Call) -> None:
+    async def _run(self, call: CallState) -> None:
         runtime, journal, sent = self._runtime, self._journal, call.origin.message
         try:
             with runtime.bus.tracer.attach(sent.trace):
                 await self._toolsets.wait(sent.toolsets)
-                runner = CallRunner(runtime, journal, self._approvals)
+                runner = CallRunner(runtime, journal, self._gate)
                 await runtime.bus.callers.of(journal.key, sent.message_id).run(runner.advance(call))
         except OwnershipLost:
             pass  # The agent's own task finds that out, and unloads.

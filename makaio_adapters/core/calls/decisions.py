@@ -20,15 +20,17 @@ from makaio_contracts import (
     Resolution,
 )
 from makaio_contracts.base import Json
+from makaio_contracts.parked import WaitKind
 
 from ..errors import safe_text
 from ..session.catalog import FROM_MESSAGE, AvailableTool
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.state import State
 
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
+_WAITS: dict[type, WaitKind] = {Confirm: "confirm", Defer: "defer", Escalate: "escalate"}
 _NOTE = (
     "This call has not run. It waits for a decision, and its outcome will come in a later message. "
     "Do not make it again."
@@ -42,7 +44,7 @@ class CallReview:
     adapter_id: str
     session_id: str
     state: State
-    call: Call
+    call: CallState
     args: Json
 
     def digest(self, args: Json) -> str:
@@ -74,7 +76,9 @@ class CallReview:
             )
         )
 
-    def approval(self, kind: str, args: Json, ms: int | None = None, **details: Any) -> Approval:
+    def approval(
+        self, kind: WaitKind, args: Json, ms: int | None = None, **details: Any
+    ) -> Approval:
         """A new, single-use approval."""
         return Approval(
             approval_id=new_id(self.state.agent_id),
@@ -167,7 +171,7 @@ class CallReview:
     def _park(
         self, decision: Confirm | Defer | Escalate, args: Json, ms: int | None, **details: Any
     ) -> list[r.Record]:
-        approval = self.approval(decision.action, args, ms, **details)
+        approval = self.approval(_WAITS[type(decision)], args, ms, **details)
         if decision.background and self._may_leave_its_turn():
             approval = replace(approval, background=True)
             return [r.Parked(approval), r.Backgrounded(self.call.id, _NOTE)]
@@ -184,14 +188,14 @@ class CallReview:
         return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
 
 
-def edit_notice(call: Call) -> str:
+def edit_notice(call: CallState) -> str:
     """What goes before the result of a call that did not run with the model's arguments."""
     if not call.edited or call.args == call.block.args:
         return ""
     return f"[The approver changed the arguments to {safe_text(encode(call.args).decode())}]\n"
 
 
-def tampered(call: Call) -> str:
+def tampered(call: CallState) -> str:
     """The error message for stored arguments that do not match their hash."""
     return (
         f"The stored arguments of {call.name} no longer match their hash, so the call will not "

@@ -4,10 +4,10 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.bus.callers import GONE, Callers
 from makaio_contracts import ToolInfo
 
-from ..state.calls import Call
+from ..state.calls import CallState
 
 
-def deps_of(callers: Callers, key: tuple[str, str], call: Call) -> str | None:
+def deps_of(callers: Callers, key: tuple[str, str], call: CallState) -> str | None:
     """The id of the message whose deps the call must have, or `None` for its toolset's."""
     sent = call.origin.message
     # The deps that come with a background call's answer are lent to its outcome's message.
@@ -17,7 +17,7 @@ def deps_of(callers: Callers, key: tuple[str, str], call: Call) -> str | None:
     return sent.message_id if sent.own_deps else None
 
 
-def check_deps(callers: Callers, key: tuple[str, str], call: Call, tool: ToolInfo) -> None:
+def check_deps(callers: Callers, key: tuple[str, str], call: CallState, tool: ToolInfo) -> None:
     """Refuse a yes to a call whose message's deps are gone, unless its toolset can make them."""
     message_id = None if tool.makes_deps or tool.external else deps_of(callers, key, call)
     if message_id and callers.deps(key, message_id, GONE) is GONE:

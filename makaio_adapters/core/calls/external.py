@@ -13,7 +13,8 @@ from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL
 from ..state.calls import ToolScope
 from ..state.state import State
-from .builtin_tools import FETCH_TOOL, HANDOFF_PREFIX
+from .big_results import FETCH_TOOL
+from .handoffs import HANDOFF_PREFIX
 
 MAX_BYTES = 128 * 1024
 

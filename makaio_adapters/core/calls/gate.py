@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
@@ -16,8 +16,10 @@ from makaio_contracts import (
     Deny,
     ResolveApproval,
     Result,
+    ToolApprove,
 )
 from makaio_contracts.base import Json
+from makaio_contracts.parked import answer_fault
 from makaio_contracts.semantic import ToolApproval
 
 from ..connector.draft import too_deep
@@ -27,10 +29,9 @@ from ..session.catalog import AvailableTool
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.calls import Call
-from . import approver
+from ..state.calls import CallState
 from .arguments import InvalidArguments, fitting
-from .builtin_tools import as_text, shorten
+from .big_results import as_text, shorten
 from .decisions import CallReview, edit_notice, tampered
 from .deps import check_deps
 
@@ -46,7 +47,7 @@ _WHY_USED = {
 }
 
 
-class Approvals:
+class Gate:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
     __slots__ = ("_events", "_journal", "_runtime", "_state")
@@ -57,17 +58,17 @@ class Approvals:
         self._state = journal.state
         self._events = events
 
-    def review(self, call: Call, args: Json | None = None) -> CallReview:
+    def review(self, call: CallState, args: Json | None = None) -> CallReview:
         """The call, by default with the arguments that it is parked with or would run with."""
         if args is None:
             args = call.approval.args if call.approval else call.args
         return CallReview(*self._journal.key, self._state, call, args)
 
-    def tool(self, call: Call) -> AvailableTool | None:
+    def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
         return self._runtime.catalogs.of(self._state, call.origin.scope).find(call.name)
 
-    async def ask_approver(self, call: Call, tool: AvailableTool) -> None:
+    async def ask_approver(self, call: CallState, tool: AvailableTool) -> None:
         """Ask about a new call, or again about a deferred one."""
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
         parked, stop, fault = call.approval, [], None
@@ -118,15 +119,12 @@ class Approvals:
             return decision, str(error)
         return replace(decision, updated_input=args), None
 
-    async def resolve(self, request: ResolveApproval) -> Call:
+    async def resolve(self, request: ResolveApproval) -> CallState:
         """Take a person's answer. If this raises, the approval stays open."""
         call, approval = self._find(request.approval_id)
         review, decision = self.review(call), request.decision
-        if call.delegated:
-            waiting_on = [each.approval_id for each in approval.waiting_on]
-            raise BusError(
-                "invalid_request", f"This call waits on a sub-agent: answer {waiting_on}."
-            )
+        if fault := answer_fault(approval, decision.action):
+            raise BusError("invalid_request", fault)
         if approval.not_before and (early := approval.not_before - now()) > 0:
             message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
             raise BusError("too_early", message)
@@ -135,18 +133,10 @@ class Approvals:
                 review.audit(decision, request.by, approval), *review.deny(decision)
             )
         elif isinstance(decision, Result):
-            if approval.kind not in ("external", "outcome_unknown"):
-                message = "Only an external call or an unknown outcome takes a `result`."
-                raise BusError("invalid_request", message)
             max_bytes = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), max_bytes)
             done = r.Finished(call.id, call.name, edit_notice(call) + output)
             self._journal.write(review.audit(decision, request.by, approval), done)
-        elif call.external:
-            message = (
-                f"{call.name} is external, and already allowed. Give its `result`, or deny it."
-            )
-            raise BusError("invalid_request", message)
         else:
             await self._confirm(review, approval, decision, request.by)
         return call
@@ -209,7 +199,7 @@ class Approvals:
                 self._journal.write(audit, *review.deny(denial))
         return min(left, default=None)
 
-    def _find(self, approval_id: str) -> tuple[Call, Approval]:
+    def _find(self, approval_id: str) -> tuple[CallState, Approval]:
         self.expire()
         for call in self._state.calls:
             if call.approval and call.approval.approval_id == approval_id:
@@ -245,7 +235,17 @@ class Approvals:
             context=self._state.context,
             confirmed=confirmed,
         )
-        return await approver.ask(self._runtime, question)
+        return await self._runtime.namespace.request(question, timeout=None)
+
+
+async def forward_to_approver(runtime: Runtime, question: ToolApproval) -> Decision:
+    """The adapter's own handler of `tool_approval`, which sends `agent.toolApprove`."""
+    request = ToolApprove(**asdict(question))
+    try:
+        return await runtime.bus.request(request, timeout=runtime.config.approval_timeout)
+    except BusError as error:
+        # The bus reports a nested request's error as `handler_error`, so raise a new one.
+        raise BusError(error.code, error.message) from None
 
 
 def _already_used(why: str) -> BusError:

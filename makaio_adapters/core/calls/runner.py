@@ -16,14 +16,15 @@ from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.fold import changed_context
 from ..state.turn import Turn
 from ..waiting import Notifier
-from .builtin_tools import FETCH_TOOL, as_text, fetch_results, hand_off, shorten
+from .big_results import FETCH_TOOL, as_text, fetch_results, shorten
 from .decisions import edit_notice, tampered
 from .deps import deps_of
-from .gate import Approvals
+from .gate import Gate
+from .handoffs import hand_off
 from .subagents import stop_orphans
 
 # We wait this much longer than the tool's own timeout.
@@ -45,13 +46,13 @@ _NOT_SENT = (
 class CallRunner:
     """Runs a session's calls. Each step follows from the state alone, also after a recovery."""
 
-    __slots__ = ("_approvals", "_journal", "_runtime", "_state")
+    __slots__ = ("_gate", "_journal", "_runtime", "_state")
 
-    def __init__(self, runtime: Runtime, journal: Journal, approvals: Approvals) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, gate: Gate) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
-        self._approvals = approvals
+        self._gate = gate
 
     async def settle(self, turn: Turn, changed: Notifier) -> None:
         """Return when every call is done or parked, or when the turn must end."""
@@ -61,7 +62,7 @@ class CallRunner:
         tasks: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
-                next_expiry = self._approvals.expire()
+                next_expiry = self._gate.expire()
                 self._sync_tasks(calls, tasks, changed)
                 if not tasks:
                     return
@@ -72,7 +73,7 @@ class CallRunner:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
     def _sync_tasks(
-        self, calls: list[Call], tasks: dict[str, asyncio.Task[None]], changed: Notifier
+        self, calls: list[CallState], tasks: dict[str, asyncio.Task[None]], changed: Notifier
     ) -> None:
         for call in calls:
             task = tasks.get(call.id)
@@ -88,15 +89,15 @@ class CallRunner:
                 tasks[call.id] = task = asyncio.create_task(self.advance(call))
                 task.add_done_callback(lambda _: changed.notify())
 
-    async def advance(self, call: Call) -> None:
+    async def advance(self, call: CallState) -> None:
         """Return when the call is done or parked, or when its turn must end."""
         while call.runnable and not self._state.stopping(call):
             if call.stage == "new" and self._refused(call):
                 break
-            tool = self._approvals.tool(call)
+            tool = self._gate.tool(call)
             if call.stage == "dispatched" and not _may_rerun(call, tool):
                 why = f"The adapter stopped while {call.name} was running."
-                self._journal.write(self._approvals.review(call).park_unknown(why))
+                self._journal.write(self._gate.review(call).park_unknown(why))
             elif tool is None:
                 self._journal.write(*await self._without_toolset(call))
             elif call.delegated:
@@ -109,7 +110,7 @@ class CallRunner:
         if call.origin.orphans:
             await stop_orphans(self._runtime.bus, call.origin.orphans)
 
-    def _refused(self, call: Call) -> bool:
+    def _refused(self, call: CallState) -> bool:
         """Answer a new call that is invalid, or one too many."""
         max_calls = self._state.limits.max_tool_calls
         if call.fault:
@@ -118,7 +119,7 @@ class CallRunner:
             self._journal.write(call.failed(f"Error: not run, as maxToolCalls is {max_calls}."))
         return call.stage == "done"
 
-    async def _without_toolset(self, call: Call) -> list[r.Record]:
+    async def _without_toolset(self, call: CallState) -> list[r.Record]:
         """The records of a call whose tool no toolset offers. It may be a built-in one."""
         if call.stage == "new":
             if call.name == FETCH_TOOL.name and self._state.big_results:
@@ -129,35 +130,35 @@ class CallRunner:
                 return handoff
         return [call.failed(f"Error: Tool {call.name!r} not found")]
 
-    async def _approve(self, call: Call, tool: AvailableTool) -> None:
+    async def _approve(self, call: CallState, tool: AvailableTool) -> None:
         parked = call.approval
-        if parked and self._approvals.review(call).digest(parked.args) != parked.hash:
+        if parked and self._gate.review(call).digest(parked.args) != parked.hash:
             self._refuse_tampered(call)
         else:
-            await self._approvals.ask_approver(call, tool)
+            await self._gate.ask_approver(call, tool)
 
-    def _refuse_tampered(self, call: Call) -> None:
+    def _refuse_tampered(self, call: CallState) -> None:
         why = tampered(call)
-        stop = self._approvals.review(call).stop(r.Ending("error", why, "storage"))
+        stop = self._gate.review(call).stop(r.Ending("error", why, "storage"))
         self._journal.write(call.failed(why), *stop)
 
-    async def _run(self, call: Call, tool: AvailableTool) -> None:
-        if self._approvals.review(call).digest(call.args) != call.hash:
+    async def _run(self, call: CallState, tool: AvailableTool) -> None:
+        if self._gate.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
         if tool.info.external:
-            return self._journal.write(self._approvals.review(call).hand_over(tool))
+            return self._journal.write(self._gate.review(call).hand_over(tool))
         earlier = call.dispatched
         result = await self._start(call, tool)
         if result.error and result.error.code == "timeout" and not tool.rerunnable:
             self._journal.write(
-                self._approvals.review(call).park_unknown(safe_text(result.error.message))
+                self._gate.review(call).park_unknown(safe_text(result.error.message))
             )
         elif result.waiting_on:
             self._journal.write(r.Parked(self._waiting(call, result)))
         else:
             self._finish(call, result, retried=earlier is not None)
 
-    async def _start(self, call: Call, tool: AvailableTool) -> ToolResult:
+    async def _start(self, call: CallState, tool: AvailableTool) -> ToolResult:
         """Send the call, and again with a new `startBy` while its worker says `too_late`."""
         patience = now() + tool.info.annotations.timeout_seconds * 1000
         tries = 0
@@ -172,7 +173,7 @@ class CallRunner:
             if not (waited and now() < patience) and (tries := tries + 1) == _TRIES_TO_START:
                 return result
 
-    async def _dispatch(self, call: Call, tool: AvailableTool) -> int | None:
+    async def _dispatch(self, call: CallState, tool: AvailableTool) -> int | None:
         """Store the call's start, which proves that the session is ours. Returns its `startBy`."""
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
@@ -186,7 +187,7 @@ class CallRunner:
             raise
         return start_by
 
-    async def _poll_subagent(self, call: Call, tool: AvailableTool) -> None:
+    async def _poll_subagent(self, call: CallState, tool: AvailableTool) -> None:
         """Send a sub-agent's call again: it is idempotent, and returns the current result."""
         seen, approval = call.signals, call.approval
         result = await self._send(call, tool, None)
@@ -196,13 +197,11 @@ class CallRunner:
         else:
             self._finish(call, result, retried=False)
 
-    def _waiting(self, call: Call, result: ToolResult) -> Approval:
+    def _waiting(self, call: CallState, result: ToolResult) -> Approval:
         details = {"signal": call.id, "waiting_on": result.waiting_on}
-        return self._approvals.review(call).approval(
-            "subagent", call.args, SUBAGENT_POLL_MS, **details
-        )
+        return self._gate.review(call).approval("subagent", call.args, SUBAGENT_POLL_MS, **details)
 
-    async def _send(self, call: Call, tool: AvailableTool, start_by: int | None) -> ToolResult:
+    async def _send(self, call: CallState, tool: AvailableTool, start_by: int | None) -> ToolResult:
         options, (adapter_id, session_id) = self._state.options, self._journal.key
         request = ExecuteTool(
             toolset_name=tool.info.toolset_name,
@@ -236,7 +235,7 @@ class CallRunner:
                 failure = ToolFailure("timeout" if error.code in _LOST else error.code, message)
             return ToolResult(success=False, error=failure)
 
-    def _finish(self, call: Call, result: ToolResult, *, retried: bool) -> None:
+    def _finish(self, call: CallState, result: ToolResult, *, retried: bool) -> None:
         text = result.error.message if result.error else as_text(result.data)
         text = shorten(self._journal, text, self._runtime.config.big_result_bytes)
         if retried and not result.success:
@@ -257,6 +256,6 @@ class CallRunner:
         )
 
 
-def _may_rerun(call: Call, tool: AvailableTool | None) -> bool:
+def _may_rerun(call: CallState, tool: AvailableTool | None) -> bool:
     """Only if the tool was safe to repeat when it was sent, and still says that it is."""
     return bool(call.dispatched and call.dispatched.rerunnable and (not tool or tool.rerunnable))

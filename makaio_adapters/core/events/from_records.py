@@ -10,7 +10,7 @@ from makaio_contracts import semantic as s
 
 from ..connector.client import ModelClient
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.state import State
 from ..state.turn import Turn
 from .publisher import About, AdapterOutlets, EventPublisher
@@ -42,14 +42,14 @@ class RecordEvents:
         self._state = state
         self._models = models
 
-    def publish_unstored(self, record: r.Record, subject: Call | Turn | None) -> None:
+    def publish_unstored(self, record: r.Record, subject: CallState | Turn | None) -> None:
         """The store has failed, but subscribers must still see each call and message end."""
         if not isinstance(record, _ONLY_IF_STORED):
             self.publish(record, subject)
 
-    def publish(self, record: r.Record, subject: Call | Turn | None) -> None:
+    def publish(self, record: r.Record, subject: CallState | Turn | None) -> None:
         """Publish the events of a stored record, which is about this call or this turn."""
-        if isinstance(subject, Call):
+        if isinstance(subject, CallState):
             return self._call(record, subject)
         events, turn = self._events, subject
         about = turn.about if turn else (None, None)
@@ -91,7 +91,7 @@ class RecordEvents:
                 events.publish(c.SessionClosed, about)
                 events.publish_for_adapter(c.AdapterSessionClosed)
 
-    def _call(self, record: r.Record, call: Call) -> None:
+    def _call(self, record: r.Record, call: CallState) -> None:
         events = self._events
         ids = {"tool_name": call.name, "tool_call_id": call.id}
         match record:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, TextBlock
 
-from ..calls.builtin_tools import FETCH_TOOL, builtin_tools
+from ..calls.big_results import FETCH_TOOL
+from ..calls.handoffs import handoff_tools
 from ..connector.base import ModelRequest, ToolSpec, once_each
 from ..errors import TurnError
 from ..history import Entry, Part
@@ -96,7 +97,7 @@ def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest
     options, definition = state.options, state.definition
     effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
     binds = runtime.connector.binds_reasoning and effort not in (None, "none")
-    tools = _tools(runtime.catalogs.of(state).specs, builtin_tools(state), fetch_early=binds)
+    tools = _tools(state, runtime.catalogs.of(state).specs, fetch_early=binds)
     instructions = (definition.instructions if definition else None, state.plan.instructions)
     system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
     return ModelRequest(
@@ -109,13 +110,15 @@ def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest
     )
 
 
-def _tools(
-    own: Sequence[ToolSpec], builtins: list[ToolSpec], *, fetch_early: bool
-) -> Sequence[ToolSpec]:
-    """If `fetch_result` came only with the first big result, earlier reasoning could go stale."""
-    if fetch_early and own and all(tool.name != FETCH_TOOL.name for tool in (*own, *builtins)):
-        builtins = [FETCH_TOOL, *builtins]
-    return _with_builtins(own, builtins)
+def _tools(state: State, own: Sequence[ToolSpec], *, fetch_early: bool) -> Sequence[ToolSpec]:
+    """The session's own tools, and the built-in ones.
+
+    Some providers refuse earlier reasoning once the list of tools has changed. With `fetch_early`,
+    `fetch_result` is offered from the start, and not only after the first big result.
+    """
+    early = fetch_early and own and all(tool.name != FETCH_TOOL.name for tool in own)
+    fetch = [FETCH_TOOL] if state.big_results or early else []
+    return _with_builtins(own, [*fetch, *handoff_tools(state)])
 
 
 def _with_builtins(tools: Sequence[ToolSpec], builtins: list[ToolSpec]) -> Sequence[ToolSpec]:

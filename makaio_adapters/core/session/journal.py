@@ -12,7 +12,7 @@ from makaio_adapters.stores import ConflictError, Head, Store
 from makaio_adapters.stores.listing import is_indexed
 
 from ..errors import OwnershipLost, store_failure
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.fold import apply
 from ..state.journal_facts import JournalFacts, session_title
 from ..state.records import (
@@ -31,7 +31,7 @@ EPHEMERAL_KEPT_MS = 300_000
 # No useful lease is shorter, so a session cannot be taken between appends that are this close.
 _RECHECK_SECONDS = 0.25
 # What a record is about.
-Subject = Call | Turn | None
+Subject = CallState | Turn | None
 
 
 class _Unstored(Struct):

@@ -1,5 +1,6 @@
 """Applies records to a session's state, both live and in recovery. No I/O."""
 
+import dataclasses
 from collections.abc import Iterable
 
 import msgspec
@@ -15,7 +16,7 @@ from makaio_contracts.base import Json
 from ..errors import StorageError
 from ..history import Entry, Part
 from . import records as r
-from .calls import Call
+from .calls import CallState
 from .conversation import Conversation
 from .state import Outcome, State, overlay
 from .turn import Turn
@@ -25,9 +26,9 @@ RESULT_ID_LENGTH = 12
 _APPLY_AT_ONCE = ("toolsets", "allowed_tools", "disallowed_tools", "approver")
 
 
-def apply(state: State, record: r.Record) -> Call | Turn | None:
+def apply(state: State, record: r.Record) -> CallState | Turn | None:
     """Apply one record. Returns the call that it is about, or else the turn."""
-    subject: Call | Turn | None = state.turn
+    subject: CallState | Turn | None = state.turn
     if isinstance(record, r.CallRecord):
         subject = state.call(record.call_id)
         _apply_to_call(state, subject, record)
@@ -117,13 +118,12 @@ def _apply_to_turn(state: State, record: r.Record) -> bool:
     return True
 
 
-def _apply_to_call(state: State, call: Call, record: r.CallRecord) -> None:
+def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
     approval, turn = call.approval, None if call.background else state.turn
     if isinstance(record, r.Backgrounded):
-        state.background[call.id] = call.to_background(record.note)
+        state.background[call.id] = dataclasses.replace(call, background=True)
         state.background_ids.add(call.id)
-    else:
-        call.apply(record)
+    call.apply(record)
     match record:
         case r.Judged(audit) if approval and audit.approval_id:
             # A person may give "expired" as their reason too, but only in time.

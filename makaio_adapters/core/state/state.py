@@ -19,7 +19,7 @@ from makaio_contracts.base import Json
 
 from ..history import Entry
 from . import records as r
-from .calls import Call, ToolScope
+from .calls import CallState, ToolScope
 from .conversation import Conversation
 from .queue import MessageQueue
 from .turn import DEFAULT_LIMITS, NO_PLAN, Turn
@@ -68,7 +68,7 @@ class State:
     queue: MessageQueue = field(default_factory=MessageQueue)
     turn: Turn | None = None
     # The calls that go on apart from their turns, until their outcomes are in the history.
-    background: dict[str, Call] = field(default_factory=dict)
+    background: dict[str, CallState] = field(default_factory=dict)
     background_ids: set[str] = field(default_factory=set)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
@@ -103,7 +103,7 @@ class State:
         return self.status == "running" or any(call.runnable for call in self.background.values())
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[CallState]:
         """The calls of the turn's latest response, and then those in the background."""
         return [*(self.turn.calls.values() if self.turn else ()), *self.background.values()]
 
@@ -155,17 +155,17 @@ class State:
         """The running turn's limits, or else the session's."""
         return self.turn.limits if self.turn else overlay(DEFAULT_LIMITS, self.options.limits)
 
-    def find_call(self, call_id: str) -> Call | None:
+    def find_call(self, call_id: str) -> CallState | None:
         """A call that is in the background, or in the turn's latest response."""
         return self.background.get(call_id) or (self.turn.calls.get(call_id) if self.turn else None)
 
-    def call(self, call_id: str) -> Call:
+    def call(self, call_id: str) -> CallState:
         """As `find_call`, for a call that must be there."""
         if (call := self.find_call(call_id)) is None:
             raise KeyError(call_id)
         return call
 
-    def stopping(self, call: Call) -> bool:
+    def stopping(self, call: CallState) -> bool:
         """Whether the call must start nothing more, because its turn is ending."""
         return not call.background and (self.turn is None or self.turn.ending is not None)
 

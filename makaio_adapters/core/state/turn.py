@@ -16,7 +16,7 @@ from makaio_contracts.base import Json
 
 from ..errors import TurnError
 from ..history import Entry, Response
-from .calls import Call, Origin, ToolScope
+from .calls import CallState, Origin, ToolScope
 from .records import Accepted, Ending, Label, Planned
 
 DEFAULT_LIMITS = Limits(max_steps=10, max_output_retries=2)
@@ -55,7 +55,7 @@ class Turn:
     unpriced: bool = False
     response: Response | None = None
     # The latest response's calls, until all have results.
-    calls: dict[str, Call] = field(default_factory=dict)
+    calls: dict[str, CallState] = field(default_factory=dict)
     summaries: list[ToolCallSummary] = field(default_factory=list)
     citations: tuple[Citation, ...] = ()
     # Whether any of its calls may have run, or may still run in the background.
@@ -100,7 +100,9 @@ class Turn:
                 key = block.tool_call_id
                 number = len(self.summaries) + len(self.calls) + 1
                 name, fault = names.get(key, block.name), response.faults.get(key)
-                self.calls[key] = Call(block, part.opaque, name, number, fault, block.args, origin)
+                self.calls[key] = CallState(
+                    block, part.opaque, name, number, fault, block.args, origin
+                )
 
     def close_step(self, at: int | None) -> tuple[Entry, Label] | None:
         """Once every call has its result, end the step and return the results, in order."""
@@ -135,7 +137,7 @@ class Turn:
         return None
 
 
-def _results(calls: list[Call], at: int | None) -> tuple[Entry, Label]:
+def _results(calls: list[CallState], at: int | None) -> tuple[Entry, Label]:
     origin = calls[0].origin
     entry = Entry(
         "tool", [part for call in calls for part in call.output()], origin.response.origin

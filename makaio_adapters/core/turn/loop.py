@@ -4,7 +4,7 @@ from makaio_adapters.log import logger
 from makaio_contracts import ResolveApproval
 
 from ..calls.background import BackgroundCalls
-from ..calls.gate import Approvals
+from ..calls.gate import Gate
 from ..calls.runner import CallRunner
 from ..errors import REFUSALS, OwnershipLost, Rejected, StorageError, TurnError, safe_text
 from ..events.publisher import EventPublisher
@@ -14,20 +14,20 @@ from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..session.toolsets import ToolsetWait
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.turn import Turn, TurnSpan
 from ..waiting import Deadline, Notifier
 from .messages import TurnInputs
 from .responses import Responses
 
 
-class Session:
+class TurnRunner:
     """Runs a session's turn from its current state, so a recovered turn needs no special code."""
 
     __slots__ = (
-        "_approvals",
         "_deadline",
         "_events",
+        "_gate",
         "_journal",
         "_runtime",
         "_state",
@@ -37,20 +37,19 @@ class Session:
         "compactor",
     )
 
-    # The class is exported as `OpenAIConnectorSession`, so its parameters keep their names.
-    def __init__(self, runtime: Runtime, journal: Journal, voice: EventPublisher) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._events = voice
+        self._events = events
         self._state = journal.state
-        self._approvals = approvals = Approvals(runtime, journal, self._events)
+        self._gate = gate = Gate(runtime, journal, events)
         self._toolsets = ToolsetWait(runtime, self._state)
         # Set while `run` is in progress.
         self._deadline: Deadline | None = None
         # Notified when there may be something new to do.
         self.changed = Notifier()
         self.compactor = Compactor(runtime, journal)
-        self.background = BackgroundCalls(runtime, journal, approvals, self._toolsets, self.changed)
+        self.background = BackgroundCalls(runtime, journal, gate, self._toolsets, self.changed)
 
     @property
     def running(self) -> bool:
@@ -94,15 +93,15 @@ class Session:
 
     def expire(self) -> float | None:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
-        return self._approvals.expire()
+        return self._gate.expire()
 
-    async def resolve(self, request: ResolveApproval) -> Call:
+    async def resolve(self, request: ResolveApproval) -> CallState:
         """Take a person's answer to a parked call, and return that call."""
-        return await self._approvals.resolve(request)
+        return await self._gate.resolve(request)
 
     def signal(self, name: str) -> int:
         """Have the calls that wait for this signal checked again. Returns their number."""
-        return self._approvals.signal(name)
+        return self._gate.signal(name)
 
     async def _loop(self, turn: Turn) -> r.Ending | None:
         runtime, journal, events = self._runtime, self._journal, self._events
@@ -111,7 +110,7 @@ class Session:
         model = Responder(runtime, journal, events, turn, self._deadline, self.compactor)
         while not turn.ending:
             if turn.calls:
-                calls = CallRunner(runtime, journal, self._approvals)
+                calls = CallRunner(runtime, journal, self._gate)
                 caller = runtime.bus.callers.of(journal.key, turn.message.message_id)
                 await caller.run(calls.settle(turn, self.changed))
                 self.background.advance()

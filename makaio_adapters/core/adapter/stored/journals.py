@@ -14,7 +14,7 @@ from makaio_adapters.tools.big_results.fetch import fetch
 from makaio_contracts.base import Json
 from makaio_contracts.sessions import SessionPageRequest
 
-from ...calls.builtin_tools import verified_text
+from ...calls.big_results import verified_text
 from ...errors import StorageError
 from ...session.runtime import Runtime
 from ...state import records as r

@@ -1,4 +1,9 @@
-"""The built-in tools: handoffs and `fetch_result`. They have no effects, so need no approval."""
+"""Big results: stored whole in the journal, and read in pieces with the tool `fetch_result`.
+
+A tool may return megabytes, which would fill the model's window. Such a result gets a record of its
+own, and the model is sent an outline with refs that it can fetch. Fetching reads only this
+session's journal, so it needs no approval.
+"""
 
 import asyncio
 import hashlib
@@ -12,50 +17,15 @@ from makaio_adapters.tools.big_results.fetch import (
     fetch,
     shape_map,
 )
-from makaio_contracts import AgentDefinition
 
 from ..connector.base import ToolSpec
-from ..session.catalog import wire_name
 from ..session.journal import Journal
 from ..state import records as r
-from ..state.calls import Call
+from ..state.calls import CallState
 from ..state.fold import RESULT_ID_LENGTH
 from ..state.state import State
 
 FETCH_TOOL = ToolSpec("fetch_result", FETCH_DESCRIPTION, FETCH_SCHEMA)
-HANDOFF_PREFIX = "transfer_to_"
-_NO_ARGUMENTS = {"type": "object", "properties": {}}
-
-
-def builtin_tools(state: State) -> list[ToolSpec]:
-    """The built-in tools that this session can use now."""
-    specs = [FETCH_TOOL] if state.big_results else []
-    for name, to in _handoffs(state).items():
-        description = f"Hand the conversation to {to.name}. {to.description}"
-        specs.append(ToolSpec(name, description, _NO_ARGUMENTS))
-    return specs
-
-
-def _handoffs(state: State) -> dict[str, AgentDefinition]:
-    if (active := state.definition) is None:
-        return {}
-    return {
-        wire_name(HANDOFF_PREFIX + agent.name): agent
-        for agent in state.options.agents or ()
-        if agent is not active and (active.handoffs is None or agent.name in active.handoffs)
-    }
-
-
-def hand_off(state: State, call: Call) -> list[r.Record] | None:
-    """The records of a handoff, if this call is one."""
-    active, to = state.definition, _handoffs(state).get(call.block.name)
-    if not (active and to and state.turn):
-        return None
-    if len(state.turn.calls) > 1 and to.tools != active.tools:
-        # The other calls would lose their tools midway, and a parked one could never be approved.
-        return [call.failed(f"Error: nothing was handed over. Call {call.name} again, alone.")]
-    done = r.Finished(call.id, call.name, f"{to.name} now has the conversation.")
-    return [done, r.HandedOff(active.name, to.name)]
 
 
 def as_text(data: object) -> str:
@@ -75,7 +45,7 @@ def shorten(journal: Journal, text: str, threshold: int) -> str:
     return shape_map(result_id, text)
 
 
-async def fetch_results(journal: Journal, call: Call) -> r.Finished:
+async def fetch_results(journal: Journal, call: CallState) -> r.Finished:
     """Answer a call of the fetch tool, from this session's journal and no other."""
     try:
         refs = msgspec.convert(call.args.get("refs"), list[str])
