@@ -137,7 +137,7 @@ class Service:
 
     def _after_fork(self, busy: bool) -> None:
         """Take this process's copy of the conversations over from the parent's adapter."""
-        self._memory._leases.clear()
+        self._memory.clear_leases()
         self.outputs.detach()
         self.own = self.bus = None
         if busy:

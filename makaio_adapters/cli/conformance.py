@@ -83,10 +83,10 @@ def _load(target: str) -> "AdapterTestConfig":
     from importlib.metadata import entry_points
     from pkgutil import resolve_name
 
-    from makaio_adapters.core.adapter.discovery import GROUP
+    from makaio_adapters.core import ADAPTER_GROUP
     from makaio_adapters.testing import AdapterTestConfig
 
-    installed = entry_points(group=GROUP)
+    installed = entry_points(group=ADAPTER_GROUP)
     hint = f"Installed adapters: {', '.join(sorted(installed.names))}."
     # An author runs this in their own project, which need not be installed.
     sys.path.insert(0, os.getcwd())

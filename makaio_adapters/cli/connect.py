@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.urls import is_nats
-from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core import find_adapter
 from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.stores import Store, make_store
 

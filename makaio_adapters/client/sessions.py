@@ -8,6 +8,7 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus
 from makaio_contracts.base import Json
 
+from .pages import pages
 from .retry import request_with_retry
 from .whole import request_whole, with_arguments
 
@@ -43,12 +44,10 @@ class Sessions:
 
     async def audit(self, session_id: str) -> builtins.list[c.Audit]:
         """Every decision about a tool call, oldest first."""
-        decisions: builtins.list[c.Audit] = []
-        while True:
-            page = await request_whole(self.bus, c.GetAudit, self._page(session_id, len(decisions)))
-            decisions += page.decisions
-            if page.next is None:
-                return decisions
+        found = pages(
+            lambda after: request_whole(self.bus, c.GetAudit, self._page(session_id, after))
+        )
+        return [each async for page in found for each in page.decisions]
 
     async def timeline(
         self, session_id: str, *, after: int | None = None, limit: int = 1000

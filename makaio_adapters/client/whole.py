@@ -12,6 +12,7 @@ from makaio_contracts.adapter import Overflow, ReadOverflow
 from makaio_contracts.base import Json
 from makaio_contracts.parked import OMITTED, without_arguments
 
+from .pages import pages
 from .retry import request_with_retry
 
 R = TypeVar(
@@ -120,14 +121,11 @@ async def list_approvals(
     bus: Bus, adapter_id: str, session_id: str | None, **filters: object
 ) -> list[c.Approval]:
     """Every page of `approval.list`."""
-    found: dict[str, c.Approval] = {}
     fields = {"adapterId": adapter_id, "sessionId": session_id, **filters}
-    while True:
-        page = await request_whole(bus, c.ListApprovals, fields)
-        found |= {each.approval_id: each for each in page.approvals}
-        if page.next is None:
-            return list(found.values())
-        fields["after"] = page.next
+    found = pages(lambda after: request_whole(bus, c.ListApprovals, fields | {"after": after}))
+    # A page may repeat calls, if the list changed while it was being read.
+    unique = {each.approval_id: each async for page in found for each in page.approvals}
+    return list(unique.values())
 
 
 async def with_arguments(bus: Bus, approvals: Sequence[c.Approval]) -> list[c.Approval]:

@@ -1,4 +1,4 @@
-"""The provider-neutral layers. What is exported here is what an adapter's author needs."""
+"""The provider-neutral core. Its exports serve to write an adapter, find one, or read a store."""
 
 from typing import TYPE_CHECKING
 
@@ -6,8 +6,9 @@ from makaio_adapters.lazy import export_lazily
 
 if TYPE_CHECKING:
     from .adapter.adapter import Adapter
-    from .adapter.discovery import AdapterDefinition
+    from .adapter.discovery import ADAPTER_GROUP, AdapterDefinition, find_adapter, find_provider
     from .adapter.factory import AgentSetup
+    from .adapter.stored.serve import serve_store
     from .agent.agent import Agent
     from .config import AdapterOptions
     from .connector.base import Connector, ModelRequest, ToolSpec
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 # Imported on first use, so that reading a journal does not load the whole core.
 _HOMES = {
     "adapter.adapter": ("Adapter",),
-    "adapter.discovery": ("AdapterDefinition",),
+    "adapter.discovery": ("ADAPTER_GROUP", "AdapterDefinition", "find_adapter", "find_provider"),
     "adapter.factory": ("AgentSetup",),
+    "adapter.stored.serve": ("serve_store",),
     "agent.agent": ("Agent",),
     "config": ("AdapterOptions",),
     "connector.base": ("Connector", "ModelRequest", "ToolSpec"),
@@ -36,6 +38,7 @@ _HOMES = {
 export_lazily(__name__, _HOMES)
 
 __all__ = [
+    "ADAPTER_GROUP",
     "Adapter",
     "AdapterDefinition",
     "AdapterOptions",
@@ -50,9 +53,12 @@ __all__ = [
     "SseParser",
     "Step",
     "ToolSpec",
+    "find_adapter",
+    "find_provider",
     "http_failure",
     "read_start",
     "resolve_secret",
+    "serve_store",
     "stream_failure",
     "transport_failure",
 ]

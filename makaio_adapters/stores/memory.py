@@ -132,6 +132,10 @@ class MemoryStore:
     async def leases(self) -> dict[str, int]:
         return dict(self._leases)
 
+    def clear_leases(self) -> None:
+        """End every lease. After a fork, the replicas that held them are in the other process."""
+        self._leases.clear()
+
     def _session(self, adapter_id: str, session_id: str) -> _Session | None:
         index = self._adapters.get(adapter_id)
         return index.sessions.get(session_id) if index else None

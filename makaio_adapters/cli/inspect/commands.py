@@ -15,12 +15,14 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, NoHandlerError
 from makaio_adapters.client import whole
 from makaio_adapters.client.sessions import Sessions
-from makaio_adapters.core.adapter.stored.deletion import is_deleted, is_loaded, remove, remove_one
+from makaio_adapters.core.adapter.stored.deletion import remove, remove_one
+from makaio_adapters.core.adapter.stored.heads import is_deleted
 from makaio_adapters.core.adapter.stored.listing import with_titles
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import fold
 from makaio_adapters.core.state.state import State
 from makaio_adapters.stores import Head, Store, StoreError
+from makaio_adapters.stores.leases import is_loaded
 from makaio_contracts.base import Json
 
 from ..connect import make_bus, open_store, run_adapter_id

@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from makaio_adapters.bus import Bus
-from makaio_adapters.core.adapter.discovery import GROUP, find_adapter, find_provider
+from makaio_adapters.client.pages import pages
+from makaio_adapters.core import ADAPTER_GROUP, find_adapter, find_provider
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_adapters.openai.presets import PRESETS
 from makaio_contracts import ListModels
@@ -57,7 +58,7 @@ def _check_provider(name: str) -> None:
     """Raise what `find_adapter` would, but load no built-in adapter, which imports its SDK."""
     if name in PRESETS or (name == "anthropic" and find_spec("anthropic")):
         return
-    points = entry_points(group=GROUP)
+    points = entry_points(group=ADAPTER_GROUP)
     if name in points.names:
         find_adapter(name)
     else:
@@ -78,11 +79,10 @@ async def models(
 ) -> None:
     """List the endpoint's models."""
     async with Bus() as bus, provider_adapter(bus, provider, base_url, key_variable) as adapter:
-        page = await bus.request(ListModels(adapter_id=adapter.adapter_id))
-        found = page.models
-        while page.next:
-            page = await bus.request(ListModels(adapter_id=adapter.adapter_id, after=page.next))
-            found += page.models
+        listed = pages(
+            lambda after: bus.request(ListModels(adapter_id=adapter.adapter_id, after=after))
+        )
+        found = [model async for page in listed for model in page.models]
     found.sort(key=lambda model: model.name)
     if as_json:
         say_json(found)

@@ -20,14 +20,14 @@ from rich.console import Console
 from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus import Bus
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.core.adapter.discovery import GROUP, find_adapter
-from makaio_adapters.core.adapter.ownership.replica import lease_ends
+from makaio_adapters.core import ADAPTER_GROUP, find_adapter
 from makaio_adapters.core.state.fold import fold
 from makaio_adapters.core.state.state import State
 from makaio_adapters.ids import now
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_adapters.manifest.load import DEFAULT_MODEL
 from makaio_adapters.stores import Store
+from makaio_adapters.stores.leases import lease_ends
 from makaio_contracts import Limits, ToolApprove
 from makaio_contracts.semantic import SdkRequest
 
@@ -237,7 +237,7 @@ class _Run:
             self._view.note(f"POST {line(sent.path)} {literal(sent.body, 2)}", "dim")
 
         # A sub-agent may use another adapter than its caller.
-        for name in entry_points(group=GROUP).names if self._flags.show_requests else ():
+        for name in entry_points(group=ADAPTER_GROUP).names if self._flags.show_requests else ():
             bus.scoped(f"adapter:{name}").on(SdkRequest, show)
 
     async def _stored(self, store: Store, run_id: str) -> State:

@@ -11,7 +11,7 @@ import makaio_contracts as c
 from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
-from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core import find_adapter
 from makaio_adapters.gateway import Gateway, Served
 from makaio_adapters.manifest import Manifest, load_manifest
 

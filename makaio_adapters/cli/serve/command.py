@@ -112,7 +112,7 @@ async def _host(
         served += [f"agent {name}" for name in config.agents]
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
-    own = [each._config.drain_timeout for each in adapters]
+    own = [each.drain_timeout for each in adapters]
     own += [each._service.parts.adapter_options.get("drain_timeout", 0) for each in assistants]
     return max([config.drain_timeout, *own])
 

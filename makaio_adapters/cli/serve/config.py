@@ -10,8 +10,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from makaio_adapters.bus.subjects import as_key
-from makaio_adapters.core import Adapter, AdapterOptions
-from makaio_adapters.core.adapter.discovery import find_adapter
+from makaio_adapters.core import Adapter, AdapterOptions, find_adapter
 from makaio_adapters.manifest.document import Document
 from makaio_adapters.tools.schema import Schema
 from makaio_contracts.base import Json, Key

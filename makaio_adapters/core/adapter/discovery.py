@@ -10,7 +10,7 @@ from makaio_contracts.base import Json
 if TYPE_CHECKING:
     from .adapter import Adapter
 
-GROUP = "makaio.adapters"
+ADAPTER_GROUP = "makaio.adapters"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class AdapterDefinition:
 
 def find_adapter(name: str) -> tuple[AdapterDefinition, dict[str, Any]]:
     """The adapter with this name or this provider, and the settings that choose it."""
-    points = entry_points(group=GROUP)
+    points = entry_points(group=ADAPTER_GROUP)
     if name in points.names:
         return points[name].load(), {}
     # Try OpenAI first: it has the most providers, and trying the others imports their SDKs.

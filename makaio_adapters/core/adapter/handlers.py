@@ -26,7 +26,9 @@ from .overflow import Overflows
 from .ownership.pool import AgentPool
 from .retention import Retention
 from .start import AgentStarter
-from .stored import journals, queries
+from .stored import journals
+from .stored.agents import get_agent, list_agents
+from .stored.approvals import list_approvals
 from .stored.listing import list_sessions
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
@@ -39,6 +41,14 @@ _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.ChangeModel: commands.change_model,
     c.GetHistory: reads.history,
     c.GetResult: reads.result,
+}
+_STORED_PAGES: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
+    c.ListAgents: list_agents,
+    c.ListApprovals: list_approvals,
+    c.ListSessions: list_sessions,
+    c.GetAudit: journals.audit,
+    c.GetTimeline: journals.timeline,
+    c.ExportSession: journals.export,
 }
 
 
@@ -65,15 +75,11 @@ class RequestHandlers:
     def register(self) -> ExitStack:
         """Start answering, until the stack is closed."""
         runtime, bus, own = self._runtime, self._runtime.bus, {"adapter_id": self._adapter_id}
-        handlers: dict[Any, Callable[..., Awaitable[Any]]] = self._routed | {
-            c.ListAgents: partial(queries.list_agents, runtime),
-            c.GetAgent: partial(queries.get_agent, runtime),
-            c.ListApprovals: partial(queries.list_approvals, runtime),
-            c.ListSessions: partial(list_sessions, runtime),
-            c.GetAudit: partial(journals.audit, runtime),
-            c.GetTimeline: partial(journals.timeline, runtime),
-            c.ExportSession: partial(journals.export, runtime),
-            c.FetchResult: partial(journals.fetch_result, runtime),
+        handlers: dict[Any, Callable[..., Awaitable[Any]]] = {
+            **self._routed,
+            **dict.fromkeys(_STORED_PAGES, self._stored_page),
+            c.GetAgent: partial(get_agent, self._store),
+            c.FetchResult: partial(journals.fetch_result, self._store),
             c.GetCapabilities: self._capabilities,
             c.ListModels: self._list_models,
             c.Infer: partial(infer, runtime),
@@ -111,6 +117,10 @@ class RequestHandlers:
         handler = partial(self._routed[cls], forwarded=True)
         reply = await self._answer(handler, msgspec.convert(forward.request, cls))
         return Forwarded(msgspec.to_builtins(reply))
+
+    async def _stored_page(self, request: Any) -> Any:
+        read = _STORED_PAGES[type(request)]
+        return await read(self._store, request, self._runtime.bus.max_payload)
 
     async def _start(self, request: c.StartAgent, forwarded: bool = False) -> Any:
         if request.initial_message is not None:

@@ -17,7 +17,8 @@ from ..errors import OwnershipLost
 from ..session.runtime import Runtime
 from ..state import records as r
 from .ownership.pool import AgentPool
-from .stored.deletion import is_deleted, remove
+from .stored.deletion import remove
+from .stored.heads import is_deleted
 from .stored.listing import recent
 
 _MAX_SWEEP_SECONDS = 60

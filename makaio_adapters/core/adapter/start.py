@@ -21,8 +21,10 @@ from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.state import State, overlay
 from .fork import forked
-from .ownership.pool import AgentPool, unknown
-from .stored.deletion import is_deleted, remove
+from .ownership.pool import AgentPool
+from .stored.deletion import remove
+from .stored.heads import is_deleted, unknown
+from .stored.journals import read_journal
 
 
 class AgentStarter:
@@ -122,7 +124,7 @@ class AgentStarter:
             return State(options=c.AgentOptions(model=runtime.default_model)), []
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
-        source, journal = await self._pool.read(head)
+        source, journal = await read_journal(self._store, head)
         if is_deleted(head) or not journal:
             raise unknown("session", source_id)
         _check_principal(source, request)

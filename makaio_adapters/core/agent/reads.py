@@ -2,11 +2,7 @@
 
 from time import monotonic
 
-from msgspec.structs import replace
-
 import makaio_contracts as c
-from makaio_adapters.bus.codec import encode
-from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 from makaio_adapters.ids import now
 from makaio_adapters.stores import Head
 
@@ -14,6 +10,7 @@ from ..errors import StorageError
 from ..events.from_records import completion
 from ..session.inputs import unknown_message
 from ..session.runtime import Runtime
+from ..session.snapshot import history_page
 from ..state.state import State
 from .agent import Agent
 
@@ -36,42 +33,7 @@ async def history(
     """A snapshot that agrees with the events up to its `seq`."""
     while agent.dirty:
         await agent.sync()
-    total = len(agent.state.history)
-    start = max(0, total - request.limit) if request.offset is None else request.offset
-    positions = range(start, min(total, start + request.limit))
-    page = [agent.state.conversation.message(position) for position in positions]
-    snapshot = _without_messages(agent)
-    # The messages take the room that is left. With next to none, the reply overflows instead.
-    limit = runtime.bus.max_payload
-    room = max(min(limit - RESERVED_BYTES - len(encode(snapshot)), limit // 2), limit // 32)
-    latest = request.offset is None
-    count = count_fitting(reversed(page) if latest else page, room)
-    skipped = len(page) - count if latest else 0
-    messages = page[skipped : skipped + count]
-    return replace(snapshot, messages=messages, offset=start + skipped, cut=count < len(page))
-
-
-def _without_messages(agent: Agent) -> c.History:
-    state, turn, stream = agent.state, agent.state.turn, agent.stream_position()
-    sent = [*(turn.inputs if turn else ()), *map(state.queue.__getitem__, state.queue.sent)]
-    return c.History(
-        messages=[],
-        offset=0,
-        total=len(state.history),
-        status=state.status,
-        partial_text=stream.text,
-        partial_reasoning=stream.reasoning,
-        partial_id=turn.next_id if turn and not turn.calls else None,
-        partial_results=turn.results_so_far() if turn else None,
-        waiting=[replace(each.message, id=each.message_id, at=each.at) for each in sent],
-        approvals=state.approvals,
-        context=state.context,
-        usage=state.usage,
-        epoch=stream.epoch,
-        seq=stream.seq,
-        message_id=turn.message.message_id if turn else None,
-        active_agent=state.agent_name,
-    )
+    return history_page(agent.state, agent.stream_position(), request, runtime.bus.max_payload)
 
 
 async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.MessageResult:

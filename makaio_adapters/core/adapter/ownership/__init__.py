@@ -1,0 +1,1 @@
+"""Which replica has a session loaded, and how a request reaches it."""

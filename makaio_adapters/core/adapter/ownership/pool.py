@@ -18,10 +18,10 @@ from ...agent.reads import needs_no_agent
 from ...errors import OwnershipLost, StorageError
 from ...session.runtime import Runtime
 from ...state import records as r
-from ...state.fold import fold
-from ...state.state import State
 from ..factory import AgentMaker
-from ..stored.deletion import is_deleted, remove
+from ..stored.deletion import remove
+from ..stored.heads import agent_head, is_deleted, session_head
+from ..stored.journals import read_journal
 from .interrupts import Attempt
 from .replica import Replica, Unanswered
 
@@ -134,24 +134,15 @@ class AgentPool:
         elif agent:
             return agent
         if agent_id:
-            head = await self._store.find(self._adapter_id, agent_id)
+            head = await agent_head(self._store, self._adapter_id, agent_id)
         else:
-            head = await self._store.head(self._adapter_id, session_id)
-        if head is None or is_deleted(head):
-            raise unknown("agent", agent_id) if agent_id else unknown("session", session_id)
+            head = await session_head(self._store, self._adapter_id, session_id)
         if head.owner and await self._replica.alive({head.owner}):
             return head
         return await self._load(head, request)
 
-    async def read(self, head: Head) -> tuple[State, list[bytes]]:
-        """A session's state and records, as stored."""
-        journal = await self._store.read(self._adapter_id, head.session_id)
-        if 0 < len(journal) < head.length:
-            raise StorageError(f"The journal has {len(journal)} of its {head.length} records.")
-        return fold(journal), journal
-
     async def _load(self, head: Head, request: object = None) -> Agent:
-        state, journal = await self.read(head)
+        state, journal = await read_journal(self._store, head)
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
@@ -251,11 +242,3 @@ class AgentPool:
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [agent.task for agent in self._sessions.values() if agent.task]
-
-
-def unknown(kind: str, name: str) -> BusError:
-    """The error for an id that names no agent, or no session."""
-    return BusError(
-        f"unknown_{kind}",
-        f"This adapter has no {kind} {name!r}. It was deleted, or the id is wrong.",
-    )

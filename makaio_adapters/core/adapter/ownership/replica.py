@@ -11,7 +11,8 @@ import msgspec
 from makaio_adapters.bus import BusError, NoHandlerError
 from makaio_adapters.bus.tasks import background
 from makaio_adapters.ids import new_id, now
-from makaio_adapters.stores import Store, StoreError
+from makaio_adapters.stores import StoreError
+from makaio_adapters.stores.leases import lease_ends
 from makaio_contracts import Request
 from makaio_contracts.adapter import Forward
 
@@ -103,14 +104,3 @@ class Replica:
             if error.code != "not_owner":
                 raise
         raise OwnershipLost
-
-
-async def lease_ends(store: Store, owner: str, poll_seconds: float) -> bool:
-    """Wait for a replica's lease to end. False means that it was renewed: the replica is alive."""
-    first = until = (await store.leases()).get(owner, 0)
-    while until > now():
-        if until != first:
-            return False
-        await asyncio.sleep(poll_seconds)
-        until = (await store.leases()).get(owner, 0)
-    return True

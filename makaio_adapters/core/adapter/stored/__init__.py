@@ -1,0 +1,1 @@
+"""The requests that need only a store: listing, reading and removing sessions."""

@@ -14,23 +14,39 @@ from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, Store
 from makaio_adapters.stores.codec import DamagedError
+from makaio_adapters.stores.leases import is_loaded
 from makaio_adapters.stores.listing import is_indexed
-from makaio_contracts import DeleteSession
+from makaio_contracts import DeleteSession, Done
 
 from ...state import records as r
+from .heads import is_deleted, unknown
 
 # An adapter that has been away this long may never come back, so it no longer holds up a removal.
 GIVE_UP_MS = 24 * 3_600_000
 _TIMEOUT = 30
 
 
-def is_deleted(head: Head) -> bool:
-    """Whether the session has stopped for good, and only waits to be removed."""
-    return head.status == "closed" and head.wake_at == 0
+async def delete_unloaded(store: Store, request: DeleteSession) -> Done:
+    """Remove a session without its adapter. Nothing could try again later, so it is not marked."""
+    if (head := await store.head(request.adapter_id, request.session_id)) is None:
+        raise unknown("session", request.session_id)
+    if request.if_idle_since is not None:
+        raise BusError("invalid_request", "`ifIdleSince` needs the session's running adapter.")
+    if await is_loaded(store, head):
+        raise BusError(
+            "session_active",
+            f"A running process has {head.session_id!r} loaded. Stop it first, or use its bus.",
+        )
+    async with Bus() as no_adapters:
+        await remove(no_adapters, store, head, last_try=True)
+    return Done(success=True)
 
 
-async def remove(bus: Bus, store: Store, head: Head) -> None:
-    """Remove the sub-agents' sessions, and then this one. It is safe to repeat."""
+async def remove(bus: Bus, store: Store, head: Head, *, last_try: bool = False) -> None:
+    """Remove the sub-agents' sessions, and then this one. It is safe to repeat.
+
+    If a sub-agent is out of reach, the session stays for another try, unless this is the last.
+    """
     journal: list[bytes] = []
     with suppress(DamagedError):
         journal = await store.read(head.adapter_id, head.session_id)
@@ -42,7 +58,8 @@ async def remove(bus: Bus, store: Store, head: Head) -> None:
             await _delete_subagent(bus, store, adapter_id, session_id)
         except BusError as error:
             missed.append(f"the session {session_id} on the adapter {adapter_id} ({error})")
-    if missed and not (is_deleted(head) and now() > head.updated_at + GIVE_UP_MS):
+    overdue = is_deleted(head) and now() > head.updated_at + GIVE_UP_MS
+    if missed and not (last_try or overdue):
         raise BusError("delete_pending", f"A sub-agent could not be deleted yet: {missed[0]}")
     for each in missed:
         logger(session_id=head.session_id).error("A sub-agent was not deleted", error=each)
@@ -76,11 +93,6 @@ async def _delete_subagent(bus: Bus, store: Store, adapter_id: str, session_id: 
     except BusError as error:
         if error.code != "unknown_session":
             raise
-
-
-async def is_loaded(store: Store, head: Head) -> bool:
-    """Whether a live replica has the session."""
-    return (await store.leases()).get(head.owner or "", 0) > now()
 
 
 def _subagents(journal: Iterable[bytes]) -> set[tuple[str, str]]:

@@ -22,15 +22,17 @@ from makaio_adapters.stores.listing import (
 
 from ...errors import StorageError
 from ...session.inputs import invalid
-from ...session.runtime import Runtime
 from ...state.fold import fold
 from ...state.journal_facts import JournalFacts, session_title
-from .deletion import is_deleted
+from .heads import is_deleted
 
 _READ_AT_ONCE = 32
+_ALL = 2**31 - 1
 
 
-async def list_sessions(runtime: Runtime, request: c.ListSessions) -> c.SessionList:
+async def list_sessions(
+    store: Store, request: c.ListSessions, max_payload: int, *, read_only: bool = False
+) -> c.SessionList:
     """A page of the sessions that the request selects."""
     selection = Selection(
         principal=None if request.principal is None else principal_key(request.principal),
@@ -38,15 +40,16 @@ async def list_sessions(runtime: Runtime, request: c.ListSessions) -> c.SessionL
         status=request.status,
         before=None if request.after is None else _read_cursor(request.after),
     )
+    select = _recent_without_writing if read_only else recent
     heads: list[Head] = []
     while len(heads) <= request.limit:
-        page = await recent(runtime.store, runtime.adapter_id, selection, request.limit + 1)
+        page = await select(store, request.adapter_id, selection, request.limit + 1)
         heads += [head for head in page if not is_deleted(head)]
         if len(page) <= request.limit:
             break
         selection = replace(selection, before=place_of(page[-1]))
     sessions = [_info(head) for head in heads[: request.limit]]
-    count = count_fitting(sessions, runtime.bus.max_payload - RESERVED_BYTES)
+    count = count_fitting(sessions, max_payload - RESERVED_BYTES)
     after = "{}:{}".format(*place_of(heads[count - 1])) if count < len(heads) else None
     return c.SessionList(sessions=sessions[:count], next=after)
 
@@ -59,6 +62,22 @@ async def recent(store: Store, adapter_id: str, selection: Selection, limit: int
     while untitled := await store.untitled(adapter_id, _READ_AT_ONCE):
         await asyncio.gather(*(_store_title(store, head) for head in untitled))
     return await store.recent(adapter_id, selection, limit)
+
+
+async def _recent_without_writing(
+    store: Store, adapter_id: str, selection: Selection, limit: int
+) -> list[Head]:
+    """As `recent`, but a missing title is read from the journal each time, and is not stored."""
+    if not is_indexed(store):
+        return await recent(store, adapter_id, selection, limit)
+    titled: list[Head] = []
+    for head in sorted(await store.untitled(adapter_id, _ALL), key=place_of, reverse=True):
+        # Only the principal is unknown until the journal is read.
+        if len(titled) < limit and selection.accepts(
+            place_of(head), selection.principal, head.status
+        ):
+            titled += filter(selection.accepts_head, [await _titled(store, head)])
+    return latest([*titled, *await store.recent(adapter_id, selection, limit)], selection, limit)
 
 
 async def with_titles(store: Store, heads: Sequence[Head]) -> list[Head]:

@@ -1,0 +1,44 @@
+"""`adapter.getAgent` and `adapter.listAgents`, which describe the agents that are not stopped."""
+
+import makaio_contracts as c
+from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
+from makaio_adapters.stores import Head, Store
+from makaio_adapters.stores.base import unstopped_filter
+
+from ...agent.commands import stopped
+from .heads import agent_head, next_heads
+
+
+async def get_agent(store: Store, request: c.GetAgent) -> c.AgentFound:
+    """Describe one agent."""
+    head = await agent_head(store, request.adapter_id, request.agent_id)
+    if head.status == "closed":
+        raise stopped(head.agent_id, head.session_id)
+    return c.AgentFound(_info(head))
+
+
+async def list_agents(store: Store, request: c.ListAgents, max_payload: int) -> c.AgentList:
+    """A page of agents."""
+    heads = await next_heads(
+        store,
+        request.adapter_id,
+        request.after,
+        request.limit + 1,
+        lambda head: head.status != "closed",
+        **unstopped_filter(store),
+    )
+    agents = [_info(head) for head in heads[: request.limit]]
+    count = count_fitting(agents, max_payload - RESERVED_BYTES)
+    after = heads[count - 1].session_id if count < len(heads) else None
+    return c.AgentList(agents=agents[:count], next=after)
+
+
+def _info(head: Head) -> c.AgentInfo:
+    return c.AgentInfo(
+        agent_id=head.agent_id,
+        session_id=head.session_id,
+        adapter_session_id=head.session_id,
+        role=head.role,
+        model=head.model,
+        status=head.status,
+    )

@@ -1,0 +1,57 @@
+"""`approval.list`: the parked calls, which a session's head holds."""
+
+from operator import attrgetter
+
+import makaio_contracts as c
+from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting, page_of
+from makaio_adapters.ids import agent_of, now
+from makaio_adapters.stores import Head, Store
+
+from .heads import next_heads
+
+
+async def list_approvals(
+    store: Store, request: c.ListApprovals, max_payload: int
+) -> c.ApprovalList:
+    """A page of whole sessions' parked calls, or of one session's if they fill it."""
+    adapter_id = request.adapter_id
+    after, first_call = _read_cursor(request.after)
+
+    def wanted(head: Head) -> list[c.Approval]:
+        return [
+            approval
+            for approval in head.approvals
+            if request.approval_id in (None, approval.approval_id)
+            and request.principal in (None, approval.principal)
+            and request.to in (None, approval.to)
+            and (approval.expires_at > now() or approval.kind == "subagent")
+        ]
+
+    def page_within(head: Head | None, at_end: str | None = None) -> c.ApprovalList:
+        calls = wanted(head) if head else []
+        page, rest = page_of(calls, attrgetter("approval_id"), first_call, max_payload)
+        return c.ApprovalList(page, _cursor(head.session_id, rest) if head and rest else at_end)
+
+    if request.session_id:
+        return page_within(await store.head(adapter_id, request.session_id))
+    if request.approval_id:
+        return page_within(await store.find(adapter_id, agent_of(request.approval_id)))
+    if after and first_call:
+        return page_within(await store.head(adapter_id, after), _cursor(after))
+    heads = await next_heads(store, adapter_id, after, request.limit + 1, wanted, parked=True)
+    sessions = [wanted(head) for head in heads[: request.limit]]
+    count = count_fitting(sessions, max_payload - RESERVED_BYTES)
+    at_end = _cursor(heads[count - 1].session_id) if count < len(heads) else None
+    if count == 1:
+        return page_within(heads[0], at_end)
+    return c.ApprovalList([each for calls in sessions[:count] for each in calls], at_end)
+
+
+def _cursor(session_id: str, first_call: str = "") -> str:
+    """The place after a session, or with `first_call` the place of that call within it."""
+    return f"{session_id}\n{first_call}" if first_call or "\n" in session_id else session_id
+
+
+def _read_cursor(cursor: str | None) -> tuple[str | None, str]:
+    session_id, separator, first_call = (cursor or "").rpartition("\n")
+    return (session_id, first_call) if separator else (cursor, "")

@@ -1,0 +1,54 @@
+"""Finding heads. A session that is marked as deleted counts as gone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from makaio_adapters.bus import BusError
+from makaio_adapters.stores import Head, Store
+
+
+def is_deleted(head: Head) -> bool:
+    """Whether the session is marked as deleted, and only waits to be removed."""
+    return head.status == "closed" and head.wake_at == 0
+
+
+def unknown(kind: str, name: str) -> BusError:
+    """The error for an id that names no agent, or no session."""
+    return BusError(
+        f"unknown_{kind}",
+        f"This adapter has no {kind} {name!r}. It was deleted, or the id is wrong.",
+    )
+
+
+async def session_head(store: Store, adapter_id: str, session_id: str) -> Head:
+    """The session's head, or the error `unknown_session`."""
+    head = await store.head(adapter_id, session_id)
+    if head is None or is_deleted(head):
+        raise unknown("session", session_id)
+    return head
+
+
+async def agent_head(store: Store, adapter_id: str, agent_id: str) -> Head:
+    """The head of the agent's session, or the error `unknown_agent`."""
+    head = await store.find(adapter_id, agent_id)
+    if head is None or is_deleted(head):
+        raise unknown("agent", agent_id)
+    return head
+
+
+async def next_heads(
+    store: Store,
+    adapter_id: str,
+    after: str | None,
+    count: int,
+    keep: Callable[[Head], object],
+    **query: Any,
+) -> list[Head]:
+    """The next `count` heads that `keep` accepts, or as many as there are."""
+    kept: list[Head] = []
+    while len(kept) < count and (
+        heads := await store.heads(adapter_id, after=after, limit=count, **query)
+    ):
+        kept += filter(keep, heads)
+        after = heads[-1].session_id
+    return kept[:count]
