@@ -1,28 +1,41 @@
-"""Every later release must open what this one stored. fixtures/__init__.py says how to add one."""
+"""What earlier releases stored opens whole and goes on. docs/journal.md describes the fixtures.
+
+Expected values come from the fixtures or are written out here, so a new format changes none.
+"""
 
 import json
 import sqlite3
 import time
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
+from secrets import token_hex
 from typing import get_args
 
+import msgspec
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import Sessions
+from makaio_adapters import AgentClient, AgentError, Sessions
 from makaio_adapters.core.state import records
-from makaio_adapters.stores import JetStreamStore, SqliteStore
-from tests.crash.fixtures.dumps import load_database, load_stream
-from tests.crash.fixtures.shop import ADAPTER, running_shop
+from makaio_adapters.stores import JetStreamStore, PostgresStore, SqliteStore
+from tests.crash.fixtures.dumps import load_database, load_schema, load_stream
+from tests.crash.fixtures.shop import ADAPTER, BUSY_ADAPTER, respond, running_shop
 from tests.crash.rig import Site
 
 FIXTURES = Path(__file__).parent / "fixtures"
-DUMPS = sorted([*FIXTURES.rglob("*.sql"), *FIXTURES.rglob("*.json")])
+DUMPS = sorted(path for path in FIXTURES.rglob("*") if path.suffix in (".sql", ".json", ".pgsql"))
+FORMAT_2_TYPES = """
+    opened upgraded loaded released closed reopened configured accepted dropped began steered heard
+    planned responded used timed corrected trimmed compacted withheld judged allowed parked
+    backgrounded nudged rechecked dispatched stored finished handedoff stopping ended rewound
+    unsaved
+"""
+RELEASES = "format1-all/*", "format2-release/*"
 
 
-def dumps(pattern):
-    found = [path for path in DUMPS if path.match(pattern)]
+def dumps(*patterns):
+    found = [path for path in DUMPS if any(map(path.match, patterns))]
     assert found
     return pytest.mark.parametrize("dump", found, ids=lambda path: str(path.relative_to(FIXTURES)))
 
@@ -33,6 +46,10 @@ async def store(dump, tmp_path, request, monkeypatch):
     if dump.suffix == ".sql":
         load_database(tmp_path / "sessions.db", dump.read_text())
         store = SqliteStore(tmp_path / "sessions.db")
+    elif dump.suffix == ".pgsql":
+        url, schema = request.getfixturevalue("postgres").url, f"s{token_hex(4)}"
+        await load_schema(url, schema, dump.read_text())
+        store = PostgresStore(url, schema=schema)
     else:
         url = request.getfixturevalue("nats_url")
         await load_stream(url, dump.read_text())
@@ -57,7 +74,31 @@ def differences(old, new, path=""):
     return [each for key, was, now in pairs for each in differences(was, now, f"{path}/{key}")]
 
 
-@dumps("format1-all/*")
+async def journals(store):
+    """The stored records of each session."""
+    heads = [*await store.heads(ADAPTER), *await store.heads(BUSY_ADAPTER)]
+    found = {head.session_id: await store.read(head.adapter_id, head.session_id) for head in heads}
+    assert heads
+    assert [len(journal) for journal in found.values()] == [head.length for head in heads]
+    return found
+
+
+def test_no_fixture_was_changed_or_removed():
+    lines = (FIXTURES / "SHA256SUMS").read_text().splitlines()
+    files = [*DUMPS, *FIXTURES.rglob("*.answers")]
+    assert set(lines) == {
+        f"{sha256(file.read_bytes()).hexdigest()}  {file.relative_to(FIXTURES)}" for file in files
+    }
+
+
+@dumps("format2-release/*")
+async def test_each_store_holds_every_type_of_record_of_format_2(store):
+    stored = [json.loads(data) for each in (await journals(store)).values() for data in each]
+    assert {record["type"] for record in stored} == set(FORMAT_2_TYPES.split())
+    assert max(record.get("version", 0) for record in stored) == 2
+
+
+@dumps(*RELEASES)
 async def test_old_sessions_are_listed_under_their_principals(dump, store):
     heads = await store.heads(ADAPTER)
     async with running_shop(store) as shop:
@@ -67,7 +108,8 @@ async def test_old_sessions_are_listed_under_their_principals(dump, store):
         assert listed.keys() == {"confirm", "escalate", "defer"}
         assert listed["confirm"].title == 'pay {"tag": "confirm"}'
         by_object = (await sessions.list(principal={"user": "Ada"})).sessions
-        assert {each.session_id for each in by_object} == {"options", "fork"}
+        adas = {"options", "fork", "attempted"} & {head.session_id for head in heads}
+        assert {each.session_id for each in by_object} == adas
         assert len((await sessions.list()).sessions) == len(heads)
         assert await store.read(ADAPTER, "confirm") == journal
         for head in heads:
@@ -76,7 +118,7 @@ async def test_old_sessions_are_listed_under_their_principals(dump, store):
         assert len(await store.heads(ADAPTER)) == len(heads) - 2
 
 
-def test_every_type_of_record_is_in_a_fixture():
+def test_every_type_of_record_of_the_current_format_is_in_a_fixture():
     stored = set()
     for dump in FIXTURES.glob(f"format{records.VERSION}-*/*.sql"):
         with closing(sqlite3.connect(":memory:")) as db:
@@ -89,11 +131,7 @@ def test_every_type_of_record_is_in_a_fixture():
 
 @dumps("*")
 async def test_every_stored_field_is_read(store):
-    heads = await store.heads(ADAPTER)
-    assert heads
-    for head in heads:
-        journal = await store.read(ADAPTER, head.session_id)
-        assert len(journal) == head.length
+    for journal in (await journals(store)).values():
         for data in journal:
             again = records.encode(records.decode(data))
             assert not differences(json.loads(data), json.loads(again))
@@ -108,7 +146,7 @@ async def test_the_answers_are_those_of_the_code_that_wrote_it(dump, store):
         assert not shop.paid
 
 
-@dumps("format1-all/*")
+@dumps(*RELEASES)
 async def test_parked_calls_of_every_kind_are_carried_on(store):
     async def result(session_id, text, decision=None, **start):
         agent = await shop.open(session_id, **start)
@@ -131,7 +169,7 @@ async def test_parked_calls_of_every_kind_are_carried_on(store):
         assert shop.paid == ["confirm", "confirm", "defer"]
 
 
-@dumps("format1-all/*")
+@dumps(*RELEASES)
 async def test_idle_sessions_go_on_with_what_they_had(store):
     async with running_shop(store) as shop:
         await (await shop.open("options", principal={"user": "Ada"})).ask("again")
@@ -154,6 +192,95 @@ async def test_idle_sessions_go_on_with_what_they_had(store):
         [ref] = [record["sha256"][:12] for record in journal if record["type"] == "stored"]
         [call] = (await agent.ask(f'fetch_result {{"refs": ["{ref}#~lines=150:151"]}}')).tool_calls
         assert "line 150" in call.result
+
+
+@dumps(*RELEASES)
+async def test_each_session_keeps_its_history_and_takes_another_message(dump, store):
+    answers = json.loads(dump.with_suffix(".answers").read_text())
+    stored = await journals(store)
+    async with running_shop(store) as shop:
+        for head in await store.heads(ADAPTER):
+            # A parked sub-agent is stopped when its task ends. A test above carries it on.
+            if head.session_id.startswith("call_") and head.status == "paused":
+                continue
+            options = json.loads(stored[head.session_id][0])["options"]
+            agent = await shop.open(head.session_id, principal=options.get("principal"))
+            await agent.interrupt()
+            if head.session_id == "stopped":
+                with pytest.raises(
+                    AgentError, match="frequency_penalty, presence_penalty, seed, stop"
+                ):
+                    await agent.ask("with the stored settings, which this API lacks")
+                continue
+            # The session "resumed" takes only JSON, which the model gives for this word.
+            assert (await agent.ask("another answer")).outcome == "completed"
+            assert shop.model.requests[-1].text == "another answer"
+            old = answers[f"{head.session_id}: history"]["messages"]
+            new = msgspec.to_builtins((await agent.history()).messages)
+            assert not differences(old, new[: len(old)])
+            journal = await store.read(ADAPTER, head.session_id)
+            assert journal[: len(stored[head.session_id])] == stored[head.session_id]
+
+
+@dumps("format2-release/*")
+async def test_waiting_messages_run_in_order_with_their_own_options(store):
+    async with running_shop(store) as shop:
+        agent = await shop.open("waiting")
+        [approval] = (await agent.history()).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        assert (await agent.wait("third")).outcome == "completed"
+        assert (await agent.wait("second")).output == {"fine": True}
+        assert shop.paid == ["confirm", "third"]
+        sent = [(r.text, r.temperature, r.max_tokens) for r in shop.model.requests]
+        third = 'pay {"tag": "third"}', None, 77
+        assert sent == [("hurry", None, 77), ("your answer", 0.25, 77), third, third]
+
+
+@dumps("format2-release/*")
+async def test_an_unfinished_turn_is_carried_on_and_then_the_message_behind_it(store):
+    def finish(request):
+        return "The end." if request.text == "hold" else respond(request)
+
+    async with running_shop(store, BUSY_ADAPTER, finish) as shop:
+        # No client asks for the session until the adapter has carried it on.
+        await shop.model.wait_for(3)
+        agent = await AgentClient.open(shop.bus, BUSY_ADAPTER, session_id="busy").__aenter__()
+        assert (await agent.wait("after")).outcome == "completed"
+        assert (await agent.wait("hold")).text == "The end."
+        assert shop.paid == ["after"]
+
+
+@dumps("format2-release/*")
+async def test_background_and_external_calls_are_carried_on(store):
+    async with running_shop(store) as shop:
+        agent = await shop.open("background")
+        approvals = {each.kind: each for each in (await agent.history()).approvals}
+        await agent.resolve(approvals["external"].approval_id, c.Result("the lamp"))
+        assert (await agent.wait("pick")).tool_calls[0].result == "the lamp"
+        await agent.resolve(approvals["confirm"].approval_id, c.Allow())
+        assert (await agent.wait(approvals["confirm"].tool_call_id)).outcome == "completed"
+        assert shop.paid == ["later"]
+
+
+@dumps("format2-release/*")
+async def test_plans_summaries_and_withheld_images_still_apply(store):
+    async with running_shop(store) as shop:
+        agent = await shop.open("planned")
+        [approval] = (await agent.history()).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        await agent.wait('pay {"tag": "confirm"}')
+        [request] = shop.model.requests
+        assert (request.model, list(request.tools)) == ("priced", ["pay"])
+
+        for session_id in "compacted", "compacted-fork":
+            await (await shop.open(session_id)).ask("again")
+            _summary, *rest = [message.text for message in shop.model.requests[-1].messages]
+            assert rest == ["three", "done", "again"]
+
+        # The model refuses this message if it is sent the image.
+        asked = len(shop.model.requests)
+        await (await shop.open("withheld")).ask("blind")
+        assert len(shop.model.requests) == asked + 1
 
 
 @dumps("format1.*")
@@ -188,7 +315,7 @@ async def test_an_old_session_is_marked_before_its_first_new_record(store):
     assert (kinds[:2], kinds.count("upgraded")) == (["upgraded", "accepted"], 1)
 
 
-@dumps("format1-all/*")
+@dumps(*RELEASES)
 async def test_an_old_sessions_messages_have_the_same_ids_at_each_read(store):
     async def ids():
         async with running_shop(store) as shop:
@@ -207,7 +334,7 @@ async def test_an_old_sessions_messages_have_the_same_ids_at_each_read(store):
     assert (await ids())["tools: history"][:-2] == first["tools: history"]
 
 
-@dumps("format1-all/*")
+@dumps(*RELEASES)
 async def test_old_parked_sessions_of_every_kind_are_rewound(store):
     async with running_shop(store) as shop:
         ada = {"principal": "Ada"}
@@ -220,7 +347,13 @@ async def test_old_parked_sessions_of_every_kind_are_rewound(store):
             assert (await agent.wait(history.message_id)).outcome == "cancelled"
             await agent.ask("afresh")
             assert [message.text for message in shop.model.requests[-1].messages] == ["afresh"]
-        assert (await shop.bus.request(c.ListApprovals(adapter_id=ADAPTER))).approvals == []
+        left = (await shop.bus.request(c.ListApprovals(adapter_id=ADAPTER))).approvals
+        assert {each.session_id for each in left} <= {
+            "background",
+            "planned",
+            "upgraded",
+            "waiting",
+        }
         assert not shop.paid
 
 
