@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from msgspec import field
 
 from .base import Event, Json
+from .errors import ErrorCategory
 from .messages import Citation, Message, TokenUsage, ToolCallSummary
 from .parked import Approval, Audit
 
@@ -216,7 +217,7 @@ class Retry(AgentEvent, frozen=True, kw_only=True):
 
     subject: ClassVar[str] = "agent.retry"
     attempt: int
-    error_category: str
+    error_category: ErrorCategory
     delay_ms: int
     discard: bool
     model: str | None = None
@@ -276,7 +277,7 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     outcome: str
     message: str | None = None
     error: str | None = None
-    error_category: str | None = None
+    error_category: ErrorCategory | None = None
     output: Any = None
     finish_reason: str | None = None
     model: str | None = None

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from .approvals import ToolApprove
 from .base import Event, Json
+from .errors import ErrorCategory
 from .messages import TokenUsage, ToolCallBlock
 
 __all__ = [
@@ -131,7 +132,7 @@ class RunError(_Semantic, frozen=True, kw_only=True, tag="error"):
 
     subject: ClassVar[str] = "error"
     error: str
-    error_category: str
+    error_category: ErrorCategory
 
 
 SemanticEvent = (

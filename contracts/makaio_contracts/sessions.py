@@ -7,6 +7,7 @@ from msgspec import Meta
 from .adapter import AdapterRequest, Overflow, PageSize
 from .agent import History
 from .base import Done, Json, Name, Payload, R
+from .errors import ErrorCategory
 from .messages import TokenUsage
 from .parked import Audit
 
@@ -111,7 +112,7 @@ class TimelineTurn(Payload, frozen=True, kw_only=True):
     ended_at: int | None = None
     outcome: str | None = None
     error: str | None = None
-    error_category: str | None = None
+    error_category: ErrorCategory | None = None
     usage: TokenUsage | None = None
     spans: list[TimelineSpan]
 

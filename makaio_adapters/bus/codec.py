@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct, structs
+
+from makaio_contracts.errors import ErrorCode
 
 from .errors import BusError, error_for
 from .subjects import invalid, suggest
@@ -46,7 +48,7 @@ def _decoder(cls: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(cls)
 
 
-def too_large(code: str, what: str, size: int, limit: int) -> BusError:
+def too_large(code: ErrorCode, what: str, size: int, limit: int) -> BusError:
     return BusError(
         code,
         f"{what} is {size:,} bytes, over the bus's max_payload of {limit:,}. "
@@ -110,7 +112,7 @@ def read_reply(cls: Any, body: bytes) -> Any:
             return _decoder(response).decode(body) if cls.strict_response else _read(response, body)
     except _FAULTS as fault:
         raise _bad_reply(cls, _explain(fault, response)) from None
-    raise error_for(failure.code, failure.message)
+    raise error_for(cast(ErrorCode, failure.code), failure.message)
 
 
 def _bad_reply(cls: Any, why: str) -> BusError:

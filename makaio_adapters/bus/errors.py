@@ -1,5 +1,7 @@
 """Why a request or an event did not go through."""
 
+from makaio_contracts.errors import ErrorCode
+
 
 class BusError(Exception):
     """A refusal or a failure. A handler raises it to refuse a request with a `code`."""
@@ -7,7 +9,7 @@ class BusError(Exception):
     # Set once it has left `request`: its code then speaks of that request and no other.
     _raised_by_request = False
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
@@ -35,6 +37,6 @@ _CLASSES = {
 }
 
 
-def error_for(code: str, message: str) -> BusError:
+def error_for(code: ErrorCode, message: str) -> BusError:
     """The error that a caller sees for a code, whichever process it came from."""
     return _CLASSES.get(code, BusError)(code, message)

@@ -9,6 +9,8 @@ from contextvars import Context
 from functools import partial
 from time import monotonic
 
+from makaio_contracts.errors import ErrorCode
+
 from ..log import logger
 from . import codec
 from .errors import BusError
@@ -165,7 +167,7 @@ class RemoteLink:
     def _on_gap_notice(self, message: Envelope) -> None:
         self._on_gap("publisher", message.subject.rpartition(".")[2])
 
-    def _fail(self, inbox: str, code: str, why: str) -> None:
+    def _fail(self, inbox: str, code: ErrorCode, why: str) -> None:
         if (pending := self._pending.get(inbox)) and not pending[1].done():
             pending[1].set_exception(BusError(code, f"{self._split(pending[0])[1]} {why}"))
 
@@ -264,7 +266,7 @@ class _Service:
         if self._stop_requests is None:
             self.stop()
 
-    def _refuse(self, inbox: str, code: str, message: str) -> None:
+    def _refuse(self, inbox: str, code: ErrorCode, message: str) -> None:
         self._outbox.send(Envelope(inbox, codec.pack_error(BusError(code, message))))
 
 

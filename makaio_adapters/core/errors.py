@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.stores import StoreError
+from makaio_contracts.errors import ErrorCategory
 
-_TRANSIENT = frozenset({"rate_limit", "timeout", "network", "provider"})
+_TRANSIENT: frozenset[ErrorCategory] = frozenset({"rate_limit", "timeout", "network", "provider"})
 # The categories in which a provider refuses what it was sent, and would refuse it again.
-REFUSALS = frozenset({"invalid_request", "context_overflow", "content_filter"})
+REFUSALS: frozenset[ErrorCategory] = frozenset(
+    {"invalid_request", "context_overflow", "content_filter"}
+)
 
 
 class TurnError(Exception):
     """Ends the turn. `message` names the cause and what to do about it."""
 
-    def __init__(self, category: str, message: str) -> None:
+    def __init__(self, category: ErrorCategory, message: str) -> None:
         super().__init__(message)
         self.category = category
 
@@ -30,7 +33,7 @@ class ProviderError(TurnError):
 
     def __init__(
         self,
-        category: str,
+        category: ErrorCategory,
         message: str,
         *,
         retry: bool | None = None,

@@ -19,6 +19,7 @@ from makaio_contracts import (
     ToolApprove,
 )
 from makaio_contracts.base import Json
+from makaio_contracts.errors import ErrorCode
 from makaio_contracts.parked import answer_fault
 from makaio_contracts.semantic import ToolApproval
 
@@ -30,6 +31,7 @@ from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
+from ..state.state import WhyUsed
 from .arguments import InvalidArguments, fitting
 from .big_results import as_text, shorten
 from .decisions import CallReview, edit_notice, tampered
@@ -39,11 +41,11 @@ D = TypeVar("D", bound=Decision)
 
 MAX_PARKINGS = 20
 # The approver may exist and have missed the request, so a person is asked instead.
-_NO_ANSWER = ("timeout", "connection_lost", "disconnected", "busy")
-_WHY_USED = {
-    "resolved": "it was already answered",
-    "expired": "it expired, and the call was denied",
-    "cancelled": "the call was cancelled",
+_NO_ANSWER: tuple[ErrorCode, ...] = ("timeout", "connection_lost", "disconnected", "busy")
+_WHY_USED: dict[WhyUsed, str] = {
+    "approval_resolved": "it was already answered",
+    "approval_expired": "it expired, and the call was denied",
+    "approval_cancelled": "the call was cancelled",
 }
 
 
@@ -204,7 +206,7 @@ class Gate:
         for call in self._state.calls:
             if call.approval and call.approval.approval_id == approval_id:
                 if self._state.stopping(call):
-                    raise _already_used("cancelled")
+                    raise _already_used("approval_cancelled")
                 return call, call.approval
         if why := self._state.used_approvals.get(approval_id):
             raise _already_used(why)
@@ -248,8 +250,8 @@ async def forward_to_approver(runtime: Runtime, question: ToolApproval) -> Decis
         raise BusError(error.code, error.message) from None
 
 
-def _already_used(why: str) -> BusError:
-    return BusError(f"approval_{why}", f"This approval cannot be answered: {_WHY_USED[why]}.")
+def _already_used(why: WhyUsed) -> BusError:
+    return BusError(why, f"This approval cannot be answered: {_WHY_USED[why]}.")
 
 
 def unknown_approval(approval_id: str) -> BusError:

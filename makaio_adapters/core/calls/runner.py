@@ -8,6 +8,7 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
+from makaio_contracts.errors import ErrorCode
 
 from ..errors import StorageError, safe_text
 from ..session.catalog import AvailableTool
@@ -32,8 +33,14 @@ MARGIN_SECONDS = 5
 SUBAGENT_POLL_MS = 60_000
 _TRIES_TO_START = 3
 # After these, nobody can know whether the tool ran.
-_LOST = ("timeout", "connection_lost", "handler_error", "invalid_reply", "closed")
-_NOT_SENT = (
+_LOST: tuple[ErrorCode, ...] = (
+    "timeout",
+    "connection_lost",
+    "handler_error",
+    "invalid_reply",
+    "closed",
+)
+_NOT_SENT: tuple[ErrorCode, ...] = (
     "no_handler",
     "disconnected",
     "payload_too_large",

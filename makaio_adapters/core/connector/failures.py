@@ -7,16 +7,20 @@ import time
 from collections.abc import AsyncIterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from makaio_contracts.errors import ErrorCategory
+
 from ..errors import ProviderError, causes
+
+K = TypeVar("K")
 
 MAX_ERROR_BYTES = 16 * 1024
 _SHOWN_CHARS = 600
 
-_ADVICE = {
+_ADVICE: dict[ErrorCategory, str] = {
     "auth": "Check the API key, and that it may use this endpoint and model.",
     "model_unavailable": "Check the model's name; adapter.listModels lists them.",
     "quota_exceeded": "Add credit, or raise the account's limit.",
@@ -27,7 +31,7 @@ _ADVICE = {
     "timeout": "Try again later.",
     "provider": "Try again later, or set fallback_models.",
 }
-_STATUSES = {
+_STATUSES: dict[int, ErrorCategory] = {
     401: "auth",
     402: "quota_exceeded",
     403: "auth",
@@ -37,7 +41,7 @@ _STATUSES = {
     498: "provider",  # Groq has no capacity.
 }
 # These error codes are more specific than the HTTP status, so they take priority.
-_EXACT_CODES = {
+_EXACT_CODES: dict[str, ErrorCategory] = {
     "invalid_api_key": "auth",
     "model_not_found": "model_unavailable",
     "model_decommissioned": "model_unavailable",
@@ -60,13 +64,13 @@ _EXACT_CODES = {
     # The model wrote a bad call, and may well write a good one next time.
     "tool_use_failed": "provider",
 }
-_CODE_PATTERNS = {
+_CODE_PATTERNS: dict[ErrorCategory, str] = {
     "content_filter": r"_policy(_violation)?$",
     "rate_limit": r"^throttling|^limit_(requests|burst_rate)$",
     "invalid_request": r"(^|_)image(_|$)",
 }
 # These wordings come with a misleading code or status, so they take priority over both.
-_EXACT_WORDINGS = {
+_EXACT_WORDINGS: dict[ErrorCategory, str] = {
     # Alibaba calls its limit on tokens per minute `insufficient_quota`.
     "rate_limit": r"error-code#(token|rate)-limit|(?<!free )allocated quota exceeded",
     # OpenRouter's moderation answers 403.
@@ -91,7 +95,7 @@ _CODE_STATUSES = {
     "too_many_requests": 429,
     "server_error": 500,
 }
-_MESSAGE_PATTERNS = {
+_MESSAGE_PATTERNS: dict[ErrorCategory, str] = {
     "context_overflow": (
         r"maximum (context|prompt) length|context[ _](length|window|size|limit).{0,40}exceed"
         r"|(exceed|longer than|greater than).{0,60}context[ _](length|window|size|limit)"
@@ -187,7 +191,7 @@ def excerpt(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split()) or "an empty body"
 
 
-def _first_match(patterns: Mapping[str, str], text: str) -> str | None:
+def _first_match(patterns: Mapping[K, str], text: str) -> K | None:
     return next((key for key, each in patterns.items() if re.search(each, text, re.I)), None)
 
 
@@ -195,7 +199,7 @@ def _suspect(codes: list[str], text: str) -> str | None:
     return _first_match(_SUSPECTS, " ".join([*codes, text]))
 
 
-def _category(status: int, codes: list[str], text: str) -> str:
+def _category(status: int, codes: list[str], text: str) -> ErrorCategory:
     by_code = (_EXACT_CODES.get(code) or _first_match(_CODE_PATTERNS, code) for code in codes)
     if category := (
         _first_match(_EXACT_WORDINGS, text)

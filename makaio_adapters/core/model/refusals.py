@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from makaio_contracts.errors import ErrorCategory
+
 from ..connector.base import ModelRequest
 from ..errors import REFUSALS, ProviderError
 from ..history import Entry, Withholdable
@@ -16,7 +18,12 @@ from .prompt import tokens
 from .view import View
 
 # Local servers and gateways report an image that the model cannot take under any of these.
-_MAY_BE_THE_HISTORY = ("invalid_request", "content_filter", "model_unavailable", "provider")
+_MAY_BE_THE_HISTORY: tuple[ErrorCategory, ...] = (
+    "invalid_request",
+    "content_filter",
+    "model_unavailable",
+    "provider",
+)
 _TRIED_ALONE = 3
 # After this many turns in a row, a 5xx may be about a message, and not an outage.
 _SERVER_ERRORS = 2

@@ -128,7 +128,9 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
         case r.Judged(audit) if approval and audit.approval_id:
             # A person may give "expired" as their reason too, but only in time.
             expired = audit.basis == "expired" and audit.at >= approval.expires_at
-            state.used_approvals[audit.approval_id] = "expired" if expired else "resolved"
+            state.used_approvals[audit.approval_id] = (
+                "approval_expired" if expired else "approval_resolved"
+            )
         case r.Dispatched() | r.Backgrounded() if turn:
             turn.dispatched = True
         case r.Parked() if turn and not record.approval.background:
@@ -136,7 +138,7 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
             _delay_all(state)
         case r.Finished():
             if approval:
-                state.used_approvals.setdefault(approval.approval_id, "cancelled")
+                state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
             if record.context:
                 state.context = changed_context(state.context, record.context)
             if record.context and call.background:

@@ -19,6 +19,7 @@ from makaio_contracts import (
     ToolCallSummary,
 )
 from makaio_contracts.base import Json
+from makaio_contracts.errors import ErrorCategory, ErrorCode
 
 from ..history import Entry, Response, Withholdable
 
@@ -32,7 +33,7 @@ class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
 
     outcome: str
     error: str | None = None
-    category: str | None = None
+    category: ErrorCategory | None = None
     output: Any = None
     other: str | None = None
 
@@ -70,7 +71,8 @@ class FailedRequest(
     model: str
     started_at: int
     ended_at: int
-    category: str
+    # The error's category, or `cancelled`.
+    category: ErrorCode
     next_model: str | None = None
     delay_ms: int = 0
 

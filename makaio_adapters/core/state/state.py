@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -16,6 +16,7 @@ from makaio_contracts import (
     ToolCallSummary,
 )
 from makaio_contracts.base import Json
+from makaio_contracts.errors import ErrorCategory
 
 from ..history import Entry
 from . import records as r
@@ -25,6 +26,7 @@ from .queue import MessageQueue
 from .turn import DEFAULT_LIMITS, NO_PLAN, Turn
 
 S = TypeVar("S", bound=msgspec.Struct)
+WhyUsed = Literal["approval_resolved", "approval_expired", "approval_cancelled"]
 
 _UNCHANGED = ToolScope()
 
@@ -75,13 +77,13 @@ class State:
     # toolsets may have been restarted since, and may not be up yet.
     delayed: frozenset[str] = frozenset()
     # Why an approval can no longer be answered, by its id.
-    used_approvals: dict[str, str] = field(default_factory=dict)
+    used_approvals: dict[str, WhyUsed] = field(default_factory=dict)
     # Where in the journal each big result is, by the start of its hash.
     big_results: dict[str, int] = field(default_factory=dict)
     # For each model that refused the whole history: how many tokens of it fitted.
     history_limits: dict[str, int] = field(default_factory=dict)
     # How many turns failed since the last response, by category.
-    failed_turns: dict[str, int] = field(default_factory=dict)
+    failed_turns: dict[ErrorCategory, int] = field(default_factory=dict)
     # Where the history has changed since the last response, as a `turnContext` left with its turn.
     changed_at: int | None = None
 

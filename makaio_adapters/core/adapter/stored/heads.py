@@ -1,7 +1,7 @@
 """Finding heads. A session that is marked as deleted counts as gone."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.stores import Head, Store
@@ -12,10 +12,10 @@ def is_deleted(head: Head) -> bool:
     return head.status == "closed" and head.wake_at == 0
 
 
-def unknown(kind: str, name: str) -> BusError:
+def unknown(kind: Literal["agent", "session"], name: str) -> BusError:
     """The error for an id that names no agent, or no session."""
     return BusError(
-        f"unknown_{kind}",
+        "unknown_agent" if kind == "agent" else "unknown_session",
         f"This adapter has no {kind} {name!r}. It was deleted, or the id is wrong.",
     )
 
