@@ -31,7 +31,7 @@ faults: .venv/installed servers
 
 # Measures the conformance suite on faults made in the Ollama example. ONLY names lines.
 mutants: .venv/installed
-	nice $(BIN)/python -m tests.mutants $(ONLY)
+	nice $(BIN)/python -m tests.conformance.mutants $(ONLY)
 
 # The peers get an environment of their own, so that they pin nothing in ours.
 # A run starts many processes, and without cached bytecode each would compile the project.

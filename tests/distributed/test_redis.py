@@ -10,8 +10,10 @@ import pytest
 from makaio_conformance import TransportSuite
 from tests.distributed.conftest import EXAMPLE, ROOT
 from tests.distributed.test_example import PRINTED
+from tests.examples.test_ollama_adapter import (
+    test_it_uses_only_public_names as uses_only_public_names,
+)
 from tests.servers import find_program, server_env
-from tests.test_example_adapter import test_it_uses_only_public_names as uses_only_public_names
 
 PACKAGE = ROOT / "examples/redis_transport"
 

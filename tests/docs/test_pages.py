@@ -8,8 +8,8 @@ import pytest
 
 from makaio_adapters.ids import new_id
 from makaio_adapters.testing import Call, ScriptedModel
+from tests.examples.support import SUPPORT, stand_in
 from tests.forks import run_program
-from tests.support import SUPPORT, stand_in
 from tests.wheel import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

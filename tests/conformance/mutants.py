@@ -17,7 +17,7 @@ from pathlib import Path
 from makaio_conformance.cases import CASES
 from makaio_conformance.runner import run_case
 
-SOURCE = Path(__file__).parent.parent / "examples/ollama_adapter/makaio_ollama/__init__.py"
+SOURCE = Path(__file__).parents[2] / "examples/ollama_adapter/makaio_ollama/__init__.py"
 OPPOSITES = {ast.Eq: ast.NotEq, ast.In: ast.NotIn, ast.Is: ast.IsNot}
 OPPOSITES |= {after: before for before, after in OPPOSITES.items()}
 STATEMENTS = ast.Expr | ast.Assign | ast.AugAssign | ast.Raise | ast.Return

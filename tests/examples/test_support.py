@@ -14,7 +14,7 @@ from makaio_adapters import AgentError, BusError
 from makaio_adapters.ids import new_id
 from makaio_adapters.testing import Call, ScriptedModel
 from makaio_contracts import Allow, Deny, Result
-from tests.support import SUPPORT, stand_in
+from tests.examples.support import SUPPORT, stand_in
 
 COST = 0.00056  # Of each of the stand-in's responses.
 
