@@ -42,8 +42,6 @@ app.add_typer(approvals, name="approvals")
 Text = str | None
 Texts = list[str] | None
 BusUrl = Annotated[Text, _option("A bus, such as nats://HOST:PORT.", "URL", env="BUS")]
-# These commands read the store even if MAKAIO_BUS is set, as they did in version 0.1.
-BusFlag = Annotated[Text, _option("Ask a running adapter on this bus, not the store.", "URL")]
 StoreUrl = Annotated[
     Text,
     _option(
@@ -232,7 +230,8 @@ def list_sessions(
     as_json: AsJson = False,
 ) -> None:
     """List a store's sessions, or with --bus a running adapter's."""
-    from .inspect.commands import Target, list_sessions
+    from .inspect.sessions import list_sessions
+    from .inspect.target import Target
 
     _skip_last_collection()
     _run(list_sessions(Target(store, adapter_id, bus), principal, as_json))
@@ -247,27 +246,30 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a session's conversation."""
-    from .inspect.commands import Target, show_session
+    from .inspect.sessions import show_session
+    from .inspect.target import Target
 
     _run(show_session(Target(store, adapter_id, bus), session, as_json))
 
 
 @sessions.command()
 def export(
-    session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
+    session: SessionId, store: StoreUrl = None, bus: BusUrl = None, adapter_id: AdapterId = None
 ) -> None:
     """Print a session's whole journal as JSON."""
-    from .inspect.commands import Target, export_session
+    from .inspect.sessions import export_session
+    from .inspect.target import Target
 
     _run(export_session(Target(store, adapter_id, bus), session))
 
 
 @sessions.command()
 def delete(
-    session: SessionId, store: StoreUrl = None, bus: BusFlag = None, adapter_id: AdapterId = None
+    session: SessionId, store: StoreUrl = None, bus: BusUrl = None, adapter_id: AdapterId = None
 ) -> None:
     """Delete a session, with its audit records and its sub-agents' sessions."""
-    from .inspect.commands import Target, delete_session
+    from .inspect.sessions import delete_session
+    from .inspect.target import Target
 
     _run(delete_session(Target(store, adapter_id, bus), session))
 
@@ -281,7 +283,8 @@ def list_approvals(
     as_json: AsJson = False,
 ) -> None:
     """List a store's parked calls, or with --bus a running adapter's."""
-    from .inspect.commands import Target, list_approvals
+    from .inspect.approvals import list_approvals
+    from .inspect.target import Target
 
     _run(list_approvals(Target(store, adapter_id, bus), session, as_json))
 
@@ -297,7 +300,9 @@ def approve(
     store: StoreUrl = None,
 ) -> None:
     """Let a parked call run, or give the result of one that ran elsewhere."""
-    from .inspect.commands import Target, approving, resolve
+    from .answers import approving
+    from .inspect.approvals import resolve
+    from .inspect.target import Target
 
     _run(resolve(Target(store, adapter_id, bus), approval, approving(edit, result), by))
 
@@ -315,7 +320,8 @@ def deny(
     """Refuse a parked call."""
     from makaio_contracts import Deny
 
-    from .inspect.commands import Target, resolve
+    from .inspect.approvals import resolve
+    from .inspect.target import Target
 
     decision = Deny(message or Deny().message, should_abort=abort)
     _run(resolve(Target(store, adapter_id, bus), approval, decision, by))
@@ -325,12 +331,13 @@ def deny(
 def audit(
     session: Annotated[Text, Argument(help="Only this session.", show_default=False)] = None,
     store: StoreUrl = None,
-    bus: BusFlag = None,
+    bus: BusUrl = None,
     adapter_id: AdapterId = None,
     as_json: Annotated[bool, _option("Print each as a line of JSON.", None, "--json")] = False,
 ) -> None:
     """Print every decision about a tool call."""
-    from .inspect.commands import Target, audit
+    from .inspect.audit import audit
+    from .inspect.target import Target
 
     _run(audit(Target(store, adapter_id, bus), session, as_json))
 

@@ -4,7 +4,7 @@ from makaio_adapters.testing import Call
 from tests.core.rig import recorder, rig
 
 
-def test_sessions_and_audit_on_a_store_and_through_a_bus(makaio, portal, nats_url):
+def test_sessions_and_audit_on_a_store_and_through_a_bus(makaio, portal, nats_url, monkeypatch):
     store = "sqlite:///sessions.db"
     steps = Call("pay", {"amount": 1}), "Paid.", "Hi."
     running = rig(*steps, tools=[recorder([])], url=nats_url, store=store, adapter_id="desk")
@@ -17,7 +17,8 @@ def test_sessions_and_audit_on_a_store_and_through_a_bus(makaio, portal, nats_ur
         portal.call(chat, r, "a", "ann")
         portal.call(chat, r, "b", {"user": "bo"})
         stored, live = ("--store", store), ("--bus", nats_url, "--adapter-id", "desk")
-        for command in "sessions list", "sessions show a", "sessions export a", "audit", "audit a":
+        commands = "sessions list", "sessions show a", "sessions export a", "audit", "audit a"
+        for command in "sessions list --json", "sessions show a --json", *commands:
             direct, asked = makaio(*command.split(), *stored), makaio(*command.split(), *live)
             assert (direct.status, asked.status, asked.out) == (0, 0, direct.out), asked.err
         assert "allow" in asked.out
@@ -26,7 +27,10 @@ def test_sessions_and_audit_on_a_store_and_through_a_bus(makaio, portal, nats_ur
                 found = makaio("sessions", "list", "--principal", who, "--json", *where).json
                 assert [each["title"] for each in found] == [title]
         assert makaio("sessions", "list", "--principal", "{", *stored).status == 2
-        assert makaio("sessions", "delete", "a", *live).status == 0
+        with monkeypatch.context() as patch:
+            patch.setenv("MAKAIO_BUS", nats_url)
+            for command in "sessions export a", "audit a", "sessions delete a":
+                assert makaio(*command.split(), "--adapter-id", "desk").status == 0
         assert makaio("sessions", "delete", "a", *live).status == 1
     assert makaio("sessions", "delete", "b", *stored).status == 0
     assert makaio("sessions", "list", "--json", *stored).json == []

@@ -1,0 +1,1 @@
+"""The commands that run no agent: they show sessions, approvals, events, manifests and models."""

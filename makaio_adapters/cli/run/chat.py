@@ -17,9 +17,9 @@ import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client import Reply
 
+from ..answers import approving
 from ..connect import data_directory
 from ..errors import CommandError
-from ..inspect.commands import approving
 from ..terminal.text import line, literal, tokens
 from ..terminal.view import TerminalView
 from .conversation import Conversation

@@ -11,7 +11,7 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.client import AgentClient, AgentError, Reply
 from makaio_adapters.ids import now
 
-from ..inspect.commands import user
+from ..answers import user
 from ..terminal.text import line
 from ..terminal.view import View
 from ..toolbox import Toolbox

@@ -1,0 +1,72 @@
+"""`makaio approvals`: lists and answers parked calls."""
+
+import shlex
+from dataclasses import replace
+
+import makaio_contracts as c
+from makaio_adapters.client import whole
+
+from ..answers import user
+from ..connect import run_adapter_id
+from ..errors import CommandError
+from ..terminal.text import literal, moment, say_json, table, warn
+from .target import Target
+
+
+async def list_approvals(target: Target, session_id: str | None, as_json: bool) -> None:
+    """One row for each parked call."""
+    found = await _approvals(target, session_id)
+    if as_json:
+        say_json(found)
+        return
+    header = ["APPROVAL", "SESSION", "ADAPTER", "KIND", "EXPIRES", "TOOL", "ARGUMENTS", "WHY"]
+    table(header, [_approval_row(each) for each in found])
+
+
+def _approval_row(each: c.Approval) -> list[str]:
+    ids = [each.approval_id, each.session_id, each.adapter_id, each.kind, moment(each.expires_at)]
+    return [*ids, each.tool_name, literal(each.args), each.prompt or each.signal or ""]
+
+
+async def _approvals(target: Target, session_id: str | None = None) -> list[c.Approval]:
+    found: list[c.Approval] = []
+    async with target.adapters(session_id) as adapters:
+        for sessions in adapters:
+            calls = await whole.list_approvals(sessions.bus, sessions.adapter_id, session_id)
+            found += await whole.with_arguments(sessions.bus, calls)
+    return sorted(found, key=lambda each: each.session_id)
+
+
+async def resolve(target: Target, approval_id: str, decision: c.Resolution, by: str | None) -> None:
+    """Answer a parked call, through the adapter: only it can check the answer and act on it."""
+    if not (target.bus and target.adapter_id):
+        parked = await _approvals(replace(target, bus=None))
+        found = next((each for each in parked if each.approval_id == approval_id), None)
+        if not (found and target.bus):
+            raise CommandError(_how_to_answer(found, approval_id, target))
+        target = replace(target, adapter_id=found.adapter_id)
+    async with target.adapter() as sessions:
+        await sessions.bus.request(
+            c.ResolveApproval(
+                adapter_id=sessions.adapter_id,
+                approval_id=approval_id,
+                decision=decision,
+                by=by or user(),
+            )
+        )
+    warn(f"Answered {approval_id}: {decision.action}.")
+
+
+def _how_to_answer(found: c.Approval | None, approval_id: str, target: Target) -> str:
+    if found is None:
+        store = "that store" if target.store else "the default store"
+        flags = "--adapter-id" if target.bus else "--bus and --adapter-id"
+        return (
+            f"No approval {approval_id!r} is pending in {store}: it may have been answered. "
+            f"To ask a running adapter, give {flags}."
+        )
+    if found.adapter_id == run_adapter_id(found.session_id):
+        how = f"To answer, repeat its `makaio run` with --session {shlex.quote(found.session_id)}."
+    else:
+        how = f"Add --bus with the bus URL of the adapter {found.adapter_id}, once it is running."
+    return f"Nothing was done: only the session's running adapter can act on an answer. {how}"

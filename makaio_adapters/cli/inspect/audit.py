@@ -1,0 +1,58 @@
+"""`makaio audit`: every decision about a tool call."""
+
+from typing import NamedTuple
+
+import msgspec
+
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+
+from ..errors import CommandError
+from ..terminal.text import literal, moment, say_json, table
+from .sessions import all_sessions
+from .target import Target
+
+
+class _Decision(NamedTuple):
+    adapter_id: str
+    session_id: str
+    audit: c.Audit
+
+
+async def audit(target: Target, session_id: str | None, as_json: bool) -> None:
+    """Print every decision about a tool call, oldest first."""
+    found, faults = await _decisions(target, session_id)
+    found.sort(key=lambda each: each.audit.at)
+    if as_json:
+        for each in found:
+            ids = {"adapterId": each.adapter_id, "sessionId": each.session_id}
+            say_json({**ids, **msgspec.to_builtins(each.audit)})
+    else:
+        header = ["TIME", "SESSION", "TOOL", "ACTION", "BY", "BASIS", "ARGUMENTS"]
+        table(header, [_audit_row(each.session_id, each.audit) for each in found])
+    if faults:
+        lines = (f"The session {name!r} is left out: {why}" for name, why in faults.items())
+        raise CommandError("\n".join(lines))
+
+
+async def _decisions(target: Target, only: str | None) -> tuple[list[_Decision], dict[str, str]]:
+    """The decisions, and the error for each session that could not be read."""
+    found, faults = [], {}
+    async with target.adapters(only) as adapters:
+        for sessions in adapters:
+            names = [only] if only else [each.session_id for each in await all_sessions(sessions)]
+            for name in names:
+                try:
+                    decisions = await sessions.audit(name)
+                    found += [_Decision(sessions.adapter_id, name, each) for each in decisions]
+                except BusError as error:
+                    if only or error.code not in ("storage", "unknown_session"):
+                        raise
+                    faults[name] = str(error)
+    return found, faults
+
+
+def _audit_row(session_id: str, each: c.Audit) -> list[str]:
+    edit = "" if each.updated_input is None else f" → {literal(each.updated_input)}"
+    what = [moment(each.at), session_id, each.tool_name, each.action]
+    return [*what, each.by or "-", each.basis or "-", literal(each.args) + edit]

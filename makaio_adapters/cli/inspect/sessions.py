@@ -1,0 +1,99 @@
+"""`makaio sessions`: lists, shows, exports and deletes sessions."""
+
+import msgspec
+
+import makaio_contracts as c
+from makaio_adapters.client.pages import pages
+from makaio_adapters.client.sessions import Sessions
+from makaio_contracts.base import Json
+
+from ..errors import BAD_INPUT, CommandError
+from ..terminal.text import clean, line, literal, moment, say, say_json, table, warn
+from .target import Target
+
+
+async def list_sessions(target: Target, principal: str | None, as_json: bool) -> None:
+    """One row for each session, from the oldest to the newest update."""
+    wanted = _principal(principal)
+    async with target.adapters() as adapters:
+        found = [
+            msgspec.to_builtins(each)
+            | {"adapterSessionId": each.session_id, "adapterId": sessions.adapter_id}
+            for sessions in adapters
+            for each in await all_sessions(sessions, wanted)
+        ]
+    found.sort(key=lambda each: each["updatedAt"])
+    if as_json:
+        say_json(found)
+    else:
+        table(["SESSION", "STATUS", "MODEL", "UPDATED", "ADAPTER"], list(map(_session_row, found)))
+
+
+def _session_row(each: Json) -> list[str]:
+    updated = moment(each["updatedAt"])
+    return [each["sessionId"], each["status"], each["model"], updated, each["adapterId"]]
+
+
+def _principal(text: str | None) -> Json | str | None:
+    """A JSON object or a JSON string, or else the text itself."""
+    if text is None or not text.startswith(("{", '"')):
+        return text
+    try:
+        return msgspec.json.Decoder[Json | str](Json | str).decode(text)
+    except msgspec.DecodeError as error:
+        raise CommandError(f"--principal is not valid JSON: {error}", BAD_INPUT) from None
+
+
+async def all_sessions(
+    sessions: Sessions, principal: Json | str | None = None
+) -> list[c.SessionInfo]:
+    """Every page of an adapter's sessions, oldest first."""
+    listed = pages(lambda after: sessions.list(principal=principal, after=after, limit=1000))
+    return [each async for page in listed for each in page.sessions][::-1]
+
+
+async def show_session(target: Target, session_id: str, as_json: bool) -> None:
+    """Print the conversation and its pending approvals."""
+    async with target.adapter(session_id) as sessions:
+        found = [
+            page async for page in pages(lambda at: sessions.history(session_id, offset=at), 0)
+        ]
+    messages, last = [message for page in found for message in page.messages], found[-1]
+    if as_json:
+        facts = {"status": last.status, "usage": last.usage, "approvals": last.approvals}
+        say_json({"sessionId": session_id, **facts, "messages": messages})
+        return
+    for message in messages:
+        say(f"{message.role}:")
+        # Indent, so that a message's text cannot be mistaken for another message.
+        for block in message.blocks:
+            say("  " + clean(_describe(block)).replace("\n", "\n  "))
+    for each in last.approvals:
+        say(line(f"waiting: {each.approval_id} {each.kind} {each.tool_name} {literal(each.args)}"))
+
+
+def _describe(block: c.Block) -> str:
+    match block:
+        case c.TextBlock():
+            return block.content
+        case c.ReasoningBlock():
+            return f"(reasoning) {block.content}"
+        case c.ToolCallBlock():
+            return f"→ {block.name} {literal(block.args)}"
+        case c.ToolOutputBlock():
+            return f"{'✗' if block.is_error else '✓'} {block.output}"
+    return f"({block.__struct_config__.tag})"
+
+
+async def export_session(target: Target, session_id: str) -> None:
+    """Print the whole journal as stored, even if this version cannot interpret its records."""
+    async with target.adapter(session_id) as sessions:
+        found = [page async for page in pages(lambda at: sessions.export(session_id, after=at))]
+    say_json({**found[-1].head, "records": [each for page in found for each in page.records]}, 2)
+
+
+async def delete_session(target: Target, session_id: str) -> None:
+    """Remove a session and its sub-agents' sessions."""
+    async with target.adapter(session_id) as sessions:
+        await sessions.delete(session_id)
+    warn(f"Deleted {session_id}.")
