@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Self, Unpack
 
 from starlette import routing
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus.tasks import enter_all
@@ -18,14 +19,14 @@ from makaio_contracts.base import Json
 from .access.origins import check_source
 from .access.tokens import Auth, authenticate
 from .console import routes as console_routes
+from .errors import HttpError, as_http_error
 from .http.context import Context
-from .http.errors import HttpError, as_http_error
-from .http.limits import Activity, Limits
+from .http.limits import Activity, GatewayLimits, LimitOptions
 from .http.openapi import openapi
 from .http.routing import Route, as_response, error_response
 from .protocols import agui, aisdk, openai
 from .routes import approvals, general, threads
-from .served import Agent, Served, check_name, connect
+from .served import ConnectedAgent, Served, check_name
 
 
 async def describe() -> Json:
@@ -52,7 +53,7 @@ class Gateway:
     """Serves agents over HTTP. When it is mounted, enter it in the application's lifespan.
 
     `hosts` are the names that it answers to besides loopback, and `origins` the other sites whose
-    pages may call it. `console=False` leaves the console out. `limits` are the fields of `Limits`.
+    pages may call it. `console=False` leaves the console out. docs/gateway.md has the `limits`.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class Gateway:
         hosts: Collection[str] = (),
         origins: Collection[str] = (),
         console: bool = True,
-        **limits: Any,
+        **limits: Unpack[LimitOptions],
     ) -> None:
         if not callable(auth):
             raise TypeError("auth is Tokens, Jwt, or an async function from a request to a Caller.")
@@ -76,11 +77,14 @@ class Gateway:
         self._auth = auth
         self._hosts = [each.lower() for each in hosts]
         self._origins = [each.lower().rstrip("/") for each in origins]
-        self._limits = Limits(**limits)
+        self._limits = GatewayLimits(**limits)
         self._activity = Activity(self._limits)
-        self._agents: dict[str, Agent] | None = None
+        self._agents: dict[str, ConnectedAgent] | None = None
         self._stack = AsyncExitStack()
-        routes = [routing.Route(r.path, _Endpoint(self, r), methods=[r.method]) for r in ROUTES]
+        routes = [
+            routing.Route(r.path, _Endpoint(partial(self._serve, r)), methods=[r.method])
+            for r in ROUTES
+        ]
         pages = console_routes() if console else []
         self._router = routing.Router(
             [*routes, *pages], redirect_slashes=False, lifespan=self._lifespan
@@ -100,7 +104,7 @@ class Gateway:
         async with AsyncExitStack() as stack:
             # Streams end last, so that their readers see the turns that finish during the drain.
             stack.push_async_callback(self._activity.close)
-            connecting = (connect(name, served) for name, served in self._served.items())
+            connecting = (served.connect(name) for name, served in self._served.items())
             self._agents = {agent.name: agent for agent in await enter_all(stack, connecting)}
             self._stack = stack.pop_all()
         return self
@@ -156,11 +160,14 @@ class Gateway:
             await error_response(refusal, accepted=bool(ctx and ctx.accepted))(scope, receive, send)
 
 
+@dataclass(frozen=True)
 class _Endpoint:
-    """A route as an ASGI app, so that a stream's refusal can still become an HTTP error."""
+    """Has Starlette call a function as an ASGI app, and not as a handler that returns a response.
 
-    def __init__(self, gateway: Gateway, route: Route) -> None:
-        self._gateway, self._route = gateway, route
+    The route then sends its own response, so a stream that is refused can become an HTTP error.
+    """
+
+    app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._gateway._serve(self._route, scope, receive, send)
+        await self.app(scope, receive, send)

@@ -17,7 +17,7 @@ from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
-# The gateway chooses these for each thread. A manifest's would give all users one conversation.
+# The gateway chooses these for each thread. A manifest's would give all users one session.
 _PER_THREAD = ("mode", "session_id", "agent_id", "principal")
 
 
@@ -81,7 +81,7 @@ class Served:
         if "initial_message" in start:
             raise TypeError("A served agent takes no `initial_message`. Its users send their own.")
         fields = wire(c.StartAgent, start) | {"adapterId": adapter_id}
-        # Or a misspelt option would be found by the first user.
+        # Check the options now, rather than at the first user's message.
         read_request(c.StartAgent, pack_request(c.StartAgent, fields, bus.max_payload))
         return cls(
             _OnBus(bus, adapter_id, start),
@@ -91,9 +91,17 @@ class Served:
             user_answers=user_answers,
         )
 
+    @asynccontextmanager
+    async def connect(self, name: str) -> AsyncIterator["ConnectedAgent"]:
+        """Keep the agent running under this name. The gateway calls this when it starts."""
+        source = self._source
+        async with source:
+            start = {k: v for k, v in source.start_options().items() if k not in _PER_THREAD}
+            yield ConnectedAgent(name, self, source.bus, source.name, start)
+
 
 @dataclass(frozen=True)
-class Agent:
+class ConnectedAgent:
     """A served agent while the gateway runs."""
 
     name: str
@@ -123,15 +131,6 @@ class Agent:
     async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
         """Answer a parked call, which may be a sub-agent's on another adapter."""
         await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
-
-
-@asynccontextmanager
-async def connect(name: str, served: Served) -> AsyncIterator[Agent]:
-    """Keep the agent running under this name."""
-    source = served._source
-    async with source:
-        start = {k: v for k, v in source.start_options().items() if k not in _PER_THREAD}
-        yield Agent(name, served, source.bus, source.name, start)
 
 
 def check_name(name: str) -> str:

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from makaio_adapters.gateway import Caller, console
 from makaio_adapters.gateway.access.permissions import checked_answer, may_allow
 from makaio_adapters.gateway.access.tokens import ROLES, Developer
-from makaio_adapters.gateway.http.errors import HttpError
-from makaio_adapters.gateway.markdown import to_html
+from makaio_adapters.gateway.errors import HttpError
+from makaio_adapters.gateway.routes.markdown import to_html
 from makaio_contracts import Deny
 
 STATIC = Path(console.__file__).with_name("static")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import Gap
-from makaio_adapters.gateway.thread import Thread
+from makaio_adapters.gateway.threads.thread import Thread
 from makaio_adapters.testing import Answer
 
 from .conftest import Shop, next_event

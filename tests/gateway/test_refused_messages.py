@@ -2,7 +2,7 @@
 
 import pytest
 
-from makaio_adapters.gateway.thread import Thread
+from makaio_adapters.gateway.threads.thread import Thread
 from makaio_adapters.openai import connector
 
 from .conftest import THREAD, next_event

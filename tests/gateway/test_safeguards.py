@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from makaio_adapters import Assistant
 from makaio_adapters.bus import Gap
 from makaio_adapters.gateway import Gateway, Jwt, Tokens
-from makaio_adapters.gateway.thread import Thread
+from makaio_adapters.gateway.threads.thread import Thread
 
 from .conftest import THREAD, next_event
 

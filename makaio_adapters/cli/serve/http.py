@@ -18,7 +18,7 @@ import msgspec
 from makaio_adapters.gateway import Caller, Gateway, Jwt, Served, Tokens
 from makaio_adapters.gateway.access.origins import is_loopback
 from makaio_adapters.gateway.access.tokens import ROLES, Auth, Developer
-from makaio_adapters.gateway.http.limits import Limits
+from makaio_adapters.gateway.http.limits import GatewayLimits
 
 from ..connect import data_directory
 from ..errors import BAD_INPUT, CommandError
@@ -42,7 +42,7 @@ class HttpServer:
         # Only a token that was made here is ever printed.
         self._kept_token: str | None = None
         try:
-            self._limits = Limits(**config.limits)
+            self._limits = GatewayLimits(**config.limits)
             self._auth = _configured_auth(config) or self._developer_auth()
         except (TypeError, ValueError) as error:
             raise CommandError(f"http: {error}", BAD_INPUT) from None

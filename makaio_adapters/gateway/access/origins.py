@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from starlette.requests import Request
 
-from ..http.errors import HttpError, invalid
+from ..errors import HttpError, invalid
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::\d+)?")
 

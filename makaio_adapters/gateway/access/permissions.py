@@ -5,11 +5,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 import makaio_contracts as c
+from makaio_adapters.client.follow.updates import Parked
 from makaio_adapters.client.reply import answerable
 
-from ..http.errors import forbidden
+from ..errors import forbidden
 from ..served import Served
-from ..updates import Parked
 from .tokens import Caller, Developer
 
 E = TypeVar("E", bound=c.History | c.AgentEvent)

@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""Checks a request's token, and says who is calling."""
 
 import asyncio
 import hashlib
@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from makaio_adapters.log import logger
 
-from ..http.errors import HttpError, invalid
+from ..errors import HttpError, invalid
 
 ROLES = ("user", "approver", "operator")
 _MAX_SUBJECT = 256

@@ -1,0 +1,1 @@
+"""What every route is built on: its context, bodies and replies, event streams and limits."""

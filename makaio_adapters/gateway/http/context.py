@@ -9,9 +9,9 @@ import anyio
 from starlette.requests import Request
 
 from ..access.tokens import Caller
-from ..served import Agent
-from .errors import HttpError, as_http_error, forbidden
-from .limits import Activity, Limits
+from ..errors import HttpError, as_http_error, forbidden
+from ..served import ConnectedAgent
+from .limits import Activity, GatewayLimits
 
 
 @dataclass(slots=True)
@@ -20,18 +20,18 @@ class Context:
 
     request: Request
     caller: Caller
-    limits: Limits
+    limits: GatewayLimits
     activity: Activity
-    all_agents: Mapping[str, Agent]
+    all_agents: Mapping[str, ConnectedAgent]
     # Set once a message was sent, after which a client must not repeat the request by itself.
     accepted: bool = False
 
     @property
-    def agents(self) -> list[Agent]:
+    def agents(self) -> list[ConnectedAgent]:
         """The agents that the caller may use."""
         return [agent for name, agent in self.all_agents.items() if self.caller.may_use(name)]
 
-    def agent(self, name: str | None = None) -> Agent:
+    def agent(self, name: str | None = None) -> ConnectedAgent:
         """The agent of this name, or the one in the path."""
         name = self.request.path_params["agent"] if name is None else name
         if name not in self.all_agents or not self.caller.may_use(name):

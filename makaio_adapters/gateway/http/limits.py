@@ -5,18 +5,31 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from typing import TypedDict
 
 import anyio
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.tasks import Job
 
-from .errors import HttpError
+from ..errors import HttpError
+
+
+class LimitOptions(TypedDict, total=False):
+    """The limits, as options of `Gateway`. docs/gateway.md says what they mean."""
+
+    max_body: int
+    max_turns: int
+    max_streams: int
+    max_markdown: int
+    read_timeout: float
+    pause_timeout: float
+    heartbeat: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    """Each is an option of `Gateway`. docs/gateway.md says what they mean."""
+class GatewayLimits:
+    """`LimitOptions`, checked and with their defaults."""
 
     max_body: int = 16 * 1024 * 1024
     max_turns: int = 8
@@ -35,7 +48,7 @@ class Limits:
 class Activity:
     """The running turns and the open streams."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: GatewayLimits) -> None:
         self.draining = False
         self._limits = limits
         self._turns: Counter[str] = Counter()

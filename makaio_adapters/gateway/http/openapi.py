@@ -10,7 +10,7 @@ import msgspec
 
 from makaio_contracts.base import Json
 
-from .errors import ErrorBody
+from ..errors import ErrorBody
 from .routing import Route
 from .sse import EventStream
 

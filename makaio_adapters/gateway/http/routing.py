@@ -10,9 +10,9 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from ..errors import HttpError, invalid
 from .context import Context
-from .errors import HttpError, invalid
-from .limits import Limits
+from .limits import GatewayLimits
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def convert(value: object, kind: type[T], what: str) -> T:
         raise invalid(f"The {what} is invalid: {str(error)[:500]}") from None
 
 
-async def _read(request: Request, limits: Limits) -> bytearray:
+async def _read(request: Request, limits: GatewayLimits) -> bytearray:
     too_large = HttpError(413, "body_too_large", f"A body has at most {limits.max_body:,} bytes.")
     if int(request.headers.get("content-length", 0)) > limits.max_body:
         raise too_large

@@ -16,12 +16,12 @@ from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Json, Payload
 
 from ..access.permissions import checked_answer, may_see
+from ..errors import HttpError, invalid
 from ..http.context import Context
-from ..http.errors import HttpError, invalid
 from ..http.routing import Route
 from ..http.sse import EventStream, frame
-from ..served import Agent
-from ..thread import session_prefix
+from ..served import ConnectedAgent
+from ..threads.thread import session_prefix
 
 # The list is read again after any of these, but no more often than this.
 _CHANGES = (c.Decided, c.Paused, c.Resumed, c.Complete, c.Rewound, c.SessionClosed)
@@ -84,13 +84,15 @@ async def send_signal(ctx: Context) -> c.Signalled:
     return c.Signalled(resumed)
 
 
-def _scope(ctx: Context, agent: Agent) -> str:
+def _scope(ctx: Context, agent: ConnectedAgent) -> str:
     """The prefix of the sessions whose calls the caller might see."""
     staff = "approver" in ctx.caller.roles or "operator" in ctx.caller.roles
     return session_prefix(agent, None if staff else ctx.caller.subject)
 
 
-async def _visible(ctx: Context, agent: Agent, **where: str) -> AsyncGenerator[c.Approval, None]:
+async def _visible(
+    ctx: Context, agent: ConnectedAgent, **where: str
+) -> AsyncGenerator[c.Approval, None]:
     """In the order of their sessions' ids."""
     prefix = _scope(ctx, agent)
     fields: Json = {"adapterId": agent.adapter_id, **where}
@@ -108,7 +110,7 @@ async def _visible(ctx: Context, agent: Agent, **where: str) -> AsyncGenerator[c
         fields["after"] = page.next
 
 
-async def _find(ctx: Context, agent: Agent, approval_id: str) -> c.Approval:
+async def _find(ctx: Context, agent: ConnectedAgent, approval_id: str) -> c.Approval:
     # A sub-agent's approval is found only through its parent's.
     for where in ({"approvalId": approval_id}, {}):
         for each in answerable([call async for call in _visible(ctx, agent, **where)]):
@@ -119,7 +121,7 @@ async def _find(ctx: Context, agent: Agent, approval_id: str) -> c.Approval:
     raise HttpError(404, "unknown_approval", "You have no approval with this id.")
 
 
-async def _was_open(ctx: Context, agent: Agent, approval_id: str) -> bool:
+async def _was_open(ctx: Context, agent: ConnectedAgent, approval_id: str) -> bool:
     """Whether the id is of a thread that the caller might see, and waits there no more."""
     ids = {"adapterId": agent.adapter_id}
     try:

@@ -1,18 +1,20 @@
 """The routes that are about no thread and no approval."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta
 
 from makaio_contracts import Done
 from makaio_contracts.base import Payload, Strict
+from makaio_contracts.parked import ANSWERS, Answer, WaitKind
 
 from ..access.tokens import Developer
+from ..errors import HttpError
 from ..http.context import Context
-from ..http.errors import HttpError
 from ..http.routing import Route
-from ..markdown import to_html
+from .markdown import to_html
 
 
 class Me(Payload, frozen=True):
@@ -25,13 +27,17 @@ class Me(Payload, frozen=True):
 
 
 class ServedAgent(Payload, frozen=True):
-    """An agent, and what its users may answer. No message over `maxMessageBytes` is accepted."""
+    """An agent, and what its users may answer. No message over `maxMessageBytes` is accepted.
+
+    `answersByKind` has the answers that fit each kind of parked call, whoever gives them.
+    """
 
     name: str
     description: str
     self_approve: bool
     client_tools: bool
     user_answers: list[str]
+    answers_by_kind: Mapping[WaitKind, tuple[Answer, ...]]
     max_message_bytes: int
 
 
@@ -75,6 +81,7 @@ async def list_agents(ctx: Context) -> ServedAgents:
                 self_approve=agent.served.self_approve,
                 client_tools=agent.served.client_tools,
                 user_answers=sorted(agent.served.user_answers),
+                answers_by_kind=ANSWERS,
                 max_message_bytes=min(ctx.limits.max_body, agent.bus.max_payload),
             )
             for agent in ctx.agents

@@ -8,19 +8,19 @@ from msgspec import Meta
 from starlette.responses import Response
 
 import makaio_contracts as c
+from makaio_adapters.client.follow.history import all_messages, answered_in, calls_in
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import new_id
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Name, Payload, Strict
 from makaio_contracts.sessions import SessionStatus
 
-from ..history import all_messages, answered_in, calls_in
+from ..errors import HttpError
 from ..http.context import Context
-from ..http.errors import HttpError
 from ..http.routing import Route, as_response
 from ..http.sse import EventStream, frame
-from ..message import NewMessage
-from ..thread import Thread, session_prefix
+from ..threads.message import NewMessage
+from ..threads.thread import Thread, session_prefix
 
 _Position = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -133,13 +133,13 @@ async def send_message(ctx: Context, body: MessageBody, query: SendQuery) -> Res
 
 async def interrupt(ctx: Context, body: InterruptBody, query: OwnerQuery) -> c.Done:
     """Stop the running or paused turn."""
-    await _thread(ctx, query.owner).interrupt(body.message_id)
+    await _thread(ctx, query.owner).client.interrupt(body.message_id)
     return c.Done(success=True)
 
 
 async def rewind(ctx: Context, body: RewindBody) -> c.Done:
     """Take a message and all after it out of the history."""
-    await _thread(ctx).rewind(body.message_id)
+    await _thread(ctx).client.rewind(body.message_id)
     return c.Done(success=True)
 
 

@@ -3,12 +3,13 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from ...follow import follow
+from makaio_adapters.client.follow.updates import Began, Failed
+
 from ...http.context import Context
 from ...http.routing import Route
 from ...http.sse import EventStream, frame
-from ...thread import Thread
-from ...updates import Began, Failed
+from ...threads.follow import follow_thread
+from ...threads.thread import Thread
 from .events import Encoder
 from .request import RunInput, action_of, message_to_interrupt
 
@@ -27,8 +28,8 @@ async def _frames(thread: Thread, body: RunInput) -> AsyncGenerator[bytes, None]
     try:
         action = action_of(body)
         if (message_id := message_to_interrupt(body)) and await thread.knows(message_id):
-            await thread.interrupt(message_id)
-        async with aclosing(follow(thread, action, snapshots=True)) as updates:
+            await thread.client.interrupt(message_id)
+        async with aclosing(follow_thread(thread, action, snapshots=True)) as updates:
             del body, action  # They hold the client's copy of the history.
             async for update in updates:
                 if events := b"".join(map(frame, encoder.encode(update))):

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
 from makaio_contracts.base import Json
 
-from ... import updates as u
 from .messages import messages_of, reasoning_id, result_id
 from .request import WAITING, RunInput
 
@@ -47,7 +47,7 @@ class Encoder:
                 yield {"type": "RUN_STARTED", **self._run, "protocolVersion": "1.0"}
             case u.Snapshot(history):
                 yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages(history)}
-            case u.Call():
+            case u.CallStart():
                 yield from _call(update)
             case u.CallResult(call_id) if call_id not in self._results:
                 ids = {"messageId": result_id(call_id), "toolCallId": call_id}
@@ -78,7 +78,7 @@ class Encoder:
         return messages
 
 
-def _call(call: u.Call) -> Iterator[Json]:
+def _call(call: u.CallStart) -> Iterator[Json]:
     ids = {"toolCallId": call.call_id}
     parent = {"parentMessageId": call.entry_id} if call.entry_id else {}
     yield {"type": "TOOL_CALL_START", **ids, "toolCallName": call.name, **parent}

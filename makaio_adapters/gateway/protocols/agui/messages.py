@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 import makaio_contracts as c
+from makaio_adapters.client.follow.history import all_messages, calls_in
 from makaio_contracts.base import Json
-
-from ...history import all_messages, calls_in
 
 
 def reasoning_id(entry_id: str) -> str:

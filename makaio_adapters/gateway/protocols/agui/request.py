@@ -5,10 +5,10 @@ from typing import Any, Literal
 import makaio_contracts as c
 from makaio_contracts.base import Json, Name, Payload
 
-from ...actions import Action, denial
-from ...http.errors import invalid
+from ...errors import invalid
 from ...http.routing import convert
-from ...message import NewMessage, unknown_part
+from ...threads.actions import Action, denial
+from ...threads.message import NewMessage, unknown_part
 
 # Followed by a message's id, it is the id of the interrupt for a turn that waits for others.
 WAITING = "waiting:"

@@ -6,17 +6,17 @@ from typing import Literal
 
 from starlette.responses import Response
 
+from makaio_adapters.client.follow.history import blocking_approvals
+from makaio_adapters.client.follow.updates import Update
 from makaio_contracts.base import Json, Payload
 
 from ...access.permissions import callers_calls
-from ...actions import Action
-from ...follow import follow
-from ...history import blocking_approvals
 from ...http.context import Context
 from ...http.routing import Route
 from ...http.sse import EventStream, frame
-from ...thread import Thread
-from ...updates import Update
+from ...threads.actions import Action
+from ...threads.follow import follow_thread
+from ...threads.thread import Thread
 from .chunks import Encoder
 from .messages import messages_of
 from .request import ChatInput, decode
@@ -34,7 +34,7 @@ async def send(ctx: Context, body: ChatInput, query: SdkQuery) -> EventStream:
     """Send or edit a message, or answer parked calls, in the thread `id`."""
     thread = Thread(ctx, ctx.agent(), body.id)
     action, shown = await decode(thread, body)
-    frames = _frames(follow(thread, action), Encoder(shown, sdk=query.sdk))
+    frames = _frames(follow_thread(thread, action), Encoder(shown, sdk=query.sdk))
     return EventStream(ctx, frames, _HEADERS)
 
 
@@ -44,7 +44,7 @@ async def resume(ctx: Context, query: SdkQuery) -> Response:
     history = await thread.snapshot(limit=1)
     if not (history.total or history.waiting):
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
-    frames = _frames(follow(thread, Action()), Encoder([], sdk=query.sdk))
+    frames = _frames(follow_thread(thread, Action()), Encoder([], sdk=query.sdk))
     return EventStream(ctx, frames, _HEADERS)
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
+from makaio_adapters.client.follow.replay import replay
 from makaio_contracts.base import Json
 
-from ... import updates as u
-from ...replay import replay
 from .ids import answer_id
 from .request import Part
 
@@ -54,7 +54,7 @@ class Encoder:
                 self._step_is_empty = False
             case u.StepEnd(discarded=discarded):
                 yield from self._discard() if discarded else [{"type": "finish-step"}]
-            case u.Call(_, call_id, name, args):
+            case u.CallStart(_, call_id, name, args):
                 self._calls.add(call_id)
                 yield _call(call_id, name, args, by_client=False)
             case u.CallResult(call_id) if call_id in self._calls:
@@ -75,7 +75,9 @@ class Encoder:
     def _catch_up(self, history: c.History) -> Iterator[Json]:
         """Replay the turn, but of the steps whose calls the client has, only the results."""
         updates = list(replay(history, self._message_id))
-        known = {x.entry_id for x in updates if isinstance(x, u.Call) and x.call_id in self._shown}
+        known = {
+            x.entry_id for x in updates if isinstance(x, u.CallStart) and x.call_id in self._shown
+        }
         # How many of the updates the client has: all up to the end of the last step that it knows.
         seen = 0
         for count, update in enumerate(updates, 1):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
+from makaio_adapters.client.follow.replay import Turn, turns_of
 from makaio_contracts.base import Json
 
-from ... import updates as u
-from ...replay import Turn, turns_of
 from .ids import answer_id, client_id
 
 
@@ -41,7 +41,7 @@ def _answer_parts(turn: Turn, parked: u.Parked) -> list[Json]:
                 parts.append({"type": "step-start"})
             case u.PartEnd(kind, _, text):
                 parts.append({"type": kind, "text": text, "state": "done"})
-            case u.Call(_, call_id, name, args):
+            case u.CallStart(_, call_id, name, args):
                 call = {"type": f"tool-{name}", "toolCallId": call_id, "input": args}
                 calls[call_id] = call | _open_state(call_id, parked)
                 parts.append(calls[call_id])

@@ -3,14 +3,14 @@
 from typing import Any, Literal
 
 import makaio_contracts as c
+from makaio_adapters.client.follow.replay import turns_of
 from makaio_contracts.base import Name, Payload
 
-from ...actions import Action, denial
-from ...http.errors import HttpError, invalid
+from ...errors import HttpError, invalid
 from ...http.routing import convert
-from ...message import NewMessage, inline_source, unknown_part
-from ...replay import turns_of
-from ...thread import Thread
+from ...threads.actions import Action, denial
+from ...threads.message import NewMessage, inline_source, unknown_part
+from ...threads.thread import Thread
 from .ids import answered_id, client_id, edit_id
 
 

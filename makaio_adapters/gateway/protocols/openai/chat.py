@@ -8,20 +8,20 @@ import anyio
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
+from makaio_adapters.client.follow.updates import Began
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
 from makaio_contracts.base import Json
 
-from ...actions import Action
-from ...follow import follow
+from ...errors import NO_THREAD, HttpError, invalid
 from ...http.context import Context
-from ...http.errors import NO_THREAD, HttpError, invalid
 from ...http.sse import EventStream, frame
-from ...message import NewMessage
-from ...served import Agent
-from ...thread import Thread
-from ...updates import Began
+from ...served import ConnectedAgent
+from ...threads.actions import Action
+from ...threads.follow import follow_thread
+from ...threads.message import NewMessage
+from ...threads.thread import Thread
 from .completion import Completion
 from .messages import Body, message_of, text_of
 from .waiting import run_to_end
@@ -95,7 +95,9 @@ async def _turn(
     thread: Thread, message: NewMessage, completion: Completion
 ) -> AsyncGenerator[Json, None]:
     try:
-        async with aclosing(follow(thread, Action(message=message), answers=False)) as updates:
+        async with aclosing(
+            follow_thread(thread, Action(message=message), answers=False)
+        ) as updates:
             async for update in updates:
                 for chunk in completion.encode(update):
                     yield chunk
@@ -110,7 +112,7 @@ async def _clean_up(thread: Thread, message_id: str) -> None:
     sessions = thread.agent.sessions
     try:
         if await thread.knows(message_id):
-            await thread.interrupt(message_id)
+            await thread.client.interrupt(message_id)
             await thread.settled(message_id)
         if not await sessions.audit(thread.session_id):
             await sessions.delete(thread.session_id)
@@ -120,7 +122,7 @@ async def _clean_up(thread: Thread, message_id: str) -> None:
 
 
 async def _task(
-    ctx: Context, agent: Agent, messages: list[c.Message], completion: Completion
+    ctx: Context, agent: ConnectedAgent, messages: list[c.Message], completion: Completion
 ) -> AsyncGenerator[Json, None]:
     """A front end's own question, such as a chat's title. It has no session, and runs no tool."""
     if not messages:

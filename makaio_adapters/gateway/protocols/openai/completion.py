@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json
 
-from ... import updates as u
-from ...http.errors import HttpError
+from ...errors import HttpError
 
 _FIELDS = {"text": "content", "reasoning": "reasoning_content"}
 

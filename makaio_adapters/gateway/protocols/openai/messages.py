@@ -7,7 +7,7 @@ from msgspec import Struct
 import makaio_contracts as c
 
 from ...http.routing import convert
-from ...message import inline_source, unknown_part
+from ...threads.message import inline_source, unknown_part
 
 _TEXT = ("text", "input_text", "output_text")
 

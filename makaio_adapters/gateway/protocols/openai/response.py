@@ -8,9 +8,9 @@ from itertools import count
 import msgspec
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
 from makaio_contracts.base import Json
 
-from ... import updates as u
 from .response_id import ResponseId
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -18,7 +18,7 @@ _TEXT_EVENTS = {"text": "response.output_text", "reasoning": "response.reasoning
 
 
 @dataclass
-class Calls:
+class KnownCalls:
     """What is known of a turn's calls, by their ids."""
 
     args: dict[str, Json] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Calls:
 class Response:
     """A call is shown once it ends or is parked, since only then is its item's type known."""
 
-    def __init__(self, id: ResponseId, calls: Calls, **fields: object) -> None:
+    def __init__(self, id: ResponseId, calls: KnownCalls, **fields: object) -> None:
         self.id, self.calls = id, calls
         self._fields: Json = {"status": "in_progress", **fields}
         self._sequence = count()
@@ -56,7 +56,7 @@ class Response:
                 yield self._text_event(update.kind, "delta", delta=update.text)
             case u.PartEnd():
                 yield from self._end_part(update)
-            case u.Call():
+            case u.CallStart():
                 self.calls.args[update.call_id] = update.args
             case u.CallResult() if update.call_id not in self.calls.answered_by_client:
                 yield from self._mcp_call(update)

@@ -7,7 +7,7 @@ import msgspec
 
 from makaio_contracts.base import Name
 
-from ...http.errors import HttpError
+from ...errors import HttpError
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 

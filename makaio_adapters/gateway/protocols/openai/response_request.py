@@ -6,14 +6,14 @@ import makaio_contracts as c
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json, Name
 
-from ...actions import Action, denial
-from ...http.errors import invalid
+from ...errors import invalid
 from ...http.routing import convert
-from ...message import NewMessage
+from ...threads.actions import Action, denial
+from ...threads.message import NewMessage
 from .messages import Body, message_of, text_of
 
 
-class Conversation(Body, frozen=True):
+class ConversationRef(Body, frozen=True):
     """Its id is a thread's."""
 
     id: str
@@ -33,7 +33,7 @@ class ResponseRequest(Body, frozen=True):
 
     input: str | list[Json]
     model: str | None = None
-    conversation: str | Conversation | None = None
+    conversation: str | ConversationRef | None = None
     previous_response_id: str | None = None
     tools: list[Tool] | None = None
     stream: bool | None = None

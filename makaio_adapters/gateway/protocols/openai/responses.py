@@ -5,23 +5,23 @@ from contextlib import aclosing
 from dataclasses import replace
 
 import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
+from makaio_adapters.client.follow.history import answered_in, calls_in
+from makaio_adapters.client.follow.replay import replay, turns_of
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import new_id, now
 from makaio_contracts.base import Json
 
-from ... import updates as u
-from ...actions import Action
-from ...follow import follow
-from ...history import answered_in, calls_in
+from ...errors import HttpError, invalid
 from ...http.context import Context
-from ...http.errors import HttpError, invalid
 from ...http.sse import EventStream, frame
-from ...replay import replay, turns_of
-from ...thread import Thread
+from ...threads.actions import Action
+from ...threads.follow import follow_thread
+from ...threads.thread import Thread
 from .messages import Body
-from .response import Calls, Response
+from .response import KnownCalls, Response
 from .response_id import ResponseId, parse_id, unknown_response
-from .response_request import Conversation, ResponseRequest, action_of
+from .response_request import ConversationRef, ResponseRequest, action_of
 from .waiting import run_to_end
 
 
@@ -65,8 +65,8 @@ async def create_response(ctx: Context, body: ResponseRequest) -> EventStream | 
             raise HttpError(404, "unknown_approval", "This conversation has no such call.")
         offset = previous.offset if previous else 0
         action = replace(action, rejoin=previous.message if previous else None)
-    run = _Run(thread, calls, offset, background=bool(body.background))
-    events = run.events(action, previous_response_id=body.previous_response_id)
+    writer = _ResponseWriter(thread, calls, offset, background=bool(body.background))
+    events = writer.events(action, previous_response_id=body.previous_response_id)
     if body.stream:
         return EventStream(ctx, _frames(events))
     if body.background:
@@ -74,7 +74,7 @@ async def create_response(ctx: Context, body: ResponseRequest) -> EventStream | 
             await anext(events)
     else:
         await run_to_end(ctx, events)
-    return run.response.whole()
+    return writer.response.whole()
 
 
 async def get_response(ctx: Context, query: GetQuery) -> Json:
@@ -89,26 +89,26 @@ async def cancel_response(ctx: Context) -> Json:
     """Interrupt the response's turn, unless it has ended."""
     thread, id = await _named_in_path(ctx)
     with ctx.stream() as until_closed, until_closed:
-        await thread.interrupt(id.message)
+        await thread.client.interrupt(id.message)
         await thread.settled(id.message)
     return await _stored(thread, id)
 
 
-class _Run:
-    """Its `response` exists from the first event, since the id names the run's message."""
+class _ResponseWriter:
+    """Makes a new response. `response` is set at the first event, as its id needs the message's."""
 
     response: Response
 
-    def __init__(self, thread: Thread, calls: Calls, offset: int, *, background: bool) -> None:
+    def __init__(self, thread: Thread, calls: KnownCalls, offset: int, *, background: bool) -> None:
         self._thread, self._calls, self._offset = thread, calls, offset
         self._background = background
 
     async def events(self, action: Action, **fields: object) -> AsyncGenerator[Json, None]:
         thread = self._thread
-        async with aclosing(follow(thread, action)) as updates:
+        async with aclosing(follow_thread(thread, action)) as updates:
             async for update in updates:
                 if isinstance(update, u.Began):
-                    # Nor may a client repeat an answer by itself.
+                    # A client must not retry an answer to a call, any more than a message.
                     thread.ctx.accepted = True
                     message_id = update.message_id or ""
                     id = ResponseId(thread.agent.name, thread.id, message_id, self._offset, now())
@@ -118,8 +118,8 @@ class _Run:
 
 
 async def _stored(thread: Thread, id: ResponseId) -> Json:
-    response, done = Response(id, Calls()), (await thread.result(id.message)).result
-    async with aclosing(follow(thread, Action(rejoin=id.message))) as updates:
+    response, done = Response(id, KnownCalls()), (await thread.client.result(id.message)).result
+    async with aclosing(follow_thread(thread, Action(rejoin=id.message))) as updates:
         async for update in updates:
             await _encode(thread, response, update)
             match update:
@@ -153,7 +153,7 @@ async def _encode(thread: Thread, response: Response, update: u.Update) -> list[
 
 def _source(update: u.Content) -> str:
     """The entry or the result that an update shows. A call shows nothing until it ends."""
-    if isinstance(update, u.Call):
+    if isinstance(update, u.CallStart):
         return ""
     return update.call_id if isinstance(update, u.CallResult) else update.entry_id
 
@@ -166,7 +166,7 @@ async def _frames(events: AsyncGenerator[Json, None]) -> AsyncGenerator[bytes, N
 
 def _thread_of(ctx: Context, body: ResponseRequest, previous: ResponseId | None) -> Thread:
     given = body.conversation
-    thread_id = given.id if isinstance(given, Conversation) else given
+    thread_id = given.id if isinstance(given, ConversationRef) else given
     if previous:
         if body.model not in (None, previous.agent) or thread_id not in (None, previous.thread):
             raise invalid("The previous response is of another model or conversation.")
@@ -197,9 +197,9 @@ async def _check_latest(thread: Thread, previous: ResponseId, history: c.History
     raise HttpError(409, "not_latest_response", why)
 
 
-def _calls_before(action: Action, history: c.History) -> Calls:
+def _calls_before(action: Action, history: c.History) -> KnownCalls:
     """The history's calls, and which parked ones the action answers."""
-    calls = Calls({call_id: call.args for call_id, call in calls_in(history.messages).items()})
+    calls = KnownCalls({call_id: call.args for call_id, call in calls_in(history.messages).items()})
     for each in answerable(history.approvals):
         if each.approval_id in action.answers:
             calls.approval_ids[each.tool_call_id] = each.approval_id

@@ -1,10 +1,10 @@
-// The answers that a person can give to each kind of parked call.
+// The buttons for each answer to a parked call. The gateway says which answers fit the call.
 
 import { parse } from "../gateway/json.js";
 import { InputError } from "../ui/errors.js";
 import { exactJson } from "../ui/format.js";
 
-/** @import { Resolution } from "../gateway/payloads.js" */
+/** @import { Approval, Resolution } from "../gateway/payloads.js" */
 /** @import { Parked } from "./inbox.js" */
 
 /**
@@ -25,65 +25,78 @@ import { exactJson } from "../ui/format.js";
  * @property {boolean} [isJson]
  */
 
+/** @type {Record<string, {label: string, done: string}>} */
+const DENIALS = {
+  external: { label: "Decline", done: "You declined to answer." },
+  outcome_unknown: {
+    label: "Leave it",
+    done: "You left it. The agent is told that it may have run.",
+  },
+};
+
 /**
  * @param {Parked} parked
  * @returns {Choice[]}
  */
-export function choicesFor({ approval, may }) {
-  const { accepting, denial } = byKind(approval.kind, approval.args);
-  const reason = { label: "Reason, which the agent is told (optional)", submit: denial.label };
-  /** @type {Choice} */
-  const deny = {
-    ...denial,
-    look: "danger",
-    decide: (text) => ({ action: "deny", message: text.trim() || undefined }),
-    input: may.explain ? reason : undefined,
-  };
-  return [...(may.allow ? accepting : []), ...(may.deny ? [deny] : [])];
+export function choicesFor({ approval, agent, may }) {
+  return agent.answersByKind[approval.kind].flatMap((answer) => {
+    if (answer === "deny") return may.deny ? denying(approval, may.explain) : [];
+    if (!may.allow) return [];
+    return answer === "allow" ? allowing(approval) : givingResult(approval);
+  });
 }
 
 /**
- * @param {string} kind
- * @param {object} args
- * @returns {{accepting: Choice[], denial: {label: string, done: string}}}
+ * @param {Approval} approval
+ * @returns {Choice[]}
  */
-function byKind(kind, args) {
-  /** @type {(output: string) => Resolution} */
-  const result = (output) => ({ action: "result", output });
+function allowing({ kind, args }) {
   /** @type {() => Resolution} */
-  const allow = () => ({ action: "allow" });
-  if (kind === "external") {
-    const input = { label: "Your answer", submit: "Send answer", required: true };
-    return {
-      accepting: [
-        { label: "Answer", look: "primary", decide: result, done: "You answered.", input },
-      ],
-      denial: { label: "Decline", done: "You declined to answer." },
-    };
-  }
+  const decide = () => ({ action: "allow" });
   if (kind === "outcome_unknown") {
-    const input = { label: "Its result", submit: "Send result", required: true };
-    return {
-      accepting: [
-        { label: "Run it again", look: "", decide: allow, done: "You had it run again." },
-        { label: "It ran", look: "", decide: result, done: "You gave its result.", input },
-      ],
-      denial: { label: "Leave it", done: "You left it. The agent is told that it may have run." },
-    };
+    return [{ label: "Run it again", look: "", decide, done: "You had it run again." }];
   }
   const initial = exactJson(args);
+  return [
+    { label: "Allow", look: "primary", decide, done: "You allowed this call." },
+    {
+      label: "Edit",
+      look: "",
+      decide: (text) => ({ action: "allow", updatedInput: parseArguments(text) }),
+      done: "You allowed this call, with the arguments that you entered.",
+      input: { label: "Arguments, as JSON", submit: "Allow with these", initial, isJson: true },
+    },
+  ];
+}
+
+/**
+ * @param {Approval} approval
+ * @returns {Choice}
+ */
+function givingResult({ kind }) {
+  /** @type {(output: string) => Resolution} */
+  const decide = (output) => ({ action: "result", output });
+  if (kind === "outcome_unknown") {
+    const input = { label: "Its result", submit: "Send result", required: true };
+    return { label: "It ran", look: "", decide, done: "You gave its result.", input };
+  }
+  const input = { label: "Your answer", submit: "Send answer", required: true };
+  return { label: "Answer", look: "primary", decide, done: "You answered.", input };
+}
+
+/**
+ * @param {Approval} approval
+ * @param {boolean} mayExplain
+ * @returns {Choice}
+ */
+function denying({ kind }, mayExplain) {
+  const words = DENIALS[kind] ?? { label: "Deny", done: "You denied this call." };
+  const reason = { label: "Reason, which the agent is told (optional)", submit: words.label };
   return {
-    accepting: [
-      { label: "Allow", look: "primary", decide: allow, done: "You allowed this call." },
-      {
-        label: "Edit",
-        look: "",
-        decide: (text) => ({ action: "allow", updatedInput: parseArguments(text) }),
-        done: "You allowed this call, with the arguments that you entered.",
-        input: { label: "Arguments, as JSON", submit: "Allow with these", initial, isJson: true },
-      },
-    ],
-    denial: { label: "Deny", done: "You denied this call." },
+    ...words,
+    look: "danger",
+    decide: (text) => ({ action: "deny", message: text.trim() || undefined }),
+    input: mayExplain ? reason : undefined,
   };
 }
 

@@ -1,4 +1,4 @@
-// Which answers to offer a person. The gateway enforces the same rules, in permissions.py.
+// Whether a person may answer a call. The gateway enforces the same rules, in permissions.py.
 
 /** @import { Agent, Approval, Me } from "../gateway/payloads.js" */
 

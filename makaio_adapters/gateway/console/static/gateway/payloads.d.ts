@@ -14,6 +14,7 @@ export interface Agent {
   description: string;
   selfApprove: boolean;
   userAnswers: string[];
+  answersByKind: Record<string, string[]>;
   maxMessageBytes: number;
 }
 

@@ -1,16 +1,23 @@
-"""What a protocol's request may do to a thread: answer parked calls, and send one message."""
+"""What a protocol's request may do to a thread: answer parked calls, and send one message.
+
+Chat clients resend their whole copy of a thread, and repeat requests. So a request may allow a call
+that an approver denied a minute ago, or bring a message that has already run. Neither is an error.
+What is new is checked and then applied, and a client that was out of date is sent a snapshot.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
+from makaio_adapters.client.follow.follower import Start
+from makaio_adapters.client.follow.history import calls_in
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import agent_of
+from makaio_contracts.parked import ANSWERS
 
-from .access.permissions import checked_answer
-from .history import calls_in
-from .http.errors import HttpError, invalid
+from ..access.permissions import checked_answer
+from ..errors import HttpError, invalid
 from .message import NewMessage
 from .thread import Thread
 
@@ -19,7 +26,7 @@ _SPENT = ("approval_resolved", "approval_expired", "approval_cancelled")
 
 @dataclass(frozen=True, kw_only=True)
 class Action:
-    """A request's contribution. One that has nothing new rejoins the thread."""
+    """What one request asks for. If none of it is new, the request only follows the thread."""
 
     message: NewMessage | None = None
     # By approval id.
@@ -30,30 +37,19 @@ class Action:
     rejoin: str | None = None
 
 
-@dataclass(frozen=True)
-class Acted:
-    """The messages whose turns the action moved, in order, and the thread just before it.
-
-    With `stale`, the client has not seen all of that thread, and needs a snapshot.
-    """
-
-    message_ids: list[str]
-    before: c.History
-    stale: bool
-
-
 def denial(reason: str | None) -> c.Deny:
     """A client's no, with its reason if it gave one."""
     return c.Deny(reason) if reason else c.Deny()
 
 
-async def act(thread: Thread, action: Action) -> Acted:
-    """Check every answer and the message, and only then apply them."""
+async def act(thread: Thread, action: Action) -> Start:
+    """Check every answer and the message, and only then apply them. Returns what to follow."""
     before = await thread.snapshot(limit=1000 if action.answers or action.results else 1)
     answers = _checked_answers(thread, action, before)
     if answers and action.message:
         await thread.check(action.message)
     stale = not action.answers.keys() <= {approval.approval_id for approval, _ in answers}
+    # The messages whose turns this action starts or continues.
     moved: list[str] = []
     for approval, decision in answers:
         try:
@@ -66,8 +62,8 @@ async def act(thread: Thread, action: Action) -> Acted:
     if action.message and await thread.send(action.message):
         moved.append(action.message.id)
     if not moved:
-        return Acted([action.rejoin] if action.rejoin else [], before, stale=True)
-    return Acted(list(dict.fromkeys(moved)), before, stale)
+        return Start([action.rejoin] if action.rejoin else [])
+    return Start(list(dict.fromkeys(moved)), seen=None if stale else before)
 
 
 def _checked_answers(
@@ -93,12 +89,12 @@ def _checked_answers(
 
 
 def _check_kind(approval: c.Approval, decision: c.Resolution) -> None:
-    if isinstance(decision, c.Allow) and approval.kind == "external":
+    if isinstance(decision, c.Allow) and "allow" not in ANSWERS[approval.kind]:
         raise invalid(f"{approval.tool_name} is external. Give its result, or deny it.")
-    if isinstance(decision, c.Result) and approval.kind not in ("external", "outcome_unknown"):
+    if isinstance(decision, c.Result) and "result" not in ANSWERS[approval.kind]:
         raise invalid(f"{approval.tool_name} takes no result. Allow it or deny it.")
 
 
 def _was_here(thread: Thread, history: c.History, approval_id: str) -> bool:
     """Whether the id is of this thread, or of a sub-agent, whose id is that of its call."""
-    return agent_of(approval_id) in (thread.agent_id, *calls_in(history.messages))
+    return agent_of(approval_id) in (thread.client.agent_id, *calls_in(history.messages))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import makaio_contracts as c
 
-from .http.errors import HttpError, invalid
+from ..errors import HttpError, invalid
 
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,256};base64,")
 # It goes into a `data:` URL, so its parameters hold no comma.

@@ -1,4 +1,4 @@
-"""A stored turn as the updates that it streamed as, for a protocol with no snapshots. No I/O."""
+"""A stored turn as the updates that it streamed as. No I/O."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,8 @@ class Turn:
     """`message` began it: a user's, or a background call's outcome, whose `kind` is `result`."""
 
     message: c.Message
-    # The thread's background calls that have ended, by id. Each takes the place of its note.
+    # The outcomes of the session's background calls, by call id. Each is shown as the call's
+    # result, in place of the note that said it was waiting.
     outcomes: Mapping[str, c.Message]
     replies: list[c.Message] = field(default_factory=list)
 
@@ -53,7 +54,7 @@ def turns_of(history: c.History) -> list[Turn]:
 
 
 def replay(history: c.History, message_id: str | None) -> Iterator[u.Content]:
-    """What a `Snapshot` has of this message's turn. `follow` goes on from there."""
+    """The updates for what the history has of this message's turn."""
     for turn in turns_of(history):
         if turn.message.id == message_id:
             yield from turn.updates()
@@ -71,5 +72,5 @@ def _step(response: c.Message) -> Iterator[u.Content]:
             yield u.PartEnd(kind, entry_id, text, discarded=False)
     for block in response.blocks:
         if isinstance(block, c.ToolCallBlock):
-            yield u.Call(entry_id, block.tool_call_id, block.name, block.args)
+            yield u.CallStart(entry_id, block.tool_call_id, block.name, block.args)
     yield u.StepEnd(entry_id, discarded=False)

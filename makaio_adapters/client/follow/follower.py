@@ -1,115 +1,150 @@
-"""Follows a thread for one run: subscribe, act or take a snapshot, then the later events.
+"""Follows a turn until it ends, as updates that a UI can apply in order.
 
-Every protocol decodes its request into an `Action`, and encodes the updates that `follow` yields.
+A session's events are not enough for that. A reader may come in the middle of a turn, the bus may
+drop or shorten an event, and a replica may die before it announces what it has stored.
+
+Say that a page reloads when the model has written "One ". `follow` subscribes, and only then reads
+the history. It yields a `Snapshot`, and "One " as an open part. It skips the events that the
+snapshot already includes, yields "two." when that arrives, and ends with `Finished`.
+
+The rule is that events are used while they are complete, and the journal whenever they may not be:
+
+- After a gap, a takeover, a discarded response or a shortened call, the history is read again.
+- After a long silence, the journal is asked whether the turn has ended or paused.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_adapters.bus import Gap
+from makaio_adapters.bus import BusError, Gap
 from makaio_adapters.bus.subscription import Stream
-from makaio_adapters.client.feeds import OVERTAKING_SECONDS
-from makaio_adapters.client.reply import answerable
-from makaio_adapters.client.whole import whole_event
 
+from ..client import AgentClient
+from ..feeds import OVERTAKING_SECONDS
+from ..reply import answerable
+from ..whole import whole_event
 from . import updates as u
-from .access.permissions import callers_calls, redacted
-from .actions import Action, act
 from .content import ContentTracker
-from .history import blocking_approvals
+from .history import blocking_approvals, whole_history
 from .replay import replay
-from .thread import Thread
 
 # After this long without an event, ask the journal whether the turn's end was missed.
 _LOCAL_QUIET_SECONDS, _REMOTE_QUIET_SECONDS = 30, 5
 _Timer = Literal["quiet", "pause"]
 _ENDINGS = get_args(u.Ending)
 
+# Picks, from the calls that a turn waits for, those that the reader is to answer.
+OwnCalls = Callable[[list[c.Approval]], u.Parked]
+
+
+@dataclass(frozen=True)
+class Start:
+    """Which turns to follow, and what the reader already has."""
+
+    # The updates end with the last one's turn. By default, the turns under way or the latest.
+    message_ids: Sequence[str] = ()
+    # The session as the reader has it. Without this, the updates start with a `Snapshot`.
+    seen: c.History | None = None
+
 
 @dataclass(frozen=True)
 class _Settled:
-    """The journal's word on the message. It is held back, as a reply can overtake events."""
+    """An outcome or a pause that was read from the journal, and whose event may have been lost."""
 
     event: c.Complete | c.Paused
 
 
 async def follow(
-    thread: Thread, action: Action, *, snapshots: bool = False, answers: bool = True
+    agent: AgentClient,
+    start: Callable[[], Awaitable[Start]],
+    *,
+    pause_timeout: float,
+    own_calls: OwnCalls | None = None,
+    snapshots: bool = False,
 ) -> AsyncGenerator[u.Update, None]:
-    """Carry out the action, and yield the run's updates. Closing this never stops the turn.
+    """Subscribe, await `start`, and yield the turn's updates. Closing this never stops the turn.
 
-    A refusal is raised before `Began`; a later failure is the ending `Failed`. A run that rejoins
-    starts with a `Snapshot`. With `snapshots`, one also follows a discarded response and lost
-    events. Without, lost events fail the run, and `replay` gives that first snapshot as updates.
-    Without `answers`, no pause ends the run as `Parked`.
+    `start` may send a message or answer a call, and none of the resulting events is missed. An
+    error before `Began` is raised, and a later one is the ending `Failed`.
+
+    A pause ends the updates with `Parked` if `own_calls` picks any call. Otherwise others have
+    `pause_timeout` seconds to answer, and then the ending is `Waiting`.
+
+    `snapshots` says that the reader can take a `Snapshot` at any time. Without it, only the update
+    after `Began` can be one, which `replay` turns into updates, and lost events are a failure.
     """
-    async with thread.subscribe() as events:
-        run = _Run(thread, events, snapshots, answers)
+    async with agent.subscribe() as events:
+        follower = _Follower(agent, events, pause_timeout, own_calls, snapshots)
         try:
-            ready = await run.begin(action)
+            ready = await follower.begin(await start())
             while True:
-                # Each is taken out of the list, since a snapshot can be large, and a run long.
+                # Remove each from the list, so that a large snapshot is freed once it is sent.
                 ready.reverse()
                 while ready:
                     yield (update := ready.pop())
                     if isinstance(update, _ENDINGS):
                         return
-                ready = await run.next_updates()
+                ready = await follower.next_updates()
         finally:
-            run.cancel_timers()
+            follower.cancel_timers()
 
 
-class _Run:
-    def __init__(self, thread: Thread, events: Stream[Any], snapshots: bool, answers: bool) -> None:
-        self._thread = thread
-        self._events = events
-        self._snapshots = snapshots
-        self._answers = answers
+class _Follower:
+    def __init__(
+        self,
+        agent: AgentClient,
+        events: Stream[Any],
+        pause_timeout: float,
+        own_calls: OwnCalls | None,
+        snapshots: bool,
+    ) -> None:
+        self._agent, self._events = agent, events
+        self._pause_timeout, self._own_calls, self._snapshots = pause_timeout, own_calls, snapshots
         self._content = ContentTracker()
-        # The messages whose events are shown. The run ends with the last one's turn.
-        self._message_ids: list[str] = []
-        # The epoch and seq of the latest event that the client has.
+        self._message_ids: Sequence[str] = ()
+        # The epoch and seq of the latest event that the reader has.
         self._position = (0, 0)
         self._timers: dict[str, asyncio.TimerHandle] = {}
         # Whether the turn was last seen running, so that a new epoch means a takeover.
         self._running = False
+        # Whether an event has come since the quiet timer started.
         self._heard = False
+        # Whether the turn has resumed since the journal was asked, which outdates its pause.
         self._resumed = False
         self._waiting_for: list[c.Approval] = []
 
-    async def begin(self, action: Action) -> list[u.Update]:
-        """Act, and return the first updates."""
-        acted = await act(self._thread, action)
-        self._message_ids = acted.message_ids
-        if acted.stale:
+    async def begin(self, start: Start) -> list[u.Update]:
+        """The first updates."""
+        self._message_ids = start.message_ids
+        if start.seen is None:
             first = await self._resync()
         else:
             first = []
-            self._position = acted.before.epoch, acted.before.seq
-            self._content.note_calls(acted.before)
-            if acted.before.status == "paused":
-                # An answer that leaves other calls parked may be followed by no event of a pause.
+            self._position = start.seen.epoch, start.seen.seq
+            self._content.note_calls(start.seen)
+            if start.seen.status == "paused":
+                # If an answer leaves other calls parked, no new `agent.paused` may come.
                 await self._ask_journal()
         self._start_quiet_timer()
         return [u.Began(self._message_ids[-1] if self._message_ids else None), *first]
 
     async def next_updates(self) -> list[u.Update]:
-        """Wait for an event, and return its updates."""
+        """Wait for an event or a timer, and return its updates."""
         try:
             return await self._handle(await anext(self._events))
         except StopAsyncIteration:
-            return self._end(u.Failed("closed", "The gateway is stopping. Reconnect."))
+            return self._end(u.Failed("closed", "The bus has closed."))
         except Exception as error:
-            refusal = self._thread.ctx.refusal(error)
-            return self._end(u.Failed(refusal.code, refusal.message))
+            code = error.code if isinstance(error, BusError) else "internal"
+            return self._end(u.Failed(code, str(error), error))
 
     def cancel_timers(self) -> None:
-        """Call this when the run is over."""
+        """Call this after the last update."""
         for timer in self._timers.values():
             timer.cancel()
 
@@ -146,7 +181,7 @@ class _Run:
         ours = event.message_id in self._message_ids
         if isinstance(event, c.Paused) and (ours or event.turn_id):
             # Another message's pause holds up ours too.
-            pause = await whole_event(self._thread.agent.bus, event)
+            pause = await whole_event(self._agent.bus, event)
             return updates + self._on_pause(pause.approvals)
         if isinstance(event, c.Resumed):
             self._on_resume()
@@ -156,7 +191,8 @@ class _Run:
             # The bus shortened it, and only the history has it whole.
             if self._snapshots:
                 return updates + await self._resync()
-            updates += self._content.on_event(_unclipped(event, await self._thread.snapshot()))
+            history = await self._agent.history(missing_ok=True)
+            updates += self._content.on_event(_unclipped(event, history))
         elif ours:
             updates += self._content.on_event(event)
         return updates
@@ -164,15 +200,15 @@ class _Run:
     async def _on_lost_events(self) -> list[u.Update]:
         if self._snapshots:
             return await self._resync()
-        return self._end(u.Failed("gap", "Part of the answer was lost. Load the thread again."))
+        return self._end(u.Failed("gap", "Part of the answer was lost."))
 
     async def _resync(self) -> list[u.Update]:
         """A snapshot, and then what it says of the turn: its partial text, pause or outcome."""
-        history = await self._thread.whole_snapshot()
+        history = await whole_history(self._agent)
         self._position = history.epoch, history.seq
         if not self._message_ids:
-            # Without snapshots, a run is one turn.
-            self._message_ids = _latest_message(history)[0 if self._snapshots else -1 :]
+            # A reader that takes no snapshots is shown only one turn.
+            self._message_ids = _latest_messages(history)[0 if self._snapshots else -1 :]
         updates: list[u.Update] = [*self._content.close(), u.Snapshot(history)]
         self._content.note_calls(history)
         if not self._message_ids:
@@ -184,15 +220,16 @@ class _Run:
         if history.message_id in self._message_ids:
             updates += self._content.partial(history)
         # The outcome may be newer than the snapshot, and then its events are still to be shown.
-        if last not in _unfinished(history) and (done := (await self._thread.result(last)).result):
+        if last not in _unfinished(history) and (done := (await self._agent.result(last)).result):
             updates += self._on_complete(done)
         return updates
 
     async def _ask_journal(self) -> None:
         """Find an end or a pause whose event never came, as when its process was killed."""
         self._resumed = False
-        found = await self._thread.result(self._message_ids[-1])
+        found = await self._agent.result(self._message_ids[-1])
         if event := found.result or found.paused:
+            # A reply can overtake events, so give them time to arrive first.
             self._start_timer("settled", OVERTAKING_SECONDS, _Settled(event))
 
     def _on_resume(self) -> None:
@@ -202,28 +239,26 @@ class _Run:
 
     def _on_pause(self, approvals: list[c.Approval]) -> list[u.Update]:
         self._running = False
-        caller, served = self._thread.ctx.caller, self._thread.agent.served
-        own = callers_calls(caller, served, approvals)
-        if self._answers and (calls := own.approvals + own.client_calls):
+        own = self._own_calls(approvals) if self._own_calls else None
+        if own and (calls := own.approvals + own.client_calls):
             return [*self._content.announce(calls), *self._end(own)]
         self._waiting_for = answerable(approvals)
         if "pause" not in self._timers:
-            self._start_timer("pause", self._thread.ctx.limits.pause_timeout)
+            self._start_timer("pause", self._pause_timeout)
             return [*self._content.close(), u.Paused(self._waiting_for)]
         return []
 
     def _on_complete(self, done: c.Complete) -> list[u.Update]:
-        done = redacted(self._thread.ctx.caller, done)
         if done.outcome in ("error", "rejected"):
             code = done.error_category or done.outcome
-            return self._end(u.Failed(code, done.error or "The turn failed."))
+            return self._end(u.Failed(code, done.error or "The turn failed.", done))
         return self._end(u.Finished(done, interrupted=done.outcome != "completed"))
 
     def _end(self, ending: u.Ending) -> list[u.Update]:
         return [*self._content.close(), ending]
 
     def _start_quiet_timer(self) -> None:
-        remote = self._thread.agent.bus.remote
+        remote = self._agent.bus.remote
         self._start_timer("quiet", _REMOTE_QUIET_SECONDS if remote else _LOCAL_QUIET_SECONDS)
 
     def _start_timer(self, name: str, seconds: float, item: _Settled | None = None) -> None:
@@ -235,9 +270,10 @@ class _Run:
 
 
 def _unclipped(event: c.ToolUse | c.ToolCompleted, history: c.History) -> c.AgentEvent:
+    """The event, with its whole arguments or result from the history."""
     for update in replay(history, event.message_id):
         match event, update:
-            case c.ToolUse(), u.Call(call_id=event.tool_call_id, args=args):
+            case c.ToolUse(), u.CallStart(call_id=event.tool_call_id, args=args):
                 return replace(event, args=args)
             case c.ToolCompleted(), u.CallResult(call_id=event.tool_call_id, output=output):
                 return replace(event, result=output)
@@ -249,7 +285,7 @@ def _unfinished(history: c.History) -> list[str]:
     return [each for each in ids if each]
 
 
-def _latest_message(history: c.History) -> list[str]:
-    """What a run that rejoins follows: the turns under way, or else the last one."""
+def _latest_messages(history: c.History) -> list[str]:
+    """The ids of the messages that are under way, or else that of the last one."""
     sent = [m.id for m in history.messages if m.id and m.role == "user" and m.kind != "correction"]
     return _unfinished(history) or sent[-1:]

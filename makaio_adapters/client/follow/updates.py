@@ -1,8 +1,9 @@
-"""What `follow` yields, and each protocol encodes.
+"""What `follow` yields.
 
-A run is `Began`, then any of the updates below, then one ending. Steps and parts always come in
-start and end pairs, one at a time, and none is open at a `Snapshot` or an ending. An `entry_id` is
-the id that the model's response has in the history.
+First comes `Began`, then any of the updates below, then one ending. A step is one response of the
+model, and a part is its text or its reasoning. Both always come in start and end pairs, one at a
+time, and none is open at a `Snapshot` or an ending. An `entry_id` is the id that the model's
+response has in the history.
 """
 
 from typing import Literal
@@ -16,13 +17,13 @@ PartKind = Literal["text", "reasoning"]
 
 
 class Began(Struct, frozen=True):
-    """The request was carried out. `message_id` is None if the thread has no message to follow."""
+    """`start` has returned. `message_id` is None if the session has no message to follow."""
 
     message_id: str | None
 
 
 class Snapshot(Struct, frozen=True):
-    """The whole thread, to replace what the client shows. Its partial text follows as a part."""
+    """The whole history, to replace what the reader shows. Its partial text follows as a part."""
 
     history: c.History
 
@@ -64,7 +65,7 @@ class PartEnd(Struct, frozen=True):
     discarded: bool
 
 
-class Call(Struct, frozen=True):
+class CallStart(Struct, frozen=True):
     """A whole tool call. A sub-agent's has no `entry_id`, and gets no `CallResult`."""
 
     entry_id: str | None
@@ -74,7 +75,7 @@ class Call(Struct, frozen=True):
 
 
 class CallResult(Struct, frozen=True):
-    """A call's result. The call may have been announced in an earlier run."""
+    """A call's result. Its `CallStart` may have come from an earlier `follow`."""
 
     call_id: str
     name: str
@@ -86,39 +87,41 @@ class CallResult(Struct, frozen=True):
 
 
 class Paused(Struct, frozen=True):
-    """The turn waits for others to answer these calls, and the run stays open."""
+    """The turn waits for others to answer these calls, and the updates go on."""
 
     approvals: list[c.Approval]
 
 
 class Parked(Struct, frozen=True):
-    """An ending: the caller may allow these `approvals`, and is to run these `client_calls`."""
+    """An ending: the reader may allow these `approvals`, and is to run these `client_calls`."""
 
     approvals: list[c.Approval]
     client_calls: list[c.Approval]
 
 
 class Waiting(Struct, frozen=True):
-    """An ending: others have not answered these calls within the gateway's `pause_timeout`."""
+    """An ending: others have not answered these calls within `pause_timeout`."""
 
     message_id: str
     approvals: list[c.Approval]
 
 
 class Finished(Struct, frozen=True):
-    """An ending: the turn completed or was `interrupted`. An empty thread has no `result`."""
+    """An ending: the turn completed or was `interrupted`. An empty session has no `result`."""
 
     result: c.Complete | None
     interrupted: bool = False
 
 
 class Failed(Struct, frozen=True):
-    """An ending: the turn failed, or cannot be followed. The caller may read `message`."""
+    """An ending: the turn failed, or cannot be followed."""
 
     code: str
     message: str
+    # The turn's outcome, or what was raised. The codes `gap` and `closed` have neither.
+    cause: c.Complete | Exception | None = None
 
 
 Ending = Parked | Waiting | Finished | Failed
-Content = StepStart | StepEnd | PartStart | PartDelta | PartEnd | Call | CallResult
+Content = StepStart | StepEnd | PartStart | PartDelta | PartEnd | CallStart | CallResult
 Update = Began | Snapshot | Content | Paused | Ending

@@ -1,9 +1,14 @@
-"""One user's thread with one agent, as requests on the bus."""
+"""One user's thread with one agent: its session, and what the caller may see of it.
+
+Clients choose threads' ids, and the gateway stores no table of who owns which. So the owner is part
+of the session's id: Ann's thread `t` with the agent `shop` is the session `web/shop/HASH-OF-ANN/t`.
+No id that Bob sends can name it.
+"""
 
 import hashlib
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -12,35 +17,33 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.codec import pack_request, read_request
-from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.client import AgentClient
-from makaio_adapters.client.feeds import after_snapshots
+from makaio_adapters.client.follow.history import whole_history
 from makaio_adapters.client.retry import request_with_retry
-from makaio_adapters.client.whole import empty_history, get_result
-from makaio_contracts.base import Json
+from makaio_adapters.client.whole import empty_history
 
-from .access.permissions import redacted
-from .http.context import Context
-from .http.errors import INVALID, NO_THREAD, HttpError, invalid
+from ..access.permissions import redacted
+from ..errors import INVALID, NO_THREAD, HttpError, invalid
+from ..http.context import Context
+from ..served import ConnectedAgent
 from .message import NewMessage
-from .served import Agent
 
 _THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
-def session_prefix(agent: Agent, owner: str | None = None) -> str:
+def session_prefix(agent: ConnectedAgent, owner: str | None = None) -> str:
     """How the session ids of this agent's threads start, or those of one owner's."""
     return f"web/{agent.name}/" + ("" if owner is None else f"{_hash(owner)}/")
 
 
 class Thread:
-    """The owner is part of the session's id, so no id that a client sends names another's thread.
+    """A thread for the length of one request. It need not exist yet.
 
-    The owner is the caller, unless an operator names another.
+    Its owner is the caller, unless an operator names another.
     """
 
     def __init__(
-        self, ctx: Context, agent: Agent, thread_id: str, owner: str | None = None
+        self, ctx: Context, agent: ConnectedAgent, thread_id: str, owner: str | None = None
     ) -> None:
         ctx.require("user" if owner is None else "operator")
         if not _THREAD_ID.fullmatch(thread_id):
@@ -48,72 +51,44 @@ class Thread:
         self.ctx, self.agent, self.id = ctx, agent, thread_id
         self.owner = ctx.caller.subject if owner is None else owner
         self.session_id = session_prefix(agent, self.owner) + thread_id
-        self.agent_id = f"web-{_hash(self.session_id)}"
-        # It is never entered, since that would create the session.
-        self._client = AgentClient(agent.bus, agent.adapter_id)
-        self._client.agent_id, self._client.session_id = self.agent_id, self.session_id
-        self._ids: Json = {"adapterId": agent.adapter_id, "agentId": self.agent_id}
-
-    def subscribe(self) -> Stream[c.Event]:
-        """The thread's events. It need not exist yet."""
-        agent = self.agent
-        return agent.bus.subscribe("agent.*", agent_id=self.agent_id, adapter_id=agent.adapter_id)
+        agent_id = f"web-{_hash(self.session_id)}"
+        # It redacts nothing, so whatever a caller is shown comes from the methods below.
+        self.client = AgentClient.at(
+            agent.bus, agent.adapter_id, session_id=self.session_id, agent_id=agent_id
+        )
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """A page of the history, as the caller may see it."""
-        return redacted(self.ctx.caller, await self._client.history(offset=offset, limit=limit))
+        return redacted(self.ctx.caller, await self.client.history(offset=offset, limit=limit))
 
     async def snapshot(self, limit: int = 1000) -> c.History:
         """The latest page, which is empty for a thread that does not exist yet."""
-        try:
-            return await self.history(limit=limit)
-        except BusError as error:
-            if error.code not in NO_THREAD:
-                raise
-            return empty_history()
+        return redacted(self.ctx.caller, await self.client.history(limit=limit, missing_ok=True))
 
     async def whole_snapshot(self) -> c.History:
         """A snapshot with every message."""
-        latest = await self.snapshot()
-        earlier: list[c.Message] = []
-        while (missing := latest.offset - len(earlier)) > 0:
-            page = await self.history(offset=len(earlier), limit=min(missing, 1000))
-            if not page.messages:  # It was rewound meanwhile.
-                return await self.whole_snapshot()
-            earlier += page.messages
-        return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
+        return redacted(self.ctx.caller, await whole_history(self.client))
 
     async def watch(self, limit: int) -> AsyncGenerator[c.History | c.AgentEvent, None]:
         """As `AgentClient.watch`, with only what the caller may see, until the thread is closed."""
-        caller, snapshot = self.ctx.caller, partial(self.snapshot, limit)
-        async with (
-            self.subscribe() as own,
-            aclosing(after_snapshots(self.agent.bus, own, await snapshot(), snapshot)) as events,
-        ):
+        caller = self.ctx.caller
+        async with self.client.watch(limit, missing_ok=True) as events:
             async for event in events:
-                # Decisions are the audit.
+                # Decisions make up the audit, which only operators may read.
                 if not isinstance(event, c.Decided) or "operator" in caller.roles:
                     yield redacted(caller, event)
                 if isinstance(event, c.SessionClosed):
                     return
 
-    async def result(self, message_id: str, wait_ms: int = 0) -> c.MessageResult:
-        """A message's outcome or pause, waiting this long while it is pending."""
-        question = self._ids | {"messageId": message_id, "waitMs": wait_ms}
-        found = await get_result(self.agent.bus, question, wait_ms / 1000 + 5)
-        return replace(found, result=found.result and redacted(self.ctx.caller, found.result))
-
     async def settled(self, message_id: str) -> c.MessageResult:
-        """Wait for a message's outcome or pause."""
-        wait_ms = 5_000 if self.agent.bus.remote else 30_000
-        while (found := await self.result(message_id, wait_ms)).status == "pending":
-            pass
-        return found
+        """Wait for a message's outcome or pause, as the caller may see it."""
+        found = await self.client.settled(message_id)
+        return replace(found, result=found.result and redacted(self.ctx.caller, found.result))
 
     async def knows(self, message_id: str) -> bool:
         """Whether a message with this id was ever accepted."""
         try:
-            await self.result(message_id)
+            await self.client.result(message_id)
         except BusError as error:
             if error.code not in (*NO_THREAD, "unknown_message"):
                 raise
@@ -125,7 +100,7 @@ class Thread:
         agent = self.agent
         request = c.SendMessage(
             adapter_id=agent.adapter_id,
-            agent_id=self.agent_id,
+            agent_id=self.client.agent_id,
             message=message.content,
             message_id=message.id,
             session_context=message.context,
@@ -157,24 +132,17 @@ class Thread:
             raise
         return True
 
-    async def interrupt(self, message_id: str | None = None) -> None:
-        """Cancel the running or parked turn, or only this message."""
-        await self._client.interrupt(message_id)
-
-    async def rewind(self, message_id: str) -> None:
-        """Take this user's message and all after it out of the history."""
-        await self._client.rewind(message_id)
-
     async def _deliver(self, request: c.SendMessage, replaces: str | None) -> None:
         # Only after every check, so that a refused edit loses nothing.
         if replaces:
-            await self.rewind(replaces)
-        await self.agent.open(self.session_id, self.agent_id, self.owner)
+            await self.client.rewind(replaces)
+        await self.agent.open(self.session_id, self.client.agent_id, self.owner)
         self.ctx.accepted = True
+        # `client.send` would give the turn's tools this HTTP request's ContextVars.
         await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))
 
     async def _delete_if_empty(self) -> None:
-        """Another request may be using the thread, so spare it if it has changed since the list."""
+        """Delete the thread, unless another request has used it meanwhile."""
         listed = await self.agent.sessions.list(principal=self.owner, prefix=self.session_id)
         history = await self.history(limit=1)
         for each in listed.sessions:

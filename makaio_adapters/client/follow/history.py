@@ -1,8 +1,24 @@
-"""What several parts of the gateway read from a history. No I/O."""
+"""Reading a session's whole history, and finding its messages and calls."""
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 import makaio_contracts as c
+
+from ..client import AgentClient
+
+
+async def whole_history(agent: AgentClient) -> c.History:
+    """The history with every message. It is empty if the session does not exist."""
+    latest = await agent.history(missing_ok=True)
+    earlier: list[c.Message] = []
+    while (missing := latest.offset - len(earlier)) > 0:
+        page = await agent.history(offset=len(earlier), limit=min(missing, 1000))
+        if not page.messages:  # It was rewound meanwhile.
+            return await whole_history(agent)
+        earlier += page.messages
+    return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
 
 
 def all_messages(history: c.History) -> list[c.Message]:

@@ -1,4 +1,10 @@
-"""Turns a turn's events into paired steps and parts, calls and results. No I/O."""
+"""Turns a turn's events into paired steps and parts, calls and results. No I/O.
+
+Events say only what was added, but a UI must be told when each piece starts and ends. The deltas
+"Hm." (reasoning) and "Hi" (text) of one response become a `StepStart`, then a `PartStart`, a
+`PartDelta` and a `PartEnd` for each, and then a `StepEnd`. Whatever is open ends when something
+else starts, or at `close`.
+"""
 
 from collections.abc import Iterator
 
@@ -9,7 +15,7 @@ from .history import calls_in
 
 
 class ContentTracker:
-    """Knows what the client has been shown, and what is still open."""
+    """Knows what the reader has been shown, and what is still open."""
 
     def __init__(self) -> None:
         # The `entry_id` of the open step.
@@ -35,14 +41,14 @@ class ContentTracker:
                 yield from self._enter_step(event.entry_id or "")
                 yield from self._close_part()
                 self._calls.add(event.tool_call_id)
-                yield u.Call(event.entry_id, event.tool_call_id, event.tool_name, event.args)
+                yield u.CallStart(event.entry_id, event.tool_call_id, event.tool_name, event.args)
             # A background call's outcome is a second result, which only a snapshot can show.
             case c.ToolCompleted() if event.tool_call_id != event.message_id:
                 outcome = event.result, event.success, event.denied, event.background
                 yield u.CallResult(event.tool_call_id, event.tool_name, *outcome)
 
     def note_calls(self, history: c.History) -> None:
-        """The client has the calls in this history."""
+        """The reader has the calls in this history."""
         self._calls = set(calls_in(history.messages))
 
     def partial(self, history: c.History) -> Iterator[u.Content]:
@@ -51,11 +57,11 @@ class ContentTracker:
         yield from self._write("text", history.partial_id, history.partial_text)
 
     def announce(self, approvals: list[c.Approval]) -> Iterator[u.Content]:
-        """The parked calls that the client has not seen, such as a sub-agent's."""
+        """The parked calls that the reader has not seen, such as a sub-agent's."""
         for each in approvals:
             if each.tool_call_id not in self._calls:
                 self._calls.add(each.tool_call_id)
-                yield u.Call(None, each.tool_call_id, each.tool_name, each.args)
+                yield u.CallStart(None, each.tool_call_id, each.tool_name, each.args)
 
     def close(self, *, discarded: bool = False) -> Iterator[u.Content]:
         """End the open part and step."""

@@ -1,0 +1,1 @@
+"""A caller's thread, and what a request of any protocol does to it: send, answer and follow."""

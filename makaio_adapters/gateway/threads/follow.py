@@ -1,0 +1,56 @@
+"""Follows a thread's turn for one caller.
+
+`client.follow` does the following. This adds what depends on the caller: their action, which parked
+calls are put to them, and what they may read. One request's updates are called a run, as in AG-UI.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
+import makaio_contracts as c
+from makaio_adapters.client.follow import updates as u
+from makaio_adapters.client.follow.follower import follow
+
+from ..access.permissions import callers_calls, redacted
+from ..http.context import Context
+from .actions import Action, act
+from .thread import Thread
+
+_ADVICE = {
+    "closed": "The gateway is stopping. Reconnect.",
+    "gap": "Part of the answer was lost. Load the thread again.",
+}
+
+
+async def follow_thread(
+    thread: Thread, action: Action, *, snapshots: bool = False, answers: bool = True
+) -> AsyncGenerator[u.Update, None]:
+    """Carry out the action, and yield the updates of `follow`, as the caller may see them.
+
+    A refusal is raised before `Began`. Without `answers`, no pause ends the run as `Parked`.
+    """
+    ctx = thread.ctx
+    updates = follow(
+        thread.client,
+        partial(act, thread, action),
+        pause_timeout=ctx.limits.pause_timeout,
+        own_calls=partial(callers_calls, ctx.caller, thread.agent.served) if answers else None,
+        snapshots=snapshots,
+    )
+    async with aclosing(updates):
+        async for update in updates:
+            if isinstance(update, u.Snapshot):
+                update = u.Snapshot(redacted(ctx.caller, update.history))
+            elif isinstance(update, u.Failed):
+                update = _redacted_failure(ctx, update)
+            yield update
+
+
+def _redacted_failure(ctx: Context, failed: u.Failed) -> u.Failed:
+    if isinstance(failed.cause, c.Complete):
+        return u.Failed(failed.code, redacted(ctx.caller, failed.cause).error or failed.message)
+    if failed.cause is None:
+        return u.Failed(failed.code, _ADVICE[failed.code])
+    refusal = ctx.refusal(failed.cause)
+    return u.Failed(refusal.code, refusal.message)
