@@ -3,16 +3,15 @@
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, Unpack
 
 import makaio_contracts as c
 from makaio_adapters.assistant import Assistant
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.codec import pack_request, read_request
 from makaio_adapters.bus.subjects import is_key
-from makaio_adapters.client import AgentClient
 from makaio_adapters.client.client import answer
-from makaio_adapters.client.options import wire
+from makaio_adapters.client.options import StartOptions, wire
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
@@ -75,7 +74,7 @@ class Served:
         self_approve: bool = False,
         client_tools: bool = False,
         user_answers: Collection[str] = (),
-        **start: Any,
+        **start: Unpack[StartOptions],
     ) -> Self:
         """An adapter that is already on a bus. Its threads start with `StartAgent`'s options."""
         if "initial_message" in start:
@@ -84,7 +83,7 @@ class Served:
         # Check the options now, rather than at the first user's message.
         read_request(c.StartAgent, pack_request(c.StartAgent, fields, bus.max_payload))
         return cls(
-            _OnBus(bus, adapter_id, start),
+            _OnBus(bus, adapter_id, dict(start)),
             description=description,
             self_approve=self_approve,
             client_tools=client_tools,
@@ -121,12 +120,6 @@ class ConnectedAgent:
             self.bus, c.GetCapabilities, {"adapterId": self.adapter_id}
         )
         return set(found.capabilities)
-
-    async def open(self, session_id: str, agent_id: str, principal: str) -> None:
-        """Create a session, or give it the agent's current options."""
-        own: Json = {"session_id": session_id, "agent_id": agent_id, "principal": principal}
-        async with AgentClient.open(self.bus, self.adapter_id, **self.start, **own):
-            pass
 
     async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
         """Answer a parked call, which may be a sub-agent's on another adapter."""

@@ -21,6 +21,7 @@ from makaio_adapters.client import AgentClient
 from makaio_adapters.client.follow.history import whole_history
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.whole import empty_history
+from makaio_contracts.base import Json
 
 from ..access.permissions import redacted
 from ..errors import INVALID, NO_THREAD, HttpError, invalid
@@ -51,10 +52,10 @@ class Thread:
         self.ctx, self.agent, self.id = ctx, agent, thread_id
         self.owner = ctx.caller.subject if owner is None else owner
         self.session_id = session_prefix(agent, self.owner) + thread_id
-        agent_id = f"web-{_hash(self.session_id)}"
+        start: Json = agent.start | {"agent_id": f"web-{_hash(self.session_id)}"}
         # It redacts nothing, so whatever a caller is shown comes from the methods below.
         self.client = AgentClient.at(
-            agent.bus, agent.adapter_id, session_id=self.session_id, agent_id=agent_id
+            agent.bus, agent.adapter_id, session_id=self.session_id, principal=self.owner, **start
         )
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
@@ -136,7 +137,8 @@ class Thread:
         # Only after every check, so that a refused edit loses nothing.
         if replaces:
             await self.client.rewind(replaces)
-        await self.agent.open(self.session_id, self.client.agent_id, self.owner)
+        # This creates the session, or gives it the agent's current options.
+        await self.client.attach()
         self.ctx.accepted = True
         # `client.send` would give the turn's tools this HTTP request's ContextVars.
         await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))

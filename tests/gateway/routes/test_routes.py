@@ -4,7 +4,9 @@ import asyncio
 import json
 import re
 
-from .conftest import THREAD, next_event
+from makaio_contracts.parked import ANSWERS
+
+from ..conftest import THREAD, next_event
 
 MESSAGES = f"{THREAD}/messages"
 
@@ -119,3 +121,26 @@ async def test_the_openapi_file_gives_every_post_its_content_type(shop):
     assert {kind for each in posts for kind in each["requestBody"]["content"]} == {
         "application/json"
     }
+
+
+async def test_a_user_cannot_delete_a_thread_while_a_call_runs(shop):
+    async with shop.events("ann") as events:
+        await shop.call("ann", "POST", f"{THREAD}/messages", {"message": "slow_job"})
+        await next_event(events, "agent.tool.started")
+        status, reply = await shop.call("ann", "DELETE", THREAD)
+        shop.hold.release()
+        assert (status, reply["error"]["code"]) == (409, "call_in_progress")
+        await next_event(events, "agent.complete")
+    assert (await shop.call("ann", "DELETE", THREAD))[0] == 200
+
+
+async def test_a_user_never_gets_the_words_of_a_sub_agents_provider(shop):
+    await shop.ask("ann", "clerk fails")
+    _, history = await shop.call("ann", "GET", THREAD)
+    assert "(auth)" in str(history)
+    assert "sk-secret" not in str(history)
+
+
+async def test_an_agent_lists_the_answers_that_fit_each_kind_of_wait(shop):
+    _, listed = await shop.call("ann", "GET", "/agents")
+    assert listed["agents"][0]["answersByKind"] == {k: list(v) for k, v in ANSWERS.items()}

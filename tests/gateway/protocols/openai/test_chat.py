@@ -7,7 +7,7 @@ import pytest
 
 import makaio_contracts as c
 
-from ..conftest import next_event
+from ...conftest import next_event
 from .conftest import until, user
 
 PNG = "data:image/png;base64,iVBORw0KGgo="

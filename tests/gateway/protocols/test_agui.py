@@ -2,7 +2,7 @@
 
 import pytest
 
-from .node import run_script
+from ..node import run_script
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from .conftest import THREAD
-from .node import run_script
+from ..conftest import THREAD
+from ..node import run_script
 
 SDK = "/agents/shop/ai-sdk"
 IMPATIENT = {"pause_timeout": 0.1}

@@ -5,7 +5,7 @@ import pytest
 from makaio_adapters.gateway.threads.thread import Thread
 from makaio_adapters.openai import connector
 
-from .conftest import THREAD, next_event
+from ..conftest import THREAD, next_event
 
 PNG = "iVBORw0KGgo="
 

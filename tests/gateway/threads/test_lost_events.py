@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 import makaio_contracts as c
+from makaio_adapters import AgentClient
 from makaio_adapters.bus import Gap
-from makaio_adapters.gateway.threads.thread import Thread
 from makaio_adapters.testing import Answer
 
-from .conftest import Shop, next_event
+from ..conftest import Shop, next_event
 
 
 @pytest.fixture
@@ -19,15 +19,15 @@ def alter(monkeypatch):
     """Pass each of a thread's events through a function, which may drop it."""
 
     def alter(change):
-        def subscribe(thread):
-            events = original(thread)
+        def subscribe(client):
+            events = original(client)
             deliver = events.deliver
             events.deliver = lambda event: (changed := change(event)) and deliver(changed)
             return events
 
-        monkeypatch.setattr(Thread, "subscribe", subscribe)
+        monkeypatch.setattr(AgentClient, "subscribe", subscribe)
 
-    original = Thread.subscribe
+    original = AgentClient.subscribe
     return alter
 
 
@@ -80,3 +80,32 @@ async def test_a_takeover_shows_a_call_that_was_stored_and_never_announced(start
     shop = await start(pause_timeout=0.1)
     async with run(shop, "confirm") as events:
         assert "refund" in json.dumps(await until(events, "MESSAGES_SNAPSHOT"))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "wanted"),
+    [
+        (
+            "ag-ui",
+            {"threadId": "t", "runId": "r"},
+            ["MESSAGES_SNAPSHOT", "One ", "two.", "success"],
+        ),
+        ("ai-sdk", {"id": "t"}, ["gap: ", "[DONE]"]),
+    ],
+)
+async def test_lost_events(shop, monkeypatch, protocol, body, wanted):
+    streams, subscribe = [], AgentClient.subscribe
+    monkeypatch.setattr(
+        AgentClient, "subscribe", lambda a: streams.append(subscribe(a)) or streams[-1]
+    )
+    parts = [{"type": "text", "text": "hold"}]
+    body = body | {"messages": [{"id": "m", "role": "user", "content": "hold", "parts": parts}]}
+    path, headers = f"/agents/shop/{protocol}", {"Authorization": "Bearer ann"}
+    async with shop.http.post(path, json=body, headers=headers) as response:
+        while (await next_event(response)).get("delta") != "One ":
+            pass
+        streams[0].deliver(Gap("reconnect"))
+        rest = await response.content.readuntil(wanted[0].encode())
+        shop.hold.release()
+        rest += await response.content.read()
+    assert [each for each in wanted if each.encode() not in rest] == []

@@ -24,7 +24,7 @@ async def test_pages_have_whole_threads_and_only_what_the_caller_may_see(start, 
         return Gateway(dict.fromkeys(names, agents["shop"]), **options)
 
     names = ("shop", "shop-2", "a")
-    monkeypatch.setattr(f"{__package__}.conftest.Gateway", under_three_names)
+    monkeypatch.setattr("tests.gateway.conftest.Gateway", under_three_names)
     shop = await start()
     for agent in names:
         await shop.ask("ann", "two", f"/agents/{agent}/threads/t")

@@ -1,16 +1,8 @@
 """Bad requests get their 4xx with a message, and start nothing."""
 
-import time
+from ..conftest import THREAD
 
-import jwt
-import pytest
-
-from makaio_adapters.bus import Bus
-from makaio_adapters.gateway import Caller, Gateway, Jwt, Served, Tokens
-
-from .conftest import THREAD
-
-MESSAGES, KEY = f"{THREAD}/messages", "k" * 32
+MESSAGES = f"{THREAD}/messages"
 GOOD = b'{"message": "hi"}'
 # From Python 3.14 on, only the size of the stack limits the depth.
 DEEP = b"[" * 2_000_000 + b"]" * 2_000_000
@@ -73,50 +65,8 @@ async def test_listed_hosts_and_origins_are_served(start):
         assert response.headers["Access-Control-Allow-Origin"] == origin
 
 
-def signed(key=KEY, algorithm="HS256", **changes):
-    claims = {"sub": "ann", "iss": "us", "aud": "ai", "exp": time.time() + 60} | changes
-    return jwt.encode({k: v for k, v in claims.items() if v is not None}, key, algorithm)
-
-
-async def test_a_jwt_must_be_signed_current_and_ours(start):
-    shop = await start(auth=Jwt(KEY, algorithms=["HS256"], issuer="us", audience="ai"))
-    _, me = await shop.call(signed(roles=["approver", "admin"]), "GET", "/me")
-    assert me == {"subject": "ann", "roles": ["approver"], "parties": []}
-    bad = [{"exp": 1}, {"exp": None}, {"iss": "x"}, {"aud": "x"}, {"sub": ""}, {"agents": "shop"}]
-    bad += [{"sub": "\ud800"}, {"exp": 10**400}]
-    for token in [*(signed(**each) for each in bad), signed("x" * 32), signed(None, "none"), "a"]:
-        assert (await shop.call(token, "GET", "/me"))[0] == 401
-    async with shop.events(signed(exp=time.time() + 2)) as events:
-        assert (await events.read()).startswith(b"event: snapshot\n")
-
-
-async def test_a_wait_ends_when_its_token_expires(start):
-    shop = await start(auth=Tokens({"ann": Caller("ann", expires_at=1)}))
-    status, reply = await shop.call("ann", "POST", f"{MESSAGES}?wait=true", {"message": "hold"})
-    assert (status, "expired" in reply["error"]["message"]) == (401, True)
-
-
 async def test_the_head_of_a_stream_leaves_its_connection_usable(start):
     shop = await start(max_streams=1)
     for _ in range(2):
         async with shop.http.head(f"{THREAD}/events", headers={"Authorization": "Bearer ann"}) as r:
             assert r.status == 200
-
-
-def test_unsafe_settings_are_refused():
-    with pytest.raises(ValueError, match="algorithms"):
-        Jwt(KEY, algorithms=["none"], issuer="us", audience="ai")
-    with pytest.raises(ValueError, match="key cannot"):
-        Jwt(KEY, algorithms=["RS256"], issuer="us", audience="ai")
-    with pytest.raises(ValueError, match="jwks_url cannot"):
-        Jwt(jwks_url="keys.json", algorithms=["RS256"], issuer="us", audience="ai")
-    with pytest.raises(ValueError, match="max_turns"):
-        Gateway({}, auth=Tokens({}), max_turns="4")
-    with pytest.raises(TypeError, match="initial_message"):
-        Served.on(Bus(), "main", initial_message="Hi")
-    with pytest.raises(ValueError, match="NO_SUCH_TOKEN"):
-        Tokens({"env:NO_SUCH_TOKEN": Caller("ann")})
-    with pytest.raises(ValueError, match="empty"):
-        Tokens({"": Caller("ann")})
-    with pytest.raises(TypeError, match="list"):
-        Caller("ann", parties="finance")

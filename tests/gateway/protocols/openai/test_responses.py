@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from ..conftest import next_event
+from ...conftest import next_event
 from .conftest import until, user
 
 TOOLS = [{"type": "function", "name": "locate", "parameters": {"type": "object"}, "strict": False}]

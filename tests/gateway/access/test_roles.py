@@ -7,7 +7,7 @@ import pytest
 from makaio_adapters.gateway.app import ROUTES
 from makaio_adapters.gateway.protocols.openai.response_id import ResponseId
 
-from .conftest import THREAD, next_event
+from ..conftest import THREAD, next_event
 
 WHO = (None, "ann", "bob", "approver", "operator", "outsider")
 T = "/agents/{agent}/threads/{thread}"

@@ -11,7 +11,7 @@ import pytest
 
 from makaio_adapters.testing import Answer, Hold, ScriptedModel
 
-from .test_serve import serving
+from ..test_serve import serving
 
 # More than the buffers of the sockets take.
 PIECES = ["x" * 20_000] * 200
