@@ -7,17 +7,22 @@ from msgspec.structs import replace
 import makaio_contracts as c
 
 from ..client import AgentClient
+from ..pages import pages
 
 
 async def whole_history(agent: AgentClient) -> c.History:
     """The history with every message. It is empty if the session does not exist."""
     latest = await agent.history(missing_ok=True)
-    earlier: list[c.Message] = []
-    while (missing := latest.offset - len(earlier)) > 0:
-        page = await agent.history(offset=len(earlier), limit=min(missing, 1000))
-        if not page.messages:  # It was rewound meanwhile.
-            return await whole_history(agent)
-        earlier += page.messages
+    if not latest.offset:
+        return replace(latest, cut=False)
+
+    async def before_latest(offset: int) -> c.History:
+        page = await agent.history(offset=offset, limit=min(latest.offset - offset, 1000))
+        return replace(page, total=latest.offset)
+
+    earlier = [each async for page in pages(before_latest, 0) for each in page.messages]
+    if len(earlier) < latest.offset:  # It was rewound meanwhile.
+        return await whole_history(agent)
     return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
 
 

@@ -1,4 +1,11 @@
-"""Who may see and answer a parked call, and what of a thread only operators see. No I/O."""
+"""Who may see and answer a parked call, and what of a thread only operators see. No I/O.
+
+`makaio_contracts.parked.ANSWERS` says which answers fit a call. This module says who may give them.
+Say that Ann's refund waits for a `confirm`. Ann may deny it, and an approver may also allow it.
+Unless the agent has `self_approve`, Ann may not allow it even if she is an approver herself.
+
+The console's approvals/permissions.js has the same rules, and a test compares the two.
+"""
 
 from typing import TypeVar
 

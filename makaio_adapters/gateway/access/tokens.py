@@ -101,7 +101,7 @@ class Jwt:
         self._key = "" if key is None else _secret(key)
         try:
             self._keys = None if jwks_url is None else _SigningKeys(jwks_url, timeout=5)
-            # Or a wrong key would look like every user's wrong token.
+            # Check the key now. Later, a wrong key would look as if every token were wrong.
             for name in () if self._keys else algorithms:
                 jwt.get_algorithm_by_name(name).prepare_key(self._key)
         except (jwt.PyJWTError, ValueError, TypeError) as error:

@@ -21,7 +21,7 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    # Or a page could mix the modules of two releases.
+    # Without this, a page could mix the modules of two releases.
     "Cache-Control": "no-cache",
 }
 
@@ -31,7 +31,7 @@ def _files() -> dict[str, bytes]:
     """Read once. A page asks for 50, and `StaticFiles` would go to a thread four times for each."""
     found = (path for path in sorted(_FOLDER.rglob("*")) if path.suffix in _TYPES)
     files = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in found}
-    # Or the browser would need a round trip for each level of imports.
+    # Without these links, the browser needs a round trip for each level of imports.
     links = [
         f'<link rel="modulepreload" href="{name}" />' for name in files if name.endswith(".js")
     ]

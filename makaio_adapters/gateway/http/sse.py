@@ -1,4 +1,10 @@
-"""Server-sent events that proxies pass on at once, and that a slow reader cannot hold up."""
+"""Server-sent events that proxies pass on at once, and that a slow reader cannot hold up.
+
+A stream outlives the checks that let it start. Its reader may close the tab or stop reading, its
+token may expire, and a proxy may close it for being silent. So three tasks run beside the writer:
+one sends comments, one drops a stalled reader, and one notices a disconnect. The first frame is
+made before any of them starts, because making it is what sends the user's message.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -23,7 +29,7 @@ def frame(data: object, event: str | None = None) -> bytes:
 
 
 class EventStream(StreamingResponse):
-    """Sends `frames`. What they raise before the first one is an ordinary HTTP error.
+    """Sends `frames`. An error before the first frame is an ordinary HTTP error.
 
     It ends early if the reader leaves or stalls, the token expires, or the gateway closes.
     """

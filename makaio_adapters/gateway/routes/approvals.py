@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
+from makaio_adapters.client.pages import pages
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.whole import request_whole, with_arguments
@@ -23,7 +24,7 @@ from ..http.sse import EventStream, frame
 from ..served import ConnectedAgent
 from ..threads.thread import session_prefix
 
-# The list is read again after any of these, but no more often than this.
+# A stream reads the list again after each of these events, but at most once in this interval.
 _CHANGES = (c.Decided, c.Paused, c.Resumed, c.Complete, c.Rewound, c.SessionClosed)
 _MIN_INTERVAL_SECONDS = 0.2
 
@@ -91,29 +92,29 @@ def _scope(ctx: Context, agent: ConnectedAgent) -> str:
 
 
 async def _visible(
-    ctx: Context, agent: ConnectedAgent, **where: str
+    ctx: Context, agent: ConnectedAgent, after: str | None = None, approval_id: str | None = None
 ) -> AsyncGenerator[c.Approval, None]:
-    """In the order of their sessions' ids."""
+    """The parked calls that the caller may see, in the order of their sessions' ids."""
     prefix = _scope(ctx, agent)
-    fields: Json = {"adapterId": agent.adapter_id, **where}
+    fields: Json = {"adapterId": agent.adapter_id, "approvalId": approval_id}
     if prefix != session_prefix(agent):
         fields["principal"] = ctx.caller.subject
-    while True:
-        page = await request_whole(agent.bus, c.ListApprovals, fields)
+
+    async def ask(cursor: str | None) -> c.ApprovalList:
+        return await request_whole(agent.bus, c.ListApprovals, fields | {"after": cursor or after})
+
+    async for page in pages(ask):
         ours = [each for each in page.approvals if each.session_id.startswith(prefix)]
         for call in await with_arguments(agent.bus, ours):
             seen = [each for each in answerable([call]) if may_see(ctx.caller, each)]
             if seen:
                 yield replace(call, waiting_on=seen) if call.waiting_on else call
-        if page.next is None:
-            return
-        fields["after"] = page.next
 
 
 async def _find(ctx: Context, agent: ConnectedAgent, approval_id: str) -> c.Approval:
     # A sub-agent's approval is found only through its parent's.
-    for where in ({"approvalId": approval_id}, {}):
-        for each in answerable([call async for call in _visible(ctx, agent, **where)]):
+    for only in (approval_id, None):
+        for each in answerable([call async for call in _visible(ctx, agent, approval_id=only)]):
             if each.approval_id == approval_id:
                 return each
     if await _was_open(ctx, agent, approval_id):
@@ -122,7 +123,7 @@ async def _find(ctx: Context, agent: ConnectedAgent, approval_id: str) -> c.Appr
 
 
 async def _was_open(ctx: Context, agent: ConnectedAgent, approval_id: str) -> bool:
-    """Whether the id is of a thread that the caller might see, and waits there no more."""
+    """Whether the id belongs to a thread that the caller might see, and is no longer pending."""
     ids = {"adapterId": agent.adapter_id}
     try:
         found = await agent.bus.request(c.GetAgent, ids | {"agentId": agent_of(approval_id)})

@@ -1,4 +1,4 @@
-"""AG-UI's `RunAgentInput`, and the little of it that counts."""
+"""AG-UI's `RunAgentInput`, and the action that it asks for."""
 
 from typing import Any, Literal
 

@@ -73,7 +73,7 @@ class Encoder:
                 yield {"type": "error", "errorText": f"{code}: {message}"}
 
     def _catch_up(self, history: c.History) -> Iterator[Json]:
-        """Replay the turn, but of the steps whose calls the client has, only the results."""
+        """Replay the turn. Of the steps that the client already has, send only the results."""
         updates = list(replay(history, self._message_id))
         known = {
             x.entry_id for x in updates if isinstance(x, u.CallStart) and x.call_id in self._shown
@@ -127,7 +127,7 @@ class Encoder:
         yield {"type": "finish", "finishReason": "tool-calls"}
 
     def _close_sub_agent_calls(self) -> Iterator[Json]:
-        """They get no result here, and a client sends an answer again until its call has one."""
+        """Give each answered call of a sub-agent a result, or the client resends its answer."""
         for call_id, approved in self._answered.items():
             note = u.CallResult(call_id, "", _SUB_AGENT_NOTE, success=approved, denied=not approved)
             yield self._result(note)

@@ -9,7 +9,7 @@ _ANSWER = "-answer"
 
 
 def edit_id(client_id: str) -> str:
-    """A client sends an edit under the message's old id, which is spent."""
+    """A new id for an edit. The client sends it under the old id, which cannot be used again."""
     return f"{client_id}~{new_id('edit')}"
 
 

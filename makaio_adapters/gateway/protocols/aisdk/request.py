@@ -1,4 +1,4 @@
-"""What `DefaultChatTransport` sends, and the little of it that counts."""
+"""What `DefaultChatTransport` sends, and the action that it asks for."""
 
 from typing import Any, Literal
 
@@ -120,7 +120,7 @@ def _edit(sent: dict[str, c.Message], shown: str, content: c.Message) -> Action:
 def _regenerate(
     sent: dict[str, c.Message], shown: str, content: c.Message, answered: str | None
 ) -> Action:
-    """`answered` is the message whose answer the client named. Only that tells a repeat."""
+    """`answered` is the message whose answer the client named. It identifies a repeated request."""
     old = sent.get(shown)
     if old is None or answered in (None, old.id):
         return _replace(old, shown, content)

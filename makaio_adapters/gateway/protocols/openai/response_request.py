@@ -1,4 +1,4 @@
-"""A request for a response, and the little of it that counts."""
+"""A request for a response, and the action that it asks for."""
 
 from typing import Any
 

@@ -1,4 +1,10 @@
-"""Conversations and Responses. A conversation is a thread, and a response is one run of it."""
+"""Conversations and Responses. A conversation is a thread, and a response is one run of it.
+
+OpenAI's clients fetch a response again by its id, but the gateway stores nothing, and one turn can
+span several responses: one up to an approval request, and one after its answer. So the id names the
+thread, the message, and the offset in the history where the response began. Fetching it replays
+the stored turn from that offset.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -136,7 +142,7 @@ async def _stored(thread: Thread, id: ResponseId) -> Json:
 
 
 async def _encode(thread: Thread, response: Response, update: u.Update) -> list[Json]:
-    """The events for an update. A snapshot stands for its turn, from the response's offset."""
+    """The events for an update. A snapshot is replayed, from the response's offset in its turn."""
     if not isinstance(update, u.Snapshot):
         return list(response.encode(update))
     turn = list(replay(update.history, response.id.message))
@@ -185,7 +191,10 @@ async def _named_in_path(ctx: Context) -> tuple[Thread, ResponseId]:
 
 
 async def _check_latest(thread: Thread, previous: ResponseId, history: c.History) -> None:
-    """A background call's outcome is not a later message, since the client has no id for it."""
+    """Refuse a previous response that a later user's message has followed.
+
+    A background call's outcome does not count, since the client has no id for its turn.
+    """
     for turn in reversed(turns_of(history)):
         if turn.message.id == previous.message:
             return
