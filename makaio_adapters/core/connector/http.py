@@ -18,7 +18,6 @@ from makaio_contracts.base import Json
 
 from ..errors import ProviderError
 from .failures import http_failure, read_start
-from .feeder import feed_as_it_arrives
 from .reader import Read, Reader
 
 # How long a server has to end its body after its last event, before we close the connection.
@@ -129,7 +128,6 @@ def read_stream(response: httpx2.Response, reader: Reader[Any]) -> Awaitable[Non
 
 async def _read_own(response: aiohttp.ClientResponse, reader: Reader[Any]) -> None:
     try:
-        await feed_as_it_arrives(response, reader)
         await reader.read(response.content.readany)
         if not response.content.is_eof():
             await _drain(response.content.readany)

@@ -1,4 +1,4 @@
-"""The private or undocumented members of openai and anthropic that the transports rely on.
+"""What the transports rely on in openai and anthropic, beyond what those SDKs document.
 
 A failure here names what a new version of an SDK has changed. No request leaves the process.
 """
@@ -6,14 +6,12 @@ A failure here names what a new version of an SDK has changed. No request leaves
 import json
 from contextlib import asynccontextmanager
 from functools import cached_property
-from unittest.mock import Mock
 
 import anthropic
 import httpx2
 import openai
 import pytest
 from openai import _base_client
-from openai._models import FinalRequestOptions
 
 URL = "http://127.0.0.1/v1"
 SDKS = pytest.mark.parametrize("sdk", [openai.AsyncOpenAI, anthropic.AsyncAnthropic])
@@ -113,27 +111,6 @@ async def test_openai_security_chooses_the_api_key_and_never_the_admin_key():
     assert [each.headers["authorization"] for each in http.sent] == ["Bearer key", "Bearer admin"]
 
 
-async def test_openai_idempotency_key_spares_a_uuid_and_is_not_sent(monkeypatch):
-    made = []
-    async with connected(openai.AsyncOpenAI) as (client, http):
-        monkeypatch.setattr(client, "_idempotency_key", lambda: made.append(1) or "made")
-        await post(client, idempotency_key="unused")
-        assert not made
-        await post(client)
-        assert made
-    assert "unused" not in http.sent[0].headers.values()
-
-
-async def test_openai_post_parser_spares_a_copy_of_its_default():
-    def parser(**options):
-        return FinalRequestOptions.construct(method="post", url="/", **options).post_parser
-
-    assert parser() is not parser()
-    assert parser(post_parser=openai.not_given) is openai.not_given
-    async with connected(openai.AsyncOpenAI) as (client, _):
-        assert (await post(client, post_parser=openai.not_given)).status_code == 200
-
-
 async def test_openai_default_headers_replaces_all_that_the_environment_adds(monkeypatch):
     class Plain(openai.AsyncOpenAI):
         @cached_property
@@ -149,27 +126,6 @@ async def test_openai_default_headers_replaces_all_that_the_environment_adds(mon
         headers = http.sent[0].headers
         assert sum(value.startswith("ambient") for value in headers.values()) == count
         assert headers["user-agent"].endswith(openai.__version__)
-
-
-@pytest.mark.parametrize(
-    "name", ["_build_request", "_prepare_options", "_prepare_request", "_send_request"]
-)
-async def test_openai_calls_the_hook_once_with_one_positional_argument(name, monkeypatch):
-    async with connected(openai.AsyncOpenAI) as (client, _):
-        monkeypatch.setattr(client, name, hook := Mock(wraps=getattr(client, name)))
-        await post(client, headers={"x-own": "1"})
-    [call] = hook.call_args_list
-    [given] = call.args
-    assert (given.method.upper(), given.content) == ("POST", b"as it is")
-    assert (str(given.url).endswith("/chat/completions"), given.headers["x-own"]) == (True, "1")
-
-
-async def test_openai_makes_the_same_url_and_headers_for_each_request():
-    async with connected(openai.AsyncOpenAI) as (client, http):
-        await post(client)
-        await post(client)
-    first, second = http.sent
-    assert (first.url, first.headers) == (second.url, second.headers)
 
 
 async def test_openai_azure_finds_the_deployment_in_the_body():

@@ -1,4 +1,4 @@
-"""Deltas are handled in the socket's callback, whatever the body's framing and however it ends."""
+"""Reading a response on the built-in client, whatever the body's framing and however it ends."""
 
 import asyncio
 import gzip
