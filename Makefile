@@ -3,14 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 NPM_INSTALL := npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test lint picture faults mutants bench servers clients
+.PHONY: demo check test test-slow lint picture faults mutants bench servers clients
 
 demo: .venv/installed
 	$(BIN)/makaio demo
 
+# tests/tiers.py says which tests are in each of these three. `-rfEs` lists skips, with reasons.
+check: lint
+	$(PYTEST) --quick
+
 test: .venv/installed servers clients node_modules/installed
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST) -rfEs -m "not slow"
+
+test-slow: .venv/installed servers
+	$(PYTEST) -rfEs -m slow
 
 lint: .venv/installed node_modules/installed
 	$(BIN)/ruff check .
@@ -51,12 +59,12 @@ bench: .tools/bench/installed
 		--requirement benchmarks/requirements.txt
 	touch $@
 
-# The gateway's tests drive it with the real JavaScript clients.
-CLIENTS := tests/gateway/clients
-clients: $(CLIENTS)/node_modules/installed
+# The JavaScript programs that tests run: the gateway's real clients, and MCP's own server.
+PACKAGES := $(shell find tests -name node_modules -prune -o -name package.json -print)
+clients: $(PACKAGES:package.json=node_modules/installed)
 
-$(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
-	cd $(CLIENTS) && $(NPM_INSTALL)
+tests/%/node_modules/installed: tests/%/package.json
+	cd $(<D) && $(NPM_INSTALL)
 	touch $@
 
 # The console's linters, and axe-core for its tests.
@@ -65,4 +73,4 @@ node_modules/installed: package.json
 	touch $@
 
 servers:
-	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx chromium
+	@sh tests/get-servers.sh nats-server redis-server initdb:postgresql pgbouncer nginx chromium openssl

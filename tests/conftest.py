@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.nats", "tests.postgres", "tests.wheel"]
+pytest_plugins = ["tests.tiers", "tests.nats", "tests.postgres", "tests.wheel"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

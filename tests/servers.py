@@ -1,4 +1,4 @@
-"""Finding the servers that tests run: installed, or unpacked into .tools/ by get-servers.sh."""
+"""Finding the programs that tests run: installed, or fetched by `make test`."""
 
 import os
 import shutil
@@ -6,17 +6,21 @@ from pathlib import Path
 
 import pytest
 
+from tests.tiers import skip_if_quick
+
 TOOLS = Path(__file__).parent.parent / ".tools"
 
 
 def find_program(name):
     """The program's path. Without one, the test fails in CI and is skipped elsewhere."""
+    skip_if_quick()
     folders = [os.environ.get("PATH", ""), TOOLS, TOOLS / "bin"]
     for root in (Path("/"), TOOLS):
         folders += [root / "usr/sbin", root / "usr/bin", *root.glob("usr/lib/postgresql/*/bin")]
+    folders += Path(__file__).parent.glob("*/*/node_modules/.bin")
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return path
-    missing = f"{name} is neither on PATH nor in .tools/. Run `make servers`, or install it."
+    missing = f"{name} is missing. Run `make servers clients`, or put it on PATH."
     if os.environ.get("CI"):
         pytest.fail(missing, pytrace=False)
     pytest.skip(missing)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.tiers import skip_if_quick
+
 ROOT = Path(__file__).parent.parent
 _NOT_INHERITED = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "OPENAI_", "ANTHROPIC_")
 
@@ -38,6 +40,7 @@ class WheelEnv:
 @pytest.fixture(scope="session")
 def wheel_env(tmp_path_factory) -> WheelEnv:
     """Built once a run: xdist's workers take turns at a lock, and the first does the work."""
+    skip_if_quick()
     base = tmp_path_factory.getbasetemp()
     home = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "wheel"
     home.mkdir(exist_ok=True)

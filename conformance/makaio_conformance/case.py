@@ -22,19 +22,27 @@ class Case:
     needs: frozenset[str]
     # It holds whatever the model says, so it can run against a real endpoint.
     live: bool
+    # It is about the core that all adapters share, more than about a provider's wire format.
+    core: bool
     options: Mapping[str, Any]
 
 
 class Group:
     """A row of the report. Calling it gives a decorator that adds a function as a case."""
 
-    def __init__(self, capability: str, needs: Collection[str] = ()) -> None:
+    def __init__(self, capability: str, needs: Collection[str] = (), *, core: bool = False) -> None:
         self.cases: list[Case] = []
         self._capability = capability
         self._needs = needs
+        self._core = core
 
     def __call__(
-        self, *needs: str, live: bool = False, each: Collection[str] = (), **options: Any
+        self,
+        *needs: str,
+        live: bool = False,
+        core: bool = False,
+        each: Collection[str] = (),
+        **options: Any,
     ) -> Callable[[Body], Body]:
         """The docstring is the rule. `each` makes a case a value; `options` are the adapter's."""
 
@@ -45,7 +53,18 @@ class Group:
             for values in variants or [()]:
                 name = ".".join([self._capability, body.__name__, *values])
                 run = _bind(body, values)
-                self.cases.append(Case(name, self._capability, rule, run, required, live, options))
+                self.cases.append(
+                    Case(
+                        name,
+                        self._capability,
+                        rule,
+                        run,
+                        required,
+                        live,
+                        core or self._core,
+                        options,
+                    )
+                )
             return body
 
         return add

@@ -4,6 +4,7 @@ from makaio_conformance import AdapterSuite, create_test_config
 from tests.nats import NatsServer
 
 
+@pytest.mark.core_cases
 class TestChatCompletions(AdapterSuite):
     config = create_test_config()
 

@@ -34,6 +34,7 @@ def makaio(monkeypatch):
     return lambda *args: CliRunner().invoke(app, args, env={"COLUMNS": "300"})
 
 
+@pytest.mark.processes
 def test_an_authors_pytest_needs_no_plugin_or_setting(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "from dataclasses import replace\n"

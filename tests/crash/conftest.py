@@ -3,7 +3,7 @@ from secrets import token_hex
 import pytest
 
 from makaio_adapters.testing import ScriptedModel
-from tests.crash.rig import Site, respond
+from tests.crash.rig import STORES, Site, respond
 from tests.nats import NatsServer
 
 
@@ -20,9 +20,14 @@ async def model():
         yield model
 
 
-@pytest.fixture(params=["sqlite", "jetstream", "postgres"])
-def new_site(request, tmp_path, model):
-    server = {"jetstream": "server", "postgres": "postgres"}.get(request.param)
+@pytest.fixture(params=STORES)
+def store_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def new_site(request, store_kind, tmp_path, model):
+    server = {"jetstream": "server", "postgres": "postgres"}.get(store_kind)
     store_url = server and request.getfixturevalue(server).url
 
     def new_site():

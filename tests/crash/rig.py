@@ -28,6 +28,7 @@ from tests.forks import forks
 
 ADAPTER = "shop"
 SESSION = "session"
+STORES = ("sqlite", "jetstream", "postgres")
 PATIENCE = 60
 IMAGE = ImageBlock(Base64Source("aGk=", "image/png"))
 

@@ -69,6 +69,7 @@ async def test_a_yes_does_not_run_parked_arguments_that_were_altered(site):
         await check_only_others_work(app)
 
 
+@pytest.mark.processes
 async def test_recovery_does_not_run_allowed_arguments_that_were_altered(site):
     await site.crash(confirmed, Trap("after", "Allowed"))
     await rewrite(site, b'"tag":"confirm"', b'"tag":"forged"')
@@ -79,6 +80,7 @@ async def test_recovery_does_not_run_allowed_arguments_that_were_altered(site):
 
 
 @on_sqlite
+@pytest.mark.processes
 async def test_a_damaged_session_does_not_hold_up_recovery(site):
     await site.crash(confirmed, Trap("after", "Allowed"))
     with closing(sqlite3.connect(site.directory / "sessions.db")) as db, db:

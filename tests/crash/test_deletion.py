@@ -4,8 +4,12 @@ import asyncio
 import os
 import signal
 
+import pytest
+
 from makaio_adapters import BusError, Sessions
 from tests.crash.rig import ADAPTER, SESSION, Trap, exit_code, until
+
+pytestmark = pytest.mark.processes
 
 
 async def deleted(app):

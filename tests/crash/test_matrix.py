@@ -23,7 +23,7 @@ from makaio_contracts import (
     TextBlock,
     ToolApprove,
 )
-from tests.crash.rig import ADAPTER, IMAGE, SESSION, Trap
+from tests.crash.rig import ADAPTER, IMAGE, SESSION, STORES, Trap
 
 
 async def plain(app):
@@ -220,6 +220,8 @@ CASES = [
     for kind in kinds.split()
     for when in ("before", "after")
 ]
+# `make test` runs each case on one store, and `make test-slow` runs it on the other two.
+SAMPLES = {store: CASES[start :: len(STORES)] for start, store in enumerate(STORES)}
 # The adapter's options, for the stories that need some.
 OPTIONS = {planned: {"hooks": Hooks(plan=plan)}}
 # The record whose presence changes a message's outcome from `completed`, and to what.
@@ -238,8 +240,16 @@ def test_the_matrix_has_every_kind_of_record(pytestconfig):
     assert f"{len(CASES) * 3} kills" in (pytestconfig.rootpath / "docs/stores.md").read_text()
 
 
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+def test_each_stores_sample_has_kills_before_and_after_a_write_and_a_tool(sample):
+    assert len({(trap.when, trap.kind == "tool") for _, trap in sample}) == 4
+
+
+@pytest.mark.processes
 @pytest.mark.timeout(600)
-async def test_a_kill_loses_nothing_and_repeats_nothing(new_site):
+@pytest.mark.parametrize("part", ["sample", pytest.param("rest", marks=pytest.mark.slow)])
+async def test_a_kill_loses_nothing_and_repeats_nothing(new_site, store_kind, part):
+    cases = [each for each in CASES if (each in SAMPLES[store_kind]) == (part == "sample")]
     running, forking, failures = asyncio.Semaphore(12), asyncio.Semaphore(3), []
 
     async def case(story, trap):
@@ -254,7 +264,7 @@ async def test_a_kill_loses_nothing_and_repeats_nothing(new_site):
             error.add_note(f"{story.__name__}, killed {trap}, in {site.directory}")
             failures.append(error)
 
-    await asyncio.gather(*(case(story, trap) for story, trap in CASES))
+    await asyncio.gather(*(case(story, trap) for story, trap in cases))
     if failures:
         raise ExceptionGroup("Some recoveries went wrong", failures)
 

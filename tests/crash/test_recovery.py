@@ -14,6 +14,8 @@ from makaio_contracts import Allow, Confirm, Deny, Result, Retry, ToolApprove
 from tests.crash.rig import ADAPTER, App, Trap, until
 from tests.crash.test_matrix import confirmed, idempotent, plain
 
+pytestmark = pytest.mark.processes
+
 
 async def test_a_person_decides_an_unknown_outcome(new_site):
     async def case(answer, effects, result):

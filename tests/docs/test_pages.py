@@ -38,6 +38,7 @@ def servers(code, request):
 
 
 @pytest.mark.parametrize(("page", "code"), BLOCKS)
+@pytest.mark.processes
 async def test_a_block_runs(page, code, tmp_path, servers):
     """A block that names no endpoint gets a scripted one, as its reader would get a real one."""
     (tmp_path / "block.py").write_text(code)

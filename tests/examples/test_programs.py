@@ -14,6 +14,8 @@ import pytest
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.wheel import ROOT
 
+pytestmark = pytest.mark.processes
+
 EXAMPLES = ROOT / "examples"
 LIVE_URL = os.getenv("MAKAIO_LIVE_URL")
 APPROVED = "[approved get_weather with {'city': 'Paris'}]"

@@ -53,6 +53,7 @@ def spent(example):
     return {row["tenant"]: round(row["dollars"] / COST, 6) for row in rows}
 
 
+@pytest.mark.processes
 async def test_the_demo_runs_with_no_key(tmp_path):
     demo = await asyncio.create_subprocess_exec(
         sys.executable, SUPPORT / "demo.py", cwd=tmp_path, stdout=asyncio.subprocess.PIPE

@@ -43,6 +43,7 @@ async def test_the_durable_workload_stores_its_sessions(url, tmp_path):
     assert [head.status for head in heads] == ["closed"] * (1 + 3)
 
 
+@pytest.mark.processes
 def test_a_workload_runs_over_tls():
     workload = replace(PACED, script=Script(words=5, gap=1), agents=3)
     with tls_model_server() as url:
@@ -51,6 +52,7 @@ def test_a_workload_runs_over_tls():
 
 
 @pytest.mark.parametrize("contender", ["makaio", "floor"])
+@pytest.mark.processes
 def test_agui_streams_get_the_right_results(contender):
     workload = replace(agui.WORKLOAD, script=Script(words=100, gap=1), agents=20)
     with model_server() as url, beside(agui.serving, contender, url) as server:
@@ -104,12 +106,14 @@ def test_a_figure_misses_on_either_side():
     assert [n for n in range(1, 5) if Figure("", n, at_least=2, at_most=3).missed] == [1, 4]
 
 
+@pytest.mark.processes
 def test_more_agents_stream_at_once_than_the_sdk_would_pool():
     with model_server() as url:
         together, *_ = isolated(scale.streaming, url, 1050)
     assert together.value == 1050
 
 
+@pytest.mark.processes
 def test_interrupts_and_errors_leave_nothing_behind():
     with model_server() as url:
         figures = isolated(soak.soak, url, None, 800)

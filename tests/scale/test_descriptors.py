@@ -3,10 +3,14 @@
 import asyncio
 import resource
 
+import pytest
+
 from benchmarks.processes import isolated
 from makaio_adapters import AgentClient, AgentError, Bus
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.testing import ScriptedModel
+
+pytestmark = pytest.mark.processes
 
 
 async def ask_without_descriptors(url):

@@ -25,7 +25,7 @@ from ..checks import check, holds, refusal, same
 from ..world import World
 from .tools import LIMA, OSLO, never_ran, weather
 
-approvals = Group("approvals", needs=["tools"])
+approvals = Group("approvals", needs=["tools"], core=True)
 
 
 async def parked(w: World, kind: str) -> Approval:

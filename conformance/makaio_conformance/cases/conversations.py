@@ -26,7 +26,7 @@ from ..world import Agent, World
 from .approvals import parked, resolve
 from .tools import OSLO, never_ran
 
-conversations = Group("conversations")
+conversations = Group("conversations", core=True)
 
 _PICK = ExternalTool(
     name="pick",

@@ -19,7 +19,7 @@ from ..checks import check, holds, same
 from ..world import Agent, World
 from .tools import OSLO
 
-delivery = Group("delivery")
+delivery = Group("delivery", core=True)
 interrupt = Group("interrupt")
 
 
@@ -100,7 +100,7 @@ async def _cancels(agent: Agent, message: str) -> None:
     await agent.goes_on()
 
 
-@interrupt()
+@interrupt(core=True)
 async def idle(w: World) -> None:
     """Interrupting an idle agent does nothing."""
     agent = await w.start()
@@ -126,7 +126,7 @@ async def in_the_text(w: World) -> None:
     same("The history", [m.text for m in w.sent.messages], ["first", "Half", "And now?"])
 
 
-@interrupt(retry_delay=600)
+@interrupt(retry_delay=600, core=True)
 async def between_retries(w: World) -> None:
     """An interrupt ends the wait for a retry."""
     agent = await w.start(Fail())
@@ -145,7 +145,7 @@ async def after_a_streamed_call(w: World) -> None:
     same("The approvals requested and the tools that ran", (w.asked, w.tools.ran), ([], []))
 
 
-@interrupt("tools")
+@interrupt("tools", core=True)
 async def during_approval(w: World) -> None:
     """A call interrupted before its approval gets a result, and a late yes does not run it."""
     hold = Hold()
@@ -165,7 +165,7 @@ async def during_approval(w: World) -> None:
     same("The tools that ran", w.tools.ran, [])
 
 
-@interrupt("tools")
+@interrupt("tools", core=True)
 async def during_a_tool(w: World) -> None:
     """An interrupt cancels a running tool, whose call fails. A finished call keeps its result."""
     agent = await w.start(Answer(OSLO, Call("wait")))
@@ -178,7 +178,7 @@ async def during_a_tool(w: World) -> None:
     same("The finished call's result", w.sent.results[:1], ["Sunny in Oslo"])
 
 
-@interrupt("tools")
+@interrupt("tools", core=True)
 async def while_parked(w: World) -> None:
     """An interrupt cancels a parked call."""
     w.decide = lambda call: Confirm("Sure?")

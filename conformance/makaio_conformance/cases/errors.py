@@ -18,7 +18,7 @@ from ..checks import check, holds, same
 from ..world import World
 from .tools import LIMA, OSLO
 
-limits = Group("limits")
+limits = Group("limits", core=True)
 errors = Group("errors")
 
 

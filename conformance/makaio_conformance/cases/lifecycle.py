@@ -66,7 +66,7 @@ async def settings_schema(w: World) -> None:
         same(f"Whether `settings_schema` takes {given}", taken, right)
 
 
-@lifecycle(live=True)
+@lifecycle(live=True, core=True)
 async def start_and_stop(w: World) -> None:
     """An agent with no message starts idle, is listed until it stops, and then takes no message."""
     agent = await w.start()
@@ -80,7 +80,7 @@ async def start_and_stop(w: World) -> None:
     await refusal("A message to a stopped agent", agent.send())
 
 
-@lifecycle(live=True)
+@lifecycle(live=True, core=True)
 async def initial_message(w: World) -> None:
     """An initial message runs a turn, whose outcome can be read later, and the agent goes idle."""
     agent = await w.start("Hi.", initial_message="Say hi.")
@@ -90,7 +90,7 @@ async def initial_message(w: World) -> None:
     same("The stored answer", stored.result and stored.result.message, end.message)
 
 
-@lifecycle()
+@lifecycle(core=True)
 async def ephemeral(w: World) -> None:
     """An ephemeral agent closes after its turn."""
     agent = await w.start("Bye.", initial_message="Hello", ephemeral=True)
@@ -100,7 +100,7 @@ async def ephemeral(w: World) -> None:
     same("The agents left", (await w.bus.request(ListAgents(adapter_id=w.id))).agents, [])
 
 
-@lifecycle(live=True)
+@lifecycle(live=True, core=True)
 async def bad_requests(w: World) -> None:
     """An unknown agent and a blank message are refused, and the error names the cause."""
     unknown = w.bus.request(GetAgent(adapter_id=w.id, agent_id="nobody"))

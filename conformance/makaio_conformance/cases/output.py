@@ -66,7 +66,7 @@ async def with_tools(w: World) -> None:
     await agent.goes_on()
 
 
-@output()
+@output(core=True)
 async def corrected(w: World) -> None:
     """An invalid answer goes back to the model with what is wrong."""
     values: list[Json] = [{"degrees": "warm"}, {"degrees": 21}]
@@ -75,7 +75,7 @@ async def corrected(w: World) -> None:
     holds("What the model is told", repr(w.sent.messages[-1]), "integer")
 
 
-@output()
+@output(core=True)
 async def never_valid(w: World) -> None:
     """After `maxOutputRetries`, an invalid answer fails the turn as `invalid_output`."""
     limits = Limits(max_output_retries=1)
