@@ -7,9 +7,12 @@ import sys
 from contextlib import asynccontextmanager
 
 import aiohttp
+import pytest
 
 from makaio_adapters.ids import new_id
 from makaio_adapters.testing import Call, ScriptedModel
+
+pytestmark = pytest.mark.processes
 
 APP = """
 import os

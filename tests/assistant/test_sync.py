@@ -159,6 +159,7 @@ async def printed(process):
     return output.decode().split()
 
 
+@pytest.mark.processes
 async def test_ctrl_c_interrupts_the_turn_and_close_ends_the_thread():
     code = """
 import signal
@@ -178,6 +179,7 @@ print(*[thread.name for thread in threading.enumerate()])
         assert await printed(process) == ["b", "MainThread"]
 
 
+@pytest.mark.processes
 async def test_a_forked_child_carries_on_its_copy_and_both_exit_without_a_word():
     code = """
 assistant.ask_sync("a")
@@ -209,6 +211,7 @@ async def test_a_call_within_a_forwarded_stream_is_served_while_the_entering_loo
         assistant.close()
 
 
+@pytest.mark.processes
 async def test_the_interpreters_exit_closes_a_durable_store(tmp_path):
     url = f"sqlite:///{tmp_path}/s.db"
     code = f"""
@@ -224,6 +227,7 @@ print(assistant.ask_sync("a").text)
         await store.close()
 
 
+@pytest.mark.processes
 async def test_a_child_forked_during_a_call_does_not_run_that_turn_again():
     code = """
 running, forked = threading.Event(), threading.Event()

@@ -8,6 +8,8 @@ import pytest
 
 from tests.wheel import ROOT
 
+pytestmark = pytest.mark.processes
+
 APP = """
 from typing import assert_type
 

@@ -5,9 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Thought
 from makaio_contracts import TokenUsage
 from tests.cli.conftest import manifest, paid
+
+pytestmark = pytest.mark.processes
 
 CTRL_C, CTRL_D, CTRL_U, UP = "\x03", "\x04", "\x15", "\x1b[A"
 ASKS = "[e]dit:"

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import makaio_contracts as c
 from makaio_adapters import AgentClient, Bus, Toolset
 from makaio_adapters.cli.connect import run_adapter_id
@@ -10,6 +12,8 @@ from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.cli.conftest import paid
 from tests.cli.test_chat import ASKS, CTRL_C, CTRL_D
 from tests.core.rig import recorder
+
+pytestmark = pytest.mark.processes
 
 RESULT = "and a reason:"
 EXTERNAL = '''

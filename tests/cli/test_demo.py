@@ -11,6 +11,8 @@ import pytest
 
 from makaio_adapters.demo.script import SUGGESTIONS
 
+pytestmark = pytest.mark.processes
+
 THREAD = "/agents/support/threads/t"
 
 

@@ -12,6 +12,8 @@ from makaio_adapters.testing import Answer, Call, Hold
 from tests.cli.conftest import paid
 from tests.nats import NatsServer
 
+pytestmark = pytest.mark.processes
+
 POLICY = """
 from makaio_adapters import Policy, ToolContext, Toolset
 from makaio_contracts import Confirm

@@ -9,6 +9,8 @@ from makaio_adapters.core.adapter.discovery import find_adapter
 
 from .conftest import manifest
 
+pytestmark = pytest.mark.processes
+
 # Runs the command line, and then lists the modules on standard error.
 LISTING = """
 import atexit, sys

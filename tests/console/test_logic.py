@@ -12,6 +12,7 @@ from makaio_adapters.gateway.access.tokens import ROLES, Developer
 from makaio_adapters.gateway.errors import HttpError
 from makaio_adapters.gateway.routes.markdown import to_html
 from makaio_contracts import Deny
+from tests.servers import find_program
 
 STATIC = Path(console.__file__).with_name("static")
 MARKDOWN = """\
@@ -61,7 +62,7 @@ def run(module, function, calls):
         const calls = JSON.parse(readFileSync(0, "utf-8"));
         console.log(JSON.stringify(calls.map((args) => {function}(...args))));
     """
-    command = ["node", "--input-type=module", "--eval", script]
+    command = [find_program("node"), "--input-type=module", "--eval", script]
     return json.loads(subprocess.check_output(command, input=json.dumps(calls), text=True))
 
 

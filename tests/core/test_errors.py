@@ -27,6 +27,7 @@ known: ErrorCode = "rate_limit"
     ],
     ids=["our mypy", "an application's mypy", "an application's pyright"],
 )
+@pytest.mark.processes
 def test_only_our_own_check_refuses_an_unknown_code(tmp_path, command, errors):
     (tmp_path / "app.py").write_text(PROGRAM)
     command = [sys.executable, "-m", *command, "app.py"]

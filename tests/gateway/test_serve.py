@@ -19,6 +19,8 @@ from tests.wheel import ROOT
 
 from .conftest import Shop, next_event
 
+pytestmark = pytest.mark.processes
+
 TOOLS = 'def refund(amount: int) -> str:\n    """Pay."""\n    return f"Refunded {amount}"\n'
 APP = "from makaio_adapters import Assistant\nhelper = Assistant('scripted', name='helper')\n"
 CONFIG = """

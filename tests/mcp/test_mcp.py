@@ -11,7 +11,10 @@ import pytest
 from makaio_adapters.bus import Bus
 from makaio_adapters.mcp import McpToolset, load_mcp_config
 from makaio_contracts import Base64Source, ImageBlock, ToolProgress
+from tests.servers import find_program
 from tests.tools.helpers import MCP_SERVER, OLD_MCP_SERVER, eventually, execute, listed
+
+pytestmark = pytest.mark.processes
 
 
 @pytest.fixture(autouse=True)
@@ -233,12 +236,8 @@ def test_a_bad_config_file_is_explained(tmp_path, servers, words):
         load_mcp_config(Bus(), tmp_path / "mcp.json")
 
 
-@pytest.mark.skipif(
-    "MCP_EVERYTHING" not in os.environ,
-    reason="Set MCP_EVERYTHING to the mcp-server-everything program, from npm.",
-)
 async def test_the_mcp_projects_own_server():
-    async with Bus() as bus, McpToolset(bus, [os.environ["MCP_EVERYTHING"]]):
+    async with Bus() as bus, McpToolset(bus, [find_program("mcp-server-everything")]):
         assert len(await listed(bus)) >= 10
         assert "hello" in (await call(bus, "echo", {"message": "hello"})).data
         assert "5" in (await call(bus, "get-sum", {"a": 2, "b": 3})).data

@@ -13,6 +13,8 @@ import pytest
 
 from makaio_adapters.testing import Call, ScriptedModel
 
+pytestmark = pytest.mark.processes
+
 APP = """
 import asyncio, sys
 from airline import triage

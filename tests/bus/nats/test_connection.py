@@ -1,7 +1,6 @@
 """URLs, logins, TLS and clusters. The bus and the JetStream store connect alike."""
 
 import asyncio
-import shutil
 import signal
 import socket
 import ssl
@@ -18,6 +17,7 @@ from tests.bus.cluster import running_cluster
 from tests.bus.relay import Relay
 from tests.bus.shop import Order, Price, Quote, Sold
 from tests.nats import NatsServer
+from tests.servers import find_program
 from tests.stores.helpers import opened
 
 REFUSED = BusError, StoreError
@@ -88,11 +88,10 @@ async def test_a_creds_file_names_the_package_that_it_needs(connect, nats_url, m
         await connect(nats_url, user_credentials="user.creds")
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 async def test_tls(connect, tmp_path, nats_url):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
-    command = f"{make} {files}".split()
+    command = [find_program("openssl"), *f"{make} {files}".split()]
     await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, check=True, capture_output=True)
     with NatsServer(tmp_path, 'tls { cert_file: "cert.pem", key_file: "key.pem" }') as server:
         url = server.url.replace("nats:", "tls:")
