@@ -1,6 +1,7 @@
 """An agent with a bus, a toolset and an adapter of its own."""
 
 from .assistant import Assistant
+from .session import Session
 from .team import NamedAgent
 
-__all__ = ["Assistant", "NamedAgent"]
+__all__ = ["Assistant", "NamedAgent", "Session"]

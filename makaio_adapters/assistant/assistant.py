@@ -1,9 +1,10 @@
 """An agent and all that it needs, for a script or for a service."""
 
+import inspect
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 import makaio_contracts as c
 from makaio_adapters.approvals import Policy
@@ -11,7 +12,7 @@ from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate, answer
-from makaio_adapters.client.options import misplaced
+from makaio_adapters.client.options import PLACES, StartOptions, misplaced
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.client.whole import list_approvals, with_arguments
@@ -22,14 +23,15 @@ from makaio_adapters.tools import Tool
 from makaio_adapters.tools.deps import DepsFor, DepsSource
 from makaio_contracts.base import Json
 
-from .conversation import Conversation, Output
+from .asking import Asking, Output
+from .backend import Backend, ForwardedSessions
 from .default_output import DefaultOutput
+from .definition import Approver, Definition, OnUsage, SubAgent
 from .hooks import hooks_of
-from .options import check_adapter_options, check_start
-from .parts import Approver, McpServers, OnUsage, Parts, SubAgent
-from .service import ForwardedSessions, Service
+from .options import AssistantOptions, AsToolOptions, check_adapter_options, check_start
 from .session import Session
 from .team import AnyAgent, AnyTool, Team
+from .toolsets import McpServers, Toolsets
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -38,9 +40,11 @@ T = TypeVar("T")
 # With `| None` in its annotation, the checkers would not infer a union or the default.
 _NO_TYPE = cast(Any, None)
 _Instructions = Callable[[HookContext], str | Awaitable[str]]
+# A session loses these when the assistant no longer has them.
+_CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits", "response_schema")
 
 
-class Assistant(Conversation[Output]):
+class Assistant(Asking[Output]):
     """An agent with a conversation of its own, and any number of others: see `session`.
 
     It needs no closing: each call starts what it needs. Inside `async with`, and between blocking
@@ -66,19 +70,18 @@ class Assistant(Conversation[Output]):
         agents: Sequence[AnyAgent] | None = None,
         context: Json | None = None,
         reasoning_effort: str | None = None,
-        settings: Any = None,
-        limits: Any = None,
+        settings: c.Settings | Json | None = None,
+        limits: c.Limits | Json | None = None,
         provider: str = "openai",
         bus: Setting | Sequence[str] | Bus | None = None,
         max_payload: int | None = None,
-        **options: Any,
+        **options: Unpack[AssistantOptions],
     ) -> None:
-        definition, preset = find_adapter(provider)
-        self.name = _checked_name(options.pop("adapter_id", None) or name, bus)
-        if fault := misplaced(
-            options.keys() - definition.settings_schema.get("properties", {}).keys(),
-            "the `Assistant`",
-        ):
+        adapter, preset = find_adapter(provider)
+        given: Json = preset | dict(options)
+        self.name = _checked_name(given.pop("adapter_id", None) or name, bus)
+        its_own = adapter.settings_schema.get("properties", {})
+        if fault := misplaced(given.keys() - its_own.keys(), _HERE, _PLACES):
             raise TypeError(fault)
         _check_kinds(tools, approve, on_usage, mcp)
         check_start({"settings": settings, "limits": limits})
@@ -87,72 +90,73 @@ class Assistant(Conversation[Output]):
         typed, team = DefaultOutput(output_type, validate), Team(agents, tools)
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
-            options["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
-        options = preset | options
-        check_adapter_options(definition, options)
-        parts = Parts(
+            given["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
+        check_adapter_options(adapter, given)
+        start = {
+            "model": model,
+            "system_prompt": None if instructions else system_prompt,
+            "agents": team.definitions,
+            "context": context,
+            "reasoning_effort": reasoning_effort,
+            "settings": settings,
+            "limits": limits,
+            "response_schema": typed.schema,
+            "toolsets": [self.name],
+        }
+        start = {key: value for key, value in start.items() if value is not None}
+        definition = Definition(
             name=self.name,
-            make_adapter=definition.factory,
-            adapter_options=options,
+            make_adapter=adapter.factory,
+            adapter_options=given,
             tools=team.tools,
-            mcp=mcp,
-            deps=source,
+            serve_tools=Toolsets(source, mcp).serve,
             approve=approve or Policy(),
             on_usage=[on_usage] if on_usage else [],
-            start={
-                "model": model,
-                "system_prompt": None if instructions else system_prompt,
-                "agents": team.definitions,
-                "context": context,
-                "reasoning_effort": reasoning_effort,
-                "settings": settings,
-                "limits": limits,
-                "response_schema": typed.schema,
-            },
+            start=start | {"clear": [key for key in _CLEARED if key not in start]},
         )
-        self._service = Service(parts, typed, bus, max_payload)
-        weakref.finalize(self, self._service.host.release).atexit = False
+        self.backend, self._start = Backend(definition, typed, _PLACES, bus, max_payload), {}
+        weakref.finalize(self, self.backend.on_demand.release).atexit = False
 
     async def __aenter__(self) -> Self:
-        await self._service.enter()
+        await self.backend.enter()
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
-        await self._service.leave()
+        await self.backend.leave()
 
     @property
     def bus(self) -> Bus:
         """The bus that it is on, inside `async with`."""
-        if self._service.bus is None:
+        if self.backend.bus is None:
             raise RuntimeError("An assistant has a bus only inside `async with`.")
-        return self._service.bus
+        return self.backend.bus
 
     @property
     def sessions(self) -> Sessions:
         """Lists, reads and deletes its sessions, whatever their principal."""
-        return ForwardedSessions(self._service)
+        return ForwardedSessions(self.backend)
 
     def start_options(self) -> Json:
         """`StartAgent`'s fields, for a client that opens a session on `bus` by itself."""
-        if self._service.typed.validate:
+        if self.backend.typed.validate:
             raise ValueError(
                 f"The assistant {self.name} has a `validate`, which runs only for its own `ask`, "
                 "and so not for `makaio run`, the gateway or another client. Give `validate` to "
                 "`ask` instead, or check every answer in an `after_turn` hook."
             )
-        return self._service.parts.start_options()
+        return dict(self.backend.start)
 
-    def session(self, session_id: str, **start: Any) -> Session[Output]:
+    def session(self, session_id: str, **start: Unpack[StartOptions]) -> Session[Output]:
         """The conversation with this id. `start` has `StartAgent`'s fields, such as `principal`."""
-        return Session(self, self._service, session_id, start)
+        return Session(self, self.backend, session_id, dict(start))
 
-    def as_tool(self, *, name: str, description: str, **options: Any) -> SubAgent:
+    def as_tool(self, *, name: str, description: str, **options: Unpack[AsToolOptions]) -> SubAgent:
         """This assistant as one of another's `tools`. `options` are `agent_tool`'s."""
-        if self._service.typed.validate:
+        if self.backend.typed.validate:
             raise TypeError(
                 "A sub-agent is checked only by its type's schema, so it takes no validate."
             )
-        return SubAgent(self._service.parts, name, {"description": description} | options)
+        return SubAgent(self.backend.definition, name, {"description": description, **options})
 
     async def resolve(
         self,
@@ -169,7 +173,7 @@ class Assistant(Conversation[Output]):
 
         async def resolve(agent: AgentClient) -> Reply[Any]:
             await agent.resolve(approval_id, decision, by=by, deps=deps)
-            return await self._service.typed.wait(agent, message_id)
+            return await self.backend.typed.wait(agent, message_id)
 
         return await self._attend(message_id, resolve)
 
@@ -183,7 +187,7 @@ class Assistant(Conversation[Output]):
             calls = await list_approvals(bus, self.name, None, principal=principal)
             return answerable(await with_arguments(bus, calls))
 
-        return [each for each in await self._service.call(read) if to in (None, each.to)]
+        return [each for each in await self.backend.call(read) if to in (None, each.to)]
 
     async def answer(
         self, approval_id: str, decision: c.Resolution | Json, *, by: str | None = None
@@ -191,7 +195,7 @@ class Assistant(Conversation[Output]):
         """Answer a parked call of any session. The application must check who may do so."""
 
         async def send(bus: Bus) -> None:
-            *others, last = self._service.parts.adapter_ids()
+            *others, last = [each.name for each in self.backend.definition.with_subagents()]
             for adapter_id in others:
                 try:
                     return await answer(bus, adapter_id, approval_id, decision, by)
@@ -200,24 +204,24 @@ class Assistant(Conversation[Output]):
                         raise
             await answer(bus, last, approval_id, decision, by)
 
-        await self._service.call(send)
+        await self.backend.call(send)
 
     def run_sync(self, coroutine: Awaitable[T]) -> T:
         """Block until the coroutine, such as `assistant.resolve(...)`, has returned."""
-        return self._service.run_sync(coroutine, self._id)
+        return self.backend.run_sync(coroutine, self._id)
 
     def close(self) -> None:
         """Wait for the blocking calls in progress, and close what was kept for the next."""
-        self._service.close()
+        self.backend.close()
 
     @property
     def _id(self) -> str:
-        return self._service.own_id
+        return self.backend.own_id
 
-    async def _open(self, bus: Bus) -> AgentClient:
-        service = self._service
-        service.own = service.own or await self.session(self._id)._open(bus)
-        return service.own
+
+_HERE = "the `Assistant`"
+_OPTIONS = {*inspect.signature(Assistant).parameters, *AssistantOptions.__annotations__}
+_PLACES = {**PLACES, _HERE: _OPTIONS}
 
 
 def _check_kinds(tools: object, approve: object, on_usage: object, mcp: object) -> None:

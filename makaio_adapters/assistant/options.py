@@ -1,18 +1,40 @@
 """Checking an assistant's options when they are given, and laying a session's over them."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.codec import pack_request, read_request
-from makaio_adapters.client.options import wire
+from makaio_adapters.client.options import SubAgentOptions, wire
 from makaio_adapters.core.adapter.discovery import AdapterDefinition
+from makaio_adapters.core.config import ServiceOptions
+from makaio_adapters.settings import Setting
 from makaio_contracts import Limits, Settings, StartAgent
 from makaio_contracts.base import Json
+
+
+class AssistantOptions(ServiceOptions, total=False):
+    """The options that an assistant passes to a built-in adapter."""
+
+    base_url: Setting | None
+    api_key: Setting | None
+    api: Literal["chat", "responses"]
+    client: object
+    extra_body: Json | None
+    headers: Mapping[str, Setting] | None
+    parse_text_calls: bool
+    hosted_tools: Sequence[Json]
+
+
+class AsToolOptions(SubAgentOptions, total=False):
+    """The options of `as_tool`."""
+
+    timeout: float
+    max_depth: int
 
 
 def check_adapter_options(definition: AdapterDefinition, options: Json) -> None:

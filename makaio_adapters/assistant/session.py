@@ -2,57 +2,56 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from hashlib import sha256
-from typing import Any, TypeVar, overload
+from functools import partial
+from typing import Any, TypeVar, Unpack, overload
 
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError
-from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
-from makaio_adapters.client.options import SESSION, misplaced
+from makaio_adapters.client.options import SESSION, AnySendOptions, misplaced
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
-from .conversation import Conversation, Output
-from .options import check_start, laid_over
-from .service import Service
+from .asking import Asking, Output
+from .backend import Backend
+from .options import check_start
 from .team import NamedAgent
 
 T = TypeVar("T")
 
 
-class Session(Conversation[Output]):
+class Session(Asking[Output]):
     """What `Assistant.session` gives. Its first message creates the conversation.
 
     It has the methods of `AgentClient`, and each checks the `principal`.
     """
 
-    def __init__(self, assistant: object, service: Service, session_id: str, start: Json) -> None:
+    def __init__(self, assistant: object, backend: Backend, session_id: str, start: Json) -> None:
         if not (isinstance(session_id, str) and session_id):
             raise TypeError(f"A session's id is some text, not {session_id!r}.")
         if any(isinstance(each, NamedAgent) for each in start.get("agents") or ()):
             raise TypeError(
                 "Give a NamedAgent to the `Assistant`. A session takes AgentDefinitions."
             )
-        service.typed.check(start)
-        if fault := misplaced(start, SESSION):
+        backend.typed.check(start)
+        if fault := misplaced(start, SESSION, backend.places):
             raise TypeError(fault)
         if "initial_message" in start:
             raise TypeError("A session takes no `initial_message`. Give that to `ask` or `send`.")
         check_start(start)
         self.session_id = session_id
-        # An assistant that is collected stops its parts.
+        # An assistant that is collected is no longer hosted.
         self._assistant = assistant
-        self._service = service
-        self._start = start
+        self.backend = backend
+        self._start = {name: value for name, value in start.items() if value is not None}
 
-    async def send(self, message: str | c.Message | Json, **send: Any) -> str:
+    async def send(self, message: str | c.Message | Json, **send: Unpack[AnySendOptions]) -> str:
         """Send a message without waiting for its outcome, and return its id."""
-        send = self._service.typed.fill(send)
-        async with self._service.host.use(block=False) as (run, bus):
+        options = self._options(send)
+        async with self.backend.on_demand.use(block=False) as (run, bus):
             agent = await run.call(self._open(bus))
-            return await self._service.send(run, self._id, agent.send(message, **send))
+            return await self.backend.send(run, self._id, agent.send(message, **options))
 
     @overload
     async def wait(
@@ -69,18 +68,13 @@ class Session(Conversation[Output]):
     async def wait(self, message_id: str, **expected: Any) -> Reply[Any]:
         """Wait for a message's outcome, or for a pause."""
         return await self._on_agent(
-            lambda agent: self._service.typed.wait(agent, message_id, **expected)
+            lambda agent: self.backend.typed.wait(agent, message_id, **expected)
         )
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """The latest messages, or those from `offset`. Before the first message there are none."""
-
-        async def read(bus: Bus) -> c.History:
-            return await (await self._find_or_expect(bus)).history(
-                offset=offset, limit=limit, missing_ok=True
-            )
-
-        return await self._service.call(read)
+        read = partial(AgentClient.history, offset=offset, limit=limit, missing_ok=True)
+        return await self._on_agent(read, missing_ok=True)
 
     @asynccontextmanager
     async def watch(
@@ -92,8 +86,8 @@ class Session(Conversation[Output]):
             while event := await run.call(anext(events, None)):
                 yield event
 
-        async with self._service.host.use(block=True) as (run, bus):
-            agent, stack = await run.call(self._find_or_expect(bus)), AsyncExitStack()
+        async with self.backend.on_demand.use(block=True) as (run, bus):
+            agent, stack = await run.call(self._find(bus, missing_ok=True)), AsyncExitStack()
             try:
                 events = await run.call(
                     stack.enter_async_context(agent.watch(limit, missing_ok=True))
@@ -131,53 +125,28 @@ class Session(Conversation[Output]):
 
     async def delete(self) -> None:
         """Erase the conversation, as `Sessions.delete` does, if it is this principal's."""
-        name = self._service.parts.name
+        name = self.backend.definition.name
         await self._on_agent(lambda agent: Sessions(agent.bus, name).delete(self.session_id))
 
     @property
     def _id(self) -> str:
         return self.session_id
 
-    @property
-    def _new_agent_id(self) -> str:
-        """Known before the session exists, so that only its principal can watch it from then."""
-        names = [self._service.parts.name, self.session_id, self._start.get("principal")]
-        return self._start.get("agent_id") or f"agent_{sha256(canonical(names)).hexdigest()[:32]}"
-
-    async def _open(self, bus: Bus) -> AgentClient:
-        usual, start = self._service.parts.start_options(), self._start
-        start = {name: value for name, value in start.items() if value is not None}
-        fields = {"mode": "open", "agent_id": self._new_agent_id} | laid_over(usual, start)
-        fields["clear"] = [*usual["clear"], *start.get("clear", ())]
+    async def _find(self, bus: Bus, *, missing_ok: bool = False) -> AgentClient:
+        """The session's client, once its principal is checked. This creates nothing."""
+        own = {key: self._start[key] for key in self._start.keys() & {"principal", "agent_id"}}
+        client = self.backend.client(bus, self.session_id, own | {"mode": "find"})
         try:
-            return await self._attach(bus, fields)
+            await client.attach()
         except BusError as error:
-            if (error.code, fields["mode"]) != ("session_exists", "fork"):
+            if not (missing_ok and error.code == "unknown_session"):
                 raise
-        # An earlier message made the fork.
-        fork = dict.fromkeys(["source_session_id", "fork_point_message_id"])
-        return await self._attach(bus, fields | fork | {"mode": "open"})
+        return client
 
-    async def _find(self, bus: Bus) -> AgentClient:
-        return await self._attach(bus, {"mode": "find", "principal": self._start.get("principal")})
-
-    async def _find_or_expect(self, bus: Bus) -> AgentClient:
-        try:
-            return await self._find(bus)
-        except BusError as error:
-            if error.code != "unknown_session":
-                raise
-        name = self._service.parts.name
-        return AgentClient.at(bus, name, session_id=self.session_id, agent_id=self._new_agent_id)
-
-    async def _attach(self, bus: Bus, fields: Json) -> AgentClient:
-        agent = AgentClient(bus, self._service.parts.name, session_id=self.session_id, **fields)
-        agent.outputs = self._service.outputs
-        await agent.attach()
-        return agent
-
-    async def _on_agent(self, work: Callable[[AgentClient], Awaitable[T]]) -> T:
+    async def _on_agent(
+        self, work: Callable[[AgentClient], Awaitable[T]], missing_ok: bool = False
+    ) -> T:
         async def found(bus: Bus) -> T:
-            return await work(await self._find(bus))
+            return await work(await self._find(bus, missing_ok=missing_ok))
 
-        return await self._service.call(found)
+        return await self.backend.call(found)

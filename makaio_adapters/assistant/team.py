@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -11,10 +10,10 @@ from makaio_adapters.tools import Tool
 from makaio_contracts import AgentDefinition
 from makaio_contracts.base import Json
 
+from .definition import OwnTool, SubAgent
 from .hooks import OnHandoff
-from .parts import SubAgent
 
-AnyTool = Callable[..., Any] | Tool | SubAgent
+AnyTool = OwnTool | SubAgent
 
 
 @dataclass(frozen=True, kw_only=True)

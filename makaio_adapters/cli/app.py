@@ -133,7 +133,8 @@ def run(
 ) -> None:
     """Chat with an agent, or ask it once."""
     flags = dict(locals())
-    from .run.command import Flags, run
+    from .run.command import run
+    from .run.flags import Flags
 
     _run(run(Flags(**flags)), "INFO" if verbose else "ERROR")
 

@@ -1,16 +1,10 @@
-"""The user's own `Assistant`: loading it, and the session of `makaio run app.py:support`."""
+"""Loading the user's own `Assistant`."""
 
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
 
 from makaio_adapters.assistant import Assistant
-from makaio_adapters.client import AgentClient
-from makaio_adapters.tools.registry import ToolRegistry
 
 from .errors import BAD_INPUT, CommandError
-from .run.conversation import Approver, Conversation
 from .sources import load_object
 
 
@@ -33,22 +27,3 @@ def load_assistant(source: str) -> Assistant:
         return adopt(found)
     except ValueError as error:
         raise CommandError(f"{source}: {error}", BAD_INPUT) from None
-
-
-@asynccontextmanager
-async def conversation_with(
-    assistant: Assistant, approver: Approver, session_id: str, start: dict[str, Any]
-) -> AsyncIterator[Conversation]:
-    """The assistant's own approver judges its calls. This one answers those that are parked."""
-    async with assistant:
-        bus, options = assistant.bus, assistant.start_options() | start
-        offered = (await ToolRegistry.of(bus)).tools()
-        approver.toolbox.names = [t.name for t in offered if t.toolset_name in options["toolsets"]]
-        async with AgentClient.open(bus, assistant.name, session_id=session_id, **options) as agent:
-            now = await agent.history(limit=1)
-            unfinished = [*filter(None, [now.message_id, *(each.id for each in now.waiting)])]
-            agents = options.get("agents", ())
-            names = [each["name"] if isinstance(each, dict) else each.name for each in agents]
-            show = approver.view.show
-            with bus.on("agent.*", show, on_gap=lambda gap: None, agent_id=agent.agent_id):
-                yield Conversation(agent, approver, unfinished, names)

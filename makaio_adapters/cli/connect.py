@@ -3,8 +3,9 @@
 import hashlib
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,13 +94,19 @@ def _nats_options(given: Mapping[str, str] | None) -> dict[str, Any]:
     return options
 
 
+def provider_for_url(provider: str) -> str:
+    """The adapter of a manifest's provider. A preset would send its key to the user's own URL."""
+    definition, _ = find_adapter(provider)
+    return definition.name if provider in definition.providers else provider
+
+
 def provider_adapter(
-    bus: Bus, provider: str, base_url: str | None, key_variable: str | None, **options: Any
-) -> "Adapter":
-    """The adapter that has this name or this preset."""
+    provider: str, base_url: str | None, key_variable: str | None
+) -> "Callable[..., Adapter]":
+    """What makes the adapter that has this name or this preset, from a bus and its options."""
     definition, settings = find_adapter(provider)
     if base_url:
         settings["base_url"] = base_url
     if key_variable:
         settings["api_key"] = f"env:{key_variable}"
-    return definition.factory(bus, **settings, **options)
+    return partial(definition.factory, **settings)

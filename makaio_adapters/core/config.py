@@ -13,14 +13,11 @@ PriceTable = Mapping[str, Mapping[str, float]]
 PriceFunction = Callable[[str, TokenUsage], float | None]
 
 
-class AdapterOptions(TypedDict, total=False):
-    """Keyword arguments of any adapter. Times are seconds."""
+class ServiceOptions(TypedDict, total=False):
+    """How an adapter runs, whatever its agents are. Times are seconds."""
 
     adapter_id: str | None
     store: Store | str | None
-    hooks: Hooks | None
-    model: str | None
-    system_prompt: str | None
     fallback_models: Sequence[str]
     max_retries: int
     retry_delay: float
@@ -39,6 +36,14 @@ class AdapterOptions(TypedDict, total=False):
     max_queue: int
     prices: PriceTable | PriceFunction | None
     keep_for: float | None
+
+
+class AdapterOptions(ServiceOptions, total=False):
+    """Keyword arguments of any adapter."""
+
+    hooks: Hooks | None
+    model: str | None
+    system_prompt: str | None
 
 
 _MAY_BE_ZERO = ("max_retries", "retry_delay", "drain_timeout", "recovery_wait")

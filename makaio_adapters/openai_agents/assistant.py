@@ -12,8 +12,8 @@ from agents.util._approvals import evaluate_function_tool_approval
 
 from makaio_adapters.approvals import Policy
 from makaio_adapters.assistant import Assistant
-from makaio_adapters.assistant.parts import SubAgent, as_guard
-from makaio_adapters.assistant.service import Service
+from makaio_adapters.assistant.backend import Backend
+from makaio_adapters.assistant.definition import SubAgent, as_guard
 from makaio_adapters.bus.callers import GONE
 from makaio_adapters.core.hooks import HookContext
 from makaio_adapters.tools import Tool
@@ -60,8 +60,8 @@ def _sdk_endpoint(options: Json) -> Json:
 class _Adoption:
     """One call of `adopt`: the first agent's assistant, and one for each agent that is a tool."""
 
-    # The first assistant's. Not the assistant itself, which stops its parts when it is collected.
-    _service: Service
+    # The first assistant's. Not the assistant itself, which is stopped when it is collected.
+    _backend: Backend
 
     def __init__(self, options: Json) -> None:
         self._options = options
@@ -74,7 +74,7 @@ class _Adoption:
         given = self._options.get("approve")
         approve = Policy(self._needs_approval, *([as_guard(given)] if given else []))
         assistant = self._build(agent, self._options | {"approve": approve})
-        self._service = assistant._service
+        self._backend = assistant.backend
         return assistant
 
     def _build(self, agent: Agent[Any], options: Json) -> Assistant:
@@ -112,7 +112,7 @@ class _Adoption:
         return self._own_deps(ctx.session_id, ctx.message_id) is not None
 
     def _own_deps(self, session_id: str, message_id: str, default: object = None) -> object:
-        bus, key = self._service.bus, (self._service.parts.name, session_id)
+        bus, key = self._backend.bus, (self._backend.definition.name, session_id)
         return bus.callers.deps(key, message_id, default) if bus else default
 
     async def _needs_approval(self, call: ToolApprove) -> Confirm | None:

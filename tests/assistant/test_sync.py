@@ -12,7 +12,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import Assistant, BusError
-from makaio_adapters.assistant.blocking import keeper as host
+from makaio_adapters.assistant.blocking import on_demand
 from makaio_adapters.stores import make_store
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.core.rig import recorder
@@ -72,7 +72,7 @@ async def test_the_connection_is_kept_between_calls_until(ending, monkeypatch):
         await in_thread(assistant.ask_sync, "a")
         assert model.open_connections == 1
         if ending == "idleness":
-            monkeypatch.setattr(host, "KEEP_SECONDS", 0.01)
+            monkeypatch.setattr(on_demand, "KEEP_SECONDS", 0.01)
         await in_thread(assistant.ask_sync, "b")
         if ending == "close":
             assistant.close()

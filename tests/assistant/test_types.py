@@ -14,6 +14,7 @@ APP = """
 from typing import assert_type
 
 from makaio_adapters import AgentClient, Assistant, HookContext, Hooks, NamedAgent, ToolContext
+from makaio_adapters import Session
 
 class Db: ...
 class Trip: ...
@@ -61,6 +62,12 @@ async def main(agent: AgentClient) -> None:
     bare: list[Assistant] = [support, planner]
     seats = NamedAgent(name="a", instructions="", tools=[orders], on_handoff=instructions)
     Assistant("m", agents=[seats])
+    assert_type(planner.session("s"), Session[Trip])
+    await chat.send("a", limits={"max_steps": 1}, output_type=Trip | Db)
+    await chat.ask("a", max_steps=1)  # wrong
+    await agent.send("a", deps=Db())  # wrong
+    support.session("s", user="ann")  # wrong
+    Assistant("m", stor="memory")  # wrong
     planner.ask_sync("a").output.price  # wrong
     chat.ask_sync("a", output_type=Trip).output.price  # wrong
     Assistant("m", system_prompt=check)  # wrong

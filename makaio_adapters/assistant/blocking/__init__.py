@@ -1,0 +1,1 @@
+"""Running an assistant for callers in any thread and on any event loop."""

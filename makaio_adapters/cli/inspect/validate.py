@@ -78,7 +78,7 @@ async def models(
     provider: str, base_url: str | None, key_variable: str | None, as_json: bool
 ) -> None:
     """List the endpoint's models."""
-    async with Bus() as bus, provider_adapter(bus, provider, base_url, key_variable) as adapter:
+    async with Bus() as bus, provider_adapter(provider, base_url, key_variable)(bus) as adapter:
         listed = pages(
             lambda after: bus.request(ListModels(adapter_id=adapter.adapter_id, after=after))
         )

@@ -1,0 +1,1 @@
+"""`makaio run`: one agent, in a chat or for one message."""

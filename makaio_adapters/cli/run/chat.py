@@ -16,13 +16,14 @@ from prompt_toolkit.output import Output, create_output
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client import Reply
+from makaio_contracts.parked import ANSWERS
 
 from ..answers import approving
 from ..connect import data_directory
 from ..errors import CommandError
 from ..terminal.text import line, literal, tokens
 from ..terminal.view import TerminalView
-from .conversation import Conversation
+from .session import Ask, RunSession
 
 _HELP = """\
 /help          Show this.
@@ -61,7 +62,7 @@ class _Sent:
 class Chat:
     """One session at the terminal."""
 
-    def __init__(self, talk: Conversation, view: TerminalView) -> None:
+    def __init__(self, talk: RunSession, view: TerminalView) -> None:
         self._talk = talk
         self._view = view
         self._output = create_output(cast(TextIO, view.console.file))
@@ -174,7 +175,7 @@ class Chat:
             count = len((await self._talk.agent.history(limit=1)).approvals)
             said = f"Calls that are waiting: {count}."
         elif word == "/tools":
-            said = line(", ".join(self._talk.approver.toolbox.names)) or "There are no tools."
+            said = line(", ".join(self._talk.tools)) or "There are no tools."
         elif word != "/agent":
             said = _HELP if word == "/help" else f"There is no command {word}. See /help."
         elif name in self._agents:
@@ -197,8 +198,12 @@ class Chat:
         if approval.background:
             self._asked.add(approval.approval_id)
             self._view.note("  Ctrl-D leaves it waiting, and /approvals asks again.", "dim")
-        readers = {"outcome_unknown": self._judge_unknown, "external": self._read_result}
-        read = readers.get(approval.kind, self._judge)
+        readers: dict[tuple[str, ...], Ask] = {
+            ("allow", "deny"): self._judge,
+            ("allow", "result", "deny"): self._judge_unknown,
+            ("result", "deny"): self._read_result,
+        }
+        read = readers[ANSWERS[approval.kind]]
         while True:
             try:
                 if answer := await read(approval):

@@ -1,0 +1,1 @@
+"""`makaio serve` and `makaio demo`: agents that run until they are told to stop."""

@@ -3,23 +3,24 @@
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import makaio_contracts as c
 from makaio_adapters.assistant import Assistant
+from makaio_adapters.assistant.definition import Definition
+from makaio_adapters.assistant.host import host
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
-from makaio_adapters.core import find_adapter
 from makaio_adapters.gateway import Gateway, Served
 from makaio_adapters.manifest import Manifest, load_manifest
+from makaio_contracts.base import Json
 
 from ..assistants import load_assistant
-from ..connect import RUN
+from ..connect import RUN, provider_for_url
 from ..errors import BAD_INPUT, CommandError
-from ..terminal.text import line, warn
-from ..toolbox import Toolbox
+from ..terminal.text import warn
+from ..toolbox import Toolbox, load_tools
 from .config import AgentConfig, ServeConfig
 from .http import HttpServer
 
@@ -54,12 +55,13 @@ class Agents:
         self._config = config
         self._server = HttpServer(config.http)
         self._sources = {name: _load(a.source) for name, a in config.agents.items() if a.source}
-        self._toolboxes: dict[str, Toolbox] = {}
-        files, mcp = (Path(each) if each else None for each in (config.files, config.mcp))
+        self._manifests = {k: v for k, v in self._sources.items() if isinstance(v, Manifest)}
+        self._tools = load_tools(config.tools.values()) if self._manifests else []
+        # The start options of the manifests that use another agent's adapter.
+        self._starts: dict[str, Json] = {}
         for name, agent in config.agents.items():
             source = self._sources.get(name)
             if isinstance(source, Manifest):
-                self._toolboxes[name] = Toolbox(source, list(config.tools.values()), files, mcp)
                 if not agent.adapter:
                     config.adapters[name] = _adapter_settings(source, config.adapters[name] or {})
             elif source and (agent.adapter or agent.toolsets):
@@ -73,33 +75,59 @@ class Agents:
     def need_toolsets(self) -> bool:
         """Whether `--tools` are served as they are. A manifest binds its own copies."""
         agents = self._config.agents.values()
-        return not self._toolboxes or any(each.toolsets or not each.source for each in agents)
+        return not self._manifests or any(each.toolsets or not each.source for each in agents)
 
     def assistants(self) -> list[Assistant]:
         """The agents that bring their own adapters. They get the process's `drain_timeout`."""
         found = [each for each in self._sources.values() if isinstance(each, Assistant)]
         for each in found:
-            each._service.defaults["drain_timeout"] = self._config.drain_timeout
+            each.backend.defaults["drain_timeout"] = self._config.drain_timeout
         return found
 
-    async def prepare(self, stack: AsyncExitStack, bus: Bus) -> None:
-        """Serve the manifests' tools and the default approvers, before any adapter starts."""
-        config, approvers = self._config, set(self._config.approvers)
-        for name, toolbox in self._toolboxes.items():
-            await toolbox.serve(stack, bus, f"{RUN}{name}"[:64])
-            for note in toolbox.notes:
-                warn(line(f"{name}: {note}"))
-            if name not in approvers:
-                bus.handle(c.ToolApprove, partial(_approve, toolbox), approver=name)
-                approvers.add(name)
+    async def define(
+        self, stack: AsyncExitStack, bus: Bus, adapters: list[Definition], toolsets: list[str]
+    ) -> list[Definition]:
+        """The adapters, each with its manifest's tools or else with the default approver.
+
+        A manifest that uses another agent's adapter is hosted here, before that adapter starts.
+        """
+        config, local = self._config, set(toolsets)
+        defined = {each.name: each for each in adapters}
+        for name, manifest in self._manifests.items():
+            if config.agents[name].adapter:
+                definition = self._with_manifest(Definition(name=name), manifest, local)
+                self._starts[name] = await stack.enter_async_context(host(definition, bus, {}))
+            else:
+                defined[name] = self._with_manifest(defined[name], manifest, local)
         # On a shared bus, a default would silently replace an approver in another process.
-        for name in () if config.bus else config.adapters.keys() - approvers:
-            plain = Toolbox(Manifest(name=name), (), None, None)
-            bus.handle(c.ToolApprove, partial(_approve, plain), approver=name)
+        for name in () if config.bus else defined.keys() - {*config.approvers, *self._manifests}:
+            plain = Toolbox(None, None, None, warn)
+            defined[name] = replace(defined[name], approve=plain.approve)
+        return list(defined.values())
+
+    def _with_manifest(self, bare: Definition, manifest: Manifest, local: set[str]) -> Definition:
+        config, name = self._config, bare.name
+        files, mcp = (Path(each) if each else None for each in (config.files, config.mcp))
+        toolbox = Toolbox(manifest, files, mcp, lambda note: warn(f"{name}: {note}"))
+        toolbox.local = local
+        given = (config.adapters.get(config.agents[name].adapter or name) or {}).get("model")
+        model = given or (manifest.options.model if manifest.names_model else None)
+        return replace(
+            bare,
+            tools=self._tools,
+            serve_tools=lambda stack, bus, _, tools: toolbox.serve(
+                stack, bus, f"{RUN}{name}"[:64], tools
+            ),
+            approve=None if name in config.approvers else toolbox.approve,
+            start=manifest.start_options(model=model, approver=name),
+        )
 
     @asynccontextmanager
-    async def serving(self, bus: Bus, toolsets: list[str]) -> AsyncIterator[Gateway]:
+    async def serving(
+        self, bus: Bus, toolsets: list[str], starts: dict[str, Json]
+    ) -> AsyncIterator[Gateway]:
         """Serve them over HTTP. `toolsets` are those that this process serves to all."""
+        self._starts = starts | self._starts
         served = {name: self._served(name, bus, toolsets) for name in self._config.agents}
         async with self._server.serving(served) as gateway:
             self._server.announce()
@@ -115,24 +143,16 @@ class Agents:
         }
         if isinstance(source, Assistant):
             return Served.on(source.bus, source.name, **options, **source.start_options())
-        adapter_id = agent.adapter or name
         if source:
-            toolbox = self._toolboxes[name]
-            model = (self._config.adapters.get(adapter_id) or {}).get("model")
-            options |= source.start_options(
-                model=model or (source.options.model if source.names_model else None),
-                disallowed_tools=toolbox.blocked,
-                toolsets=toolbox.toolsets,
-                approver=name,
-            )
-        elif self._toolboxes:
+            options |= self._starts[name]
+        elif self._manifests:
             options["toolsets"] = toolsets
         if agent.toolsets is not None:
             if not self._config.bus and (unknown := set(agent.toolsets) - set(toolsets)):
                 message = f"The agent {name} names the toolset {min(unknown)}, which is not served."
                 raise CommandError(message, BAD_INPUT)
             options["toolsets"] = agent.toolsets
-        return Served.on(bus, adapter_id, **options)
+        return Served.on(bus, agent.adapter or name, **options)
 
 
 def _is_manifest(source: str | None) -> bool:
@@ -145,19 +165,9 @@ def _load(source: str) -> Manifest | Assistant:
 
 def _adapter_settings(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     provider = given.get("adapter", manifest.provider)
-    definition, _ = find_adapter(provider)
-    if "adapter" not in given and given.get("base_url") and provider in definition.providers:
-        # A preset brings its key, and a manifest does not choose which key goes to the user's URL.
-        provider = definition.name
+    if "adapter" not in given and given.get("base_url"):
+        provider = provider_for_url(provider)
     settings = {"adapter": provider, "fallback_models": list(manifest.fallback_models)}
     if manifest.names_model or provider == "openai":
         settings["model"] = manifest.options.model
     return settings | given
-
-
-def _approve(toolbox: Toolbox, call: c.ToolApprove) -> c.Decision:
-    """The table of `makaio run`, with `Confirm` where that would ask."""
-    if call.confirmed:
-        return c.Allow(basis="confirmed")
-    reason = toolbox.reason_to_ask(call)
-    return c.Confirm(reason) if reason else c.Allow(basis="needs no approval")

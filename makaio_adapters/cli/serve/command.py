@@ -2,16 +2,17 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from makaio_adapters.assistant.definition import Definition
+from makaio_adapters.assistant.host import host
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.tasks import enter_all
 from makaio_adapters.bus.urls import is_nats
-from makaio_adapters.core import Adapter
 from makaio_adapters.tools import Toolset, file_tools
 from makaio_contracts import ToolApprove
 
@@ -20,7 +21,7 @@ from ..errors import BAD_INPUT, CommandError
 from ..signals import on_stop
 from ..sources import load_object, tools_in
 from ..terminal.text import warn
-from .config import ServeConfig, adapter_factory
+from .config import ServeConfig, adapter_definition
 
 if TYPE_CHECKING:
     from .agents import Agents
@@ -50,8 +51,8 @@ async def serve(config: ServeConfig) -> None:
         agents = Agents(config)
     elif not config.bus:
         raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS, or --http.", BAD_INPUT)
-    factories = [
-        adapter_factory(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
+    adapters = [
+        adapter_definition(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
     on_nats = is_nats(config.bus or "") or is_jetstream(config.store)
@@ -60,7 +61,7 @@ async def serve(config: ServeConfig) -> None:
         raise CommandError(message, BAD_INPUT)
     bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
-    if not (agents or factories or approvers or config.tools or config.files or config.mcp):
+    if not (agents or adapters or approvers or config.tools or config.files or config.mcp):
         raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
     # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
     services, connection = anyio.CancelScope(), anyio.CancelScope()
@@ -70,7 +71,7 @@ async def serve(config: ServeConfig) -> None:
                 bus.handle(ToolApprove, approver, approver=key)
             with services:
                 async with AsyncExitStack() as stack:
-                    drain = await _host(stack, bus, config, factories, agents)
+                    drain = await _serve_until_stopped(stack, bus, config, adapters, agents)
                     warn(f"Stopping. Running work has {drain:g} s to finish.")
                     services.deadline = anyio.current_time() + drain + _SUSPEND_SECONDS
                     connection.deadline = services.deadline + _DISCONNECT_SECONDS
@@ -78,42 +79,45 @@ async def serve(config: ServeConfig) -> None:
         warn("Stopped before everything had closed. The next start recovers what was stored.")
 
 
-async def _host(
+async def _serve_until_stopped(
     stack: AsyncExitStack,
     bus: Bus,
     config: ServeConfig,
-    factories: list[Callable[..., Adapter]],
+    adapters: list[Definition],
     agents: "Agents | None",
 ) -> float:
     """Serve until a signal comes, and return the longest `drain_timeout`."""
     # Adapters come last and leave first: their turns need the rest.
-    if agents:
-        await agents.prepare(stack, bus)
     wanted = not agents or agents.need_toolsets
-    toolsets = await enter_all(stack, _toolsets(bus, config) if wanted else ())
+    shared = await enter_all(stack, _toolsets(bus, config) if wanted else ())
+    toolsets = [each.name for each in shared]
+    hosted = await agents.define(stack, bus, adapters, toolsets) if agents else adapters
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
-    adapters: list[Adapter] = []
-    if factories:
-        store = await stack.enter_async_context(open_store(config.store, config.nats))
-        adapters = [make(bus, store=store) for make in factories]
+    defaults = {}
+    if adapters:
+        defaults["store"] = await stack.enter_async_context(open_store(config.store, config.nats))
     assistants = agents.assistants() if agents else []
-    draining: list[AbstractAsyncContextManager[object]] = [*adapters, *assistants]
-    await enter_all(stack, draining)
+    draining: list[AbstractAsyncContextManager[Any]] = [
+        *(host(each, bus, defaults) for each in hosted),
+        *assistants,
+    ]
+    started = await enter_all(stack, draining)
     await bus.flush()
     stop = asyncio.Event()
     with on_stop(stop.set):
         if agents:
-            serving = agents.serving(bus, [each.name for each in toolsets])
+            starts = {each.name: start for each, start in zip(hosted, started, strict=False)}
+            serving = agents.serving(bus, toolsets, starts)
             stack.callback((await gateway_stack.enter_async_context(serving)).drain)
-        served = [f"adapter {each.adapter_id}" for each in adapters]
-        served += [f"toolset {each.name}" for each in toolsets]
+        served = [f"adapter {each.name}" for each in adapters]
+        served += [f"toolset {name}" for name in toolsets]
         served += [f"approver {key}" for key in config.approvers]
         served += [f"agent {name}" for name in config.agents]
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
-    own = [each.drain_timeout for each in adapters]
-    own += [each._service.parts.adapter_options.get("drain_timeout", 0) for each in assistants]
+    everyone = [*hosted, *(each.backend.definition for each in assistants)]
+    own = [each.adapter_options.get("drain_timeout", 0) for each in everyone]
     return max([config.drain_timeout, *own])
 
 

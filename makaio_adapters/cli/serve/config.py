@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
 import msgspec
 
+from makaio_adapters.assistant.definition import Definition
 from makaio_adapters.bus.subjects import as_key
-from makaio_adapters.core import Adapter, AdapterOptions, find_adapter
+from makaio_adapters.core import AdapterOptions, find_adapter
 from makaio_adapters.manifest.document import Document
 from makaio_adapters.tools.schema import Schema
 from makaio_contracts.base import Json, Key
@@ -154,8 +154,8 @@ def _source_name(source: str) -> str:
     return as_key(re.split(r"[:./]", source.removesuffix(".py"))[-1])
 
 
-def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
-    """Check an adapter's settings, and return a function that builds it from a bus and a store."""
+def adapter_definition(adapter_id: str, given: Json) -> Definition:
+    """Check an adapter's settings, and define an agent that has only that adapter."""
     given = dict(given)
     definition, settings = find_adapter(str(given.pop("adapter", adapter_id)))
     schema, options = definition.settings_schema, {}
@@ -170,7 +170,9 @@ def adapter_factory(adapter_id: str, given: Json) -> Callable[..., Adapter]:
             raise CommandError(message, BAD_INPUT)
     if fault := Schema(schema).fault(settings):
         raise CommandError(f"Invalid settings for the adapter {adapter_id}: {fault}", BAD_INPUT)
-    return partial(definition.factory, adapter_id=adapter_id, **settings, **options)
+    return Definition(
+        name=adapter_id, make_adapter=definition.factory, adapter_options=settings | options
+    )
 
 
 def _option(adapter_id: str, name: str, value: Any) -> Any:

@@ -1,4 +1,12 @@
-"""Keeps an assistant's parts running on one event loop at a time, for callers on any."""
+"""Starts an assistant when it is first called, on one event loop, for callers on any.
+
+An adapter's connections and tasks belong to the loop that made them. But an assistant needs no
+`async with`, and one object may be called by a Flask thread, then by `asyncio.run`, then by both.
+
+So it runs on one loop at a time, and a caller on another loop has its work sent there. If it
+started on a caller's own loop, it stops when that loop's last call returns, since the loop may
+then end. If it started on a portal's loop, it stays there for the next blocking call.
+"""
 
 import asyncio
 import atexit
@@ -18,16 +26,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 _Start = Callable[[], AbstractAsyncContextManager[T]]
 
-# How long the parts stay on a portal's loop after the last call.
+# How long an assistant stays on a portal's loop after the last call.
 KEEP_SECONDS = 60
 
 
-class Run(Generic[T]):
-    """The parts, from their start to their stop, in a task of their own.
-
-    They stop when the last user on their own loop has left, since that loop may then end. On a
-    portal's loop they are kept for the next call.
-    """
+class Lifetime(Generic[T]):
+    """One start and stop of the assistant, in a task of its own."""
 
     def __init__(self, start: _Start[T], portal: Portal | None) -> None:
         self.portal = portal
@@ -35,17 +39,17 @@ class Run(Generic[T]):
         # Each user's loop, and whether the user is a block of the application's code.
         self.users: list[tuple[asyncio.AbstractEventLoop, bool]] = []
         self._lock = threading.Lock()
-        self._parts: T | None = None
+        self._value: T | None = None
         self._started = Flag()
         self._stopping = False
         self._changed = asyncio.Event()
-        # The parts serve every caller, so they must not keep the first one's ContextVars.
+        # It serves every caller, so it must not keep the first one's ContextVars.
         spawn = portal.start if portal else partial(Job, self.loop)
         self._job: Job[None] = Context().run(spawn, self._run(start))
         self.ended = self._job.done
 
     def join(self, block: bool) -> bool:
-        """Become a user. False means that the parts are stopping."""
+        """Become a user. False means that it is stopping."""
         with self._lock:
             # The stop waits for an open block, so a call within one must not wait for the stop.
             if self._stopping and not any(is_block for _, is_block in self.users):
@@ -53,21 +57,21 @@ class Run(Generic[T]):
             self.users.append((asyncio.get_running_loop(), block))
             return True
 
-    async def parts(self) -> T:
-        """Wait until the parts have started, or raise what kept them from it."""
-        if self._parts is None:
+    async def value(self) -> T:
+        """Wait until it has started, or raise what kept it from starting."""
+        if self._value is None:
             await self._started.wait()
-        if self._parts is None:
+        if self._value is None:
             await self.ended.wait()
             raise self._job.task.exception() or RuntimeError("The assistant did not start.")
-        return self._parts
+        return self._value
 
     async def call(self, work: Awaitable[R]) -> R:
-        """Do the work on the parts' loop."""
+        """Do the work on its loop."""
         return await (work if self.loop is running_loop() else Job(self.loop, work).result())
 
     async def leave(self, block: bool) -> None:
-        """Stop being a user. The last one on the parts' own loop waits until they have stopped."""
+        """Stop being a user. The last one on its own loop waits until it has stopped."""
         here = asyncio.get_running_loop()
         with self._lock:
             self.users.remove((here, block))
@@ -75,10 +79,10 @@ class Run(Generic[T]):
             self._stopping |= last
         self._notify()
         if last:
-            if self._parts is None and not self.users:
+            if self._value is None and not self.users:
                 self._job.cancel()
             await self.ended.wait()
-            if self._parts is not None:
+            if self._value is not None:
                 self._job.task.result()
 
     def stop(self) -> None:
@@ -93,12 +97,12 @@ class Run(Generic[T]):
 
     async def _run(self, start: _Start[T]) -> None:
         try:
-            async with start() as self._parts:
+            async with start() as self._value:
                 self._started.set()
                 await self._wait_until_unused()
         finally:
             self._stopping = True
-            if self._parts is None:
+            if self._value is None:
                 self._started.set()
 
     async def _wait_until_unused(self) -> None:
@@ -113,11 +117,11 @@ class Run(Generic[T]):
             self._changed.clear()
 
 
-class Host(Generic[T]):
-    """Starts the parts on the loop of the first caller, and lets other callers join them there.
+class OnDemand(Generic[T]):
+    """Enters `start()` on the loop of the first caller, and lets other callers join it there.
 
-    Parts that are idle on a portal move to the loop of a caller that awaits them, if `movable`.
-    If they are running at a fork, the child calls `on_fork` with whether they were in use.
+    If it is idle on a portal and `movable`, it moves to the loop of a caller that awaits it.
+    If it is running at a fork, the child calls `on_fork` with whether it was in use.
     """
 
     def __init__(self, start: _Start[T], on_fork: Callable[[bool], None], movable: bool) -> None:
@@ -125,59 +129,64 @@ class Host(Generic[T]):
         self._on_fork = on_fork
         self._movable = movable
         self._lock = threading.Lock()
-        self._run: Run[T] | None = None
-        _hosts.add(self)
+        self._current: Lifetime[T] | None = None
+        _instances.add(self)
+
+    @property
+    def idle(self) -> bool:
+        """Whether it has started, and nobody is using it."""
+        return self._current is not None and not self._current.users
 
     @property
     def runs_here(self) -> bool:
-        """Whether the parts are running on this thread's loop."""
-        run = self._run
+        """Whether it is running on this thread's loop."""
+        run = self._current
         return run is not None and run.loop is running_loop() and not run.ended.is_set()
 
     @asynccontextmanager
-    async def use(self, *, block: bool) -> AsyncIterator[tuple[Run[T], T]]:
-        """Keep the parts running, for one call or for a `block` that may make others."""
+    async def use(self, *, block: bool) -> AsyncIterator[tuple[Lifetime[T], T]]:
+        """Keep it running, for one call or for a `block` that may make others."""
         while True:
             with self._lock:
                 if (run := self._find_or_start()).join(block):
                     break
             await run.ended.wait()
         try:
-            yield run, await run.parts()
+            yield run, await run.value()
         finally:
             await run.leave(block)
 
     def release(self) -> Flag | None:
-        """Stop the parts if a portal keeps them. The flag is set when they have stopped."""
-        if (run := self._run) and run.portal:
+        """Stop it if a portal keeps it. The flag is set when it has stopped."""
+        if (run := self._current) and run.portal:
             run.stop()
             return run.ended
         return None
 
-    def _find_or_start(self) -> Run[T]:
-        if (run := self._run) is None or run.ended.is_set():
+    def _find_or_start(self) -> Lifetime[T]:
+        if (run := self._current) is None or run.ended.is_set():
             fixed = run.portal if run and not self._movable else None
-            run = self._run = Run(self._start, fixed or current_portal())
+            run = self._current = Lifetime(self._start, fixed or current_portal())
         elif not (run.portal or run.loop.is_running()):
             raise RuntimeError("This assistant is in use on an event loop that has stopped.")
         elif run.portal and self._movable and not (run.users or current_portal()):
             run.stop()
         return run
 
-    def _after_fork(self) -> None:
-        run, self._run, self._lock = self._run, None, threading.Lock()
+    def forget_parent(self) -> None:
+        """In a forked child: what was running belongs to the parent."""
+        run, self._current, self._lock = self._current, None, threading.Lock()
         if run and not run.ended.is_set():
             inherited.append(run)
             self._on_fork(bool(run.users))
 
 
-_hosts: WeakSet[Host[Any]] = WeakSet()
+_instances: WeakSet[OnDemand[Any]] = WeakSet()
 
 
 @atexit.register
 def _release_idle() -> None:
-    idle = [host for host in list(_hosts) if host._run and not host._run.users]
-    for ended in filter(None, [host.release() for host in idle]):
+    for ended in filter(None, [each.release() for each in list(_instances) if each.idle]):
         ended.wait_sync(UNWIND_SECONDS)
 
 
@@ -188,8 +197,8 @@ with suppress(AttributeError, RuntimeError):
 
 
 def _after_fork() -> None:
-    for host in list(_hosts):
-        host._after_fork()
+    for each in list(_instances):
+        each.forget_parent()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,4 @@
-"""Runs an assistant's parts for callers in any thread and on any event loop."""
+"""What an assistant and its sessions share: the hosted agent, and what outlasts each start."""
 
 import asyncio
 import inspect
@@ -6,21 +6,26 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
+from hashlib import sha256
 from typing import Any, TypeVar
 
-from makaio_adapters.bus import Bus
+from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.callers import Callers
+from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client import AgentClient
+from makaio_adapters.client.options import Places
 from makaio_adapters.client.outputs import Outputs
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.ids import new_id
 from makaio_adapters.stores import MemoryStore
 from makaio_contracts.base import Json
 
-from .blocking.keeper import Host, Run
+from .blocking.on_demand import Lifetime, OnDemand
 from .blocking.portal import current_portal, portal, running_loop, stop_idle_portals
 from .default_output import DefaultOutput
-from .parts import Parts
+from .definition import Definition
+from .host import host
+from .options import laid_over
 
 T = TypeVar("T")
 
@@ -35,35 +40,42 @@ class _Memory(MemoryStore):
     durable = True
 
 
-class Service:
-    """The parts, and what is carried from one of their starts to the next."""
+class Backend:
+    """Hosts a definition whenever a call needs it, for callers in any thread and on any loop."""
 
     def __init__(
-        self, parts: Parts, typed: DefaultOutput, bus: Any, max_payload: int | None
+        self,
+        definition: Definition,
+        typed: DefaultOutput,
+        places: Places,
+        bus: Any,
+        max_payload: int | None,
     ) -> None:
-        self.parts = parts
+        self.definition = definition
         self.typed = typed
-        self.outputs = Outputs(MAX_TYPED_MESSAGES)
+        self.places = places
+        self._outputs = Outputs(MAX_TYPED_MESSAGES)
         # The assistant's own conversation, and its client once it has been opened in this run.
         self.own_id = new_id("session")
-        self.own: AgentClient | None = None
-        # The bus, while the parts are running.
+        self._own: AgentClient | None = None
+        # The bus while it is hosted, and the options that open a session there.
         self.bus: Bus | None = None
+        self.start = definition.start
         # Adapter options from whoever hosts the assistant, as `makaio serve` does. Its own win.
         self.defaults: Json = {}
         self._given_bus, self._max_payload = bus, max_payload
         self._memory, self._callers = _Memory(), Callers()
         # A caller's own SDK client works only on the loop where it was first used.
-        movable = parts.adapter_options.get("client") is None
-        self.host = Host(self._running, self._after_fork, movable=movable)
+        movable = definition.adapter_options.get("client") is None
+        self.on_demand = OnDemand(self._running, self._after_fork, movable=movable)
         # Each `async with` that is open, by its loop.
         self._entered: list[tuple[object, AsyncExitStack]] = []
 
     async def enter(self) -> None:
-        """Keep the parts running until `leave`."""
+        """Keep it hosted until `leave`."""
         here = running_loop()
         async with AsyncExitStack() as stack:
-            run, _ = await stack.enter_async_context(self.host.use(block=True))
+            run, _ = await stack.enter_async_context(self.on_demand.use(block=True))
             # Another loop's caller would have to wait for the whole of this block to leave.
             held = stack.pop_all() if run.loop is here or run.portal else AsyncExitStack()
         self._entered.append((here, held))
@@ -75,19 +87,46 @@ class Service:
         await entry[1].aclose()
 
     async def call(self, work: Callable[[Bus], Awaitable[T]]) -> T:
-        """Do the work where the parts run, starting them if need be."""
-        async with self.host.use(block=False) as (run, bus):
+        """Do the work on the loop where it is hosted, starting it if need be."""
+        async with self.on_demand.use(block=False) as (run, bus):
             return await run.call(work(bus))
 
-    async def send(self, run: Run[Bus], session_id: str, sending: Awaitable[T]) -> T:
+    def client(self, bus: Bus, session_id: str, start: Json) -> AgentClient:
+        """A client with these start options, which remembers types with the assistant's others."""
+        # Known before the session exists, so that only its principal can watch it from then.
+        names = [self.definition.name, session_id, start.get("principal")]
+        start = {"agent_id": f"agent_{sha256(canonical(names)).hexdigest()[:32]}"} | start
+        client = AgentClient.at(bus, self.definition.name, session_id=session_id, **start)
+        client.outputs = self._outputs
+        return client
+
+    async def open(self, bus: Bus, session_id: str, start: Json) -> AgentClient:
+        """The session's client. The session is created if need be, and gets today's options."""
+        if session_id == self.own_id and self._own:
+            return self._own
+        fields = laid_over(self.start, start)
+        fields["clear"] = [*self.start["clear"], *start.get("clear", ())]
+        try:
+            await (client := self.client(bus, session_id, fields)).attach()
+        except BusError as error:
+            if (error.code, fields.get("mode")) != ("session_exists", "fork"):
+                raise
+            # An earlier message made the fork.
+            fields |= {"mode": "open", "source_session_id": None, "fork_point_message_id": None}
+            await (client := self.client(bus, session_id, fields)).attach()
+        if session_id == self.own_id:
+            self._own = client
+        return client
+
+    async def send(self, run: Lifetime[Bus], session_id: str, sending: Awaitable[T]) -> T:
         """Send a message, so that its tools and hooks know that they must not wait for it."""
-        token = _waiting.set((*_waiting.get(), (self.host, session_id)))
+        token = _waiting.set((*_waiting.get(), (self, session_id)))
         try:
             return await run.call(sending)
         finally:
             _waiting.reset(token)
 
-    async def abandon(self, run: Run[Bus], agent: AgentClient, message_id: str) -> None:
+    async def abandon(self, run: Lifetime[Bus], agent: AgentClient, message_id: str) -> None:
         """Interrupt a message that nobody waits for. In `async with`, only blocking calls do."""
         if not self._entered or current_portal():
             await run.call(_interrupt_if_running(agent, message_id))
@@ -105,15 +144,15 @@ class Service:
     def close(self) -> None:
         """Wait for the blocking calls in progress, and close what was kept for the next."""
         self.check_may_block(None)
-        if ended := self.host.release():
+        if ended := self.on_demand.release():
             ended.wait_sync()
         stop_idle_portals()
 
     def check_may_block(self, session_id: str | None) -> None:
         """Refuse a wait for this session, or for all, that could never end."""
-        if any(host is self.host and session_id in (None, each) for host, each in _waiting.get()):
+        if any(owner is self and session_id in (None, each) for owner, each in _waiting.get()):
             raise RuntimeError("An assistant's own tool or hook cannot wait for it. Use another.")
-        if self.host.runs_here:
+        if self.on_demand.runs_here:
             raise RuntimeError("This assistant is in use on this event loop: `await` it here.")
 
     @asynccontextmanager
@@ -122,15 +161,15 @@ class Service:
             if not isinstance(bus := self._given_bus, Bus):
                 bus = await stack.enter_async_context(Bus(bus, max_payload=self._max_payload))
                 bus.callers = self._callers
-            self.outputs.attach(bus)
-            stack.callback(self.outputs.detach)
+            self._outputs.attach(bus)
+            stack.callback(self._outputs.detach)
             defaults = {"store": self._memory} | self.defaults
-            await stack.enter_async_context(self.parts.serving(bus, defaults))
+            self.start = await stack.enter_async_context(host(self.definition, bus, defaults))
             self.bus = bus
             try:
                 yield bus
             finally:
-                own, self.own, self.bus = self.own, None, None
+                own, self._own, self.bus = self._own, None, None
                 # Nobody waits for these any more, and they must not run on in a later call.
                 while own and (await own.history(limit=1)).status == "running":
                     await own.interrupt()
@@ -138,24 +177,24 @@ class Service:
     def _after_fork(self, busy: bool) -> None:
         """Take this process's copy of the conversations over from the parent's adapter."""
         self._memory.clear_leases()
-        self.outputs.detach()
-        self.own = self.bus = None
+        self._outputs.detach()
+        self._own = self.bus = None
         if busy:
             # The parent carries its turns on, so the child would run their tools again.
             self.own_id, self._memory = new_id("session"), _Memory()
 
 
 class ForwardedSessions(Sessions):
-    """A `Sessions` whose calls start the parts if need be, and run where they do."""
+    """A `Sessions` whose calls start the assistant if need be, and run on its loop."""
 
-    def __init__(self, service: Service) -> None:
-        self.adapter_id = service.parts.name
-        self._service = service
+    def __init__(self, backend: Backend) -> None:
+        self.adapter_id = backend.definition.name
+        self._backend = backend
         for name, method in inspect.getmembers(Sessions, inspect.iscoroutinefunction):
             setattr(self, name, partial(self._forward, method))
 
     async def _forward(self, method: Callable[..., Awaitable[T]], /, *args: Any, **kw: Any) -> T:
-        return await self._service.call(
+        return await self._backend.call(
             lambda bus: method(Sessions(bus, self.adapter_id), *args, **kw)
         )
 

@@ -1,15 +1,19 @@
 """Seeing a message through to its outcome, answering its parked calls on the way."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client import AgentClient, AgentError, Reply
 from makaio_adapters.ids import now
+from makaio_contracts.base import Json
+from makaio_contracts.parked import ANSWERS
 
 from ..answers import user
 from ..terminal.text import line
@@ -36,14 +40,13 @@ class Approver:
     always: set[str] = field(default_factory=set)
 
     def __call__(self, call: c.ToolApprove) -> c.Decision:
-        if call.confirmed:
-            return c.Allow(basis="confirmed")
-        if not (reason := self.toolbox.reason_to_ask(call)):
-            return c.Allow(basis="needs no approval")
+        if not isinstance(decision := self.toolbox.approve(call), c.Confirm):
+            return decision
         if standing := self.standing(call.tool_name):
             return standing
         if self.attended:
-            return c.Confirm(reason)
+            return decision
+        reason = decision.prompt
         self.view.note(f"{line(call.tool_name)} was denied: {reason}. Add --yes to allow it.")
         return c.Deny(f"{call.tool_name} was not run: nobody is there to approve it.", basis=reason)
 
@@ -54,19 +57,24 @@ class Approver:
         return None
 
 
-@dataclass
-class Conversation:
-    """One session's agent."""
+class RunSession:
+    """The session of one `makaio run`. `before` is its history as an earlier run left it."""
 
-    agent: AgentClient
-    approver: Approver
-    # The ids of the messages that an earlier run left.
-    unfinished: list[str]
-    # The names of those who can hold the conversation.
-    agents: list[str]
-    # Why the latest turn failed.
-    category: str | None = None
-    _waiting: asyncio.Timeout | None = None
+    def __init__(
+        self,
+        agent: AgentClient,
+        approver: Approver,
+        before: c.History,
+        agents: Sequence[c.AgentDefinition | Json],
+        tools: Sequence[str],
+    ) -> None:
+        self.agent, self.approver, self.tools = agent, approver, tools
+        self.unfinished = [*filter(None, [before.message_id, *(m.id for m in before.waiting)])]
+        # The names of those who can hold the conversation.
+        self.agents: list[str] = [each["name"] for each in msgspec.to_builtins(agents)]
+        # Why the latest turn failed.
+        self.category: str | None = None
+        self._waiting: asyncio.Timeout | None = None
 
     def interrupt(self) -> bool:
         """Have the running turn interrupted, and say whether there is one."""
@@ -79,8 +87,8 @@ class Conversation:
         """The message's outcome, which is `paused` only if a call was left parked."""
         while (reply := await self._wait(message_id)).outcome == "paused":
             approval = reply.approvals[0]
-            # No standing yes covers running a call twice, and an external call needs a result.
-            covered = approval.kind not in ("outcome_unknown", "external")
+            # A call that takes a result has run, or may have, so no standing yes covers it.
+            covered = "result" not in ANSWERS[approval.kind]
             answer: c.Resolution | None = (
                 self.approver.standing(approval.tool_name) if covered else None
             )
@@ -121,7 +129,7 @@ class Conversation:
         if reply.outcome == "paused":
             approval = reply.approvals[0]
             who = "A background call" if approval.background else "The turn"
-            what = "the result of" if approval.kind == "external" else "an answer about"
+            what = "an answer about" if "allow" in ANSWERS[approval.kind] else "the result of"
             return f"{who} is waiting for {what} {line(approval.tool_name)}."
         if "maxSteps" in (reply.error or ""):
             return "Max turns reached without completion. Allow more with --max-turns."

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -12,19 +12,20 @@ from contextlib import (
 )
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, overload
+from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeVar
 
-from makaio_adapters.bus import Bus, Gap
+from makaio_adapters.bus import Bus, Gap, InvalidPayloadError
 from makaio_adapters.client import AgentClient, Reply
 from makaio_adapters.client.client import Validate
 from makaio_adapters.client.events import Events
+from makaio_adapters.client.options import MESSAGE, AnyAskOptions, AskOptions, misplaced
 from makaio_adapters.ids import new_id
 from makaio_contracts import AgentEvent, Complete, Message, Paused
 from makaio_contracts.base import Json
 
-from .service import Service
+from .backend import Backend
 
 T = TypeVar("T")
 # The assistant's own `output_type`.
@@ -67,19 +68,18 @@ class SyncEvents(Generic[T]):
         return iter(lambda: self._run(step()), _END)
 
 
-class Conversation(ABC, Generic[Output]):
-    """One conversation, for callers in any thread and on any event loop."""
+class Asking(ABC, Generic[Output]):
+    """The calls that send a message and wait for it, in any thread and on any event loop."""
 
-    _service: Service
+    # Not part of the public interface. The command line and `adopt` use it too.
+    backend: Backend
+    # The session's own start options.
+    _start: Json
 
     @property
     @abstractmethod
     def _id(self) -> str:
         """The session's id."""
-
-    @abstractmethod
-    async def _open(self, bus: Bus) -> AgentClient:
-        """The session's client. The session is created if need be."""
 
     @overload
     async def ask(
@@ -88,7 +88,7 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> Reply[T]: ...
     @overload
     async def ask(
@@ -97,15 +97,14 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: None = None,
         validate: Validate[Output] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> Reply[Output]: ...
     @overload
-    async def ask(self, message: _Message, **send: Any) -> Reply[Any]: ...
+    async def ask(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
         """As `AgentClient.ask`."""
-        send = self._service.typed.fill(send)
-        message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        return await self._attend(message_id, lambda agent: agent.ask(message, **send))
+        send = self._options(send)
+        return await self._attend(send["message_id"], lambda agent: agent.ask(message, **send))
 
     @overload
     def stream(
@@ -114,7 +113,7 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> AbstractAsyncContextManager[Events[T]]: ...
     @overload
     def stream(
@@ -123,18 +122,17 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: None = None,
         validate: Validate[Output] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> AbstractAsyncContextManager[Events[Output]]: ...
     @overload
     def stream(
-        self, message: _Message, **send: Any
+        self, message: _Message, **send: Unpack[AnyAskOptions]
     ) -> AbstractAsyncContextManager[Events[Any]]: ...
     @asynccontextmanager
     async def stream(self, message: _Message, **send: Any) -> AsyncIterator[Events[Any]]:
         """As `AgentClient.stream`."""
-        send = self._service.typed.fill(send)
-        message_id = send["message_id"] = send.get("message_id") or new_id("msg")
-        service, stack, settled = self._service, AsyncExitStack(), False
+        send = self._options(send)
+        backend, stack, settled = self.backend, AsyncExitStack(), False
 
         async def next_event() -> AgentEvent | Gap:
             nonlocal settled
@@ -142,16 +140,16 @@ class Conversation(ABC, Generic[Output]):
             settled = isinstance(event, Complete | Paused)
             return event
 
-        async with service.host.use(block=True) as (run, bus):
+        async with backend.on_demand.use(block=True) as (run, bus):
             agent = await run.call(self._open(bus))
             try:
                 entering = stack.enter_async_context(agent.stream(message, **send))
-                events: Events[Any] = await service.send(run, self._id, entering)
+                events: Events[Any] = await backend.send(run, self._id, entering)
                 yield replace(events, _next=next_event, _reply=lambda: run.call(events.reply()))
             finally:
                 await run.call(stack.aclose())
                 if not settled:
-                    await service.abandon(run, agent, message_id)
+                    await backend.abandon(run, agent, send["message_id"])
 
     @overload
     def ask_sync(
@@ -160,7 +158,7 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> Reply[T]: ...
     @overload
     def ask_sync(
@@ -169,14 +167,14 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: None = None,
         validate: Validate[Output] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> Reply[Output]: ...
     @overload
-    def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]: ...
+    def ask_sync(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
     def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]:
         """`ask`, for code that is not async. It works in a notebook too."""
         asking: Awaitable[Reply[Any]] = self.ask(message, **send)
-        return self._service.run_sync(asking, self._id)
+        return self.backend.run_sync(asking, self._id)
 
     @overload
     def stream_sync(
@@ -185,7 +183,7 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: type[T],
         validate: Validate[T] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> AbstractContextManager[SyncEvents[T]]: ...
     @overload
     def stream_sync(
@@ -194,29 +192,40 @@ class Conversation(ABC, Generic[Output]):
         *,
         output_type: None = None,
         validate: Validate[Output] | None = None,
-        **send: Any,
+        **send: Unpack[AskOptions],
     ) -> AbstractContextManager[SyncEvents[Output]]: ...
     @overload
     def stream_sync(
-        self, message: _Message, **send: Any
+        self, message: _Message, **send: Unpack[AnyAskOptions]
     ) -> AbstractContextManager[SyncEvents[Any]]: ...
     @contextmanager
     def stream_sync(self, message: _Message, **send: Any) -> Iterator[SyncEvents[Any]]:
         """`stream`, for code that is not async."""
-        self._service.check_may_block(self._id)
-        run, stack = partial(self._service.run_sync, session_id=self._id), AsyncExitStack()
+        self.backend.check_may_block(self._id)
+        run, stack = partial(self.backend.run_sync, session_id=self._id), AsyncExitStack()
         try:
             yield SyncEvents(run(stack.enter_async_context(self.stream(message, **send))), run)
         finally:
             run(stack.aclose())
 
+    def _options(self, send: Mapping[str, Any]) -> Json:
+        """A message's options, with an id and with the assistant's type."""
+        if fault := misplaced(send, MESSAGE, self.backend.places):
+            raise InvalidPayloadError("invalid_payload", fault)
+        options = {key: value for key, value in send.items() if key != "messageId"}
+        options["message_id"] = send.get("message_id") or send.get("messageId") or new_id("msg")
+        return self.backend.typed.fill(options)
+
+    def _open(self, bus: Bus) -> Awaitable[AgentClient]:
+        return self.backend.open(bus, self._id, self._start)
+
     async def _attend(self, message_id: str, work: Callable[[AgentClient], Awaitable[T]]) -> T:
         """Do work that waits for this message."""
-        service = self._service
-        async with service.host.use(block=False) as (run, bus):
+        backend = self.backend
+        async with backend.on_demand.use(block=False) as (run, bus):
             agent = await run.call(self._open(bus))
             try:
-                return await service.send(run, self._id, work(agent))
+                return await backend.send(run, self._id, work(agent))
             except asyncio.CancelledError:
-                await service.abandon(run, agent, message_id)
+                await backend.abandon(run, agent, message_id)
                 raise

@@ -1,0 +1,80 @@
+"""All that an agent is made of. `Assistant`, `adopt`, a manifest and flags each make one."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from makaio_adapters.approvals import Policy
+from makaio_adapters.bus import Bus
+from makaio_adapters.bus.subjects import as_key
+from makaio_adapters.tools import Tool
+from makaio_contracts import Decision, ToolApprove
+from makaio_contracts.base import Json
+from makaio_contracts.semantic import ResponseUsage
+
+from .hooks import result_of
+
+Approver = Callable[[ToolApprove], object]
+OnUsage = Callable[[ResponseUsage], object]
+OwnTool = Callable[..., Any] | Tool
+# Puts an agent's tools on a bus under its name, until the stack is closed. It returns the start
+# options that give a session those tools.
+ServeTools = Callable[[AsyncExitStack, Bus, str, Sequence[OwnTool]], Awaitable[Json]]
+
+
+@dataclass(frozen=True)
+class SubAgent:
+    """An assistant among another's `tools`."""
+
+    definition: "Definition"
+    name: str
+    options: Json
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Definition:
+    """An agent that `host` can put on a bus. Someone else provides a part that is `None`."""
+
+    # Its adapter's id, and its approver's key.
+    name: str
+    make_adapter: Callable[..., Any] | None = None
+    adapter_options: Json = field(default_factory=dict)
+    tools: Sequence[OwnTool | SubAgent] = ()
+    serve_tools: ServeTools | None = None
+    approve: Approver | None = None
+    # Its own listener, and those of the assistants that call it.
+    on_usage: Sequence[OnUsage] = ()
+    # `StartAgent`'s fields, for every session.
+    start: Json = field(default_factory=dict)
+
+    def of_subagent(self, subagent: SubAgent) -> "Definition":
+        """The sub-agent as this agent runs it. Its calls need a yes from both approvers."""
+        own = subagent.definition
+        approvers = [as_guard(each.approve) for each in (self, own) if each.approve]
+        # A function that both were given must count each response once.
+        listeners = [each for each in own.on_usage if each not in self.on_usage]
+        return replace(
+            own,
+            name=as_key(f"{self.name}-{subagent.name}"),
+            approve=Policy(*approvers),
+            on_usage=[*self.on_usage, *listeners],
+        )
+
+    def with_subagents(self) -> Iterator["Definition"]:
+        """This definition, and then those of its sub-agents at every depth."""
+        yield self
+        for each in self.tools:
+            if isinstance(each, SubAgent):
+                yield from self.of_subagent(each).with_subagents()
+
+
+def as_guard(approver: Approver) -> Callable[[ToolApprove], Any]:
+    """A guard's `None` is no objection, but an approver's is no yes, so it raises here."""
+
+    async def approve(call: ToolApprove) -> Any:
+        return msgspec.convert(msgspec.to_builtins(await result_of(approver, call)), Decision)
+
+    return approve
