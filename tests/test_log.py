@@ -10,7 +10,9 @@ from tests.core.rig import rig
 
 async def fail_a_turn(monkeypatch):
     async with rig() as r, r.agent() as agent:
-        monkeypatch.setattr("makaio_adapters.core.model.prompt.build", lambda *_: 1 / 0)
+        monkeypatch.setattr(
+            "makaio_adapters.core.model.send_request.build_request", lambda *_: 1 / 0
+        )
         with pytest.raises(AgentError):
             await agent.ask("Hello.")
     return agent

@@ -137,4 +137,4 @@ def _cautious(older: ToolInfo, newer: ToolInfo) -> ToolInfo:
         requires_approval=a.requires_approval or b.requires_approval,
         timeout_seconds=max(a.timeout_seconds, b.timeout_seconds),
     )
-    return replace(newer, annotations=annotations, mends=older.mends or newer.mends)
+    return replace(newer, annotations=annotations)

@@ -218,17 +218,19 @@ async def test_only_arguments_that_do_not_fit_are_sent_and_the_answer_is_checked
     assert "'2' is not of type 'integer'" in second.result
 
 
-@pytest.mark.parametrize("mends", [False, True], ids=["an older worker", "one that has gone"])
+@pytest.mark.parametrize(
+    "mends", [False, True], ids=["a worker that does not mend", "one that has gone"]
+)
 async def test_without_a_worker_that_mends_the_schema_decides(stack, mends):
     def count(n: int): ...
 
     bus, model, agent = stack
     schema = Tool.of(count).input_schema
     info = ToolInfo(
-        name="count", description="", toolset_name="old", input_schema=schema, mends=mends
+        name="count", description="", toolset_name="other", input_schema=schema, mends=mends
     )
     bus.publish(
-        ToolRegistryChanged(toolset_name="old", reason="entry", instance_id="1", tools=[info])
+        ToolRegistryChanged(toolset_name="other", reason="entry", instance_id="1", tools=[info])
     )
     model.add(Call("count", {"n": "2"}), "No.")
     assert "'2' is not of type 'integer'" in (await agent.ask("Count.")).tool_calls[0].result

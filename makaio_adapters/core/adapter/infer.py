@@ -10,7 +10,7 @@ from ..connector.base import ModelRequest
 from ..errors import TurnError
 from ..events.publisher import EventPublisher
 from ..history import Entry, Part
-from ..model import prompt
+from ..model.build_request import system_prompt, with_format
 from ..session.inputs import check_options, invalid
 from ..session.runtime import Runtime
 from ..session.structured import answer_format, correction
@@ -45,13 +45,13 @@ async def infer(runtime: Runtime, request: Infer) -> Inference:
         raise invalid("The prompt is blank.")
     asked = ModelRequest(
         model=model or "",
-        system=prompt.system_prompt(runtime.config.system_prompt, request.system_prompt),
+        system=system_prompt(runtime.config.system_prompt, request.system_prompt),
         history=[Entry.user(request.prompt)],
         settings=request.settings or Settings(),
     )
     meter = _Meter(runtime, request)
     form = None if schema is None else answer_format(schema)
-    asked = prompt.with_format(runtime, asked, form) if form else asked
+    asked = with_format(runtime, asked, form) if form else asked
     for _ in range(1 + (DEFAULT_LIMITS.max_output_retries or 0)):
         response = await runtime.models.respond(asked, meter.count, check=None)
         meter.count(response.model, response.usage)

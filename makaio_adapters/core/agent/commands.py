@@ -1,6 +1,9 @@
-"""What each request does to an agent. A handler that writes records returns once they are stored.
+"""The requests that change a session. Each is handled by `handler(runtime, agent, request)`.
 
-Each handler is called as `handler(runtime, agent, request)`.
+A handler writes records, wakes the agent's task, and answers once they are stored. If the store
+fails, the records stay in memory and are stored when it is back. A message or an answer whose
+sender was told of the failure must not take effect then, so its handler writes further records that
+undo it.
 """
 
 import asyncio
@@ -13,12 +16,13 @@ from makaio_adapters.bus import BusError
 
 from ..calls.external import check_external_tools
 from ..calls.subagents import stop_orphans, wake_parent
-from ..errors import StorageError
+from ..errors import StorageError, safe_text
 from ..session.inputs import accepted, configured, invalid, position_of, unknown_message
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import overlay
+from ..turn.ending import storage_ending
 from .agent import Agent
 
 DONE = c.Done(success=True)
@@ -53,19 +57,38 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
             f"{max_queue} messages are already waiting. Wait for them, send with deliveryMode "
             "`replace`, or raise the adapter's max_queue.",
         )
-    deps = runtime.bus.callers.deps((runtime.adapter_id, agent.session_id), message.message_id)
+    deps = runtime.bus.callers.deps(agent.journal.key, message.message_id)
     toolsets = tuple(runtime.catalogs.toolsets(state))
     message = replace(message, toolsets=toolsets, own_deps=deps is not None)
-    agent.accept(message)
+    agent.write(message)
+    runtime.bus.callers.accept(agent.journal.key, message.message_id)
+    agent.release_callers()
     try:
         await agent.store_and_wake()
     except StorageError as error:
-        agent.refuse(message, error)
+        _take_back(agent, message, error)
         raise
     if message.mode in ("replace", "immediate"):
         # The message is accepted even if what it superseded can only be stored later.
         with suppress(StorageError):
             await agent.sync()
+
+
+def _take_back(agent: Agent, message: r.Accepted, error: StorageError) -> None:
+    """Undo a message that could not be stored. It gets no events, and may be sent again."""
+    outcome = agent.state.outcomes.get(message.message_id)
+    if message.message_id not in agent.state.queue:
+        if not outcome or outcome.ending.outcome == "merged":
+            _fail_turn(agent, error)  # It began or joined a turn while it was being stored.
+    elif not agent.unloading:
+        dropped = r.Dropped(message.message_id, r.Ending("rejected", safe_text(error), "storage"))
+        agent.write(dropped)
+        agent.journal.never_report(message, dropped)
+
+
+def _fail_turn(agent: Agent, error: StorageError) -> None:
+    if agent.state.turn and not agent.unloading:
+        agent.write(r.Stopping(storage_ending(error)))
 
 
 async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.Done:
@@ -74,7 +97,7 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     state = agent.state
     if request.message_id is not None:
         return await _interrupt_message(agent, request.message_id)
-    agent.cancel_compaction()
+    agent.turns.compactor.cancel()
     # The caller may mean a message that was just accepted and whose turn has not begun.
     if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
         await _turn_ended(agent)
@@ -105,14 +128,21 @@ async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
 async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
     """Take a user's message and all after it out of the history."""
     state = agent.state
-    while agent.working and state.status == "paused" and not agent.unloading:
-        await agent.wait_settled(0.1)
+    while agent.turns.running and state.status == "paused" and not agent.unloading:
+        await agent.settled.wait(0.1)
     _check_running(agent)
     if state.busy:
         message = "A turn or a background call is running. Wait for it, or interrupt the turn."
         raise BusError("turn_active", message)
-    calls = state.calls
-    agent.rewind(request.message_id, position_of(state, request.message_id))
+    calls, position = state.calls, position_of(state, request.message_id)
+    ending = r.Ending("cancelled", "The conversation was rewound.")
+    if state.turn:
+        agent.status.paused_on = None
+        agent.turns.end(state.turn, ending)
+    agent.write(*state.queue.drop(ending))
+    agent.turns.background.take_back(position, ending)
+    agent.write(r.Rewound(request.message_id))
+    agent.release_callers()
     await agent.store_and_wake()
     await _stop_orphans(runtime, calls)
     return DONE
@@ -122,7 +152,7 @@ async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compa
     """Summarise all but the last turns."""
     _check_running(agent)
     try:
-        summary = await agent.compact(request.keep)
+        summary = await agent.turns.compactor.keep_turns(request.keep)
     finally:
         # A failed request's usage is stored too.
         await agent.sync()
@@ -137,7 +167,7 @@ async def _stop_orphans(runtime: Runtime, calls: list[CallState]) -> None:
 async def _turn_ended(agent: Agent) -> None:
     turn = agent.state.turn
     while turn and agent.state.turn is turn and not agent.unloading:
-        await agent.wait_settled()
+        await agent.settled.wait()
 
 
 async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c.Done:
@@ -174,14 +204,30 @@ async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -
 
 async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) -> c.Done:
     """Take a person's answer to a parked call."""
-    await agent.resolve(request)
+    try:
+        async with agent.resolving.hold(request.approval_id):
+            await _store_answer(agent, await agent.turns.gate.resolve(request))
+    finally:
+        # Even a refused answer may have found that other calls have expired.
+        agent.wake()
     await wake_parent(runtime.bus, agent.state)
     return DONE
 
 
+async def _store_answer(agent: Agent, call: CallState) -> None:
+    try:
+        await agent.sync()
+    except StorageError as error:
+        if not call.background:
+            _fail_turn(agent, error)
+        elif not agent.unloading:
+            agent.turns.background.cancel(call, f"Error: the call was stopped. {safe_text(error)}")
+        raise
+
+
 async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> c.Signalled:
     """Have this session's calls that wait for the signal checked again."""
-    woken = agent.signal(request.signal)
+    woken = agent.turns.gate.signal(request.signal) if agent.state.approvals else 0
     await agent.store_and_wake()
     if woken:
         await wake_parent(runtime.bus, agent.state)

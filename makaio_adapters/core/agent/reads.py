@@ -10,7 +10,7 @@ from ..errors import StorageError
 from ..events.from_records import completion
 from ..session.inputs import unknown_message
 from ..session.runtime import Runtime
-from ..session.snapshot import history_page
+from ..session.snapshot import history_page, stored_position
 from ..state.state import State
 from .agent import Agent
 
@@ -33,7 +33,8 @@ async def history(
     """A snapshot that agrees with the events up to its `seq`."""
     while agent.dirty:
         await agent.sync()
-    return history_page(agent.state, agent.stream_position(), request, runtime.bus.max_payload)
+    stream = agent.events.position() if agent.task else stored_position(agent.state)
+    return history_page(agent.state, stream, request, runtime.bus.max_payload)
 
 
 async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.MessageResult:
@@ -46,19 +47,19 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
         if (outcome or approvals) and agent.dirty and not unsaved:
             await _wait_until_stored(agent)
         elif outcome:
-            fields = agent.event_fields((message_id, outcome.turn_id))
+            fields = agent.events.event_fields((message_id, outcome.turn_id))
             done = c.Complete(**fields, **completion(state, message_id))
             return c.MessageResult(status="complete", result=done)
         elif approvals:
             about = state.call(approvals[0].tool_call_id).about
-            pause = c.Paused(**agent.event_fields(about), approvals=approvals)
+            pause = c.Paused(**agent.events.event_fields(about), approvals=approvals)
             return c.MessageResult(status="paused", paused=pause)
         elif not state.knows(message_id):
             raise unknown_message(message_id)
         elif agent.unloading or (left := deadline - monotonic()) <= 0:
             return c.MessageResult(status="pending")
         else:
-            await agent.wait_settled(left)
+            await agent.settled.wait(left)
 
 
 async def _wait_until_stored(agent: Agent) -> None:
@@ -66,5 +67,5 @@ async def _wait_until_stored(agent: Agent) -> None:
         await agent.sync()
     except StorageError:
         # Give the agent's task time to try too, since its failure changes the turn's outcome.
-        if agent.unloading or not await agent.wait_settled(1):
+        if agent.unloading or not await agent.settled.wait(1):
             raise

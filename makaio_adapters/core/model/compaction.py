@@ -20,8 +20,9 @@ from ..state.turn import Turn
 from ..state.withheld import as_sent
 from ..waiting import Deadline
 from . import summaries
-from .prompt import conversation_id, tokens
-from .usage import cost_check
+from .build_request import conversation_id
+from .cost_limit import cost_check
+from .trimming import tokens
 
 # If a request of this size overflows, a smaller one would say too little to be of use.
 _MIN_PART_TOKENS = 100

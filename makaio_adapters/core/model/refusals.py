@@ -14,7 +14,7 @@ from ..state import records as r
 from ..state.state import State
 from ..state.turn import Turn
 from ..state.withheld import digest, holds, withhold
-from .prompt import tokens
+from .trimming import tokens
 from .view import View
 
 # Local servers and gateways report an image that the model cannot take under any of these.

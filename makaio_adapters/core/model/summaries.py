@@ -17,7 +17,7 @@ from ..history import Entry
 from ..state.conversation import Conversation
 from ..state.records import RESULT
 from ..state.state import State
-from .prompt import BYTES_PER_TOKEN, tokens
+from .trimming import BYTES_PER_TOKEN, tokens
 
 INSTRUCTION = (
     "You summarise a conversation between a user and an assistant, so that the assistant can carry "

@@ -16,6 +16,8 @@ from ..connector.base import ToolSpec
 from ..connector.draft import too_deep
 from ..errors import TurnError, safe_text
 from ..history import Response
+from ..state.state import State
+from ..state.turn import Turn
 from . import json_text
 
 ANSWER_TOOL = "final_answer"
@@ -132,6 +134,13 @@ def _check_finished(reason: str, text: str) -> None:
 def correction(fault: str) -> str:
     """What the model is told about an invalid answer."""
     return f"That answer is invalid. Fix these errors and answer again: {fault}"
+
+
+def format_of(state: State, turn: Turn) -> AnswerFormat | None:
+    """The format that this turn's answer must have."""
+    schema = turn.message.response_schema
+    schema = state.options.response_schema if schema is None else schema
+    return None if schema is None else answer_format(schema)
 
 
 def answer_format(schema: Json) -> AnswerFormat:

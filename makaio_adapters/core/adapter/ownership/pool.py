@@ -15,6 +15,7 @@ from makaio_contracts import Done, Interrupt, MessageResult, Request
 
 from ...agent.agent import Agent
 from ...agent.reads import needs_no_agent
+from ...agent.task import start_task
 from ...errors import OwnershipLost, StorageError
 from ...session.runtime import Runtime
 from ...state import records as r
@@ -161,7 +162,7 @@ class AgentPool:
         if agent.session_id in self._sessions:
             raise OwnershipLost
         agent.write(*records)
-        agent.start(self._forget)
+        start_task(agent, self._forget)
         self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
 
     def _forget(self, agent: Agent) -> None:

@@ -6,47 +6,35 @@ from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
 
 from ..connector.base import ModelRequest
 from ..errors import ProviderError
-from ..events.publisher import EventPublisher, ReasoningOnly
+from ..events.publisher import ReasoningOnly
 from ..history import Response
 from ..session.hook_runner import HookRunner
-from ..session.journal import Journal
-from ..session.runtime import Runtime
+from ..session.running_turn import RunningTurn
 from ..state import records as r
-from ..state.turn import Turn
 from ..waiting import Deadline
-from . import prompt
+from .build_request import build_request, conversation_id, room_for_history
 from .compaction import Compactor
+from .cost_limit import cost_check
 from .refusals import Attempt, smaller
 from .timing import RequestTimes
-from .usage import cost_check
+from .trimming import tokens
 from .view import view_of
 
 MAX_RESENDS = 24
 
 
-class Responder:
-    """Asks the model for one turn."""
+class RequestSender:
+    """Sends one turn's requests."""
 
     __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_runtime", "_turn")
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        journal: Journal,
-        events: EventPublisher,
-        turn: Turn,
-        deadline: Deadline | None,
-        compactor: Compactor,
-    ) -> None:
-        self._runtime = runtime
-        self._journal = journal
-        self._events = events
-        self._turn = turn
+    def __init__(self, running: RunningTurn, deadline: Deadline, compactor: Compactor) -> None:
+        self._runtime, self._journal, self._events, self._turn = running
         self._deadline = deadline
         # `None` once it has failed, so that the turn does not pay for that at every step.
         self._compactor: Compactor | None = compactor
 
-    async def respond(self) -> Response:
+    async def next_response(self) -> Response:
         """The next response. What had to be left out to get it is journalled."""
         await self._journal.sync()
         attempt = await self._fitted()
@@ -66,7 +54,7 @@ class Responder:
         """The attempt with more of the history summarised, if there is more to summarise."""
         if error.category != "context_overflow" or not self._limit():
             return None
-        shorter = await self._fitted(sum(map(prompt.tokens, sent.history)) // 2)
+        shorter = await self._fitted(sum(map(tokens, sent.history)) // 2)
         return None if shorter.view == failed.view else shorter
 
     def _limit(self) -> int | None:
@@ -80,9 +68,9 @@ class Responder:
         state, turn = self._journal.state, self._turn
         view, budget = view_of(state.conversation, turn), state.history_limits.get(state.model)
         if limit := self._limit():
-            own = prompt.room_for_history(self._runtime, state, turn, limit)
+            own = room_for_history(self._runtime, state, turn, limit)
             room = min(filter(None, [own, budget, most]))
-            if sum(map(prompt.tokens, view.entries)) > room:
+            if sum(map(tokens, view.entries)) > room:
                 if self._compactor and await self._compactor.make_room(turn, room, self._deadline):
                     await self._journal.sync()
                     view = view_of(state.conversation, turn)
@@ -115,9 +103,10 @@ class Responder:
     async def _request(self, attempt: Attempt) -> ModelRequest:
         runtime, journal, turn = self._runtime, self._journal, self._turn
         await runtime.catalogs.prepare(journal.state)
-        request = prompt.build(runtime, journal.state, turn, attempt.view, attempt.budget)
-        conversation_id = prompt.conversation_id(journal.key)
-        request = replace(request, model=attempt.model, conversation_id=conversation_id)
+        request = build_request(runtime, journal.state, turn, attempt.view, attempt.budget)
+        request = replace(
+            request, model=attempt.model, conversation_id=conversation_id(journal.key)
+        )
         if runtime.hooks.before_model:
             return await HookRunner(runtime, journal, turn).before_model(request)
         return request
@@ -143,11 +132,6 @@ class Responder:
         self._journal.write(r.Used(model, usage))
 
     def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
-        events = self._events
-        events.take_partial()
-        fields = {
-            "attempt": attempt,
-            "error_category": error.category,
-            "delay_ms": int(delay * 1000),
-        }
-        events.publish(Retry, discard=error.began, model=model, **fields)
+        self._events.take_partial()
+        why = {"error_category": error.category, "delay_ms": int(delay * 1000)}
+        self._events.publish(Retry, attempt=attempt, discard=error.began, model=model, **why)

@@ -6,7 +6,7 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
-from makaio_contracts import AppendPrompt, DocumentBlock, ImageBlock, Settings, TextBlock
+from makaio_contracts import AppendPrompt, Settings, TextBlock
 
 from ..calls.big_results import FETCH_TOOL
 from ..calls.handoffs import handoff_tools
@@ -15,22 +15,14 @@ from ..errors import TurnError
 from ..history import Entry, Part
 from ..session.catalog import wire_name
 from ..session.runtime import Runtime
-from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, answer_format
+from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, format_of
 from ..state.state import State, overlay
 from ..state.turn import Turn
 from ..state.withheld import as_sent
+from .trimming import BYTES_PER_TOKEN, trim_after_summary
 from .view import View
 
-BYTES_PER_TOKEN = 4
-MEDIA_TOKENS = 1000
 _NO_SETTINGS = Settings()
-
-
-def format_of(state: State, turn: Turn) -> AnswerFormat | None:
-    """The format that this turn's answer must have."""
-    schema = turn.message.response_schema
-    schema = state.options.response_schema if schema is None else schema
-    return None if schema is None else answer_format(schema)
 
 
 def system_prompt(
@@ -62,7 +54,7 @@ def conversation_id(key: tuple[str, str]) -> str:
     return sha256(msgspec.json.encode(key)).hexdigest()[:32]
 
 
-def build(
+def build_request(
     runtime: Runtime, state: State, turn: Turn, view: View, budget: int | None
 ) -> ModelRequest:
     """The turn's next request, with at most `budget` tokens of the view if that is set."""
@@ -76,7 +68,7 @@ def build(
         room = _room(request, limits.max_input_tokens)
         budget = min(room, budget or room)
     if budget or limits.max_messages:
-        history = _trim_after_summary(history, view, limits.max_messages, budget)
+        history = trim_after_summary(history, view, limits.max_messages, budget)
     request = replace(request, history=history)
     form = format_of(state, turn)
     return with_format(runtime, request, form) if form else request
@@ -136,58 +128,3 @@ def _settings(state: State, turn: Turn) -> Settings:
         return settings
     # A call is forced on the first step only, or the turn could never end.
     return replace(settings, tool_choice=None if turn.steps else wire_name(choice))
-
-
-def tokens(entry: Entry) -> int:
-    """An estimate, since each provider has its own tokenizer."""
-    return entry.once("tokens", _estimate)
-
-
-def _estimate(entry: Entry) -> int:
-    return sum(
-        MEDIA_TOKENS
-        if isinstance(part.block, ImageBlock | DocumentBlock)
-        else len(msgspec.json.encode(part if part.provider_only else part.block)) // BYTES_PER_TOKEN
-        for part in entry.parts
-    )
-
-
-def _trim_after_summary(
-    history: list[Entry], view: View, max_messages: int | None, max_tokens: int | None
-) -> list[Entry]:
-    """The summary, and then each call that is repeated with it, stay within half of the budget."""
-    head, left = [], (max_tokens or float("inf")) / 2
-    for at, entry in enumerate(history[: view.head]):
-        if entry.role == "system":
-            head.append(entry)
-        elif entry.role != "tool":
-            together = history[at : at + 2] if entry.role == "assistant" else [entry]
-            if (size := sum(map(tokens, together))) <= left:
-                head, left = [*head, *together], left - size
-    rest = max_tokens and max(1, max_tokens - sum(map(tokens, head)))
-    return head + trim(history[view.head :], view.anchor - view.head, max_messages, rest)
-
-
-def trim(
-    history: Sequence[Entry], anchor: int, max_messages: int | None, max_tokens: int | None
-) -> list[Entry]:
-    """The latest entries that fit, starting with a user's and keeping each call with its result.
-
-    `anchor` is where the turn's own message is. A count of messages never cuts into the turn, or
-    the model would repeat its calls. A budget of tokens may, but keeps that message and the
-    last step. System messages always stay.
-    """
-    floor = min(anchor, len(history) - max_messages) if max_messages else 0
-    system = [at for at, entry in enumerate(history) if entry.role == "system"]
-    room = (max_tokens or float("inf")) - sum(tokens(history[at]) for at in (*system, anchor))
-    start = len(history)
-    for at in range(len(history) - 1, max(floor, 0) - 1, -1):
-        entry = history[at]
-        if at != anchor and max_tokens and entry.role != "system":
-            room -= tokens(entry)
-        if room < 0 and start < len(history):
-            break
-        if at == 0 or entry.role == "user" or (at > anchor and entry.role != "tool"):
-            start = at
-    kept = sorted(at for at in (*system, anchor) if at < start)
-    return [*(history[at] for at in kept), *history[start:]]

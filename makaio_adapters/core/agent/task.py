@@ -1,0 +1,176 @@
+"""The one task that works on a loaded agent's turns, and unloads it when there is nothing to do.
+
+Many requests may reach an agent at once, but only one turn may run. So a request's handler only
+writes records and wakes this task, which reads the state to find its next piece of work: a turn to
+end, to carry on or to begin. If there is none it waits, and after `unload_after` it releases the
+session, which any replica may then load. While the store is down it stays loaded and tries again.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+
+from makaio_adapters.log import logger
+from makaio_contracts import Retry
+
+from ..calls.background import STORE_RETRY_SECONDS
+from ..calls.subagents import stop_orphans, wake_parent
+from ..errors import OwnershipLost, StorageError
+from ..state import records as r
+from ..state.turn import Turn
+from ..turn.ending import storage_ending
+from .agent import Agent
+
+# A paused agent may wait hours for a person, so it is unloaded almost at once.
+PAUSED_UNLOAD_SECONDS = 0.1
+
+
+def start_task(agent: Agent, on_exit: Callable[[Agent], None]) -> None:
+    """Work on the session until it is stopped, stays idle, or is taken by another replica."""
+    # The previous owner may have stored a message, and died before it acted on its mode.
+    for message_id in agent.state.queue.sent:
+        agent.supersede(message_id)
+    # The task outlives the request that started it, so it must not inherit its ContextVars.
+    work = _AgentTask(agent).run(agent.state.turn, on_exit)
+    agent.task = asyncio.create_task(work, context=Context())
+
+
+class _AgentTask:
+    __slots__ = ("_agent", "_unload_after")
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._unload_after = agent.runtime.config.unload_after
+
+    async def run(self, turn: Turn | None, on_exit: Callable[[Agent], None]) -> None:
+        agent, journal = self._agent, self._agent.journal
+        try:
+            try:
+                await self._take_over(turn)
+                while await self._next():
+                    pass
+            finally:
+                await agent.turns.background.stop()
+                await agent.turns.compactor.stop()
+            journal.write(r.Released())
+            await journal.sync()
+        except OwnershipLost:
+            logger(**agent.events.ids()).info("Another replica has taken the session")
+        except StorageError as error:
+            logger(**agent.events.ids()).error("A session could not be stored", error=str(error))
+            journal.closed_by = error
+            if journal.claimed:
+                agent.publish_unstored()
+        except Exception:
+            logger(**agent.events.ids()).exception("An agent failed unexpectedly")
+        finally:
+            journal.close()
+            agent.release_callers(loaded=False)
+            on_exit(agent)
+            agent.settled.notify()
+
+    async def _take_over(self, turn: Turn | None) -> None:
+        """Store the claim, and pick up what the previous owner left."""
+        agent = self._agent
+        await agent.journal.sync()
+        if turn and not turn.calls and not turn.ending:
+            # It may have streamed part of a response that was never stored.
+            lost = {"attempt": 1, "error_category": "internal", "delay_ms": 0, "discard": True}
+            agent.publish(Retry, turn.about, **lost)
+        agent.turns.background.advance()
+
+    async def _next(self) -> bool:
+        """Do the next piece of work, or wait for one. False means that it is time to unload."""
+        agent = self._agent
+        state, turn = agent.state, agent.state.turn
+        if turn and turn.ending:
+            await self._work_on(turn)
+        elif agent.suspended:
+            return False
+        elif state.closed_at and not turn:
+            stopped = r.Ending("cancelled", "The agent was stopped.")
+            for call_id in state.queue.results:
+                agent.write(r.Dropped(call_id, stopped))
+            # Stay loaded until all records are stored, or recovery repeats the turn.
+            return agent.dirty and not agent.draining and await self._wait_for_work()
+        elif turn and not turn.paused:
+            await self._work_on(turn)
+        elif state.queue and not turn and not (agent.draining and agent.runtime.store.durable):
+            await self._begin()
+        elif agent.draining and not agent.turns.background.running:
+            agent.suspend()
+        else:
+            return await self._wait_for_work()
+        return True
+
+    async def _begin(self) -> None:
+        """Start the next turn. While the store fails, the messages stay in the queue."""
+        agent = self._agent
+        if not agent.dirty:
+            return agent.turns.begin()
+        try:
+            await agent.sync()
+        except StorageError:
+            await agent.turns.changed.wait(STORE_RETRY_SECONDS)
+
+    async def _work_on(self, turn: Turn) -> None:
+        agent, state = self._agent, self._agent.state
+        was_paused = agent.status.announce_resume(turn)
+        await agent.turns.run(turn)
+        agent.release_callers()
+        if state.options.ephemeral and not (
+            state.turn or state.queue or state.background or state.closed_at
+        ):
+            agent.write(r.Closed())
+        await self._store(turn)
+        self._announce_pause()
+        agent.status.announce_idle()
+        agent.settled.notify()
+        if turn.orphans:
+            await stop_orphans(agent.runtime.bus, turn.orphans)
+        if was_paused:
+            await wake_parent(agent.runtime.bus, state)
+
+    async def _store(self, turn: Turn) -> None:
+        """Store the turn's end or pause. If the store fails, the turn fails."""
+        agent = self._agent
+        try:
+            await agent.sync()
+        except StorageError as error:
+            if agent.state.turn is turn:
+                agent.turns.end(turn, storage_ending(error))
+            else:
+                agent.write(r.Unsaved(turn.message.message_id, storage_ending(error)))
+            agent.publish_unstored()
+
+    def _announce_pause(self) -> None:
+        if self._agent.status.announce_pause():
+            self._unload_after = min(self._unload_after, PAUSED_UNLOAD_SECONDS)
+
+    async def _wait_for_work(self) -> bool:
+        """False means that no work came, and that no request needs the agent loaded."""
+        agent, turns = self._agent, self._agent.turns
+        length, until_expiry = agent.state.length, turns.gate.expire()
+        if agent.state.length > length:
+            return True  # A call has expired.
+        if agent.dirty:
+            try:
+                await agent.sync()
+            except StorageError:
+                if not agent.draining or turns.background.running:
+                    await turns.changed.wait(STORE_RETRY_SECONDS)
+            return True
+        self._announce_pause()
+        if agent.status.idle_is_due:
+            agent.status.announce_idle()
+        if turns.background.running:
+            return await turns.changed.wait() or True
+        seconds, self._unload_after = self._unload_after, agent.runtime.config.unload_after
+        if until_expiry is not None and until_expiry < seconds:
+            await turns.changed.wait(until_expiry)
+            return True
+        if await turns.changed.wait(seconds):
+            return True
+        # A request or a drain may have come since the wait timed out.
+        changed = agent.dirty or agent.state.busy or agent.draining or turns.compactor.requested
+        return bool(changed or agent.resolving or agent.settled.waiters)

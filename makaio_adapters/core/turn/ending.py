@@ -1,0 +1,107 @@
+"""Ends a turn: decides its outcome, and writes it.
+
+A turn may end in an answer, in an error, or because someone stopped it, and its calls may then be
+at any stage. `conclude` gives the `Ending` for an answer, and `ending_for` the one for an error.
+Whatever the cause, `end_turn` writes it, after a result for each call that has none. So a turn has
+exactly one outcome, and leaves a history that a provider will take.
+"""
+
+import asyncio
+
+from makaio_adapters.log import logger
+from makaio_contracts import TextBlock
+
+from ..errors import REFUSALS, Rejected, StorageError, TurnError, safe_text
+from ..history import Part, Response
+from ..hooks import Reject
+from ..session.hook_runner import HookRunner
+from ..session.running_turn import RunningTurn
+from ..session.structured import correction, format_of
+from ..state import records as r
+from ..state.turn import Turn
+from .responses import discard_response, record_response, with_parts, without_commentary
+
+
+async def conclude(running: RunningTurn, response: Response) -> r.Ending | None:
+    """Journal a response that has no calls. `None` means that the model must correct it."""
+    runtime, journal, events, turn = running
+    if runtime.hooks.after_turn:
+        try:
+            verdict = await HookRunner(runtime, journal, turn).after_turn(response.entry.text)
+        except BaseException:
+            discard_response(running, response)
+            raise
+        if isinstance(verdict, Reject):
+            record_response(running, with_parts(response, []))
+            return r.Ending("rejected", verdict.reason, "content_filter")
+        if verdict != response.entry.text:
+            response = with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
+        else:
+            response = without_commentary(response)  # The hook saw only the answer.
+        if verdict:
+            events.text(verdict)
+    # Check before recording. If the agent is unloaded during the check, the next owner must find
+    # no unchecked answer in the history.
+    try:
+        ending, fault = await check_answer(running, response)
+    except asyncio.CancelledError:
+        discard_response(running, response)
+        raise
+    except TurnError:
+        record_response(running, response)
+        raise
+    record_response(running, response)
+    if fault and turn.corrections < (journal.state.limits.max_output_retries or 0):
+        journal.write(r.Corrected(correction(fault)))
+        return None
+    return ending
+
+
+async def check_answer(running: RunningTurn, response: Response) -> tuple[r.Ending, str | None]:
+    """How the turn would end with this answer, and why the answer does not fit its schema."""
+    runtime, journal, _, turn = running
+    output, fault = None, None
+    if form := format_of(journal.state, turn):
+        ids = (runtime.adapter_id, journal.state.agent_id, turn.message.message_id)
+        output, fault = await form.check(response, runtime.bus, ids)
+    if not fault:
+        return r.Ending("completed", output=output), None
+    message = f"The answer does not fit responseSchema: {fault}"
+    return r.Ending("error", message, "invalid_output"), fault
+
+
+def ending_for(running: RunningTurn, error: Exception) -> r.Ending:
+    """How a turn ends that raised this error."""
+    if isinstance(error, TurnError):
+        outcome = "rejected" if isinstance(error, Rejected) else "error"
+        return r.Ending(outcome, safe_text(error), error.category)
+    if isinstance(error, StorageError):
+        return storage_ending(error)
+    logger(**running.events.ids()).error("A turn failed unexpectedly", exc_info=error)
+    return r.Ending("error", f"Unexpected {type(error).__name__}: {safe_text(error)}", "internal")
+
+
+def storage_ending(error: StorageError) -> r.Ending:
+    """How a turn ends when the store fails."""
+    return r.Ending("error", safe_text(error), "storage")
+
+
+def end_turn(running: RunningTurn, ending: r.Ending) -> None:
+    """Write a result for every call that has none, and then the turn's outcome."""
+    _, journal, events, turn = running
+    why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
+    unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
+    partial, failed = events.take_partial(), journal.take_failed_requests()
+    journal.write(*unanswered, r.Ended(ending, partial, _is_forgotten(turn, ending), failed))
+    events.current_turn = (None, None)
+
+
+def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:
+    """Whether what the turn added leaves the history.
+
+    A message that the provider refused would fail every later turn too. But the model must still
+    know of a call that may have run.
+    """
+    if ending.outcome != "error" or ending.category not in REFUSALS:
+        return False
+    return not (turn.dispatched if ending.category == "content_filter" else turn.steps)
