@@ -1,6 +1,7 @@
 """`makaio serve --http`, as a process."""
 
 import asyncio
+import json
 import os
 import re
 import socket
@@ -204,3 +205,18 @@ async def test_an_agent_gets_the_toolsets_that_it_names_or_does_not_start(tmp_pa
         process = await launch(tmp_path, *flags)
         _, said = await process.communicate()
     assert (process.returncode, b"toolset tools" in said) == (2, True), said
+
+
+async def test_a_manifest_gets_none_of_another_manifests_mcp_servers(tmp_path):
+    server = {"command": sys.executable, "args": [str(ROOT / "tests/mcp/server.py")]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": server, "b": server}}))
+    for name in "ab":
+        spec = {"role": "Help.", "tools": [{"type": "mcp", "server": name}]}
+        agent = {"apiVersion": "ossa/v0.3", "kind": "Agent", "metadata": {"name": name}}
+        (tmp_path / f"{name}.json").write_text(json.dumps(agent | {"spec": spec}))
+    async with ScriptedModel(lambda asked: "".join({name[0] for name in asked.tools})) as model:
+        flags = ["--http=0", "--agent=a.json", "--agent=b.json", "--mcp=mcp.json"]
+        flags += ["--base-url", model.url]
+        async with serving(tmp_path, *flags, MAKAIO_HTTP_TOKEN="t") as (shop, _):
+            replies = [await shop.ask("t", "hi", f"/agents/{name}/threads/t") for name in "ab"]
+    assert [each["result"]["message"] for each in replies] == ["a", "b"]

@@ -10,7 +10,7 @@ from makaio_adapters.cli.connect import run_adapter_id
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.cli.conftest import paid
-from tests.cli.test_chat import ASKS, CTRL_C, CTRL_D
+from tests.cli.run.test_chat import ASKS, CTRL_C, CTRL_D
 from tests.core.rig import recorder
 
 pytestmark = pytest.mark.processes

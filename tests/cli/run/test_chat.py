@@ -155,7 +155,7 @@ def test_a_call_cut_off_by_a_signal_is_put_to_the_person(terminal, child, model,
 
 
 def test_the_screenshot_script_draws_a_real_run(home):
-    script = Path(__file__).parents[2] / "docs/screenshot.py"
+    script = Path(__file__).parents[3] / "docs/screenshot.py"
     made = subprocess.run([sys.executable, script, "run.svg"], capture_output=True, text=True)
     assert "Refunded 14.50 euros." in made.stdout, made.stderr
     assert "Middlemarch" in (home / "run.svg").read_text()

@@ -14,7 +14,7 @@ from makaio_adapters.testing import Answer, Call, Fail, Hold, Thought
 from makaio_contracts import TokenUsage
 from tests.cli.conftest import manifest, paid
 
-EXAMPLE = Path(__file__).parents[2] / "examples/manifest"
+EXAMPLE = Path(__file__).parents[3] / "examples/manifest"
 MCP_SERVER = """
 from mcp.server.mcpserver import MCPServer
 server = MCPServer("notes")
