@@ -10,15 +10,8 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from makaio_adapters.stores import ConflictError, Head, Store, StoreError
-from makaio_adapters.stores.base import unstopped_filter
-from makaio_adapters.stores.listing import (
-    IndexedStore,
-    Selection,
-    is_indexed,
-    place_of,
-    principal_key,
-)
+from makaio_adapters.stores import ConflictError, Head, Selection, Store, StoreError
+from makaio_adapters.stores.listing import place_of, principal_key
 from makaio_contracts import Approval
 
 _ODD_IDS = [
@@ -79,13 +72,6 @@ class StoreSuite:
         await other.open()
         yield other
         await other.close()
-
-    @pytest.fixture
-    def indexed(self, other: Store) -> IndexedStore:
-        """`other`, if it has the optional methods."""
-        if not is_indexed(other):
-            pytest.skip("The store has only the methods that every store needs.")
-        return other
 
     async def test_an_unknown_session_is_empty(self, store: Store) -> None:
         assert await store.read("one", "s") == []
@@ -265,20 +251,18 @@ class StoreSuite:
         assert await _ids(other, due=20) == ["d"]
 
     async def test_stopped_sessions_can_be_left_out(self, store: Store, other: Store) -> None:
-        if not (unstopped := unstopped_filter(store)):
-            pytest.skip("`heads` does not take `unstopped`, so listing agents will be slower.")
         for session_id in "abcde":
             await store.append(_head(session_id, 1, status="closed"), [b"x"])
         await store.append(_head("b", 2), [b"x"])
         await store.append(_head("d", 2, wake_at=5, approvals=[_approval(status="closed")]), [b"x"])
         await store.append(_head("e", 2, status="closed", wake_at=5), [b"x"])
-        assert await _ids(other, **unstopped) == ["b", "d"]
-        assert await _ids(other, limit=1, **unstopped) == ["b"]
-        assert await _ids(other, after="b", **unstopped) == ["d"]
-        assert await _ids(other, due=5, **unstopped) == ["d"]
-        assert await _ids(other, parked=True, **unstopped) == ["d"]
+        assert await _ids(other, unstopped=True) == ["b", "d"]
+        assert await _ids(other, limit=1, unstopped=True) == ["b"]
+        assert await _ids(other, after="b", unstopped=True) == ["d"]
+        assert await _ids(other, due=5, unstopped=True) == ["d"]
+        assert await _ids(other, parked=True, unstopped=True) == ["d"]
         await store.append(_head("b", 3, status="closed"), [b"x"])
-        assert await _ids(other, **unstopped) == ["d"]
+        assert await _ids(other, unstopped=True) == ["d"]
 
     async def test_many_approvals_come_back_after_any_change(
         self, store: Store, other: Store
@@ -323,7 +307,7 @@ class StoreSuite:
         del leases["replica 1.*"]
         assert await other.leases() == leases | {"replica 0.*": soon - 1}
 
-    async def test_recent_selects_and_orders(self, store: Store, indexed: IndexedStore) -> None:
+    async def test_recent_selects_and_orders(self, store: Store, other: Store) -> None:
         dice = random.Random(1)
         principals: list[Any] = [None, "ann", "null", {"a": 1, "b": [2]}, '{"a":1,"b":[2]}']
         heads = {}
@@ -341,7 +325,7 @@ class StoreSuite:
         await store.append(_head("s", 1, adapter_id="two", title="", principal="ann"), [b"x"])
         await store.delete("one", heads.pop("a_b").session_id)
         ordered = sorted(heads.values(), key=place_of, reverse=True)
-        assert await indexed.recent("one", Selection(), 100) == ordered
+        assert await other.recent("one", Selection(), 100) == ordered
         for _ in range(100):
             principal = dice.choice([None, None, *principals])
             prefix = dice.choice(["", "", "a", "a\0", "%", "\uffff", "🙂" * 600])
@@ -360,31 +344,31 @@ class StoreSuite:
                 and status in (None, head.status)
                 and head.session_id.startswith(prefix)
             ]
-            assert await indexed.recent("one", selection, limit) == wanted[:limit], selection
+            assert await other.recent("one", selection, limit) == wanted[:limit], selection
 
-    async def test_a_head_can_be_given_a_title(self, store: Store, indexed: IndexedStore) -> None:
+    async def test_a_head_can_be_given_a_title(self, store: Store, other: Store) -> None:
         for session_id in "abc":
             await store.append(_head(session_id, 1), [b"x"])
-        assert len(await indexed.untitled("one", 2)) == 2
-        assert await indexed.recent("one", Selection(), 9) == []
+        assert len(await other.untitled("one", 2)) == 2
+        assert await other.recent("one", Selection(), 9) == []
         titled = _head("b", 1, title="", journal_id="first")
         await store.append(titled, [])
-        assert {head.session_id for head in await indexed.untitled("one", 9)} == {"a", "c"}
-        assert await indexed.recent("one", Selection(), 9) == [titled]
-        assert await indexed.read("one", "b") == [b"x"]
+        assert {head.session_id for head in await other.untitled("one", 9)} == {"a", "c"}
+        assert await other.recent("one", Selection(), 9) == [titled]
+        assert await other.read("one", "b") == [b"x"]
 
     async def test_a_new_session_is_safe_from_the_writers_of_a_deleted_one(
-        self, store: Store, indexed: IndexedStore
+        self, store: Store, other: Store
     ) -> None:
         old, new = _head("s", 1, journal_id="old"), _head("s", 1, journal_id="new")
-        await indexed.append(old, [b"old"])
+        await other.append(old, [b"old"])
         await store.delete("one", "s")
         await store.append(new, [b"new"])
         with pytest.raises(ConflictError):
-            await indexed.append(_head("s", 2, journal_id="old"), [b"late"])
-        assert not await indexed.delete_journal(old)
+            await other.append(_head("s", 2, journal_id="old"), [b"late"])
+        assert not await other.delete_journal(old)
         assert (await store.head("one", "s"), await store.read("one", "s")) == (new, [b"new"])
-        assert await indexed.delete_journal(new)
+        assert await other.delete_journal(new)
         assert await store.head("one", "s") is None
 
     async def test_closing_finishes_writes_and_leaves_nothing(

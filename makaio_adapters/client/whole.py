@@ -1,4 +1,9 @@
-"""Reading the whole of an answer that does not fit in one message on the bus."""
+"""Reading the whole of an answer that does not fit in one message on the bus.
+
+The bus has a size limit, and a tool's arguments alone can exceed it. An adapter then sends a short
+form: a reply with an `overflow`, an event marked `clipped`, or a sub-agent's call with a note in
+place of its arguments. These functions fetch what was left out, so that callers get whole values.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -30,7 +35,7 @@ R = TypeVar(
 _FIRST_TRY_SECONDS = 10
 _TRIES = 4
 _PART_SECONDS = 10
-# The replica that kept the reply has dropped it, or is out of reach. Another can answer afresh.
+# The replica that kept the reply has dropped it, or is out of reach, so repeat the request.
 _ASK_AGAIN = {"overflow_expired", "no_handler", "timeout", "connection_lost", "disconnected"}
 
 
@@ -62,12 +67,7 @@ async def _read(bus: Bus, overflow: Overflow) -> bytes:
 async def get_result(bus: Bus, fields: Json, timeout: float | None = 60) -> c.MessageResult:
     """`agent.getResult`, with nothing shortened."""
     found = await request_whole(bus, c.GetResult, fields, timeout)
-    if (event := found.result or found.paused) and event.clipped:
-        raise BusError(
-            "reply_too_large",
-            "The outcome is over the bus's max_payload, and this adapter is too old to send it "
-            "in parts. Upgrade the adapter, or raise max_payload.",
-        )
+    event = found.result or found.paused
     if event and event.approvals:
         event = replace(event, approvals=await with_arguments(bus, event.approvals))
         return replace(found, **{"paused" if found.paused else "result": event})

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from ..entry_points import load_scheme, scheme_of
 from ..lazy import export_lazily
-from .base import ConflictError, Head, Store, StoreError
+from .base import ConflictError, Store, StoreError
+from .head import Head
+from .listing import Selection
 from .memory import MemoryStore
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ __all__ = [
     "Head",
     "JetStreamStore",
     "MemoryStore",
+    "Selection",
     "SqliteStore",
     "Store",
     "StoreError",
@@ -44,13 +47,24 @@ def make_store(store: Store | str | None) -> Store:
     if store is None or store == "memory":
         return MemoryStore()
     if not isinstance(store, str):
-        if not hasattr(store, "append"):
-            raise TypeError(f"A store is a URL or a Store, not a {type(store).__name__}.")
-        return store
+        return _checked(store)
     try:
         from_url: Callable[[str], Store] = load_scheme("makaio.stores", scheme_of(store), _SCHEMES)
     except ValueError as error:
         raise ValueError(
             f"A store's URL is memory, or like sqlite:///relative.db. {error}"
         ) from None
-    return from_url(store)
+    return _checked(from_url(store))
+
+
+def _checked(store: Store) -> Store:
+    kind = type(store).__name__
+    if not hasattr(store, "append"):
+        raise TypeError(f"A store is a URL or a Store, not a {kind}.")
+    members = [name for name in (*Store.__annotations__, *vars(Store)) if not name.startswith("_")]
+    if missing := [name for name in members if not hasattr(store, name)]:
+        raise TypeError(
+            f"{kind} lacks {', '.join(missing)}. A store needs every member of "
+            "makaio_adapters.stores.Store, and makaio_conformance.StoreSuite checks them."
+        )
+    return store

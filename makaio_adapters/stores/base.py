@@ -1,13 +1,17 @@
-"""What an adapter needs from a place that keeps journals."""
+"""What an adapter needs from a place that keeps journals.
 
-import inspect
+Several replicas may share a store, and two of them can believe that they own one session. For
+example, one is frozen for a minute, another takes the session over, and then the first goes on.
+So `append` is conditional, and checks and writes in one atomic step. It checks the journal's
+length, which a takeover changes, and its `journal_id`, which differs if the session was deleted
+and its id used again. The stale replica gets a `ConflictError`, and stops.
+"""
+
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
-from msgspec import Struct
-
-from makaio_contracts import Approval
-from makaio_contracts.base import Json
+from .head import Head
+from .listing import Selection
 
 
 class StoreError(Exception):
@@ -15,10 +19,10 @@ class StoreError(Exception):
 
 
 class ConflictError(StoreError):
-    """The session's length is not what the append expected, so nothing was written."""
+    """The stored journal is not the one that the append expected, so nothing was written."""
 
     @classmethod
-    def at(cls, head: "Head", count: int, found: int) -> "ConflictError":
+    def at(cls, head: Head, count: int, found: int) -> "ConflictError":
         """The error for appending `count` records to a journal that has `found`."""
         return cls(
             f"Session {head.session_id!r} has {found} records, not {head.length - count}: "
@@ -26,37 +30,9 @@ class ConflictError(StoreError):
         )
 
     @classmethod
-    def replaced(cls, head: "Head") -> "ConflictError":
+    def replaced(cls, head: Head) -> "ConflictError":
         """The error for appending to a journal that a new one with the same id has replaced."""
         return cls(f"Session {head.session_id!r} was deleted, and its id has been used again.")
-
-
-class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
-    """A summary of a journal, written with each append, so that lists need not read journals.
-
-    Times are Unix milliseconds.
-    """
-
-    adapter_id: str
-    session_id: str
-    agent_id: str
-    # Records in the journal, those of this append included.
-    length: int
-    # "idle", "running", "paused" or "closed".
-    status: str
-    role: str
-    model: str
-    updated_at: int
-    # The replica that has the session loaded. It counts only while its lease lives.
-    owner: str | None = None
-    # When the session next needs an adapter: 0 if it has work, or when an approval expires.
-    wake_at: int | None = None
-    approvals: Sequence[Approval] = ()
-    # Version 0.1 wrote none of the rest. A session with no message has the title "".
-    title: str | None = None
-    principal: Json | str | None = None
-    # Tells this session from an earlier or a later one that has the same id.
-    journal_id: str | None = None
 
 
 class Store(Protocol):
@@ -72,12 +48,13 @@ class Store(Protocol):
         """Connect, and create what is missing. A store that was closed can be opened again."""
 
     async def close(self) -> None:
-        """Finish the writes in flight and let go of every connection and thread."""
+        """Finish the writes in flight and close every connection and thread."""
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
         """Add the records and replace the head, all or nothing, durably.
 
-        Raises `ConflictError` unless the journal now has `head.length - len(records)` records.
+        Raises `ConflictError` unless the journal now has `head.length - len(records)` records,
+        or if the stored head and this one both have a `journal_id`, and they differ.
         If `records` is empty, only the head is replaced.
         """
 
@@ -100,12 +77,19 @@ class Store(Protocol):
         limit: int | None = None,
         parked: bool = False,
         due: int | None = None,
+        unstopped: bool = False,
     ) -> list[Head]:
         """Heads in the order of their session ids, from the first past `after`.
 
-        `parked` keeps those with approvals, and `due` those whose `wake_at` is at most that.
-        A store may also take `unstopped: bool = False`, which leaves out the closed sessions.
+        `parked` keeps those with approvals, `due` those whose `wake_at` is at most that, and
+        `unstopped` those whose status is not "closed".
         """
+
+    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
+        """The first `limit` selected heads that have a title, the latest changed first."""
+
+    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
+        """Up to `limit` heads whose `title` is `None`, as in those that release 0.1 stored."""
 
     async def adapters(self) -> list[str]:
         """The ids of the adapters that have sessions here, sorted."""
@@ -113,16 +97,14 @@ class Store(Protocol):
     async def delete(self, adapter_id: str, session_id: str) -> bool:
         """Remove a session, and say whether there was one."""
 
+    async def delete_journal(self, head: Head) -> bool:
+        """As `delete`, but spare a session whose `journal_id` differs from this head's."""
+
     async def lease(self, owner: str, until: int | None) -> None:
-        """Say that a replica lives until then, or with `None` that it has left."""
+        """Set when a replica's lease ends, or with `None` remove the lease."""
 
     async def leases(self) -> dict[str, int]:
         """When each lease ends. Those that have ended may be left out."""
-
-
-def unstopped_filter(store: Store) -> dict[str, Any]:
-    """The arguments that make this store's `heads` leave out closed sessions, if it can."""
-    return {"unstopped": True} if "unstopped" in inspect.signature(store.heads).parameters else {}
 
 
 def not_open() -> StoreError:

@@ -1,4 +1,4 @@
-"""What the durable stores share: a head as bytes, and the words for damage."""
+"""What the durable stores share: encoding a head, and the errors for one that cannot be read."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,8 +10,9 @@ from msgspec.structs import asdict, replace
 from makaio_contracts import Approval
 
 from ..log import logger
-from .base import Head, StoreError
+from .base import StoreError
 from .edits import replay
+from .head import Head
 from .listing import indexed_principal
 
 # The bytes of approvals that a head may hold. More are stored apart from it, as edits.

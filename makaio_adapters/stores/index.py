@@ -1,4 +1,4 @@
-"""The questions that a store answers about heads, for the stores that answer from memory."""
+"""An index of heads in memory, which the memory and JetStream stores use to find and list."""
 
 from collections.abc import Collection
 from heapq import nlargest, nsmallest

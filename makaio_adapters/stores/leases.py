@@ -3,7 +3,8 @@
 import asyncio
 
 from ..ids import now
-from .base import Head, Store
+from .base import Store
+from .head import Head
 
 
 async def is_loaded(store: Store, head: Head) -> bool:

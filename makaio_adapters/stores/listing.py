@@ -1,15 +1,14 @@
-"""What a store may offer beyond the `Store` protocol: lists by time, and a safe delete."""
+"""Which sessions `Store.recent` gives, and in what order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Protocol, TypeGuard
 
 import msgspec
 
 from makaio_contracts.base import Json
 
-from .base import Head, Store
+from .head import Head
 
 # A session's place in a list: its `updated_at` and its id. The greatest comes first.
 Place = tuple[int, str]
@@ -36,33 +35,6 @@ class Selection:
     def accepts_head(self, head: Head) -> bool:
         """Whether this head's session is one of them."""
         return self.accepts(place_of(head), indexed_principal(head), head.status)
-
-
-class IndexedStore(Store, Protocol):
-    """A store that keeps every field of a head.
-
-    Its `append` also raises `ConflictError` if `same_journal` is false of the stored `journal_id`
-    and the new one.
-    """
-
-    async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
-        """The first `limit` selected heads that have a title, the greatest place first."""
-
-    async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
-        """Up to `limit` heads whose `title` is `None`, which version 0.1 wrote."""
-
-    async def delete_journal(self, head: Head) -> bool:
-        """As `delete`, but spare a session that has another `journal_id`."""
-
-
-def is_indexed(store: Store) -> TypeGuard[IndexedStore]:
-    """Ask the class: a wrapper may pass on unknown methods, but change what the others store."""
-    return hasattr(type(store), "recent")
-
-
-def same_journal(stored: str | None, given: str | None) -> bool:
-    """False if a session was deleted, and its id used again, since `given` was read."""
-    return stored is None or given is None or stored == given
 
 
 def principal_key(principal: Json | str | None) -> str:

@@ -6,9 +6,10 @@ from itertools import islice
 
 from msgspec import Struct
 
-from .base import ConflictError, Head
+from .base import ConflictError
+from .head import Head, same_journal
 from .index import Index
-from .listing import Selection, indexed_principal, same_journal
+from .listing import Selection, indexed_principal
 
 
 class _Session(Struct, gc=False):

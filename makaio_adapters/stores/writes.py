@@ -1,4 +1,8 @@
-"""Writes that outlive their callers."""
+"""Writes that go on when their callers are cancelled.
+
+A write of several steps that stopped halfway could leave a session partly deleted. So each write
+runs in its own task, and closing the store waits for those tasks.
+"""
 
 import asyncio
 from collections.abc import Coroutine

@@ -10,7 +10,6 @@ from makaio_adapters.testing import Answer, Call, Fail, Hold, ScriptedModel
 from makaio_contracts import Allow, Confirm, Deny, Escalate, TokenUsage
 
 from ..core.rig import recorder, refusal, rig
-from ..stores.helpers import ReleasedStore
 
 PAY = Call("pay", {"amount": 1})
 
@@ -19,9 +18,8 @@ async def listed(sessions, **filters):
     return [each.session_id for each in (await sessions.list(**filters)).sessions]
 
 
-@pytest.mark.parametrize("new_store", [MemoryStore, ReleasedStore])
-async def test_a_list_is_filtered_and_paged(new_store):
-    async with rig(lambda request: "Hi.", store=new_store()) as r:
+async def test_a_list_is_filtered_and_paged():
+    async with rig(lambda request: "Hi.") as r:
         sessions = Sessions(r.bus, r.id)
         owners = {"a/1": "ann", "a/2": {"org": 1, "user": "bo"}, "b/1": "ann", "b/2": None}
         for session_id, principal in owners.items():

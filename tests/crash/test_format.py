@@ -308,11 +308,27 @@ async def test_an_old_session_is_marked_before_its_first_new_record(store):
     async with running_shop(store) as shop:
         agent = await shop.open("fork", principal={"user": "Ada"})
         await agent.history()
-        assert set(await added()) <= {"loaded"}
+        assert await added() == ["upgraded", "loaded"]
         await agent.ask("one")
         await agent.ask("two")
     kinds = [kind for kind in await added() if kind != "loaded"]
     assert (kinds[:2], kinds.count("upgraded")) == (["upgraded", "accepted"], 1)
+
+
+@dumps(*RELEASES)
+async def test_loading_an_old_session_keeps_its_time_and_its_place_in_the_list(store):
+    async def listed():
+        found = (await Sessions(shop.bus, ADAPTER).list(status="idle")).sessions
+        return [(each.session_id, each.updated_at) for each in found]
+
+    for _ in range(2):  # The second load finds the records of the first.
+        length = (await store.head(ADAPTER, "fork")).length
+        async with running_shop(store) as shop:
+            before = await listed()
+            await shop.open("fork", principal={"user": "Ada"})
+            assert await listed() == before
+        head = await store.head(ADAPTER, "fork")
+        assert (head.length > length, head.updated_at) == (True, dict(before)["fork"])
 
 
 @dumps(*RELEASES)

@@ -3,9 +3,7 @@ import random
 import resource
 from contextlib import asynccontextmanager, closing, contextmanager
 
-from msgspec.structs import replace
-
-from makaio_adapters.stores import Head, MemoryStore
+from makaio_adapters.stores import Head
 from makaio_contracts import Approval
 
 
@@ -103,31 +101,3 @@ def disk_of(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-class ReleasedStore:
-    """Has only the methods of version 0.1's protocol, and keeps only that version's head fields."""
-
-    durable = True
-
-    def __init__(self):
-        self._store = MemoryStore()
-        for name in [
-            "open",
-            "close",
-            "read",
-            "head",
-            "find",
-            "adapters",
-            "delete",
-            "lease",
-            "leases",
-        ]:
-            setattr(self, name, getattr(self._store, name))
-
-    async def append(self, head, records):
-        old = replace(head, title=None, principal=None, journal_id=None)
-        await self._store.append(old, records)
-
-    async def heads(self, adapter_id, *, after=None, limit=None, parked=False, due=None):
-        return await self._store.heads(adapter_id, after=after, limit=limit, parked=parked, due=due)

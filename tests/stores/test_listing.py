@@ -1,11 +1,12 @@
-"""Listing agents beside many stopped sessions, with and without a store's help."""
+"""What an adapter asks of a store in order to list."""
 
-import pytest
+from msgspec.structs import replace
 
-from makaio_adapters import Bus
+from makaio_adapters import Bus, Sessions
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import MemoryStore
 from makaio_contracts import ListAgents
+from tests.core.rig import refusal, rig
 from tests.stores.helpers import head
 
 
@@ -18,18 +19,21 @@ class CountingStore(MemoryStore):
         return heads
 
 
-class ReleasedStore(CountingStore):
-    async def heads(self, adapter_id, *, after=None, limit=None, parked=False, due=None):
-        return await super().heads(adapter_id, after=after, limit=limit, parked=parked, due=due)
-
-
-@pytest.mark.parametrize(("store_class", "returned"), [(CountingStore, 1), (ReleasedStore, 100)])
-async def test_stopped_sessions_are_read_only_if_the_store_cannot_skip_them(store_class, returned):
-    store = store_class()
+async def test_listing_agents_reads_no_stopped_session():
+    store = CountingStore()
     for n in range(100):
         await store.append(head(f"s{n}", 1, status="idle" if n == 7 else "closed"), [b"x"])
     options = {"base_url": "http://127.0.0.1:1", "api_key": "none", "model": "m"}
     async with Bus() as bus, OpenAIAdapter(bus, adapter_id="one", store=store, **options):
         listed = await bus.request(ListAgents(adapter_id="one", limit=10))
         assert [agent.session_id for agent in listed.agents] == ["s7"]
-        assert store.returned == returned
+        assert store.returned == 1
+
+
+async def test_a_store_that_drops_titles_is_an_error_and_not_an_endless_list():
+    class Forgetful(MemoryStore):
+        async def append(self, head, records):
+            await super().append(replace(head, title=None), records)
+
+    async with rig(store=Forgetful()) as r, r.open("s"):
+        assert "does not keep a head's `title`" in str(await refusal(Sessions(r.bus, r.id).list()))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from makaio_adapters import Bus
+from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import JetStreamStore, MemoryStore, make_store
 from makaio_conformance import StoreSuite
 from tests.stores.helpers import head, ids
@@ -63,6 +65,17 @@ def test_an_option_that_does_not_apply_is_refused(url):
     with pytest.raises(ValueError, match="takes no options") as raised:
         make_store(url)
     assert "secret" not in str(raised.value)
+
+
+def test_a_store_that_lacks_methods_is_refused_when_the_adapter_is_made():
+    class Partial:
+        def __getattr__(self, name):
+            if name in ("recent", "delete_journal"):
+                raise AttributeError(name)
+            return getattr(MemoryStore(), name)
+
+    with pytest.raises(TypeError, match="Partial lacks recent, delete_journal"):
+        OpenAIAdapter(Bus(), base_url="http://127.0.0.1:1", api_key="none", store=Partial())
 
 
 def test_other_mistakes_are_named():

@@ -23,7 +23,7 @@ from ..events.publisher import AdapterOutlets
 from ..hooks import Hooks
 from ..session.catalog import Catalogs
 from ..session.runtime import Runtime
-from .factory import AgentMaker, AgentSetup, default_agent
+from .factory import AgentMaker, AgentSetup
 from .handlers import RequestHandlers
 from .ownership.pool import AgentPool
 from .ownership.replica import Replica
@@ -67,7 +67,7 @@ class Adapter:
 
         An override passes `dataclasses.replace(setup, ...)` to this method, and returns the result.
         """
-        return default_agent(setup)
+        return setup.build(setup)
 
     async def init(self) -> None:
         """Start, unless already running. The adapter runs until it or its bus is closed."""

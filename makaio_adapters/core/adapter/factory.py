@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from makaio_contracts.base import Json
 
@@ -19,16 +20,8 @@ class AgentSetup:
     principal: Json | str | None
     hooks: Hooks
     system_prompt: str | None
-    _parts: tuple[Runtime, str, State] = field(repr=False)
-
-
-def default_agent(setup: AgentSetup) -> Agent:
-    """The agent that `setup` describes."""
-    runtime, session_id, state = setup._parts
-    if setup.hooks is not runtime.hooks or setup.system_prompt != runtime.config.system_prompt:
-        config = replace(runtime.config, system_prompt=setup.system_prompt)
-        runtime = replace(runtime, config=config, hooks=setup.hooks or Hooks())
-    return Agent(runtime, session_id, state)
+    # For `Adapter.agent_factory`, which an override calls instead.
+    build: Callable[["AgentSetup"], Agent] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,9 +37,16 @@ class AgentMaker:
             principal=principal,
             hooks=self.runtime.hooks,
             system_prompt=self.runtime.config.system_prompt,
-            _parts=(self.runtime, session_id, state),
+            build=partial(self._build, session_id, state),
         )
         agent = self.factory(setup)
         if not (isinstance(agent, Agent) and agent.state is state):
             raise TypeError("agent_factory must return super().agent_factory(setup).")
         return agent
+
+    def _build(self, session_id: str, state: State, setup: AgentSetup) -> Agent:
+        runtime = self.runtime
+        if setup.hooks is not runtime.hooks or setup.system_prompt != runtime.config.system_prompt:
+            config = replace(runtime.config, system_prompt=setup.system_prompt)
+            runtime = replace(runtime, config=config, hooks=setup.hooks or Hooks())
+        return Agent(runtime, session_id, state)

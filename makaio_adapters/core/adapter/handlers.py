@@ -29,7 +29,7 @@ from .start import AgentStarter
 from .stored import journals
 from .stored.agents import get_agent, list_agents
 from .stored.approvals import list_approvals
-from .stored.listing import list_sessions
+from .stored.session_list import list_sessions
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
@@ -61,7 +61,7 @@ class RequestHandlers:
         self._store = runtime.store
         self._adapter_id = runtime.adapter_id
         self._overflows = Overflows(runtime.bus, pool.replica_id)
-        self._acts = {cls: partial(act, runtime) for cls, act in _AGENT_REQUESTS.items()}
+        self._agent_handlers = {cls: partial(act, runtime) for cls, act in _AGENT_REQUESTS.items()}
         # These go to the replica that owns the session. `forwarded` prevents a second hop.
         self._routed: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
             **dict.fromkeys(_AGENT_REQUESTS, self._to_agent),
@@ -130,7 +130,7 @@ class RequestHandlers:
     async def _to_agent(self, request: Any, forwarded: bool = False) -> Any:
         if type(request) is c.SendMessage:
             request = _with_message_id(request)
-        act = self._acts[type(request)]
+        act = self._agent_handlers[type(request)]
         return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
 
     async def _history(self, request: c.GetSessionHistory, forwarded: bool = False) -> Any:

@@ -1,4 +1,12 @@
-"""Replies that are too large for the bus: a short form is sent, and the whole is read in parts."""
+"""Replies that are too large for the bus: a short form is sent, and the whole is read in parts.
+
+Paging cannot help when one item is too large. For example, a history has a 3 MB message, and the
+bus carries 1 MB. The replica then keeps the encoded reply for a while, and sends a short form with
+an `overflow` that names the kept bytes. `client/whole.py` reads them with `ReadOverflow` requests.
+
+A client that ignores the `overflow` still gets a valid reply. A call's arguments in it are either
+whole or replaced by a note, so that nobody approves a call after seeing only part of it.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -34,7 +42,7 @@ class _Kept:
 
 
 class Overflows:
-    """Keeps a replica's large replies for a while, so that all parts are of one moment."""
+    """Keeps a replica's large replies for a while, so that every part is of the same reply."""
 
     def __init__(self, bus: Bus, replica_id: str) -> None:
         self._bus, self._replica_id = bus, replica_id

@@ -19,7 +19,7 @@ from ..state import records as r
 from .ownership.pool import AgentPool
 from .stored.deletion import remove
 from .stored.heads import is_deleted
-from .stored.listing import recent
+from .stored.titles import recent
 
 _MAX_SWEEP_SECONDS = 60
 _SWEPT_AT_ONCE = 1000
@@ -34,7 +34,7 @@ class Retention:
         self._store = runtime.store
 
     async def delete(self, request: c.DeleteSession, forwarded: bool = False) -> c.Done:
-        """Have the session's owner stop it, mark it and remove it."""
+        """Have the session's owner stop it, mark it as deleted and remove it."""
         key = request.adapter_id, request.session_id
         try:
             if (head := await self._store.head(*key)) and is_deleted(head):

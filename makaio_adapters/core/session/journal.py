@@ -1,15 +1,21 @@
-"""Applies a session's records to its state at once, stores them in order, then reports them."""
+"""Applies a session's records to its state at once, stores them in order, then reports them.
+
+A check and the change that it permits must not be separated by an `await`. For example, two
+people answer one approval: if the first answer were applied only once stored, the second would
+also find the approval open. So `write` is synchronous, and the state is ahead of the store.
+
+The rule that follows: act on a record, or acknowledge it, only after `sync` returns. Records are
+kept until they are stored, so `sync` is safe to cancel, and a session survives a store's outage.
+"""
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store
-from makaio_adapters.stores.listing import is_indexed
 
 from ..errors import OwnershipLost, store_failure
 from ..state.calls import CallState
@@ -18,9 +24,7 @@ from ..state.journal_facts import JournalFacts, session_title
 from ..state.records import (
     VERSION,
     FailedRequest,
-    Loaded,
     Record,
-    Released,
     Upgraded,
     encode,
 )
@@ -28,8 +32,6 @@ from ..state.state import State
 from ..state.turn import Turn
 
 EPHEMERAL_KEPT_MS = 300_000
-# No useful lease is shorter, so a session cannot be taken between appends that are this close.
-_RECHECK_SECONDS = 0.25
 # What a record is about.
 Subject = CallState | Turn | None
 
@@ -42,15 +44,9 @@ class _Unstored(Struct):
 
 
 class Journal:
-    """`write` is synchronous, so nothing can come between a check and the change that it permits.
-
-    The state is therefore ahead of the store: act on a record or acknowledge it only after `sync`
-    returns. Records are kept until they are stored, so `sync` is safe to cancel and a session
-    survives a store's outage.
-    """
+    """One loaded session's records."""
 
     __slots__ = (
-        "_last",
         "_lock",
         "_on_stored",
         "_store",
@@ -76,14 +72,12 @@ class Journal:
         self._lock = asyncio.Lock()
         self._unstored: list[_Unstored] = []
         self._tried = False
-        # For a store that compares only lengths: when the last append ended, and its head.
-        self._last: tuple[float, Head] | None = None
         # Whether an append has succeeded, which proves that the state was up to date.
         self.claimed = False
         self.key = key
         self.state = state
         self.facts = JournalFacts()
-        # These need no write of their own: the next `responded` or `ended` record takes them.
+        # These are stored inside the next `responded` or `ended` record, which saves a write.
         self.failed_requests: list[FailedRequest] = []
         # Once set, this is what `write` and an unfinished `sync` raise.
         self.closed_by: Exception | None = None
@@ -103,12 +97,11 @@ class Journal:
         if self.closed_by or (self.claimed and self.state.owner is None):
             raise self.closed_by or OwnershipLost()
         state = self.state
-        # An older release can still read a session that has only been loaded and unloaded.
-        if state.version == VERSION or {*map(type, records)} - {Loaded, Released}:
-            records = records if state.version == VERSION else (Upgraded(VERSION), *records)
-            at = now()
-            for record in records:
-                force_setattr(record, "at", at)
+        if state.version != VERSION:
+            records = Upgraded(VERSION), *records
+        at = now()
+        for record in records:
+            force_setattr(record, "at", at)
         for record, data in zip(records, [*map(encode, records)], strict=True):
             self._unstored.append(_Unstored(data, apply(state, record), record))
             self.facts.add(record, data)
@@ -131,17 +124,15 @@ class Journal:
                 raise self.closed_by
             batch = self._unstored[:]
             try:
-                await self._append(head := self._head(), [each.data for each in batch])
+                await self._append(self._head(), [each.data for each in batch])
             except OwnershipLost:
                 raise
             except Exception as error:
                 failure = store_failure(error)
-                # If the claim was not stored, the session is not ours to retry.
+                # If the record that claims the session failed, it is not ours, so do not retry.
                 self.closed_by = self.closed_by if self.claimed else failure
                 raise failure from error
             self.claimed = True
-            if not is_indexed(self._store):
-                self._last = monotonic(), head
             del self._unstored[: len(batch)]
             for each in batch:
                 if each.report:
@@ -178,14 +169,13 @@ class Journal:
 
     async def _append(self, head: Head, batch: list[bytes]) -> None:
         first, self._tried = not self._tried, True
-        if self._last and monotonic() > self._last[0] + _RECHECK_SECONDS:
-            await self._check_owner(self._last[1])
         try:
             await self._store.append(head, batch)
         except Exception as error:
             conflict, found = isinstance(error, ConflictError), []
             # This append, or an earlier one that failed or was cancelled, may have been stored.
-            # A claim that conflicts was not, even if this replica stored an identical one.
+            # But a first append that conflicts was not: if the same bytes are there, another copy
+            # of the session in this replica wrote them.
             if not (first and conflict):
                 found = await self._store.read(*self.key, head.length - len(batch), len(batch))
             if found == batch:
@@ -196,13 +186,6 @@ class Journal:
                 self.closed_by = OwnershipLost()
                 raise self.closed_by from None
             raise
-
-    async def _check_owner(self, ours: Head) -> None:
-        """If this process was frozen, a new session may have this one's id and length."""
-        found = await self._store.head(*self.key)
-        if found and found.length == ours.length and found.owner != ours.owner:
-            self.closed_by = OwnershipLost()
-            raise self.closed_by
 
     def _head(self) -> Head:
         state, (adapter_id, session_id) = self.state, self.key
@@ -233,4 +216,4 @@ class Journal:
 
 
 def _nobody(record: Record, subject: Subject) -> None:
-    """Reports to nobody."""
+    """Replaces `on_stored` once the journal is closed."""

@@ -1,4 +1,12 @@
-"""Reading and writing one session's messages."""
+"""Reading and writing one session's messages.
+
+JetStream has no transactions, but an append must store records and a head together, and only if
+nobody else has appended. So each append is one message that holds both, published on condition
+that the subject's last sequence is still the one that the writer saw.
+
+Data too large for a message is published first, in parts, on another subject. The append then
+holds their sequence numbers. If it fails, nothing refers to the parts, and readers never see them.
+"""
 
 from contextlib import aclosing, suppress
 from secrets import token_bytes
@@ -7,9 +15,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..base import Head, StoreError
+from ..base import StoreError
 from ..codec import DamagedError, decode_head, encode_head
 from ..edits import EditLog
+from ..head import Head
 from ..listing import indexed_principal
 from .api import NO_ROOM, JetStream, RefusedError, Stored
 from .messages import APPEND, SUMMARY, Append, Blob, Summary, token, write_marker, write_summary

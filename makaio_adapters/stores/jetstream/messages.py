@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from nats.aio.msg import Msg
 
-from ..base import Head
+from ..head import Head
 
 SUMMARY = "Makaio-Session"
 
@@ -42,7 +42,7 @@ class Summary(Struct, array_like=True, gc=False):
     parked: bool = False
     # The whole head of a running session, which saves every replica a fetch on every poll.
     head: Head | None = None
-    # Version 0.1 wrote none of the rest.
+    # Summaries that release 0.1 stored lack the rest.
     stopped: bool | None = None
     status: str | None = None
     updated_at: int = 0

@@ -1,4 +1,9 @@
-"""Each process's index of an adapter's sessions, which answers `find` and `heads`."""
+"""Each process's index of an adapter's sessions, which answers `find` and the lists.
+
+A stream can be read only by subject or by sequence, so it cannot say which sessions are parked or
+due. Each append therefore carries a summary in a header. Before each query, a process reads the
+headers that are new since its last query into an index in memory.
+"""
 
 import asyncio
 import time

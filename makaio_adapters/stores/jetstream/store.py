@@ -15,10 +15,11 @@ import msgspec
 from makaio_adapters.bus.nats.connection import Servers
 
 from ...log import logger
-from ..base import ConflictError, Head, StoreError, not_open
+from ..base import ConflictError, StoreError, not_open
 from ..codec import UnreadableError, newer_format, warn_skipped
+from ..head import Head, same_journal
 from ..index import Index
-from ..listing import Selection, latest, same_journal
+from ..listing import Selection, latest
 from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
 from .api import NO_STREAM, JetStream, RefusedError, Stored
 from .log import Journal, Tail

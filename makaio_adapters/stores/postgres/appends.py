@@ -3,9 +3,10 @@
 from collections import OrderedDict
 from secrets import randbits
 
-from ..base import ConflictError, Head
+from ..base import ConflictError
 from ..codec import encode_head
 from ..edits import EditLog
+from ..head import Head
 from ..listing import indexed_principal
 from ..writes import MAX_CONFLICTS, too_many_conflicts
 from .columns import EDITS, as_bytes, as_nullable, key_of

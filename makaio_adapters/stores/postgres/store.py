@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from ...ids import now
-from ..base import Head, not_open
+from ..base import not_open
 from ..codec import DamagedError, UnreadableError, decode_head, warn_skipped
+from ..head import Head
 from ..listing import Selection
 from ..writes import Writes
 

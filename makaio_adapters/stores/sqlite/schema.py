@@ -12,7 +12,7 @@ _APPLICATION_ID = int.from_bytes(b"MKIO")
 
 
 def field(name: str) -> str:
-    """A head's field. It is not a column, so that indexes stay right when version 0.1 writes."""
+    """A head's field. Indexing this expression, and not a column, needs no change to old rows."""
     text = "CAST(data AS TEXT)"
     return f"CASE WHEN json_valid({text}) THEN json_extract({text}, '$.{name}') END"
 
@@ -38,7 +38,7 @@ _OBJECTS = [
     """TABLE edits (
         adapter TEXT NOT NULL, session TEXT NOT NULL, position INTEGER NOT NULL,
         data BLOB NOT NULL, PRIMARY KEY (adapter, session, position))""",
-    # A trigger, so that it also works for an earlier release. REPLACE does not fire it.
+    # An append's REPLACE does not fire this, because `recursive_triggers` is off.
     """TRIGGER delete_edits AFTER DELETE ON heads BEGIN
         DELETE FROM edits WHERE adapter = old.adapter AND session = old.session; END""",
     "TABLE leases (owner TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID",

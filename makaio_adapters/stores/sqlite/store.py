@@ -12,10 +12,11 @@ from typing import Any
 from zlib import crc32
 
 from ...log import logger
-from ..base import ConflictError, Head, not_open
+from ..base import ConflictError, not_open
 from ..codec import DamagedError, UnreadableError, decode_head, encode_head, warn_skipped
 from ..edits import EditLog
-from ..listing import Selection, same_journal
+from ..head import Head, same_journal
+from ..listing import Selection
 from .database import Connection
 from .listing import recent_query
 from .schema import PRINCIPAL, UNSTOPPED, field
@@ -214,7 +215,7 @@ def from_url(url: str) -> SqliteStore:
     if not (path and url.lower().startswith("sqlite:///")):
         raise ValueError("A SQLite URL is sqlite:///relative.db or sqlite:////absolute.db.")
     store = SqliteStore(path)
-    # Version 0.1 took a query for part of the file's name. Such a file still opens.
+    # Release 0.1 made such a query part of the file's name, so a file that exists is opened.
     if "?" in path and not store.path.exists():
         raise ValueError("A SQLite URL takes no options after `?`. Give them to SqliteStore.")
     return store

@@ -12,14 +12,16 @@ from makaio_adapters.testing import Answer, Call, Hold
 from makaio_contracts import Allow, Confirm, Escalate, ListApprovals, SessionClosed
 from tests.core.rig import recorder, refusal, rig
 from tests.crash.rig import until
-from tests.stores.helpers import ReleasedStore, opened
+from tests.stores.helpers import opened
 
 PAY = Call("pay", {"amount": 1})
 
 
-@pytest.fixture(params=[MemoryStore, ReleasedStore])
+@pytest.fixture(params=["memory", "durable"])
 def store(request):
-    return request.param()
+    store = MemoryStore()
+    store.durable = request.param == "durable"
+    return store
 
 
 async def test_those_who_wait_are_told_and_the_id_can_be_used_again(store):

@@ -1,4 +1,13 @@
-"""Keeps an interrupt that is tried again from cancelling the next turn too."""
+"""Keeps an interrupt that is tried again from cancelling the next turn too.
+
+An interrupt with no message id cancels whichever turn is running, so it is not safe to repeat. For
+example, the owner cancels the turn, begins the next, and dies before it replies. Sending the
+interrupt to the new owner would cancel a turn that the caller never meant.
+
+So before a second try, the records stored since the first are read. If the first owner cancelled
+a turn, the interrupt is done. If it lost or released the session without doing so, the interrupt
+is repeated. If it still has the session it may yet act, so the caller gets a timeout.
+"""
 
 from msgspec import Struct
 
@@ -8,7 +17,7 @@ from makaio_adapters.stores import Store
 from ...state import records as r
 
 
-class Attempt(Struct, frozen=True, gc=False):
+class InterruptAttempt(Struct, frozen=True, gc=False):
     """An interrupt was given to `owner` when the session's journal had `length` records."""
 
     session_id: str
@@ -16,17 +25,17 @@ class Attempt(Struct, frozen=True, gc=False):
     length: int
 
     async def took_effect(self, store: Store, adapter_id: str) -> bool:
-        """Whether that owner has cancelled a turn since. Refuses the request if it still may."""
-        owner, settled = self.owner, False
+        """Whether that owner has cancelled a turn since. Raises `timeout` if it still may."""
+        owner, handed_over = self.owner, False
         for record in map(r.decode, await store.read(adapter_id, self.session_id, self.length)):
             match record:
                 case r.Stopping(r.Ending("cancelled")) if owner == self.owner:
                     return True
                 case r.Loaded():
-                    owner, settled = record.owner, True
+                    owner, handed_over = record.owner, True
                 case r.Released():
-                    settled = True
-        if settled:
+                    handed_over = True
+        if handed_over:
             return False
         raise BusError(
             "timeout",

@@ -1,4 +1,14 @@
-"""An adapter's loaded agents: finds, loads, wakes and drains them."""
+"""An adapter's loaded agents: finds, loads, wakes and drains them.
+
+Any replica may get a request for any session, but only one may work on a session at a time. For
+example, a message for "s" arrives here. If "s" is loaded here, its agent gets the message. If its
+head names another replica whose lease is in force, the request is forwarded. Otherwise this
+replica claims "s", by appending a `loaded` record.
+
+There is no lock: if two replicas claim a session, the second append conflicts. That raises
+`OwnershipLost`, and `serve` starts again. A replica can also lose a session without knowing, so
+it sends no answer until an append or the stored head has shown that the session is still its own.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -23,7 +33,7 @@ from ..factory import AgentMaker
 from ..stored.deletion import remove
 from ..stored.heads import agent_head, is_deleted, session_head
 from ..stored.journals import read_journal
-from .interrupts import Attempt
+from .interrupts import InterruptAttempt
 from .replica import Replica, Unanswered
 
 Q = TypeVar("Q", bound=Request[Any])
@@ -34,7 +44,7 @@ _UNWIND_SECONDS = 10
 
 
 class AgentPool:
-    """Loading needs no lock: if two claim a session, the second claim fails to be stored."""
+    """The sessions that this replica has loaded."""
 
     def __init__(self, runtime: Runtime, replica: Replica, make_agent: AgentMaker) -> None:
         self.make_agent = make_agent
@@ -64,7 +74,7 @@ class AgentPool:
     ) -> Any:
         """Act on an agent, loading it first or passing the request to its owner if necessary."""
         # The last try that may have had an effect. An interrupt is not safe to repeat.
-        tried: Attempt | None = None
+        tried: InterruptAttempt | None = None
         for _ in range(_TRIES):
             try:
                 found = await self._locate(agent_id, session_id, request)
@@ -76,14 +86,14 @@ class AgentPool:
                     if forwarded:
                         break  # The replica that forwarded it may have repeated it already.
                 if isinstance(found, Agent):
-                    tried = Attempt(found.session_id, self.replica_id, found.stored_length)
+                    tried = InterruptAttempt(found.session_id, self.replica_id, found.stored_length)
                     return await self._answer(found, request, act)
                 if forwarded:
                     break
                 try:
                     return await self._replica.forward(found.owner or "", request)
                 except Unanswered:
-                    tried = Attempt(found.session_id, found.owner, found.length)
+                    tried = InterruptAttempt(found.session_id, found.owner, found.length)
             except OwnershipLost:
                 continue
         if forwarded:
@@ -93,7 +103,7 @@ class AgentPool:
     async def _answer(
         self, agent: Agent, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]
     ) -> Any:
-        """An answer or a refusal, once it is known not to come from a stale copy."""
+        """Run `act`, and pass on its answer or error only if the session is still ours."""
         length = agent.state.length
         try:
             answer = await act(agent, request)
@@ -101,21 +111,21 @@ class AgentPool:
             raise
         except BusError:
             await agent.sync()  # The refusal may be due to a record that is not stored yet.
-            await self._confirm(agent, length)
+            await self._check_still_owned(agent, length)
             raise
         try:
-            await self._confirm(agent, length)
+            await self._check_still_owned(agent, length)
         except StoreError:
-            # An outcome does not change, and `pending` only asks the caller to wait on.
+            # An outcome does not change, and `pending` only tells the caller to ask again.
             if not isinstance(answer, MessageResult) or answer.status == "paused":
                 raise
         return answer
 
-    async def _confirm(self, agent: Agent, length: int) -> None:
+    async def _check_still_owned(self, agent: Agent, length: int) -> None:
         """Raise `OwnershipLost` unless the session has been ours since it had `length` records.
 
-        A lease cannot show that, since a replica that saw it lapse may store its claim much later.
-        Having stored another record does, and otherwise the store is asked.
+        If we have stored a record since, it has. Otherwise the stored head is read. Our lease is no
+        proof, because a replica that once saw it lapse may store its claim much later.
         """
         if agent.stored_length > length or not (agent.task and self._store.durable):
             return
@@ -147,7 +157,7 @@ class AgentPool:
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
-        agent.read_facts(journal)
+        agent.read_facts(journal, head.updated_at)
         read_only = needs_no_agent(request, state, head)
         if not (read_only or state.status == "closed"):
             self.claim(agent, r.Loaded(self.replica_id))
@@ -201,7 +211,7 @@ class AgentPool:
         """Stop work on the sessions that others took, rather than find out at the next append."""
         for agent in list(self._sessions.values()):
             with suppress(OwnershipLost):
-                await self._confirm(agent, agent.state.length)
+                await self._check_still_owned(agent, agent.state.length)
 
     async def _wake(self, head: Head) -> None:
         retry_at, delays = self._wake_retries.get(head.session_id) or (0, backoff(1000, 3_600_000))

@@ -1,4 +1,13 @@
-"""This process as one of an adapter's replicas: keeps its lease, and forwards to other owners."""
+"""This process as one of an adapter's replicas: keeps its lease, and forwards to other owners.
+
+A replica that dies cannot release its sessions. So each replica keeps renewing a lease in the
+store, and a session whose owner's lease has lapsed may be taken. One lease covers all of a
+replica's sessions, so renewing costs the same for any number.
+
+A lapsed lease does not always mean a dead replica. For example, if the store is down for a minute,
+every lease lapses, and the first replica back would take all the others' sessions. So a replica
+whose own renewals were late waits two renewal intervals before it trusts a lapsed lease.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -27,14 +36,14 @@ class Unanswered(OwnershipLost):
 
 
 class Replica:
-    """One lease covers all of a replica's sessions, so renewing costs the same for any number."""
+    """This process's lease, and its view of the other replicas."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
         self._renewed_at = monotonic()
-        # Until then, another replica's lapsed lease may be due to an outage that we shared.
-        self._doubt_until = 0.0
+        # Until then, another replica's lapsed lease may be due to an outage of the store.
+        self._grace_until = 0.0
         self.id = new_id("replica")
         self.interval = runtime.config.lease_seconds / RENEWALS_PER_LEASE
 
@@ -42,13 +51,13 @@ class Replica:
         """Extend the lease. False means that it had lapsed, so sessions may have been taken."""
         seconds, began = self._runtime.config.lease_seconds, monotonic()
         await self._store.lease(self.id, now() + int(seconds * 1000))
-        self._doubt_if_late()
+        self._give_grace_if_late()
         in_time, self._renewed_at = monotonic() < self._renewed_at + seconds, began
         return in_time
 
-    def _doubt_if_late(self) -> None:
+    def _give_grace_if_late(self) -> None:
         if monotonic() > self._renewed_at + 3 * self.interval:
-            self._doubt_until = monotonic() + 2 * self.interval
+            self._grace_until = monotonic() + 2 * self.interval
 
     async def resign(self) -> None:
         """End the lease."""
@@ -58,14 +67,13 @@ class Replica:
     async def alive(self, owners: set[str]) -> set[str]:
         """Those of these replicas, apart from this one, whose leases are in force.
 
-        If our own renewals have been late, the store was probably out of everyone's reach. The
-        others then get time to renew, and to store how their turns ended.
+        After an outage this waits, so that the others can renew and store how their turns ended.
         """
         others = owners - {self.id}
         alive = await self._leased(others)
         if alive != others:
-            self._doubt_if_late()
-            if (wait := self._doubt_until - monotonic()) > 0:
+            self._give_grace_if_late()
+            if (wait := self._grace_until - monotonic()) > 0:
                 await asyncio.sleep(wait)
                 return await self._leased(others)
         return alive

@@ -3,10 +3,9 @@
 import makaio_contracts as c
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 from makaio_adapters.stores import Head, Store
-from makaio_adapters.stores.base import unstopped_filter
 
 from ...agent.commands import stopped
-from .heads import agent_head, next_heads
+from .heads import agent_head
 
 
 async def get_agent(store: Store, request: c.GetAgent) -> c.AgentFound:
@@ -19,13 +18,8 @@ async def get_agent(store: Store, request: c.GetAgent) -> c.AgentFound:
 
 async def list_agents(store: Store, request: c.ListAgents, max_payload: int) -> c.AgentList:
     """A page of agents."""
-    heads = await next_heads(
-        store,
-        request.adapter_id,
-        request.after,
-        request.limit + 1,
-        lambda head: head.status != "closed",
-        **unstopped_filter(store),
+    heads = await store.heads(
+        request.adapter_id, after=request.after, limit=request.limit + 1, unstopped=True
     )
     agents = [_info(head) for head in heads[: request.limit]]
     count = count_fitting(agents, max_payload - RESERVED_BYTES)

@@ -7,13 +7,11 @@ from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting, page_of
 from makaio_adapters.ids import agent_of, now
 from makaio_adapters.stores import Head, Store
 
-from .heads import next_heads
-
 
 async def list_approvals(
     store: Store, request: c.ListApprovals, max_payload: int
 ) -> c.ApprovalList:
-    """A page of whole sessions' parked calls, or of one session's if they fill it."""
+    """A page of parked calls: all those of several sessions, or as many of one session's as fit."""
     adapter_id = request.adapter_id
     after, first_call = _read_cursor(request.after)
 
@@ -38,7 +36,12 @@ async def list_approvals(
         return page_within(await store.find(adapter_id, agent_of(request.approval_id)))
     if after and first_call:
         return page_within(await store.head(adapter_id, after), _cursor(after))
-    heads = await next_heads(store, adapter_id, after, request.limit + 1, wanted, parked=True)
+    heads: list[Head] = []
+    while len(heads) <= request.limit and (
+        page := await store.heads(adapter_id, after=after, limit=request.limit + 1, parked=True)
+    ):
+        heads += filter(wanted, page)
+        after = page[-1].session_id
     sessions = [wanted(head) for head in heads[: request.limit]]
     count = count_fitting(sessions, max_payload - RESERVED_BYTES)
     at_end = _cursor(heads[count - 1].session_id) if count < len(heads) else None
@@ -48,7 +51,7 @@ async def list_approvals(
 
 
 def _cursor(session_id: str, first_call: str = "") -> str:
-    """The place after a session, or with `first_call` the place of that call within it."""
+    """A cursor for the sessions after this one, or with `first_call` for the rest of its calls."""
     return f"{session_id}\n{first_call}" if first_call or "\n" in session_id else session_id
 
 

@@ -15,19 +15,18 @@ from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, Store
 from makaio_adapters.stores.codec import DamagedError
 from makaio_adapters.stores.leases import is_loaded
-from makaio_adapters.stores.listing import is_indexed
 from makaio_contracts import DeleteSession, Done
 
 from ...state import records as r
 from .heads import is_deleted, unknown
 
-# An adapter that has been away this long may never come back, so it no longer holds up a removal.
+# An adapter that has been away this long may never come back, so a removal stops waiting for it.
 GIVE_UP_MS = 24 * 3_600_000
 _TIMEOUT = 30
 
 
 async def delete_unloaded(store: Store, request: DeleteSession) -> Done:
-    """Remove a session without its adapter. Nothing could try again later, so it is not marked."""
+    """Remove a session that no replica has loaded, in one try and without marking it."""
     if (head := await store.head(request.adapter_id, request.session_id)) is None:
         raise unknown("session", request.session_id)
     if request.if_idle_since is not None:
@@ -63,15 +62,7 @@ async def remove(bus: Bus, store: Store, head: Head, *, last_try: bool = False) 
         raise BusError("delete_pending", f"A sub-agent could not be deleted yet: {missed[0]}")
     for each in missed:
         logger(session_id=head.session_id).error("A sub-agent was not deleted", error=each)
-    await remove_one(store, head)
-
-
-async def remove_one(store: Store, head: Head) -> None:
-    """Remove this session, and not a later one that has its id."""
-    if is_indexed(store):
-        await store.delete_journal(head)
-    elif await _unchanged(store, head):
-        await store.delete(head.adapter_id, head.session_id)
+    await store.delete_journal(head)
 
 
 async def _unchanged(store: Store, head: Head) -> bool:

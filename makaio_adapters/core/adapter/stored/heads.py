@@ -1,7 +1,6 @@
 """Finding heads. A session that is marked as deleted counts as gone."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.stores import Head, Store
@@ -34,21 +33,3 @@ async def agent_head(store: Store, adapter_id: str, agent_id: str) -> Head:
     if head is None or is_deleted(head):
         raise unknown("agent", agent_id)
     return head
-
-
-async def next_heads(
-    store: Store,
-    adapter_id: str,
-    after: str | None,
-    count: int,
-    keep: Callable[[Head], object],
-    **query: Any,
-) -> list[Head]:
-    """The next `count` heads that `keep` accepts, or as many as there are."""
-    kept: list[Head] = []
-    while len(kept) < count and (
-        heads := await store.heads(adapter_id, after=after, limit=count, **query)
-    ):
-        kept += filter(keep, heads)
-        after = heads[-1].session_id
-    return kept[:count]

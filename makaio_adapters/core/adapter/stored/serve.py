@@ -13,7 +13,7 @@ from ...errors import store_failure
 from . import journals
 from .approvals import list_approvals
 from .deletion import delete_unloaded
-from .listing import list_sessions
+from .session_list import list_sessions
 
 # Large enough for any record, so that no reply has to be read in parts.
 _MAX_PAYLOAD = 2**40

@@ -1,0 +1,41 @@
+"""A session's head: the summary that a store keeps beside its journal."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from makaio_contracts import Approval
+from makaio_contracts.base import Json
+
+
+class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
+    """A summary of a journal, written with each append, so that lists need not read journals.
+
+    Times are Unix milliseconds.
+    """
+
+    adapter_id: str
+    session_id: str
+    agent_id: str
+    # Records in the journal, those of this append included.
+    length: int
+    # "idle", "running", "paused" or "closed".
+    status: str
+    role: str
+    model: str
+    updated_at: int
+    # The replica that has the session loaded. It counts only while its lease is in force.
+    owner: str | None = None
+    # When the session next needs an adapter: 0 if it has work, or when an approval expires.
+    wake_at: int | None = None
+    approvals: Sequence[Approval] = ()
+    # Heads that release 0.1 stored lack the rest. A session with no message has the title "".
+    title: str | None = None
+    principal: Json | str | None = None
+    # Tells this session from an earlier or a later one that has the same id.
+    journal_id: str | None = None
+
+
+def same_journal(stored: str | None, given: str | None) -> bool:
+    """Whether two `journal_id`s may be of one session. A head that has none matches any."""
+    return stored is None or given is None or stored == given
