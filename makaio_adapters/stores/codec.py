@@ -46,7 +46,7 @@ class DamagedError(UnreadableError):
 
 
 class NewerError(UnreadableError):
-    """One session's head has a field that this release does not know."""
+    """One session's head has a field, or a kind of wait, that this release does not know."""
 
     def __init__(self, session_id: str, why: Exception) -> None:
         super().__init__(
@@ -81,8 +81,8 @@ def decode_head(session_id: str, data: bytes, edits: Sequence[bytes] = ()) -> He
             raise DamagedError(session_id, "its approvals fail their checksum")
         return replace(head, approvals=[_APPROVAL.decode(each) for each in approvals])
     except (ValueError, RecursionError) as error:
-        # msgspec has no error class for this.
-        if str(error).startswith("Object contains unknown field"):
+        # msgspec has no error class for these.
+        if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
             raise NewerError(session_id, error) from error
         raise DamagedError(session_id, f"its head cannot be read ({error})") from error
 

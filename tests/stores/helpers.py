@@ -19,9 +19,8 @@ def head(session_id, length, **fields):
 
 def approvals(count):
     """Of about 1 kB each."""
-    names = dict.fromkeys(
-        ["adapter_id", "agent_id", "session_id", "tool_name", "hash", "kind"], "x"
-    )
+    names = dict.fromkeys(["adapter_id", "agent_id", "session_id", "tool_name", "hash"], "x")
+    names["kind"] = "confirm"
     return [
         Approval(approval_id=str(n), tool_call_id=str(n), args={"n": text}, expires_at=9, **names)
         for n in range(count)

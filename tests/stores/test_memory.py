@@ -52,12 +52,15 @@ def test_an_unknown_scheme_lists_the_known_ones():
 
 
 def test_a_package_adds_a_scheme(tmp_path, monkeypatch):
-    (tmp_path / "own_store.py").write_text("def from_url(url): return ['made from', url]")
+    (tmp_path / "own_store.py").write_text(
+        "from makaio_adapters.stores import MemoryStore\n"
+        "def from_url(url): store = MemoryStore(); store.url = url; return store"
+    )
     (info := tmp_path / "own_store-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: own-store\nVersion: 1")
     (info / "entry_points.txt").write_text("[makaio.stores]\nown = own_store:from_url")
     monkeypatch.syspath_prepend(tmp_path)
-    assert make_store("own://a?b=c") == ["made from", "own://a?b=c"]
+    assert make_store("own://a?b=c").url == "own://a?b=c"
 
 
 @pytest.mark.parametrize("url", ["sqlite:///a.db?timeout=3", "nats://127.0.0.1:1?token=secret"])
