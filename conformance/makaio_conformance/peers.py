@@ -70,7 +70,7 @@ class Peer:
     def __init__(self, network: Network, transport: Transport) -> None:
         check(isinstance(transport, Transport), "`new_transport` must make a Transport.")
         self.transport = transport
-        self._inbox = f"{transport._inbox_prefix}.{token_hex(8)}"
+        self._inbox = f"{transport.inbox_prefix}.{token_hex(8)}"
         self.unserved_replies: list[str] = []
         # What all of its subscriptions were given.
         self.order: list[Envelope] = []
@@ -78,7 +78,7 @@ class Peer:
         self.ending = ""
         self._network = network
         # The subject on which other peers `reach` this one, and what has arrived there.
-        self._marker = f"marker.{token_hex(4)}"
+        self.marker_subject = f"marker.{token_hex(4)}"
         self._markers: list[Envelope] = []
         self._reader = Tasks()
         self._open = False
@@ -95,7 +95,7 @@ class Peer:
         await self._call("connect", self.transport.connect(self))
         self._reader.spawn(self._run())
         await self._subscribe(f"{self._inbox}.>", shared=False)
-        self._markers = await self.subscribe(self._marker)
+        self._markers = await self.subscribe(self.marker_subject)
 
     async def close(self) -> None:
         if self._open:
@@ -120,12 +120,15 @@ class Peer:
     async def reach(self, *others: "Peer") -> None:
         """Return once the others have had all that this peer sent, given that order holds."""
         for other in others:
-            await self.send(marker := self.event(other._marker, token_hex(8).encode()))
+            await self.send(marker := self.event(other.marker_subject, token_hex(8).encode()))
             await self._network.until(
-                partial(other._has, marker.data),
+                partial(other.has_marker, marker.data),
                 "An envelope did not arrive. `run` must call `receive` until the connection is "
                 "lost, and a subscription must be in force once `flush` has returned.",
             )
+
+    def has_marker(self, marker: bytes) -> bool:
+        return any(each.data == marker for each in self._markers)
 
     async def ask_until_unserved(self, name: str) -> None:
         """Repeat a request, since a broker may learn late that a subscriber has gone."""
@@ -155,9 +158,6 @@ class Peer:
         await self._call("subscribe", self.transport.subscribe(pattern, receive, shared))
         await self.flush()
         return arrived
-
-    def _has(self, marker: bytes) -> bool:
-        return any(each.data == marker for each in self._markers)
 
     async def _call(self, name: str, call: Awaitable[None]) -> None:
         await self._network.within(call, f"`{name}` did not return.")

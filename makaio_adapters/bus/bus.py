@@ -13,12 +13,13 @@ from . import codec
 from .callers import Callers
 from .errors import BusError
 from .events import Events, Outlet
+from .remote import RemoteLink
 from .requests import Requests
 from .subjects import Topic, check_namespace, invalid, resolve
 from .subscription import QUEUE_SIZE, Callback, Gap, Stream, Subscriber, Subscription
 from .tasks import Tasks
 from .tracing import Tracer
-from .transport import Link, Transport
+from .transport import Transport
 from .urls import PREFIX, make_link
 
 E = TypeVar("E", bound=Event)
@@ -35,12 +36,50 @@ _GRACE = 2.0
 _EMITS_PER_YIELD = 256
 
 
+class _Shared:
+    """The state that a bus and all its scopes share."""
+
+    def __init__(self, link: RemoteLink | None, local_max_payload: int, tracer: Tracer) -> None:
+        self.link = link
+        self._local_max_payload = local_max_payload
+        self.events = Events(link, self.max_payload)
+        self.requests = Requests(link, self.max_payload, tracer)
+        # The tasks of async subscribers.
+        self.tasks = Tasks()
+        self.emitted = 0
+        self._scopes: dict[str, Scope] = {}
+        self._closed = False
+
+    def max_payload(self) -> int:
+        return self._local_max_payload if self.link is None else self.link.max_payload
+
+    def scope(self, namespace: str) -> "Scope":
+        if namespace not in self._scopes:
+            check_namespace(namespace)
+            self._scopes[namespace] = Scope(self, namespace)
+        return self._scopes[namespace]
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise BusError("closed", "The bus is closed. Use it inside its `async with` block.")
+
+    async def catch_up(self) -> None:
+        if self.link is not None and self.link.behind:
+            with suppress(BusError):  # Subscribers hear of a lost connection as a gap.
+                await self.link.flush()
+
+    def close(self) -> None:
+        self._closed = True
+        self.requests.close()
+        self.events.finish()
+
+
 class Scope:
     """A view of a bus that is confined to one namespace. Names may be relative to it."""
 
-    def __init__(self, bus: "Bus", namespace: str) -> None:
+    def __init__(self, shared: _Shared, namespace: str) -> None:
         self.namespace = namespace
-        self._bus = bus
+        self._shared = shared
         self._outlets: dict[type, Outlet[Any]] = {}
 
     @overload
@@ -77,8 +116,8 @@ class Scope:
         A plain function runs inline and must be quick. An async one has its own queue.
         """
         topic = self._topic(subject, Event, where)
-        callback = Callback(_function(fn), on_gap, _size(queue_size), self._bus._tasks)
-        self._bus._events.add(callback, topic, where)
+        callback = Callback(_function(fn), on_gap, _size(queue_size), self._shared.tasks)
+        self._shared.events.add(callback, topic, where)
         return callback
 
     @overload
@@ -93,12 +132,12 @@ class Scope:
         self, subject: type[Event] | str, *, queue_size: int = QUEUE_SIZE, **where: object
     ) -> Stream[Any]:
         """`async with bus.subscribe(...) as events`: an iterator of events, and of gaps."""
-        topic, bus = self._topic(subject, Event, where), self._bus
+        topic = self._topic(subject, Event, where)
 
         async def attach(stream: Subscriber) -> None:
-            bus._check_open()
-            bus._events.add(stream, topic, where)
-            await bus._catch_up()
+            self._shared.check_open()
+            self._shared.events.add(stream, topic, where)
+            await self._shared.catch_up()
 
         return Stream(_size(queue_size), attach)
 
@@ -123,13 +162,13 @@ class Scope:
         only if `where` names the address.
         """
         topic = self._topic(subject, Request, where)
-        return self._bus._requests.add(topic, _function(fn), priority, where)
+        return self._shared.requests.add(topic, _function(fn), priority, where)
 
     def outlet(self, cls: type[E]) -> Outlet[E]:
         """The quickest way to publish one class of event."""
         if (outlet := self._outlets.get(cls)) is None:
             topic = resolve(self.namespace, cls, Event)
-            outlet = self._outlets[cls] = self._bus._events.outlet(topic)
+            outlet = self._outlets[cls] = self._shared.events.outlet(topic)
         return outlet
 
     def publish(self, event: Event | type[Event] | str, payload: _Json | None = None) -> None:
@@ -139,17 +178,16 @@ class Scope:
             return
         topic, value = self._message(event, payload, Event)
         cls = topic.classes[0]
-        scope = self._bus.scoped(topic.name.partition(".")[0]) if cls.local else self
-        scope.outlet(cls).send(codec.pack_event(cls, value, self._bus.max_payload)[0])
+        scope = self._shared.scope(topic.name.partition(".")[0]) if cls.local else self
+        scope.outlet(cls).send(codec.pack_event(cls, value, self._shared.max_payload())[0])
 
     async def emit(self, event: Event | type[Event] | str, payload: _Json | None = None) -> None:
         """Publish an event, or a subject with its camelCase fields."""
-        bus = self._bus
-        bus._check_open()
-        await bus._catch_up()
+        self._shared.check_open()
+        await self._shared.catch_up()
         self.publish(event, payload)
-        bus._emitted += 1
-        if bus._emitted % _EMITS_PER_YIELD == 0:
+        self._shared.emitted += 1
+        if self._shared.emitted % _EMITS_PER_YIELD == 0:
             await asyncio.sleep(0)
 
     @overload
@@ -166,32 +204,27 @@ class Scope:
         self, message: object, payload: _Json | None = None, *, timeout: float | None = 60
     ) -> Any:
         """Ask, and return the typed answer or raise BusError. Cancelling cancels the handler."""
-        bus = self._bus
         try:
-            bus._check_open()
+            self._shared.check_open()
             topic, value = self._message(message, payload, Request)
-            return await bus._requests.ask(topic, value, math.inf if timeout is None else timeout)
+            seconds = math.inf if timeout is None else timeout
+            return await self._shared.requests.ask(topic, value, seconds)
         except BusError as error:
-            error._raised_by_request = True
+            error.raised_by_request = True
             raise
 
     async def flush(self) -> None:
         """Wait until other processes can see this bus's subscriptions, handlers and events."""
-        self._bus._check_open()
-        if self._bus._link is not None:
-            await self._bus._link.flush()
+        self._shared.check_open()
+        if self._shared.link is not None:
+            await self._shared.link.flush()
 
     def scoped(self, namespace: str) -> "Scope":
         """A view of one namespace, such as `agent` or a connector's `adapter:openai`."""
-        namespace = f"{self.namespace}.{namespace}" if self.namespace else namespace
-        scopes = self._bus._scopes
-        if namespace not in scopes:
-            check_namespace(namespace)
-            scopes[namespace] = Scope(self._bus, namespace)
-        return scopes[namespace]
+        return self._shared.scope(f"{self.namespace}.{namespace}" if self.namespace else namespace)
 
     def _topic(self, subject: object, kind: type, where: _Json) -> Topic:
-        self._bus._check_open()
+        self._shared.check_open()
         topic = resolve(self.namespace, subject, kind)
         topic.check(where)
         return topic
@@ -216,49 +249,42 @@ class Bus(Scope):
 
     def __init__(
         self,
-        url: Setting | Sequence[str] | Transport | Link | None = None,
+        url: Setting | Sequence[str] | Transport | None = None,
         *,
         tracer: Tracer | None = None,
         prefix: str = PREFIX,
         max_payload: int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(self, "")
-        self._max_payload = codec.MAX_PAYLOAD if max_payload is None else _limit(max_payload)
+        local_limit = codec.MAX_PAYLOAD if max_payload is None else _limit(max_payload)
         if url is not None and max_payload is not None:
             options["max_payload"] = max_payload
         link = make_link(unwrapped(url), prefix, {k: unwrapped(v) for k, v in options.items()})
         self.tracer = tracer or Tracer()
         self.callers = Callers()
         self.remote = link is not None
-        self._link = link
-        self._events = Events(link, lambda: self.max_payload)
-        self._requests = Requests(link, lambda: self.max_payload, self.tracer)
-        self._scopes: dict[str, Scope] = {}
-        self._tasks = Tasks()
+        super().__init__(_Shared(link, local_limit, self.tracer), "")
         self._entered = AsyncExitStack()
-        self._emitted = 0
-        self._closed = False
 
     @property
     def max_payload(self) -> int:
         """The most bytes in one message: 8 MiB by default, or the server's limit."""
-        return self._max_payload if self._link is None else self._link.max_payload
+        return self._shared.max_payload()
 
     @property
     def connected(self) -> bool:
         """False while a bus between processes has no connection."""
-        return self._link is None or self._link.connected
+        return self._shared.link is None or self._shared.link.connected
 
     async def enter(self, resource: AbstractAsyncContextManager[T]) -> T:
         """Enter a context manager, which is left when the bus closes and while it still works."""
-        self._check_open()
+        self._shared.check_open()
         return await self._entered.enter_async_context(resource)
 
     async def __aenter__(self) -> Self:
-        self._check_open()
-        if self._link is not None:
-            await self._link.open(self._events.gap)
+        self._shared.check_open()
+        if self._shared.link is not None:
+            await self._shared.link.open(self._shared.events.gap)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -267,25 +293,11 @@ class Bus(Scope):
     async def close(self) -> None:
         """Leave what was entered, let handlers and subscribers finish briefly, and disconnect."""
         async with AsyncExitStack() as steps:  # Last to first, and each even if another fails.
-            steps.push_async_callback(self._tasks.close, _GRACE)
-            steps.callback(self._shut)
-            if self._link is not None:
-                steps.push_async_callback(self._link.close, _GRACE)
+            steps.push_async_callback(self._shared.tasks.close, _GRACE)
+            steps.callback(self._shared.close)
+            if self._shared.link is not None:
+                steps.push_async_callback(self._shared.link.close, _GRACE)
             await self._entered.aclose()
-
-    def _shut(self) -> None:
-        self._closed = True
-        self._requests.close()
-        self._events.finish()
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise BusError("closed", "The bus is closed. Use it inside its `async with` block.")
-
-    async def _catch_up(self) -> None:
-        if self._link is not None and self._link.behind:
-            with suppress(BusError):  # Subscribers hear of a lost connection as a gap.
-                await self._link.flush()
 
 
 def _function(fn: Callable[[Any], object]) -> Callable[[Any], object]:

@@ -7,7 +7,7 @@ class BusError(Exception):
     """A refusal or a failure. A handler raises it to refuse a request with a `code`."""
 
     # Set once it has left `request`: its code then speaks of that request and no other.
-    _raised_by_request = False
+    raised_by_request = False
 
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(code, message)

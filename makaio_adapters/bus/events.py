@@ -11,9 +11,10 @@ from ..log import logger
 from . import codec
 from .errors import InvalidPayloadError
 from .index import Index
+from .outbox import Stop
+from .remote import RemoteLink
 from .subjects import NO_KEY, Topic, key_of, patterns_of
 from .subscription import Gap, Subscriber
-from .transport import Link, Stop
 
 E = TypeVar("E", bound=Event)
 
@@ -24,34 +25,35 @@ _MAX_CASCADE = 100_000
 class Outlet(Generic[E]):
     """Publishes one class of event with no lookup. Skip building it unless `heard`."""
 
-    __slots__ = ("_audience", "_cls", "_hub", "_link", "_name", "heard")
+    __slots__ = ("_audience", "_cls", "_link", "_name", "events", "heard")
 
-    def __init__(self, hub: "Events", topic: Topic) -> None:
-        self._hub = hub
+    def __init__(self, events: "Events", topic: Topic) -> None:
+        self.events = events
         self._name = topic.name
         self._cls = topic.classes[0]
-        self._link = None if self._cls.local else hub.link
-        self._refresh()
+        self._link = None if self._cls.local else events.link
+        self.refresh()
 
-    def _refresh(self) -> None:
-        indexes = self._hub.indexes
+    def refresh(self) -> None:
+        """Look up the subscribers again, after a pattern has got its first or lost its last."""
+        indexes = self.events.indexes
         self._audience = [indexes[p] for p in patterns_of(self._name) if p in indexes]
         self.heard: bool = bool(self._audience or self._link)
 
     def send(self, event: E) -> None:
         """Publish the event, as `Bus.publish` does."""
-        cls, hub, body = self._cls, self._hub, None
+        cls, events, body = self._cls, self.events, None
         if not cls.delta:
-            event, body = codec.pack_event(cls, event, hub.max_payload())
+            event, body = codec.pack_event(cls, event, events.max_payload())
         if self._link is not None:
             self._export(self._link, event, body)
         found: list[Subscriber] = []
         for index in self._audience:
             index.match(event, found)
         if found:
-            hub.deliver(found, event, body)
+            events.deliver(found, event, body)
 
-    def _export(self, link: Link, event: E, body: bytes | None) -> None:
+    def _export(self, link: RemoteLink, event: E, body: bytes | None) -> None:
         cls = self._cls
         if body is None:
             body = codec.pack_delta(cls, event, link.max_payload)
@@ -62,16 +64,16 @@ class Outlet(Generic[E]):
 class Audience:
     """True while any of some outlets of one bus is `heard`. It is quick to ask."""
 
-    __slots__ = ("_changes", "_heard", "_hub", "_outlets")
+    __slots__ = ("_changes", "_events", "_heard", "_outlets")
 
     def __init__(self, *outlets: Outlet[Any]) -> None:
         self._outlets = outlets
-        self._hub = outlets[0]._hub
+        self._events = outlets[0].events
         self._changes, self._heard = -1, False
 
     def __bool__(self) -> bool:
-        if self._changes != self._hub.changes:
-            self._changes = self._hub.changes
+        if self._changes != self._events.changes:
+            self._changes = self._events.changes
             self._heard = any(outlet.heard for outlet in self._outlets)
         return self._heard
 
@@ -79,7 +81,7 @@ class Audience:
 class Events:
     """One bus's subscribers."""
 
-    def __init__(self, link: Link | None, max_payload: Callable[[], int]) -> None:
+    def __init__(self, link: RemoteLink | None, max_payload: Callable[[], int]) -> None:
         self.link = link
         self.max_payload = max_payload
         self.indexes: dict[str, Index[Subscriber]] = {}
@@ -104,14 +106,14 @@ class Events:
             self._refresh(topic.name)
         self._subscribers[subscriber] = topic
         self.indexes[topic.name].add(subscriber, where)
-        subscriber._undo.append(partial(self._remove, subscriber))
+        subscriber.on_close(partial(self._remove, subscriber))
         if self.link is not None and not topic.classes[0].local:
             feed = (topic.key(where), topic.name)
             if feed not in self._feeds:
                 index: Index[Subscriber] = Index()
                 self._feeds[feed] = index, self.link.listen(*feed, partial(self._take, index))
             self._feeds[feed][0].add(subscriber, where)
-            subscriber._undo.append(partial(self._release, feed, subscriber))
+            subscriber.on_close(partial(self._release, feed, subscriber))
 
     def _remove(self, subscriber: Subscriber) -> None:
         pattern = self._subscribers.pop(subscriber).name
@@ -130,7 +132,7 @@ class Events:
     def _refresh(self, pattern: str) -> None:
         self.changes += 1
         for outlet in self._outlets.get(pattern, ()):
-            outlet._refresh()
+            outlet.refresh()
 
     def _take(self, index: Index[Subscriber], subject: str, body: bytes) -> None:
         """An event from another process."""

@@ -14,7 +14,7 @@ from ..backoff import backoff
 from ..log import logger
 from .errors import BusError, RequestTimeoutError
 from .tasks import Tasks, being_cancelled
-from .transport import Envelope, Stop, Transport, TransportListener
+from .transport import Envelope, Transport, TransportListener
 
 MAX_OUTBOX = 64 * 1024 * 1024
 # Messages that are not urgent wait this long, so that one socket write carries many deltas.
@@ -27,6 +27,7 @@ _MAX_RETRY_DELAY = 1.0
 _OVERHEAD = 256
 
 Receive = Callable[[Envelope], None]
+Stop = Callable[[], None]
 
 
 class OutboxListener(TransportListener, Protocol):
@@ -66,6 +67,7 @@ class Outbox:
 
     @property
     def behind(self) -> bool:
+        """Whether a flush is due: there are new subscriptions, or much is waiting to go out."""
         due = self._confirmed < self._subscribed or self._size > MAX_OUTBOX // 8
         return due and self.connected
 
@@ -127,6 +129,7 @@ class Outbox:
             raise BusError("disconnected", message) from None
 
     async def flush(self) -> None:
+        """Wait until everything queued so far has taken effect, or raise BusError."""
         await self.ready()
         done = asyncio.get_running_loop().create_future()
         self._new_flushes.append(done)

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import partial
 from time import monotonic
@@ -14,32 +14,39 @@ from makaio_contracts.errors import ErrorCode
 from ..log import logger
 from . import codec
 from .errors import BusError
-from .outbox import RECONNECT_WAIT, Outbox
+from .outbox import RECONNECT_WAIT, Outbox, Stop
 from .subjects import is_subject
 from .tasks import Tasks
-from .transport import INBOX, Answer, Envelope, OnGap, Stop, Transport
+from .transport import INBOX, Envelope, Transport
 
 TIMEOUT_HEADER = "Makaio-Timeout-Ms"
 MAX_SERVING = 10_000
 # A longer reply subject could overflow a line of the NATS protocol, which ends the connection.
 _MAX_REPLY_SUBJECT = 512
 
+# Takes the reason, and the namespace that it concerns or None for all.
+OnGap = Callable[[str, str | None], None]
+# Takes a request's body and headers, and returns the reply's body or raises BusError.
+Answer = Callable[[bytes, Mapping[str, str]], Awaitable[bytes]]
+
 
 class RemoteLink:
+    """One bus's events and requests, to and from the other processes."""
+
     def __init__(self, transport: Transport, prefix: str) -> None:
         if not is_subject(prefix):
             raise ValueError(f"The prefix {prefix!r} may contain only A-Z a-z 0-9 _ - and dots.")
         self._prefix = prefix
         self._transport = transport
         self._outbox = Outbox(transport, self)
-        self._inbox = f"{transport._inbox_prefix}.{secrets.token_hex(8)}"
+        self._inbox = f"{transport.inbox_prefix}.{secrets.token_hex(8)}"
         self._on_gap: OnGap = lambda reason, namespace: None
         self._published: set[str] = set()
         self._reconnected_at = -math.inf
         self._inbox_refused = False
         # The subject and the future reply of each pending request, by reply subject.
         self._pending: dict[str, tuple[str, asyncio.Future[bytes | None]]] = {}
-        self._services: dict[str, _Service] = {}
+        self._responders: dict[str, _Responder] = {}
         self._handlers = Tasks()
 
     @property
@@ -66,9 +73,10 @@ class RemoteLink:
             raise
 
     async def close(self, grace: float) -> None:
+        """Stop serving, give running handlers `grace` seconds, send what is left, disconnect."""
         try:
-            for service in list(self._services.values()):
-                service.stop()
+            for responder in list(self._responders.values()):
+                responder.stop()
             await self._try_flush(grace)
             await self._handlers.close(grace)
             await self._try_flush(grace)
@@ -86,23 +94,30 @@ class RemoteLink:
         await self._outbox.flush()
 
     def publish(self, key: str, subject: str, body: bytes, urgent: bool) -> None:
+        """Send an event, without raising. One that is not urgent may wait to be batched."""
         self._published.add(subject)
         self._outbox.send(Envelope(f"{self._prefix}.evt.{key}.{subject}", body), urgent)
 
     def listen(self, key: str | None, pattern: str, receive: Callable[[str, bytes], None]) -> Stop:
+        """Call `receive` with the subject and body of the events at one key, or at any."""
         subject = f"{self._prefix}.evt.{key or '*'}.{pattern.replace('*', '>')}"
         return self._outbox.subscribe(subject, lambda m: receive(self._split(m.subject)[1], m.data))
 
     def serve(self, key: str, subject: str, answer: Answer) -> Stop:
-        # A stopped service lasts while it has running requests, and is then started again.
+        """Take a share of the requests at one key."""
         route = f"{key}.{subject}"
-        service = self._services.get(route) or _Service(self, route, answer)
-        service.start()
-        return service.stop
+        # A stopped responder lasts while it has running requests, and is then started again.
+        if (responder := self._responders.get(route)) is None:
+            cancels, forget = f"{self._prefix}.cancel.{route}", partial(self._responders.pop, route)
+            responder = _Responder(self._outbox, self._handlers, answer, cancels, forget)
+            self._responders[route] = responder
+        responder.start(f"{self._prefix}.rpc.{route}")
+        return responder.stop
 
     async def request(
         self, key: str, subject: str, body: bytes, headers: Mapping[str, str], timeout: float
     ) -> bytes | None:
+        """The reply's body, or None if nobody serves the key. Cancelling cancels the handler."""
         if self._inbox_refused:
             why = f"this user may not subscribe to {self._inbox}.>. Permit it, or set inbox_prefix."
             raise BusError("forbidden", f"{subject} was not sent: {why}")
@@ -118,7 +133,7 @@ class RemoteLink:
             # handler's process may reconnect later than ours. In a cluster, it may be moving from a
             # server that died.
             retry_from = self._reconnected_at
-            if self._transport._clustered:
+            if self._transport.clustered:
                 retry_from = max(retry_from, began)
             if monotonic() + 0.1 > min(deadline, retry_from + RECONNECT_WAIT):
                 return None
@@ -202,27 +217,33 @@ class RemoteLink:
                 self._fail(inbox, "forbidden", f"was refused: this user may not publish {target}.")
 
 
-class _Service:
-    """Serves a share of the requests to one key and subject."""
+class _Responder:
+    """Answers the requests to one key and subject. Once stopped and idle, it calls `on_end`."""
 
-    def __init__(self, link: RemoteLink, route: str, answer: Answer) -> None:
-        self._link, self._outbox, self._route, self._answer = link, link._outbox, route, answer
+    def __init__(
+        self,
+        outbox: Outbox,
+        handlers: Tasks,
+        answer: Answer,
+        cancel_subject: str,
+        on_end: Callable[[], object],
+    ) -> None:
+        self._outbox, self._handlers, self._answer = outbox, handlers, answer
         self._running: dict[str, asyncio.Task[bytes]] = {}
         self._stop_requests: Stop | None = None
-        self._stop_cancels = self._outbox.subscribe(f"{link._prefix}.cancel.{route}", self._cancel)
-        link._services[route] = self
+        self._cleanup = ExitStack()
+        self._cleanup.callback(outbox.subscribe(cancel_subject, self._cancel))
+        self._cleanup.callback(on_end)
 
-    def start(self) -> None:
-        subject = f"{self._link._prefix}.rpc.{self._route}"
+    def start(self, subject: str) -> None:
         self._stop_requests = self._outbox.subscribe(subject, self._accept, shared=True)
 
     def stop(self) -> None:
         if self._stop_requests is not None:
             self._stop_requests()
             self._stop_requests = None
-        if not self._running and self._link._services.get(self._route) is self:
-            del self._link._services[self._route]
-            self._stop_cancels()
+        if not self._running:
+            self._cleanup.close()
 
     def _accept(self, message: Envelope) -> None:
         inbox = message.reply
@@ -235,7 +256,7 @@ class _Service:
         elif len(self._running) >= MAX_SERVING:
             self._refuse(inbox, "busy", f"The handler already has {MAX_SERVING:,} requests.")
         else:
-            task = self._link._handlers.spawn(self._run(message), Context())
+            task = self._handlers.spawn(self._run(message), Context())
             task.add_done_callback(partial(self._reply, inbox))
             self._running[inbox] = task
 

@@ -15,11 +15,12 @@ from ..log import logger
 from . import codec
 from .errors import BusError, NoHandlerError, RequestTimeoutError, error_for
 from .index import Index
+from .outbox import Stop
+from .remote import RemoteLink
 from .subjects import NO_KEY, Topic, invalid, key_of
 from .subscription import Subscription
 from .tasks import being_cancelled
 from .tracing import Tracer
-from .transport import Link, Stop
 
 # These promise something about one request, so they must not pass from an inner one to an outer.
 _PROMISES = {"no_handler", "disconnected", "payload_too_large", "timeout", "closed", "forbidden"}
@@ -46,7 +47,9 @@ class _Handler(Subscription):
 class Requests:
     """One bus's handlers."""
 
-    def __init__(self, link: Link | None, max_payload: Callable[[], int], tracer: Tracer) -> None:
+    def __init__(
+        self, link: RemoteLink | None, max_payload: Callable[[], int], tracer: Tracer
+    ) -> None:
         self._link = link
         self._max_payload = max_payload
         self._tracer = tracer
@@ -66,14 +69,15 @@ class Requests:
         self._handlers.add(handler)
         index = self._indexes.setdefault(topic.name, Index())
         index.add(handler, where)
-        handler._undo += [partial(self._handlers.remove, handler), partial(index.remove, handler)]
+        handler.on_close(partial(self._handlers.remove, handler))
+        handler.on_close(partial(index.remove, handler))
         if self._link is not None and named and not cls.local:
             place = (key, topic.name)
             if place not in self._served:
                 answer = partial(self._serve, cls, key)
                 self._served[place] = Index(), self._link.serve(*place, answer)
             self._served[place][0].add(handler, where)
-            handler._undo.append(partial(self._release, place, handler))
+            handler.on_close(partial(self._release, place, handler))
         return handler
 
     def _release(self, place: tuple[str, str], handler: _Handler) -> None:
@@ -112,7 +116,7 @@ class Requests:
         raise _no_handler(cls, key)
 
     async def _ask_others(
-        self, link: Link, cls: Any, key: str, body: bytes, deadline: float
+        self, link: RemoteLink, cls: Any, key: str, body: bytes, deadline: float
     ) -> Any:
         headers = self._tracer.inject()
         for _ in range(_TRIES):
@@ -176,7 +180,7 @@ async def _finish(request: Any, reply: Awaitable[object], deadline: float) -> ob
 
 def _refusal(request: Any, fault: BaseException) -> BusError:
     """What the caller is told of a handler's exception."""
-    if isinstance(fault, BusError) and not (fault._raised_by_request and fault.code in _PROMISES):
+    if isinstance(fault, BusError) and not (fault.raised_by_request and fault.code in _PROMISES):
         return error_for(fault.code, fault.message)
     logger(subject=request.subject).warning("A handler raised", exc_info=fault)
     what = f"{type(fault).__name__}: {fault}"

@@ -36,6 +36,10 @@ class Subscription:
         self.closed = False
         self._undo: list[Callable[[], object]] = []
 
+    def on_close(self, undo: Callable[[], object]) -> None:
+        """For the bus: call `undo` when this closes. The latest is called first."""
+        self._undo.append(undo)
+
     def close(self) -> None:
         """Receive nothing more. A call that is already running finishes."""
         self.closed = True

@@ -1,6 +1,6 @@
-"""The seam between a bus and the other processes."""
+"""The interface that a transport implements, to carry a bus's messages between processes."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -38,9 +38,10 @@ class Transport:
     name = "the bus's server"
     # The most bytes of data and headers in one envelope. It is read after each `connect`.
     max_payload = 1024 * 1024
-    # Private to NATS: where replies arrive, and whether subscriptions spread between servers.
-    _inbox_prefix = INBOX
-    _clustered = False
+    # Only NATS changes these two: how reply subjects start, and whether a subscription may take a
+    # moment to reach the other servers.
+    inbox_prefix = INBOX
+    clustered = False
 
     async def connect(self, listener: TransportListener) -> None:
         """Connect, with no subscriptions, or raise. Try only once."""
@@ -74,52 +75,3 @@ class Transport:
     async def close(self) -> None:
         """Drop the connection at once. It follows every `connect`, even one that failed."""
         raise NotImplementedError(f"{type(self).__name__} must define close.")
-
-
-Stop = Callable[[], None]
-# Takes the reason, and the namespace that it concerns or None for all.
-OnGap = Callable[[str, str | None], None]
-# Takes a request's body and headers, and returns the reply's body or raises BusError.
-Answer = Callable[[bytes, Mapping[str, str]], Awaitable[bytes]]
-
-
-class Link(Protocol):
-    """Events and requests between buses. `RemoteLink` makes one from a `Transport`.
-
-    Programs pass their own to `Bus`, so this interface must not change.
-    """
-
-    @property
-    def max_payload(self) -> int:
-        """The most bytes in one message."""
-
-    @property
-    def connected(self) -> bool:
-        """Whether other processes can be reached now."""
-
-    @property
-    def behind(self) -> bool:
-        """Whether a flush is due: there are new subscriptions, or much is waiting to go out."""
-
-    async def open(self, on_gap: OnGap) -> None:
-        """Connect, or raise BusError."""
-
-    async def close(self, grace: float) -> None:
-        """Stop serving, give running handlers `grace` seconds, send what is left, disconnect."""
-
-    async def flush(self) -> None:
-        """Wait until everything so far has taken effect, or raise BusError."""
-
-    def publish(self, key: str, subject: str, body: bytes, urgent: bool) -> None:
-        """Send an event, without raising. One that is not urgent may wait for company."""
-
-    def listen(self, key: str | None, pattern: str, receive: Callable[[str, bytes], None]) -> Stop:
-        """Call `receive` with the subject and body of the events at one key, or at any."""
-
-    async def request(
-        self, key: str, subject: str, body: bytes, headers: Mapping[str, str], timeout: float
-    ) -> bytes | None:
-        """The reply's body, or None if nobody serves the key. Cancelling cancels the handler."""
-
-    def serve(self, key: str, subject: str, answer: Answer) -> Stop:
-        """Take a share of the requests at one key."""

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from ..entry_points import load_scheme, scheme_of
-from .transport import Link, Transport
+from .remote import RemoteLink
+from .transport import Transport
 
 PREFIX = "makaio"
 GROUP = "makaio.transports"
@@ -18,8 +19,8 @@ def is_nats(url: str) -> bool:
 
 
 def make_link(
-    given: str | Sequence[str] | Transport | Link | None, prefix: str, options: Mapping[str, Any]
-) -> Link | None:
+    given: str | Sequence[str] | Transport | None, prefix: str, options: Mapping[str, Any]
+) -> RemoteLink | None:
     """The link for a URL or a transport. A bus within one process has none."""
     if isinstance(given, str | Sequence):
         given = _make_transport(given, options)
@@ -27,15 +28,8 @@ def make_link(
         raise TypeError(f"Bus() takes {', '.join(options)} only with a URL.")
     if given is None:
         return None
-    if hasattr(given, "serve") and hasattr(given, "listen"):
-        if prefix != PREFIX:
-            raise TypeError("Bus() takes prefix only with a URL or a Transport.")
-        return cast(Link, given)
     if not isinstance(given, Transport):
         raise TypeError(f"Bus() takes a URL or a Transport, and not {type(given).__name__}.")
-    # Imported here so that a bus within one process does not pay for it.
-    from .remote import RemoteLink
-
     return RemoteLink(given, prefix)
 
 

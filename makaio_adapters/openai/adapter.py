@@ -1,7 +1,7 @@
 """The adapter for OpenAI and every server that speaks one of its APIs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 from openai import AsyncOpenAI
 
@@ -58,7 +58,21 @@ class OpenAIAdapter(Adapter):
         super().__init__(bus, connector, **options)
 
 
-async def create_openai_adapter(bus: Bus, **options: Any) -> OpenAIAdapter:
+class OpenAIOptions(AdapterOptions, total=False):
+    """The keyword arguments of `OpenAIAdapter`."""
+
+    provider: str | Preset | None
+    base_url: Setting | None
+    api_key: Setting | None
+    api: Api
+    client: AsyncOpenAI | None
+    extra_body: Json | None
+    headers: Mapping[str, Setting] | None
+    parse_text_calls: bool
+    hosted_tools: Sequence[Json]
+
+
+async def create_openai_adapter(bus: Bus, **options: Unpack[OpenAIOptions]) -> OpenAIAdapter:
     """A started `OpenAIAdapter` that closes with the bus."""
     adapter = OpenAIAdapter(bus, **options)
     await bus.enter(adapter)

@@ -33,10 +33,12 @@ class Fragment(msgspec.Struct, gc=False):
     extra_content: Any = None
 
 
-class Call:
+class StreamedCall:
     """A call being streamed. It has no `step` while it may still be a duplicate of `repeats`."""
 
-    def __init__(self, name: str, id_: str | int | None, repeats: "Call | None" = None) -> None:
+    def __init__(
+        self, name: str, id_: str | int | None, repeats: "StreamedCall | None" = None
+    ) -> None:
         self.name = name
         self.id = id_
         self.repeats = repeats
@@ -73,16 +75,16 @@ class Call:
         self._escaped = skip == len(piece)
 
 
-class Calls:
-    """The calls of one response."""
+class CallAssembler:
+    """Puts together the calls of one response."""
 
     def __init__(self, draft: Draft, keep: Callable[[Any], Any]) -> None:
         self._draft = draft
         self._keep = keep
-        self._by_index: dict[int | None, Call] = {}
-        self._by_id: dict[tuple[int | None, str | int], Call] = {}
-        self._maybe_duplicates: list[Call] = []
-        self._opened: list[Call] = []
+        self._by_index: dict[int | None, StreamedCall] = {}
+        self._by_id: dict[tuple[int | None, str | int], StreamedCall] = {}
+        self._maybe_duplicates: list[StreamedCall] = []
+        self._opened: list[StreamedCall] = []
 
     def add(self, fragment: Fragment) -> None:
         """Add a fragment to the call that it belongs to."""
@@ -94,7 +96,7 @@ class Calls:
         if call is None and not (name or text or id_):
             return
         if call is None:
-            call = self._open(Call(name, id_))
+            call = self._open(StreamedCall(name, id_))
         elif name and call.name:
             call = self._continue_or_start(call, name, id_)
         call.name = call.name or name
@@ -114,37 +116,39 @@ class Calls:
         elif text:
             call.pieces.append(self._keep(text))
 
-    def close(self) -> list[Call]:
+    def close(self) -> list[StreamedCall]:
         """Repair the arguments, now that they are complete, and return the calls in order."""
         self._resolve_duplicates(everything=True)
         for call in self._opened:
             call.pieces[:] = [repair("".join(call.pieces))]
         return self._opened
 
-    def _continue_or_start(self, call: Call, name: str, id_: str | int | None) -> Call:
+    def _continue_or_start(
+        self, call: StreamedCall, name: str, id_: str | int | None
+    ) -> StreamedCall:
         """Decide whether a fragment with a name continues `call` or starts a new call."""
         state = call.state()
         if state == "open" or (state == "blank" and name == call.name and call.step):
             return call
         if name != call.name or (id_ and call.id and id_ != call.id and not call.ids_change):
-            return self._open(Call(name, id_))
+            return self._open(StreamedCall(name, id_))
         if state in ("blank", "empty"):
             return call
         self._resolve_duplicates()
-        candidate = Call(name, id_, repeats=call if call.step else call.repeats)
+        candidate = StreamedCall(name, id_, repeats=call if call.step else call.repeats)
         candidate.ids_change = call.ids_change
         self._maybe_duplicates.append(self._counted(candidate))
         return candidate
 
-    def _counted(self, call: Call) -> Call:
+    def _counted(self, call: StreamedCall) -> StreamedCall:
         self._keep([call.name, call.id])
         return call
 
-    def _open(self, call: Call) -> Call:
+    def _open(self, call: StreamedCall) -> StreamedCall:
         self._resolve_duplicates()
         return self._publish(self._counted(call))
 
-    def _publish(self, call: Call) -> Call:
+    def _publish(self, call: StreamedCall) -> StreamedCall:
         call.step = self._draft.call(call.name)
         self._draft.arguments(call.step, "".join(call.pieces))
         call.pieces = call.step.pieces
@@ -179,7 +183,7 @@ def repair(arguments: str) -> str:
     return arguments
 
 
-def _canonical(call: Call) -> str:
+def _canonical(call: StreamedCall) -> str:
     text = repair("".join(call.pieces))
     try:
         return json.dumps(json.loads(text) or {}, sort_keys=True)

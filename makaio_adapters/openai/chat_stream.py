@@ -12,7 +12,7 @@ from makaio_adapters.core.connector.failures import stream_failure
 from makaio_adapters.core.connector.reader import Reader
 from makaio_contracts.base import Json
 
-from .call_fragments import Calls, Fragment
+from .call_fragments import CallAssembler, Fragment
 from .tags import TextCalls, ThinkSplitter
 from .usage import token_usage
 
@@ -89,7 +89,7 @@ class ChatReader(Reader[Chunk]):
         self._written = TextCalls(draft, text_tools, self.keep) if text_tools else None
         text = self._written.write if self._written else draft.text
         self._content = ThinkSplitter(text, draft.reasoning)
-        self._calls: Calls | None = None
+        self._calls: CallAssembler | None = None
         self._refused = False
         # Whether the details, if any, only say again what the plain fields have said.
         self._details_echo = False
@@ -175,7 +175,7 @@ class ChatReader(Reader[Chunk]):
         if delta.extra_content:
             self._opaque["extra_content"] = self.keep(delta.extra_content)
         for fragment in filter(None, delta.tool_calls or ()):
-            self._calls = self._calls or Calls(self.draft, self.keep)
+            self._calls = self._calls or CallAssembler(self.draft, self.keep)
             self._calls.add(fragment)
 
     def _parts(self, parts: list[Any]) -> None:

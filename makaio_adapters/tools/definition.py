@@ -36,6 +36,11 @@ class ToolOptions(TypedDict, total=False):
     timeout: float
 
 
+class _DecoratorOptions(ToolOptions, total=False):
+    name: str
+    description: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool:
     """What a toolset serves. Make one with `Tool.from_schema`, or give the toolset a function."""
@@ -99,7 +104,7 @@ class Tool:
             raise TypeError(f"A tool is a function or a Tool, and {fn!r} is neither.")
         marks: Json = {}
         for layer in layers(fn):
-            marks = {**getattr(layer, "_tool_options", {}), **marks}
+            marks = {**getattr(layer, "makaio_options", {}), **marks}
         name = marks.pop("name", name_of(fn))
         description, described = documentation(fn)
         try:
@@ -123,16 +128,13 @@ class Tool:
 
 
 @overload
-def tool(
-    fn: F, /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> F: ...
+def tool(fn: F, /, **options: Unpack[_DecoratorOptions]) -> F: ...
 @overload
-def tool(
-    *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Callable[[F], F]: ...
-def tool(fn: Function | None = None, /, **options: Any) -> Any:
+def tool(**options: Unpack[_DecoratorOptions]) -> Callable[[F], F]: ...
+def tool(fn: Function | None = None, /, **options: Unpack[_DecoratorOptions]) -> Any:
     """Add options to a function, and leave it callable."""
-    _annotations(**{k: v for k, v in options.items() if k not in ("name", "description")})
+    promises: Json = {k: v for k, v in options.items() if k not in ("name", "description")}
+    _annotations(**promises)
     if fn is None:
         return partial(tool, **options)
     if not callable(fn):
@@ -147,7 +149,7 @@ def tool(fn: Function | None = None, /, **options: Any) -> Any:
         return await fn(*args, **kwargs)
 
     marked = wraps(fn)(call_async if _is_async(fn) else call)
-    cast(Any, marked)._tool_options = options
+    cast(Any, marked).makaio_options = options
     _marked.add(marked)
     return marked
 
@@ -168,7 +170,7 @@ def _is_async(fn: Function) -> bool:
 
 
 def _yields(fn: Function) -> bool:
-    bare = inspect.unwrap(fn, stop=lambda layer: not hasattr(layer, "_tool_options"))
+    bare = inspect.unwrap(fn, stop=lambda layer: not hasattr(layer, "makaio_options"))
     return inspect.isgeneratorfunction(bare) or inspect.isasyncgenfunction(bare)
 
 

@@ -51,10 +51,14 @@ class ToolRegistry:
         """The bus's registry. A new one first gives other processes a moment to answer."""
         if (registry := _registries.get(bus)) is None:
             registry = await bus.enter(cls(bus))
-        if (wait := registry._settled_at - monotonic()) > 0:
-            await bus.flush()
-            await asyncio.sleep(wait)
+        await registry.settled()
         return registry
+
+    async def settled(self) -> None:
+        """Wait until other processes have had time to answer the first probe."""
+        if (wait := self._settled_at - monotonic()) > 0:
+            await self._bus.flush()
+            await asyncio.sleep(wait)
 
     def tools(self) -> list[ToolInfo]:
         """Every tool once, by toolset name and then in the toolset's own order."""

@@ -33,8 +33,8 @@ class _TooLate(Exception):
     """The call's `startBy` has passed."""
 
 
-class _Call:
-    """One call under way."""
+class _Execution:
+    """One `ExecuteTool` request while it runs: its time limit, its progress and its end."""
 
     def __init__(self, bus: Bus, tool: Tool, request: ExecuteTool) -> None:
         self.bus, self.tool, self.request = bus, tool, request
@@ -89,11 +89,11 @@ class Runner:
     ) -> None:
         self._bus, self._deps, self._on_error = bus, deps, on_error
         self._threads = Threads(max_threads)
-        self._calls: set[_Call] = set()
+        self._calls: set[_Execution] = set()
 
     async def run(self, tool: Tool, request: ExecuteTool) -> ToolResult:
         """Run a call. Only the caller's own cancellation is raised."""
-        call = _Call(self._bus, tool, request)
+        call = _Execution(self._bus, tool, request)
         ctx = ToolContext(self._deps.shared, request.context_overrides, call.progress)
         self._calls.add(call)
         try:
@@ -121,7 +121,7 @@ class Runner:
         if self._calls:
             await asyncio.wait([call.ended for call in self._calls], timeout=UNWIND_SECONDS)
 
-    async def _attempt(self, call: _Call, ctx: ToolContext[Any]) -> Any:
+    async def _attempt(self, call: _Execution, ctx: ToolContext[Any]) -> Any:
         """What the tool returned, or a failed result."""
         name, cancels = call.tool.name, _cancels()
         try:
@@ -143,7 +143,7 @@ class Runner:
             logger(tool=name).warning("tool raised", exc_info=error)
             return failure("execution_error", self._word(name, error))
 
-    async def _call(self, call: _Call, bound: Callable[[], Any]) -> Any:
+    async def _call(self, call: _Execution, bound: Callable[[], Any]) -> Any:
         call.queued = call.tool.threaded
         value = await self._in_thread(call, bound) if call.tool.threaded else call.start(bound)
         return await value if inspect.isawaitable(value) else value
@@ -153,7 +153,7 @@ class Runner:
         key = ids.adapter_id or "", ids.session_id or ""
         return self._bus.callers.deps(key, request.deps_of, GONE) if request.deps_of else None
 
-    async def _in_thread(self, call: _Call, bound: Callable[[], Any]) -> Any:
+    async def _in_thread(self, call: _Execution, bound: Callable[[], Any]) -> Any:
         outcome = await self._threads.start(partial(call.start, bound))
         call.queued = False
         value, error = await outcome

@@ -29,8 +29,8 @@ from .runner import OnError, Runner
 from .schema.budget import in_thread
 from .signature import Function
 
-# The toolsets that are being served, by bus object and name.
-_served: dict[tuple[Bus, str], list["Toolset"]] = {}
+# For each bus and toolset name: the instances being served, and the `_origin` of their tools.
+_replicas: dict[tuple[Bus, str], dict[str, dict[str, object]]] = {}
 
 
 class Toolset:
@@ -91,9 +91,8 @@ class Toolset:
         if self._serving:
             raise RuntimeError(f"The toolset {self.name!r} is already being served.")
         self._check_size(self._infos)
-        self._check_replicas(self._tools)
+        self._join_replicas(self._tools)
         self._serving = ExitStack()
-        _served.setdefault((bus, self.name), []).append(self)
         try:
             for subscription in (
                 bus.handle(ExecuteTool, self._execute, toolset_name=self.name),
@@ -118,10 +117,10 @@ class Toolset:
 
     def _withdraw(self) -> None:
         if self._serving:
-            replicas = _served[self._bus, self.name]
-            replicas.remove(self)
+            replicas = _replicas[self._bus, self.name]
+            del replicas[self._instance_id]
             if not replicas:
-                del _served[self._bus, self.name]
+                del _replicas[self._bus, self.name]
             self._announce("exit")
             self._serving.close()
             self._serving = None
@@ -151,7 +150,7 @@ class Toolset:
         ]
         if self._serving:
             self._check_size(infos)
-            self._check_replicas(tools)
+            self._join_replicas(tools)
         self._tools = tools
         if infos != self._infos:
             self._infos = infos
@@ -164,16 +163,19 @@ class Toolset:
                 f"{self._bus.max_payload}. Split them among several toolsets."
             )
 
-    def _check_replicas(self, tools: dict[str, Tool]) -> None:
-        """Either of two toolsets may get a call, so it must not matter which does."""
-        for other in _served.get((self._bus, self.name), ()):
-            for name in tools.keys() & other._tools.keys() if other is not self else ():
-                if self._origin(tools[name]) != other._origin(other._tools[name]):
+    def _join_replicas(self, tools: dict[str, Tool]) -> None:
+        """Record these tools, unless they differ from a replica's, which may get the same calls."""
+        ours = {name: self._origin(tool) for name, tool in tools.items()}
+        replicas = _replicas.setdefault((self._bus, self.name), {})
+        for other, theirs in replicas.items():
+            for name in ours.keys() & theirs.keys():
+                if other != self._instance_id and ours[name] != theirs[name]:
                     raise ValueError(
                         f"This bus already has a toolset named {self.name!r}, whose tool {name!r} "
                         "has another function, deps or server. Toolsets of one name share their "
                         "calls, so give this one another name."
                     )
+        replicas[self._instance_id] = ours
 
     def _origin(self, tool: Tool) -> object:
         """Equal for two toolsets' tools if they do the same thing."""

@@ -102,34 +102,3 @@ async def test_a_handler_that_replaces_a_busy_one_shares_its_cancellations():
         for caller, handler in zip(callers, handlers, strict=True):
             caller.cancel()
             await handler.cancelled.wait()
-
-
-async def test_an_object_with_the_released_interface_still_works():
-    served, listeners = {}, []
-
-    class Released:
-        max_payload, connected, behind = 50_000, True, False
-
-        async def open(self, on_gap): ...
-        async def close(self, grace): ...
-        async def flush(self): ...
-
-        def publish(self, key, subject, body, urgent):
-            for receive in listeners:
-                receive(subject, body)
-
-        def listen(self, key, pattern, receive):
-            listeners.append(receive)
-            return listeners.clear
-
-        async def request(self, key, subject, body, headers, timeout):
-            return await served[key, subject](body, headers)
-
-        def serve(self, key, subject, answer):
-            served[key, subject] = answer
-            return served.clear
-
-    async with Bus(Released()) as here, Bus(Released()) as there, there.subscribe(Sold) as events:
-        there.handle(Quote, lambda quote: Price(1))
-        await here.emit(Sold(n=1))
-        assert (await here.request(Quote()), await anext(events)) == (Price(1), Sold(n=1))

@@ -74,7 +74,7 @@ class Connection(Client):
         # hangs on an unresponsive one. Callers that need it sent have already flushed.
         self._pending_data_size = 0
         with suppress(AttributeError):  # Not connected yet, or a websocket.
-            cast(Any, self._transport)._io_writer.transport.abort()
+            cast(Any, self._transport)._io_writer.transport.abort()  # noqa: SLF001
         self.lost.set()
         await super()._close(status, do_cbs)
         await asyncio.sleep(0)  # nats-py cancels its subscription tasks but does not await them.

@@ -34,7 +34,7 @@ class NatsTransport(Transport):
         if unknown := min(options.keys() - known.keys(), default=None):
             raise TypeError(f"NATS has no option {unknown!r}.{suggest(unknown, known)}")
         self._servers = Servers(url, options)
-        self._inbox_prefix = self._servers.inbox_prefix
+        self.inbox_prefix = self._servers.inbox_prefix
         self.name = f"NATS at {self._servers.names}"
         self._connection: Connection | None = None
         self._subscriptions: dict[str, tuple[Subscription, bool]] = {}
@@ -46,7 +46,7 @@ class NatsTransport(Transport):
             self._connection = connection = await self._servers.connect(self._on_error)
         except ConnectionError as error:
             raise BusError("disconnected", str(error)) from None
-        self.max_payload, self._clustered = connection.max_payload, connection.clustered
+        self.max_payload, self.clustered = connection.max_payload, connection.clustered
 
     async def run(self) -> None:
         assert self._connection
@@ -63,7 +63,7 @@ class NatsTransport(Transport):
         assert self._connection
         # A Msg has an envelope's fields, and copying them would add to the cost of every delta.
         deliver = cast(Receive, receive)
-        if pattern.startswith(f"{self._inbox_prefix}."):
+        if pattern.startswith(f"{self.inbox_prefix}."):
             deliver = partial(self._on_reply, deliver)
         subscription = await self._connection.listen(pattern, QUEUE if shared else "", deliver)
         self._subscriptions[pattern] = subscription, shared

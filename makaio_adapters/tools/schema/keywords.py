@@ -176,7 +176,7 @@ def _evaluated(validator: Any, value: Any, schema: Any) -> Iterator[Any]:
 
 def _applied(validator: Any, value: Any, schema: Any) -> Iterator[Any]:
     """A validator for each subschema that applies to the value itself."""
-    resolver = validator._resolver
+    resolver = validator._resolver  # noqa: SLF001
     targets = [resolver.lookup(schema[name]) for name in ("$ref", "$dynamicRef") if name in schema]
     if "$recursiveRef" in schema:
         targets.append(lookup_recursive_ref(resolver))

@@ -57,8 +57,8 @@ def size(pattern: str) -> int:
         source = parser.Source(pattern)
         info = parser.Info(0, source.char_type, {})
         info.guess_encoding = regex.UNICODE
-        parts = _parts(parser._parse_pattern(source, info))
-    except (regex.error, ValueError, RecursionError, parser._UnscopedFlagSet) as error:
+        parts = _parts(parser._parse_pattern(source, info))  # noqa: SLF001
+    except (regex.error, ValueError, RecursionError, parser._UnscopedFlagSet) as error:  # noqa: SLF001
         raise _unusable(pattern, str(error) or "it sets a flag that is not supported") from None
     if parts > MAX_PATTERN_PARTS:
         raise _unusable(pattern, f"its repeats make over {MAX_PATTERN_PARTS:,} parts")
