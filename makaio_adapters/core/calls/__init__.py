@@ -1,0 +1,1 @@
+"""Tool calls: deciding about each one, and running it."""

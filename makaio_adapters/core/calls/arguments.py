@@ -1,4 +1,9 @@
-"""A call's arguments as they may be approved and run: fitting the tool's schema."""
+"""Makes a call's arguments fit its tool's schema, before anyone is asked about them.
+
+A model may write "500" for 500. A guard on `amount > 100` must see the value that would run, so the
+toolset rewrites such arguments first, with `tool.mend`. A tool that has only a schema, as an MCP
+tool has, is not announced with `mends`, and the schema's error is returned at once.
+"""
 
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.log import logger

@@ -1,4 +1,10 @@
-"""Runs the calls that went to the background, beside whatever turn is running."""
+"""Runs the calls that went to the background, beside whatever turn is running.
+
+A refund may wait days for a manager, while the customer goes on talking. Such a call leaves a note
+as its result in the turn, and moves to the session. It passes through the same gate and runner as
+any call, in a task of its own that exists only while there is something to do. Its result then
+joins the queue as a message, which starts a turn.
+"""
 
 import asyncio
 from contextvars import Context
@@ -57,7 +63,7 @@ class BackgroundCalls:
     def advance(self) -> None:
         """Start what can be started. Call it whenever a background call may have changed."""
         calls = self._journal.state.background
-        # Until the claim is stored, the session may be another's. The agent calls this again then.
+        # The session may be another's until our claim is stored. The agent then calls this again.
         if not calls or self._stopped or self._journal.closed_by or not self._journal.claimed:
             return
         unfinished = [call for call in calls.values() if not call.result]
@@ -71,7 +77,7 @@ class BackgroundCalls:
                 self._tasks[call.id] = task
 
     def cancel(self, call: CallState, why: str) -> None:
-        """Give a call that has no result yet this error as its outcome."""
+        """Stop the call. Unless it has a result, it fails with this message."""
         if task := self._tasks.get(call.id):
             task.cancel()
         if not call.result:

@@ -123,12 +123,12 @@ class CallReview:
         return None
 
     def hand_over(self, tool: AvailableTool) -> r.Parked:
-        """An allowed call of an external tool waits for whoever runs it."""
+        """Park an allowed call of an external tool, until whoever runs it gives its result."""
         from_message = tool.info.toolset_name == FROM_MESSAGE
         return r.Parked(self.approval("external", self.args, from_message=from_message))
 
     def park_unknown(self, why: str) -> r.Parked:
-        """Nobody can know whether the call took effect, so a person is asked."""
+        """Park a call that may or may not have taken effect, for a person to decide."""
         prompt = f"{why} Run it again, give its result, or deny it."
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
         return r.Parked(
@@ -178,8 +178,9 @@ class CallReview:
         return [r.Parked(approval)]
 
     def _may_leave_its_turn(self) -> bool:
-        """A sub-agent and an ephemeral agent are stopped after their turn, so theirs must wait."""
+        """Whether the call may go to the background."""
         state = self.state
+        # A sub-agent or an ephemeral agent is stopped after its turn, which would cancel the call.
         if state.options.parent or state.options.ephemeral or state.next_options.ephemeral:
             return False
         if self.call.background or state.stopping(self.call):

@@ -1,4 +1,9 @@
-"""Which message's own deps a call runs with. The objects themselves are in `bus.callers`."""
+"""Finds the deps that a call runs with. The objects themselves are in `bus.callers`.
+
+A message may bring deps of its own, such as its user's database connection. They are never stored,
+so they are gone if the call is answered after `ask` has returned. The call must then be given new
+ones, and never fall back on the toolset's shared deps.
+"""
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.callers import GONE, Callers
@@ -10,7 +15,7 @@ from ..state.calls import CallState
 def deps_of(callers: Callers, key: tuple[str, str], call: CallState) -> str | None:
     """The id of the message whose deps the call must have, or `None` for its toolset's."""
     sent = call.origin.message
-    # The deps that come with a background call's answer are lent to its outcome's message.
+    # Deps that were given with the answer to a background call are kept under the call's id.
     for message_id in (call.id, sent.message_id):
         if callers.deps(key, message_id) is not None:
             return message_id

@@ -1,4 +1,13 @@
-"""Asks the approver about each call, and resolves, signals and expires the parked ones."""
+"""Decides about each call: asks the approver, and takes people's answers to the parked ones.
+
+No call may run without a yes, and a yes may take days to come. Say that the approver answers
+`confirm`: the call is parked, and its agent unloads. When a person allows it, the approver is asked
+again, since its reasons may have changed, and only then is `Allowed` written. Silence and errors
+are never a yes.
+
+The call may be answered, cancelled or expire during any `await`. So after its last one, each method
+checks that the call is still as it found it. `decisions.py` turns a decision into records.
+"""
 
 from typing import TypeVar
 
@@ -61,7 +70,7 @@ class Gate:
         self._events = events
 
     def review(self, call: CallState, args: Json | None = None) -> CallReview:
-        """The call, by default with the arguments that it is parked with or would run with."""
+        """The call under review, by default with the arguments that it waits or runs with."""
         if args is None:
             args = call.approval.args if call.approval else call.args
         return CallReview(*self._journal.key, self._state, call, args)
@@ -97,7 +106,7 @@ class Gate:
                 decision, stop = Deny(message), review.stop(r.Ending("error", message, "approval"))
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver was being asked.
-        if duplicate := review.duplicate():  # Of a call in the same response.
+        if duplicate := review.duplicate():  # Another call may have gone to the background since.
             return self._journal.write(duplicate)
         if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
             self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
@@ -110,7 +119,7 @@ class Gate:
         self._journal.write(review.audit(decision, by, parked), *records, *stop)
 
     async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
-        """The decision with its `updatedInput` made to fit the tool, or else with the fault."""
+        """The decision with its `updatedInput` made to fit the tool, and why if it cannot be."""
         if (edit := getattr(decision, "updated_input", None)) is None:
             return decision, None
         if too_deep(edit):
@@ -170,7 +179,7 @@ class Gate:
             )
             raise BusError("approver_unavailable", message) from None
         decision, fault = await self._mend_edit(decision, tool)
-        self._find(approval.approval_id)
+        self._find(approval.approval_id)  # Raises if it expired or was cancelled meanwhile.
         self._journal.write(
             review.audit(yes, by, approval),
             asked.audit(decision, self._approver),
@@ -178,7 +187,7 @@ class Gate:
         )
 
     def signal(self, name: str) -> int:
-        """Have the calls that wait for this signal checked again."""
+        """Have the calls that wait for this signal checked again. Returns their number."""
         self.expire()
         waiting = [each.tool_call_id for each in self._state.approvals if each.signal == name]
         self._journal.write(*map(r.Nudged, waiting))

@@ -1,4 +1,11 @@
-"""Takes each tool call of a response to its one result, or until it is parked."""
+"""Takes each tool call to its one result, or until it is parked.
+
+A process may die between sending a call and storing its result, and a payment must not then be made
+twice. So `Dispatched` is stored before a call is sent. A call that a recovery finds at that stage
+may have run: it is sent again only if its tool is read-only or idempotent, and otherwise it is
+parked for a person to decide. `startBy` bounds how late a worker may start a call, so that one sent
+by a previous owner cannot start after that decision.
+"""
 
 import asyncio
 
@@ -70,7 +77,7 @@ class CallRunner:
         try:
             while True:
                 next_expiry = self._gate.expire()
-                self._sync_tasks(calls, tasks, changed)
+                self._start_and_stop(calls, tasks, changed)
                 if not tasks:
                     return
                 await changed.wait(next_expiry)
@@ -79,7 +86,7 @@ class CallRunner:
                 task.cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
-    def _sync_tasks(
+    def _start_and_stop(
         self, calls: list[CallState], tasks: dict[str, asyncio.Task[None]], changed: Notifier
     ) -> None:
         for call in calls:
@@ -118,7 +125,7 @@ class CallRunner:
             await stop_orphans(self._runtime.bus, call.origin.orphans)
 
     def _refused(self, call: CallState) -> bool:
-        """Answer a new call that is invalid, or one too many."""
+        """Fail a new call that is invalid or over `maxToolCalls`. Returns whether it did."""
         max_calls = self._state.limits.max_tool_calls
         if call.fault:
             self._journal.write(call.failed(f"Error: the call was not run, as {call.fault}"))
@@ -167,7 +174,7 @@ class CallRunner:
 
     async def _start(self, call: CallState, tool: AvailableTool) -> ToolResult:
         """Send the call, and again with a new `startBy` while its worker says `too_late`."""
-        patience = now() + tool.info.annotations.timeout_seconds * 1000
+        give_up_at = now() + tool.info.annotations.timeout_seconds * 1000
         tries = 0
         while True:
             start_by = await self._dispatch(call, tool)
@@ -175,9 +182,9 @@ class CallRunner:
             result = await self._send(call, tool, start_by)
             if not (result.error and result.error.code == "too_late") or self._state.stopping(call):
                 return result
-            # Waiting for a thread until `startBy` is no failure, while the tool's timeout lasts.
+            # A call that waited for a free thread uses up no try, until the tool's timeout is over.
             waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
-            if not (waited and now() < patience) and (tries := tries + 1) == _TRIES_TO_START:
+            if not (waited and now() < give_up_at) and (tries := tries + 1) == _TRIES_TO_START:
                 return result
 
     async def _dispatch(self, call: CallState, tool: AvailableTool) -> int | None:
@@ -264,5 +271,5 @@ class CallRunner:
 
 
 def _may_rerun(call: CallState, tool: AvailableTool | None) -> bool:
-    """Only if the tool was safe to repeat when it was sent, and still says that it is."""
+    """Whether the tool was safe to repeat when the call was sent, and still is."""
     return bool(call.dispatched and call.dispatched.rerunnable and (not tool or tool.rerunnable))

@@ -1,0 +1,1 @@
+"""What the bus is told about an agent."""

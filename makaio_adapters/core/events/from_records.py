@@ -1,4 +1,8 @@
-"""Turns each stored record into its events, such as `agent.complete` for a turn's end."""
+"""Turns each stored record into its events, such as `agent.complete` for a turn's end.
+
+A subscriber must not hear of something that a crash could still undo. So the code that writes a
+record publishes nothing: the journal passes the record here once it is stored.
+"""
 
 from typing import Any
 

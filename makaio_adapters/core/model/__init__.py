@@ -1,0 +1,1 @@
+"""One request to the model: building it, making it fit, and sending it."""

@@ -1,4 +1,11 @@
-"""Has the model summarise the start of a session's history, for a request or for a turn."""
+"""Has the model summarise the start of a long history.
+
+A history may outgrow the model's window, and so be too long even to summarise in one request. It is
+therefore read in parts, each sent with the summary so far. A turn asks for this with `make_room`,
+and `agent.compact` with `keep_turns`. The history may change meanwhile, as in a rewind, so a
+summary is journalled only if the messages that it covers are still the same. No message is removed:
+`summaries.py` chooses what a summary covers, and `view.py` sends it in their place.
+"""
 
 import asyncio
 from functools import partial
@@ -127,8 +134,9 @@ class Compactor:
         return text
 
     def _part_size(self) -> int | None:
-        """Half of a hard limit, as a request also holds the summary so far and gets an answer."""
+        """How many tokens of the history to summarise in one request, if any limit is known."""
         state, limits = self._state, self._state.limits
+        # Only half of these, since the summary so far and the answer need room too.
         hard = limits.max_input_tokens, self._runtime.models.window(state.model)
         known = limits.compact_at_tokens, state.history_limits.get(state.model)
         sizes = [*(each // 2 for each in hard if each), *filter(None, known)]

@@ -1,4 +1,11 @@
-"""Chooses what to leave out of a request that the provider refused. No I/O."""
+"""Chooses what to leave out of a request that the provider refused. No I/O.
+
+The history is sent with every request, so one bad part of it, such as an image that the model
+cannot read, would fail every later turn. The error rarely says which part it is. So `smaller`
+yields ever smaller requests to try: without the latest image, then without more of them, and at
+last without whole messages. Only the attempt that is accepted is journalled. What it left out stays
+in the history, and is no longer sent.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -64,7 +71,7 @@ def smaller(
 
 
 def _budgets(state: State, sent: ModelRequest, error: ProviderError) -> Iterator[int]:
-    """Half of what was sent. If that failed an earlier turn, less and less."""
+    """The sizes to try: half of what was sent, and ever less if an earlier turn overflowed too."""
     size = sum(map(tokens, sent.history))
     known = size if error.model == sent.model else state.history_limits.get(error.model, size)
     yield (budget := known if known < size else size // 2 or 1)
@@ -73,7 +80,7 @@ def _budgets(state: State, sent: ModelRequest, error: ProviderError) -> Iterator
 
 
 def _suspects(state: State, turn: Turn, error: ProviderError) -> list[Withholdable]:
-    """What the error points to, and everything else too once turn after turn is refused."""
+    """What to try leaving out: what the error points to, and the rest if turns keep failing."""
     if error.category not in _MAY_BE_THE_HISTORY:
         return []
     found: list[Withholdable] = []
@@ -81,7 +88,8 @@ def _suspects(state: State, turn: Turn, error: ProviderError) -> list[Withholdab
         found += ["reasoning", "provider_data"]
     elif error.suspect == "media" or (error.category == "invalid_request" and turn.steps):
         found += ["media"]
-    # One filtered message says nothing against the history, unless it is still in it.
+    # A filtered turn leaves the history, so one alone does not show that the history is at fault.
+    # The exception is a turn whose tool results had to stay.
     unanswered = turn.start > 0 and state.history[turn.start - 1].role == "tool"
     enough = 2 if error.category == "content_filter" and not unanswered else 1
     if error.category in REFUSALS and state.failed_turns.get(error.category, 0) >= enough:
@@ -107,7 +115,7 @@ def _holding(entries: Sequence[Entry], what: Withholdable) -> list[str]:
 def _choices(
     history: Sequence[Entry], what: Withholdable, changed_at: int | None
 ) -> Iterator[list[str]]:
-    """Each of the latest entries alone, and then ever more of them, up to all."""
+    """The entries to try without `what`: each of the latest alone, then ever more, then all."""
     digests = _holding(history, what)
     # Reasoning from before a change is still good.
     if what == "reasoning" and changed_at and (stale := _holding(history[changed_at:], what)):

@@ -1,4 +1,10 @@
-"""Gets a turn's next response from the model, with less of the history if the whole is refused."""
+"""Sends a turn's next request, with less of the history if the whole is refused.
+
+The connector's client retries a request that may succeed unchanged, as after a rate limit. This
+module handles the failures that would come again. If the history overflows the window, it is
+summarised where the limits allow that. Otherwise the smaller requests from `refusals.py` are tried
+in order. If none is accepted, the turn fails with the last error.
+"""
 
 from msgspec.structs import replace
 

@@ -77,7 +77,7 @@ def _ends(conversation: Conversation, last: int, anchor: int | None) -> Iterator
         before, message_id = entries[end - 1], conversation.labels[end - 1].id
         said = said or before.role != "system"
         in_turn = anchor is not None and end > anchor and before.role == "tool"
-        # A client chooses its ids, so one may repeat. A record means the first with its id.
+        # A client may use an id twice, and a summary can end only at the first message with it.
         named = message_id not in seen
         if said and named and (in_turn or end == len(entries) or entries[end].role == "user"):
             yield end

@@ -1,4 +1,10 @@
-"""What a model is sent of a history that has a summary. No I/O."""
+"""What a model is sent of a history that has a summary. No I/O.
+
+A summary is written by a model, and may leave anything out. If it forgot a payment that waits in
+the background, the model would make the call again. So the system messages, the background calls
+and the refs of big results are repeated beside the summary, and the turn's own message always
+stays.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +50,7 @@ def view_of(conversation: Conversation, turn: Turn) -> View:
 
 
 def _head(conversation: Conversation) -> list[Entry]:
-    """The summary, with what must not depend on how well the model summarised."""
+    """The summary, with the system messages and the calls that are repeated beside it."""
     end, summary = conversation.summaries[-1]
     system = [entry for entry in conversation.entries[:end] if entry.role == "system"]
     # They stay calls and results, so that `before_model` redacts them as it did before.

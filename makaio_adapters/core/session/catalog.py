@@ -1,4 +1,9 @@
-"""The tools that an agent may use, under names that every provider accepts."""
+"""The tools that an agent may use, under names that every provider accepts.
+
+A thousand agents may share a hundred tools, and preparing a schema is slow. So the agents with the
+same tool lists share one `Catalog`, until the registry changes. A call is looked up in the same
+catalog that the model was shown, so a tool that the lists leave out cannot be run either.
+"""
 
 import hashlib
 import re
@@ -112,7 +117,7 @@ class Catalogs:
         return sorted(live if chosen is None else live.intersection(chosen))
 
     def warn_of_unknown_names(self, options: AgentOptions) -> None:
-        """A misspelt name would silently leave a tool out, or leave a forbidden one in."""
+        """Log each misspelt name, which would leave a tool out or a forbidden one in."""
         for option in ("toolsets", "allowed_tools", "disallowed_tools"):
             if names := getattr(options, option):
                 for name in set(names) - self._names(option):

@@ -13,7 +13,7 @@ from .runtime import Runtime
 
 
 def planned(runtime: Runtime, state: State, plan: object) -> Planned:
-    """The record of a plan. No plan has one too, so that a recovered turn does not ask again."""
+    """The record of a plan. `None` gets one too, so that a recovered turn does not ask again."""
     if plan is None:
         return Planned()
     if not isinstance(plan, Plan):

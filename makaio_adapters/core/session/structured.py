@@ -1,4 +1,10 @@
-"""Structured output: the schema that the model is given, and the check of its answer."""
+"""Structured output: the schema that the model is given, and the check of its answer.
+
+Models do not always answer with bare JSON. One may write "Here you are:" and then a code fence, so
+the value is looked for in the text, and an answer that holds two different values is refused. The
+value is checked by the message's sender if that has a type for it, and otherwise against the
+schema. A fault goes back to the model, to be corrected.
+"""
 
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -48,7 +54,7 @@ class AnswerFormat:
     ) -> tuple[Any, str | None]:
         """The answer's value, and what is wrong with it. `ids` are those of `CheckOutput.key_for`.
 
-        An answer that asking again would not mend, a refusal or a cut one, raises `TurnError`.
+        A refusal or a cut answer raises `TurnError`, since asking again would not help.
         """
         parts = [p for p in response.entry.parts if not p.provider_only]
         texts = [part.block.content for part in parts if isinstance(part.block, TextBlock)]
@@ -67,7 +73,7 @@ class AnswerFormat:
         return value, await self._schema.check(value)
 
     async def _value_in(self, text: str) -> Any:
-        """Only a short, plain object is read on the loop. Reading any other may check values."""
+        """Anything but a short, plain object is read in a thread, since that can be slow."""
         if text.startswith("{") and len(text) <= _SHORT_CHARS:
             with suppress(_Unreadable):
                 return self._decode(text)
@@ -90,7 +96,7 @@ class AnswerFormat:
         return value
 
     def _read_prose(self, text: str) -> Any:
-        """Text is itself the answer, even if it quotes some JSON, unless that JSON is an answer."""
+        """For a schema that allows a string: the text itself, unless it holds an answer as JSON."""
         all_fenced = text.startswith("```") and text.endswith("```")
         inside = (json_text.fenced(text) or "").strip() if all_fenced else None
         spans = json_text.spans(text)

@@ -1,4 +1,8 @@
-"""Waits for a session's toolsets, which after a restart may start later than the adapter."""
+"""Waits for a session's toolsets, which after a restart may start later than the adapter.
+
+Without the wait, a recovered call would fail with "tool not found" while its worker was starting.
+All of a session's waits share one deadline, `recovery_wait` after its recovery began.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,14 +13,14 @@ from .runtime import Runtime
 
 
 class ToolsetWait:
-    """All of a loaded session's waits end together, `recovery_wait` after its recovery began."""
+    """The wait of one loaded session."""
 
     __slots__ = ("_deadline", "_runtime", "_state")
 
     def __init__(self, runtime: Runtime, state: State) -> None:
         self._runtime = runtime
         self._state = state
-        # A session with work was taken over just now. Any other only missed the adapter's start.
+        # A busy session is being recovered now. For any other, count from the adapter's start.
         began = monotonic() if state.busy else runtime.started_at
         self._deadline = began + runtime.config.recovery_wait
 

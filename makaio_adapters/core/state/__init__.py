@@ -1,0 +1,1 @@
+"""The journal's records, and the state that they add up to. No I/O."""

@@ -61,7 +61,7 @@ class ToolScope:
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """What a response's calls keep of their turn."""
+    """The turn and the response that a call came from. A background call outlives its turn."""
 
     message: r.Accepted
     turn_id: str
@@ -83,12 +83,13 @@ class CallState:
     name: str
     # Its place among the turn's calls, from 1.
     number: int
+    # Why it must not run, such as arguments that are not JSON.
     fault: str | None
     # What would run, which an approver may have changed.
     args: Json
     origin: Origin
     hash: str = ""
-    # Whether an approver or a person changed the arguments. Mending them is no change.
+    # Whether an approver or a person changed the arguments. `tool.mend` does not count.
     edited: bool = False
     denied: bool = False
     # Whether it goes on apart from its turn.
@@ -98,6 +99,7 @@ class CallState:
     stage: Stage = "new"
     approval: Approval | None = None
     parkings: int = 0
+    # The signals that have come since it was parked, and how many of them have been acted on.
     signals: int = 0
     signals_seen: int = 0
     dispatched: r.Dispatched | None = None

@@ -1,4 +1,4 @@
-"""A session's history, in which records and requests name a place by a message's id. No I/O."""
+"""A session's history, with its summaries and the checkpoints for a rewind. No I/O."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ NOT_IN_A_FORK = "This call waited for a decision in another conversation. It wil
 
 @dataclass(slots=True)
 class Conversation:
-    """What a model is sent of each message, and at the same position what a client is told."""
+    """Each message has an entry for the model and, at the same position, a label for clients."""
 
     entries: list[Entry] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)

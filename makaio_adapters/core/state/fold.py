@@ -1,4 +1,10 @@
-"""Applies records to a session's state, both live and in recovery. No I/O."""
+"""Applies records to a session's state. No I/O.
+
+A session must be the same after a crash as it was before. So its state changes only in `apply`, one
+record at a time, whether the record was just written or is read from the store. `apply` reads no
+clock and makes no id: all that it needs is in the record. A record that cannot come next, such as a
+second result for a call, raises an error, so a damaged journal is refused and not misread.
+"""
 
 import dataclasses
 from collections.abc import Iterable
@@ -126,7 +132,7 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
     call.apply(record)
     match record:
         case r.Judged(audit) if approval and audit.approval_id:
-            # A person may give "expired" as their reason too, but only in time.
+            # A person may give "expired" as their basis too, so the time is checked as well.
             expired = audit.basis == "expired" and audit.at >= approval.expires_at
             state.used_approvals[audit.approval_id] = (
                 "approval_expired" if expired else "approval_resolved"
@@ -179,6 +185,7 @@ def _configure(state: State, record: r.Configured) -> None:
 
 
 def _delay_all(state: State) -> None:
+    """Add every unfinished message to `delayed`, and drop those that have ended."""
     running = [state.turn.message.message_id] if state.turn else []
     state.delayed = frozenset([*state.queue, *running])
 
@@ -196,7 +203,7 @@ def _begin(state: State, record: r.Began) -> None:
 
 
 def _take(state: State, message_id: str) -> r.Accepted:
-    """Take a message from the queue. An outcome enters the history at once."""
+    """Take a message from the queue. A background call's outcome enters the history at once."""
     message = state.queue.pop(message_id)
     if message.mode == r.RESULT:
         state.conversation.add(Entry.of(message.message), state.result_label(message_id))
@@ -205,6 +212,7 @@ def _take(state: State, message_id: str) -> r.Accepted:
 
 
 def _hear(state: State, turn: Turn, record: r.Heard) -> None:
+    """Move the turn's next input into the history."""
     heard, conversation = turn.inputs.pop(0), state.conversation
     conversation.remember(state.context, state.active_agent)
     conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)

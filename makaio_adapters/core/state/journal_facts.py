@@ -1,4 +1,4 @@
-"""What a session's head says of it, beyond what its turns need. No I/O."""
+"""The facts in a session's head that its turns do not need, such as its title. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""The waiting messages, and what each delivery mode does to them. No I/O."""
+"""The waiting messages, and what each delivery mode does to the others. No I/O.
+
+A message may come while a turn runs. With `enqueue` it waits for a turn of its own, and with
+`steer` it joins the running turn at its next step. With `replace` it drops the messages that wait
+before it. With `immediate` it stops the running turn, and its own turn also answers those that wait
+before it. The outcomes of background calls wait here too, and no mode drops or merges one.
+"""
 
 from makaio_adapters.ids import new_id
 
@@ -7,10 +13,7 @@ from .turn import Turn
 
 
 class MessageQueue(dict[str, Accepted]):
-    """Waiting messages by id, oldest first. The methods return records; the fold applies them.
-
-    The outcomes of background calls wait here too. No delivery mode drops or merges one.
-    """
+    """Waiting messages by id, oldest first. The methods return records; the fold applies them."""
 
     __slots__ = ()
 
@@ -25,7 +28,7 @@ class MessageQueue(dict[str, Accepted]):
         return [each.message_id for each in self.values() if each.mode == RESULT]
 
     def superseded_by(self, message_id: str, turn: Turn | None) -> list[Record]:
-        """What a waiting message's delivery mode has yet to do to the others."""
+        """The records that carry out a waiting message's delivery mode, if any are still due."""
         mode, ending = self[message_id].mode, Ending("superseded", other=message_id)
         if mode == "replace":
             return [Dropped(each, ending) for each in self._sent_before(message_id)]

@@ -84,7 +84,8 @@ class State:
     history_limits: dict[str, int] = field(default_factory=dict)
     # How many turns failed since the last response, by category.
     failed_turns: dict[ErrorCategory, int] = field(default_factory=dict)
-    # Where the history has changed since the last response, as a `turnContext` left with its turn.
+    # A `turnContext` is sent only during its turn. If one was in the last request, the next one
+    # differs from this position on, which a provider may hold against later reasoning.
     changed_at: int | None = None
 
     @property
@@ -178,11 +179,11 @@ class State:
         return running or waiting or message_id in self.outcomes
 
     def is_call(self, message_id: str) -> bool:
-        """Whether the id is an open call's, or a background call's, and so no client's to use."""
+        """Whether the id is an open or a background call's, which a message may not have."""
         return self.find_call(message_id) is not None or message_id in self.background_ids
 
     def paused_on(self, message_id: str) -> list[Approval]:
-        """The approvals that a message, or a background call, can do nothing but wait for."""
+        """The approvals that a paused message, or a parked background call, waits for."""
         if call := self.background.get(message_id):
             return [call.approval] if call.approval and not call.runnable else []
         turn = self.turn

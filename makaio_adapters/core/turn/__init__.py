@@ -1,0 +1,1 @@
+"""Running a turn, and ending it."""
