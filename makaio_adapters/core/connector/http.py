@@ -1,6 +1,7 @@
 """Sends requests through a provider's SDK, on an HTTP client of our own."""
 
 import asyncio
+import io
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
@@ -208,11 +209,13 @@ class HttpClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         """A success with its body unread, or a failure with the start of its body."""
         content = request.read()
+        # aiohttp warns of more than 1 MiB of bytes, which it would write without yielding.
+        data = io.BytesIO(content) if len(content) > 2**20 else aiohttp.BytesPayload(content)
         reply = await self._session.request(
             request.method,
             yarl.URL(str(request.url), encoded=True),
             headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-            data=aiohttp.BytesPayload(content) if content else None,
+            data=data if content else None,
             allow_redirects=False,
         )
         if reply.status < 300:
