@@ -38,8 +38,18 @@ _LOCAL_QUIET_SECONDS, _REMOTE_QUIET_SECONDS = 30, 5
 _Timer = Literal["quiet", "pause"]
 _ENDINGS = get_args(u.Ending)
 
-# Picks, from the calls that a turn waits for, those that the reader is to answer.
-OwnCalls = Callable[[list[c.Approval]], u.Parked]
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """What the reader of the updates can do, and how long it waits."""
+
+    # Whether it can take a `Snapshot` at any time. If not, only the update after `Began` can be
+    # one, which `replay` turns into updates, and lost events are a failure.
+    snapshots: bool = False
+    # Picks the parked calls that it is to answer. If there are any, the ending is `Parked`.
+    own_calls: Callable[[list[c.Approval]], u.Parked] | None = None
+    # Otherwise others have this many seconds to answer, and then the ending is `Waiting`.
+    pause_timeout: float
 
 
 @dataclass(frozen=True)
@@ -60,26 +70,15 @@ class _Settled:
 
 
 async def follow(
-    agent: AgentClient,
-    start: Callable[[], Awaitable[Start]],
-    *,
-    pause_timeout: float,
-    own_calls: OwnCalls | None = None,
-    snapshots: bool = False,
+    agent: AgentClient, reader: Reader, start: Callable[[], Awaitable[Start]]
 ) -> AsyncGenerator[u.Update, None]:
     """Subscribe, await `start`, and yield the turn's updates. Closing this never stops the turn.
 
     `start` may send a message or answer a call, and none of the resulting events is missed. An
     error before `Began` is raised, and a later one is the ending `Failed`.
-
-    A pause ends the updates with `Parked` if `own_calls` picks any call. Otherwise others have
-    `pause_timeout` seconds to answer, and then the ending is `Waiting`.
-
-    `snapshots` says that the reader can take a `Snapshot` at any time. Without it, only the update
-    after `Began` can be one, which `replay` turns into updates, and lost events are a failure.
     """
     async with agent.subscribe() as events:
-        follower = _Follower(agent, events, pause_timeout, own_calls, snapshots)
+        follower = _Follower(agent, reader, events)
         try:
             ready = await follower.begin(await start())
             while True:
@@ -95,16 +94,8 @@ async def follow(
 
 
 class _Follower:
-    def __init__(
-        self,
-        agent: AgentClient,
-        events: Stream[Any],
-        pause_timeout: float,
-        own_calls: OwnCalls | None,
-        snapshots: bool,
-    ) -> None:
-        self._agent, self._events = agent, events
-        self._pause_timeout, self._own_calls, self._snapshots = pause_timeout, own_calls, snapshots
+    def __init__(self, agent: AgentClient, reader: Reader, events: Stream[Any]) -> None:
+        self._agent, self._reader, self._events = agent, reader, events
         self._content = ContentTracker()
         self._message_ids: Sequence[str] = ()
         # The epoch and seq of the latest event that the reader has.
@@ -173,9 +164,9 @@ class _Follower:
         # A replica that takes the session over asks the model again.
         if self._content.writing and (moved or (isinstance(event, c.Retry) and event.discard)):
             updates += self._content.close(discarded=True)
-            if self._snapshots:
+            if self._reader.snapshots:
                 return updates + await self._resync()
-        if taken_over and self._snapshots:
+        if taken_over and self._reader.snapshots:
             # The old owner may have stored more than it announced.
             return await self._resync()
         ours = event.message_id in self._message_ids
@@ -189,7 +180,7 @@ class _Follower:
             return updates + self._on_complete(event)
         elif ours and event.clipped and isinstance(event, c.ToolUse | c.ToolCompleted):
             # The bus shortened it, and only the history has it whole.
-            if self._snapshots:
+            if self._reader.snapshots:
                 return updates + await self._resync()
             history = await self._agent.history(missing_ok=True)
             updates += self._content.on_event(_unclipped(event, history))
@@ -198,7 +189,7 @@ class _Follower:
         return updates
 
     async def _on_lost_events(self) -> list[u.Update]:
-        if self._snapshots:
+        if self._reader.snapshots:
             return await self._resync()
         return self._end(u.Failed("gap", "Part of the answer was lost."))
 
@@ -208,13 +199,13 @@ class _Follower:
         self._position = history.epoch, history.seq
         if not self._message_ids:
             # A reader that takes no snapshots is shown only one turn.
-            self._message_ids = _latest_messages(history)[0 if self._snapshots else -1 :]
+            self._message_ids = _latest_messages(history)[0 if self._reader.snapshots else -1 :]
         updates: list[u.Update] = [*self._content.close(), u.Snapshot(history)]
         self._content.note_calls(history)
         if not self._message_ids:
             return [*updates, u.Finished(None)]
         last = self._message_ids[-1]
-        if history.status == "paused" and (self._snapshots or last in _unfinished(history)):
+        if history.status == "paused" and (self._reader.snapshots or last in _unfinished(history)):
             return updates + self._on_pause(blocking_approvals(history))
         self._on_resume()
         if history.message_id in self._message_ids:
@@ -239,12 +230,12 @@ class _Follower:
 
     def _on_pause(self, approvals: list[c.Approval]) -> list[u.Update]:
         self._running = False
-        own = self._own_calls(approvals) if self._own_calls else None
+        own = self._reader.own_calls(approvals) if self._reader.own_calls else None
         if own and (calls := own.approvals + own.client_calls):
             return [*self._content.announce(calls), *self._end(own)]
         self._waiting_for = answerable(approvals)
         if "pause" not in self._timers:
-            self._start_timer("pause", self._pause_timeout)
+            self._start_timer("pause", self._reader.pause_timeout)
             return [*self._content.close(), u.Paused(self._waiting_for)]
         return []
 

@@ -7,9 +7,10 @@ made before any of them starts, because making it is what sends the user's messa
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from time import monotonic
+from typing import TypeVar
 
 import msgspec
 from starlette.responses import StreamingResponse
@@ -19,6 +20,7 @@ from makaio_adapters.bus.tasks import background
 
 from .context import Context
 
+T = TypeVar("T")
 _HEADERS = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
 
@@ -26,6 +28,18 @@ def frame(data: object, event: str | None = None) -> bytes:
     """One event, with `data` as JSON. Lines end with LF, as AG-UI's parser needs."""
     name = b"event: %s\n" % event.encode() if event else b""
     return b"%sdata: %s\n\n" % (name, msgspec.json.encode(data))
+
+
+async def frames_of(
+    items: AsyncGenerator[T, None], encode: Callable[[T], bytes], last: bytes = b""
+) -> AsyncGenerator[bytes, None]:
+    """Each item's frames, if it has any, and then `last`. Closing this closes `items`."""
+    async with aclosing(items):
+        async for item in items:
+            if frames := encode(item):
+                yield frames
+    if last:
+        yield last
 
 
 class EventStream(StreamingResponse):

@@ -1,7 +1,5 @@
 """Listing, reading, writing to and deleting threads."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Annotated
 
 from msgspec import Meta
@@ -18,7 +16,7 @@ from makaio_contracts.sessions import SessionStatus
 from ..errors import HttpError
 from ..http.context import Context
 from ..http.routing import Route, as_response
-from ..http.sse import EventStream, frame
+from ..http.sse import EventStream, frame, frames_of
 from ..threads.message import NewMessage
 from ..threads.thread import Thread, session_prefix
 
@@ -145,7 +143,8 @@ async def rewind(ctx: Context, body: RewindBody) -> c.Done:
 
 async def watch_thread(ctx: Context, query: SnapshotQuery) -> EventStream:
     """The event `snapshot`, then each `agent.*` event under its subject."""
-    return EventStream(ctx, _events(_thread(ctx, query.owner), query.limit))
+    events = _thread(ctx, query.owner).watch(query.limit)
+    return EventStream(ctx, frames_of(events, lambda event: frame(event, event.subject)))
 
 
 async def get_audit(ctx: Context, query: OwnerQuery) -> c.AuditList:
@@ -174,12 +173,6 @@ def _thread(ctx: Context, owner: str | None = None) -> Thread:
 
 def _operators_thread(ctx: Context, owner: str | None) -> Thread:
     return _thread(ctx, owner or ctx.caller.subject)
-
-
-async def _events(thread: Thread, limit: int) -> AsyncGenerator[bytes, None]:
-    async with aclosing(thread.watch(limit)) as events:
-        async for event in events:
-            yield frame(event, event.subject)
 
 
 def _may_have_effect(history: c.History) -> bool:

@@ -14,7 +14,7 @@ from makaio_adapters.client.follow.follower import Start
 from makaio_adapters.client.follow.history import calls_in
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import agent_of
-from makaio_contracts.parked import ANSWERS
+from makaio_contracts.parked import answer_fault
 
 from ..access.permissions import checked_answer
 from ..errors import HttpError, invalid
@@ -79,20 +79,14 @@ def _checked_answers(
     for approval_id, decision in (given | dict(action.answers)).items():
         if approval := parked.get(approval_id):
             decision = checked_answer(thread.ctx.caller, thread.agent.served, approval, decision)
-            _check_kind(approval, decision)
+            if fault := answer_fault(approval, decision.action):
+                raise invalid(fault)
             checked.append((approval, decision))
         # A client must be able to give up any approval that it still shows.
         elif not (isinstance(decision, c.Deny) or _was_here(thread, history, approval_id)):
             message = f"This thread has no approval {approval_id[:128]!r}."
             raise HttpError(404, "unknown_approval", message)
     return checked
-
-
-def _check_kind(approval: c.Approval, decision: c.Resolution) -> None:
-    if isinstance(decision, c.Allow) and "allow" not in ANSWERS[approval.kind]:
-        raise invalid(f"{approval.tool_name} is external. Give its result, or deny it.")
-    if isinstance(decision, c.Result) and "result" not in ANSWERS[approval.kind]:
-        raise invalid(f"{approval.tool_name} takes no result. Allow it or deny it.")
 
 
 def _was_here(thread: Thread, history: c.History, approval_id: str) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 
 import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
-from makaio_adapters.client.follow.follower import follow
+from makaio_adapters.client.follow.follower import Reader, follow
 
 from ..access.permissions import callers_calls, redacted
 from ..http.context import Context
@@ -31,14 +31,11 @@ async def follow_thread(
     A refusal is raised before `Began`. Without `answers`, no pause ends the run as `Parked`.
     """
     ctx = thread.ctx
-    updates = follow(
-        thread.client,
-        partial(act, thread, action),
-        pause_timeout=ctx.limits.pause_timeout,
-        own_calls=partial(callers_calls, ctx.caller, thread.agent.served) if answers else None,
-        snapshots=snapshots,
+    own_calls = partial(callers_calls, ctx.caller, thread.agent.served) if answers else None
+    reader = Reader(
+        snapshots=snapshots, own_calls=own_calls, pause_timeout=ctx.limits.pause_timeout
     )
-    async with aclosing(updates):
+    async with aclosing(follow(thread.client, reader, partial(act, thread, action))) as updates:
         async for update in updates:
             if isinstance(update, u.Snapshot):
                 update = u.Snapshot(redacted(ctx.caller, update.history))

@@ -5,7 +5,7 @@ from contextlib import aclosing
 import makaio_contracts as c
 from makaio_adapters import AgentClient
 from makaio_adapters.client.follow import updates as u
-from makaio_adapters.client.follow.follower import Start, follow
+from makaio_adapters.client.follow.follower import Reader, Start, follow
 from makaio_adapters.client.follow.history import whole_history
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Thought
 from tests.core.rig import recorder, rig
@@ -19,14 +19,14 @@ def sending(agent, **options):
         seen = await agent.history()
         return Start([await agent.send("go")], seen)
 
-    return follow(agent, start, **{"pause_timeout": 20} | options)
+    return follow(agent, Reader(**{"pause_timeout": 20} | options), start)
 
 
 def joining(agent):
     async def start():
         return Start()
 
-    return follow(agent, start, pause_timeout=20)
+    return follow(agent, Reader(pause_timeout=20), start)
 
 
 def kinds(updates):

@@ -1,7 +1,5 @@
 """The AI SDK's UI message stream, which `useChat` reads, for versions 6 and 7 of `ai`."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Literal
 
 from starlette.responses import Response
@@ -13,7 +11,7 @@ from makaio_contracts.base import Json, Payload
 from ...access.permissions import callers_calls
 from ...http.context import Context
 from ...http.routing import Route
-from ...http.sse import EventStream, frame
+from ...http.sse import EventStream, frame, frames_of
 from ...threads.actions import Action
 from ...threads.follow import follow_thread
 from ...threads.thread import Thread
@@ -34,8 +32,7 @@ async def send(ctx: Context, body: ChatInput, query: SdkQuery) -> EventStream:
     """Send or edit a message, or answer parked calls, in the thread `id`."""
     thread = Thread(ctx, ctx.agent(), body.id)
     action, shown = await decode(thread, body)
-    frames = _frames(follow_thread(thread, action), Encoder(shown, sdk=query.sdk))
-    return EventStream(ctx, frames, _HEADERS)
+    return _stream(thread, action, Encoder(shown, sdk=query.sdk))
 
 
 async def resume(ctx: Context, query: SdkQuery) -> Response:
@@ -44,8 +41,7 @@ async def resume(ctx: Context, query: SdkQuery) -> Response:
     history = await thread.snapshot(limit=1)
     if not (history.total or history.waiting):
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
-    frames = _frames(follow_thread(thread, Action()), Encoder([], sdk=query.sdk))
-    return EventStream(ctx, frames, _HEADERS)
+    return _stream(thread, Action(), Encoder([], sdk=query.sdk))
 
 
 async def list_messages(ctx: Context) -> list[Json]:
@@ -60,14 +56,12 @@ def _thread(ctx: Context) -> Thread:
     return Thread(ctx, ctx.agent(), ctx.request.path_params["thread"])
 
 
-async def _frames(
-    run: AsyncGenerator[Update, None], encoder: Encoder
-) -> AsyncGenerator[bytes, None]:
-    async with aclosing(run):
-        async for update in run:
-            if chunks := b"".join(map(frame, encoder.encode(update))):
-                yield chunks
-    yield b"data: [DONE]\n\n"
+def _stream(thread: Thread, action: Action, encoder: Encoder) -> EventStream:
+    def encode(update: Update) -> bytes:
+        return b"".join(map(frame, encoder.encode(update)))
+
+    frames = frames_of(follow_thread(thread, action), encode, last=b"data: [DONE]\n\n")
+    return EventStream(thread.ctx, frames, _HEADERS)
 
 
 ROUTES = [

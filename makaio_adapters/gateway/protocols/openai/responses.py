@@ -20,7 +20,7 @@ from makaio_contracts.base import Json
 
 from ...errors import HttpError, invalid
 from ...http.context import Context
-from ...http.sse import EventStream, frame
+from ...http.sse import EventStream, frame, frames_of
 from ...threads.actions import Action
 from ...threads.follow import follow_thread
 from ...threads.thread import Thread
@@ -74,7 +74,7 @@ async def create_response(ctx: Context, body: ResponseRequest) -> EventStream | 
     writer = _ResponseWriter(thread, calls, offset, background=bool(body.background))
     events = writer.events(action, previous_response_id=body.previous_response_id)
     if body.stream:
-        return EventStream(ctx, _frames(events))
+        return EventStream(ctx, frames_of(events, lambda event: frame(event, event["type"])))
     if body.background:
         async with aclosing(events):
             await anext(events)
@@ -162,12 +162,6 @@ def _source(update: u.Content) -> str:
     if isinstance(update, u.CallStart):
         return ""
     return update.call_id if isinstance(update, u.CallResult) else update.entry_id
-
-
-async def _frames(events: AsyncGenerator[Json, None]) -> AsyncGenerator[bytes, None]:
-    async with aclosing(events):
-        async for event in events:
-            yield frame(event, event["type"])
 
 
 def _thread_of(ctx: Context, body: ResponseRequest, previous: ResponseId | None) -> Thread:
