@@ -14,13 +14,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self, Unpack, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from makaio_adapters.bus import Bus, Gap, InvalidPayloadError
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.client.client import Validate
 from makaio_adapters.client.events import Events
-from makaio_adapters.client.options import MESSAGE, AnyAskOptions, AskOptions, misplaced
+from makaio_adapters.client.options import MESSAGE, AskOptions, misplaced
 from makaio_adapters.ids import new_id
 from makaio_contracts import AgentEvent, Complete, Message, Paused
 from makaio_contracts.base import Json
@@ -83,24 +82,14 @@ class Asking(ABC, Generic[Output]):
 
     @overload
     async def ask(
-        self,
-        message: _Message,
-        *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> Reply[T]: ...
+        self, message: _Message, *, output_type: None = None, **send: Unpack[AskOptions[Output]]
+    ) -> Reply[Output]: ...
+
     @overload
     async def ask(
-        self,
-        message: _Message,
-        *,
-        output_type: None = None,
-        validate: Validate[Output] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> Reply[Output]: ...
-    @overload
-    async def ask(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
+        self, message: _Message, *, output_type: TypeForm[T], **send: Unpack[AskOptions[T]]
+    ) -> Reply[T]: ...
+
     async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
         """As `AgentClient.ask`."""
         send = self._options(send)
@@ -108,26 +97,14 @@ class Asking(ABC, Generic[Output]):
 
     @overload
     def stream(
-        self,
-        message: _Message,
-        *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> AbstractAsyncContextManager[Events[T]]: ...
-    @overload
-    def stream(
-        self,
-        message: _Message,
-        *,
-        output_type: None = None,
-        validate: Validate[Output] | None = None,
-        **send: Unpack[AskOptions],
+        self, message: _Message, *, output_type: None = None, **send: Unpack[AskOptions[Output]]
     ) -> AbstractAsyncContextManager[Events[Output]]: ...
+
     @overload
     def stream(
-        self, message: _Message, **send: Unpack[AnyAskOptions]
-    ) -> AbstractAsyncContextManager[Events[Any]]: ...
+        self, message: _Message, *, output_type: TypeForm[T], **send: Unpack[AskOptions[T]]
+    ) -> AbstractAsyncContextManager[Events[T]]: ...
+
     @asynccontextmanager
     async def stream(self, message: _Message, **send: Any) -> AsyncIterator[Events[Any]]:
         """As `AgentClient.stream`."""
@@ -153,24 +130,14 @@ class Asking(ABC, Generic[Output]):
 
     @overload
     def ask_sync(
-        self,
-        message: _Message,
-        *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> Reply[T]: ...
+        self, message: _Message, *, output_type: None = None, **send: Unpack[AskOptions[Output]]
+    ) -> Reply[Output]: ...
+
     @overload
     def ask_sync(
-        self,
-        message: _Message,
-        *,
-        output_type: None = None,
-        validate: Validate[Output] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> Reply[Output]: ...
-    @overload
-    def ask_sync(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
+        self, message: _Message, *, output_type: TypeForm[T], **send: Unpack[AskOptions[T]]
+    ) -> Reply[T]: ...
+
     def ask_sync(self, message: _Message, **send: Any) -> Reply[Any]:
         """`ask`, for code that is not async. It works in a notebook too."""
         asking: Awaitable[Reply[Any]] = self.ask(message, **send)
@@ -178,26 +145,14 @@ class Asking(ABC, Generic[Output]):
 
     @overload
     def stream_sync(
-        self,
-        message: _Message,
-        *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> AbstractContextManager[SyncEvents[T]]: ...
-    @overload
-    def stream_sync(
-        self,
-        message: _Message,
-        *,
-        output_type: None = None,
-        validate: Validate[Output] | None = None,
-        **send: Unpack[AskOptions],
+        self, message: _Message, *, output_type: None = None, **send: Unpack[AskOptions[Output]]
     ) -> AbstractContextManager[SyncEvents[Output]]: ...
+
     @overload
     def stream_sync(
-        self, message: _Message, **send: Unpack[AnyAskOptions]
-    ) -> AbstractContextManager[SyncEvents[Any]]: ...
+        self, message: _Message, *, output_type: TypeForm[T], **send: Unpack[AskOptions[T]]
+    ) -> AbstractContextManager[SyncEvents[T]]: ...
+
     @contextmanager
     def stream_sync(self, message: _Message, **send: Any) -> Iterator[SyncEvents[Any]]:
         """`stream`, for code that is not async."""

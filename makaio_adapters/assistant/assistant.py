@@ -4,15 +4,17 @@ import inspect
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack
+
+from typing_extensions import TypeForm
 
 import makaio_contracts as c
 from makaio_adapters.approvals import Policy
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.client.client import Validate, answer
-from makaio_adapters.client.options import PLACES, StartOptions, misplaced
+from makaio_adapters.client.client import answer
+from makaio_adapters.client.options import NO_TYPE, PLACES, StartOptions, Validate, misplaced
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.client.whole import list_approvals, with_arguments
@@ -33,12 +35,7 @@ from .session import Session
 from .team import AnyAgent, AnyTool, Team
 from .toolsets import McpServers, Toolsets
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
-
 T = TypeVar("T")
-# With `| None` in its annotation, the checkers would not infer a union or the default.
-_NO_TYPE = cast(Any, None)
 _Instructions = Callable[[HookContext], str | Awaitable[str]]
 # A session loses these when the assistant no longer has them.
 _CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits", "response_schema")
@@ -59,7 +56,7 @@ class Assistant(Asking[Output]):
         *,
         name: str | None = None,
         system_prompt: str | _Instructions | None = None,
-        output_type: "TypeForm[Output]" = _NO_TYPE,
+        output_type: TypeForm[Output] = NO_TYPE,
         validate: Validate[Output] | None = None,
         approve: Approver | None = None,
         hooks: Hooks | None = None,

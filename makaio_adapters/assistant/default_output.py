@@ -3,7 +3,7 @@
 from typing import Any
 
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.client.client import Validate
+from makaio_adapters.client.options import Validate
 from makaio_adapters.client.outputs import expecting
 from makaio_contracts.base import Json
 

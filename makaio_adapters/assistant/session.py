@@ -5,11 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
+from typing_extensions import TypeForm
+
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.client import AgentClient, Reply
-from makaio_adapters.client.client import Validate
-from makaio_adapters.client.options import SESSION, AnySendOptions, misplaced
+from makaio_adapters.client.options import SESSION, SendOptions, Validate, misplaced
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
@@ -46,25 +47,29 @@ class Session(Asking[Output]):
         self.backend = backend
         self._start = {name: value for name, value in start.items() if value is not None}
 
-    async def send(self, message: str | c.Message | Json, **send: Unpack[AnySendOptions]) -> str:
+    async def send(
+        self,
+        message: str | c.Message | Json,
+        *,
+        output_type: Any = None,
+        **send: Unpack[SendOptions],
+    ) -> str:
         """Send a message without waiting for its outcome, and return its id."""
-        options = self._options(send)
+        options = self._options({**send, "output_type": output_type})
         async with self.backend.on_demand.use(block=False) as (run, bus):
             agent = await run.call(self._open(bus))
             return await self.backend.send(run, self._id, agent.send(message, **options))
 
     @overload
     async def wait(
-        self, message_id: str, *, output_type: type[T], validate: Validate[T] | None = None
-    ) -> Reply[T]: ...
-    @overload
-    async def wait(
         self, message_id: str, *, output_type: None = None, validate: Validate[Output] | None = None
     ) -> Reply[Output]: ...
+
     @overload
     async def wait(
-        self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
-    ) -> Reply[Any]: ...
+        self, message_id: str, *, output_type: TypeForm[T], validate: Validate[T] | None = None
+    ) -> Reply[T]: ...
+
     async def wait(self, message_id: str, **expected: Any) -> Reply[Any]:
         """Wait for a message's outcome, or for a pause."""
         return await self._on_agent(

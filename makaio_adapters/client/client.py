@@ -1,15 +1,12 @@
 """The one handle on a session. `Assistant`, the gateway and the command line all use it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    aclosing,
-    asynccontextmanager,
-)
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack
+
+from typing_extensions import TypeForm
 
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, InvalidPayloadError
@@ -20,17 +17,24 @@ from makaio_contracts.base import Json
 
 from .events import Events
 from .feeds import after_snapshots, until_settled
-from .options import MESSAGE, SESSION, AnyAskOptions, AnySendOptions, AskOptions, StartOptions, wire
+from .options import (
+    MESSAGE,
+    NO_TYPE,
+    SESSION,
+    AskOptions,
+    SendOptions,
+    StartOptions,
+    T,
+    Validate,
+    wire,
+)
 from .outputs import Expected, Outputs, correction_options, expecting
 from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
 from .typed import Mistyped
 from .whole import empty_history, get_history, get_result
 
-T = TypeVar("T")
 _Message = str | c.Message | Json
-# Raises `ValueError` to have an answer corrected. It may return a replacement.
-Validate = Callable[[T], T | Awaitable[T | None] | None]
 
 # How long one request for a result waits. On NATS it is also how soon a dead adapter is noticed.
 _LOCAL_WAIT_MS, _REMOTE_WAIT_MS = 30_000, 5_000
@@ -106,47 +110,42 @@ class AgentClient:
             if error is None and failure.code not in ("no_handler", "adapter_closing"):
                 raise
 
-    @overload
     async def ask(
         self,
         message: _Message,
         *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> Reply[T]: ...
-
-    @overload
-    async def ask(self, message: _Message, **send: Unpack[AnyAskOptions]) -> Reply[Any]: ...
-
-    async def ask(self, message: _Message, **send: Any) -> Reply[Any]:
+        output_type: TypeForm[T] = NO_TYPE,
+        **send: Unpack[AskOptions[T]],
+    ) -> Reply[T]:
         """Send a message and wait for its outcome or a pause. A failure raises `AgentError`.
 
         `deps` reaches the message's tools and hooks as `ctx.deps`, until this returns.
         """
-        fields, expected, deps = _read_options(message, send)
+        fields, expected, deps = _read_options(message, output_type, send)
         with self._lending(fields["messageId"], deps):
             await self._send(fields, expected)
             return await self._wait(fields["messageId"], expected, deps)
 
-    async def send(self, message: _Message, **send: Unpack[AnySendOptions]) -> str:
+    async def send(
+        self,
+        message: _Message,
+        *,
+        output_type: TypeForm[T] = NO_TYPE,
+        **send: Unpack[SendOptions[T]],
+    ) -> str:
         """Send a message without waiting for its outcome, and return its id."""
-        fields, expected, deps = _read_options(message, send)
+        fields, expected, deps = _read_options(message, output_type, send)
         if deps is not None:
             raise _no_deps("`send` returns before the message's tools run")
         return await self._send(fields, expected)
 
-    @overload
     async def wait(
-        self, message_id: str, *, output_type: type[T], validate: Validate[T] | None = None
-    ) -> Reply[T]: ...
-    @overload
-    async def wait(
-        self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
-    ) -> Reply[Any]: ...
-    async def wait(
-        self, message_id: str, *, output_type: Any = None, validate: Validate[Any] | None = None
-    ) -> Reply[Any]:
+        self,
+        message_id: str,
+        *,
+        output_type: TypeForm[T] = NO_TYPE,
+        validate: Validate[T] | None = None,
+    ) -> Reply[T]:
         """Wait for a message's outcome, or for a pause. A failure raises `AgentError`.
 
         `output_type` and `validate` are by default those that this client sent the message with.
@@ -158,25 +157,16 @@ class AgentClient:
             self.outputs.add(key, expected)
         return await self._wait(message_id, None, None)
 
-    @overload
-    def stream(
+    @asynccontextmanager
+    async def stream(
         self,
         message: _Message,
         *,
-        output_type: type[T],
-        validate: Validate[T] | None = None,
-        **send: Unpack[AskOptions],
-    ) -> AbstractAsyncContextManager[Events[T]]: ...
-
-    @overload
-    def stream(
-        self, message: _Message, **send: Unpack[AnyAskOptions]
-    ) -> AbstractAsyncContextManager[Events[Any]]: ...
-
-    @asynccontextmanager
-    async def stream(self, message: _Message, **send: Any) -> AsyncIterator[Events[Any]]:
+        output_type: TypeForm[T] = NO_TYPE,
+        **send: Unpack[AskOptions[T]],
+    ) -> AsyncIterator[Events[T]]:
         """Send a message, and iterate over its events. Leaving early does not interrupt it."""
-        fields, expected, deps = _read_options(message, send)
+        fields, expected, deps = _read_options(message, output_type, send)
         message_id = fields["messageId"]
         wrapped = expected is not None and expected.kind.schema.get("type") != "object"
         with self._lending(message_id, deps):
@@ -365,12 +355,12 @@ async def answer(
 
 
 def _read_options(
-    message: _Message, options: Mapping[str, Any]
+    message: _Message, output_type: Any, options: Mapping[str, Any]
 ) -> tuple[Json, Expected | None, object]:
     """A message's fields, with an id, what its answer must be, and its deps."""
     send = dict(options)
     deps = send.pop("deps", None)
-    expected = expecting(send.pop("output_type", None), send.pop("validate", None))
+    expected = expecting(output_type, send.pop("validate", None))
     fields = wire(c.SendMessage, send | {"message": message}, MESSAGE)
     fields["messageId"] = fields.get("messageId") or new_id("msg")
     if deps is not None and fields.get("deliveryMode") == "steer":

@@ -4,15 +4,23 @@ A dict of options, such as `limits`, may have its keys in snake_case or in camel
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict
 
 from msgspec import inspect
+from typing_extensions import TypeVar
 
 import makaio_contracts as c
 from makaio_adapters.bus import InvalidPayloadError
 from makaio_contracts.base import Json
+
+# The type of an answer.
+T = TypeVar("T", default=Any)
+# Raises `ValueError` to have an answer corrected. It may return a replacement.
+Validate = Callable[[T], T | Awaitable[T | None] | None]
+# The default `output_type`. With `| None` in its annotation, checkers would not infer a union.
+NO_TYPE: Any = None
 
 
 class SubAgentOptions(TypedDict, total=False):
@@ -49,9 +57,10 @@ class StartOptions(SubAgentOptions, total=False):
     clear: Sequence[str] | None
 
 
-class SendOptions(TypedDict, total=False):
-    """The fields of `SendMessage`, apart from the message and whom it is for."""
+class SendOptions(TypedDict, Generic[T], total=False):
+    """`validate`, and the fields of `SendMessage` apart from the message and whom it is for."""
 
+    validate: Validate[T] | None
     delivery_mode: Literal["enqueue", "replace", "immediate", "steer"]
     message_id: str | None
     session_context: c.SessionContext | Json | None
@@ -62,21 +71,10 @@ class SendOptions(TypedDict, total=False):
     external_tools: Sequence[c.ExternalTool | Json] | None
 
 
-class AskOptions(SendOptions, total=False):
+class AskOptions(SendOptions[T], total=False):
     """The options of a message whose sender waits for it."""
 
     deps: object
-
-
-class AnySendOptions(SendOptions, total=False):
-    """`SendOptions`, with a type of answer that a type checker need not follow."""
-
-    output_type: Any
-    validate: Callable[[Any], Any] | None
-
-
-class AnyAskOptions(AskOptions, AnySendOptions):
-    """`AskOptions`, with a type of answer that a type checker need not follow."""
 
 
 MESSAGE = "a message: give it to `ask`"
@@ -85,7 +83,7 @@ SESSION = "a session: give it to `session(...)` or `AgentClient(...)`"
 # Where each option belongs, in the words of the error about one that is given elsewhere.
 Places = Mapping[str, Collection[str]]
 PLACES: Places = {
-    MESSAGE: {*AnyAskOptions.__annotations__, "message"},
+    MESSAGE: {*AskOptions.__annotations__, "output_type", "message"},
     SESSION: {*StartOptions.__annotations__, "session_id"},
     "`settings={...}`": c.Settings.__struct_fields__,
     "`limits={...}`": c.Limits.__struct_fields__,

@@ -63,6 +63,8 @@ async def main(agent: AgentClient) -> None:
     seats = NamedAgent(name="a", instructions="", tools=[orders], on_handoff=instructions)
     Assistant("m", agents=[seats])
     assert_type(planner.session("s"), Session[Trip])
+    assert_type((await chat.ask("a", output_type=Trip | Db)).output, Trip | Db)
+    (await agent.ask("a")).output.anything()
     await chat.send("a", limits={"max_steps": 1}, output_type=Trip | Db)
     await chat.ask("a", max_steps=1)  # wrong
     await agent.send("a", deps=Db())  # wrong

@@ -65,4 +65,8 @@ async def test_a_misspelt_or_repeated_option_is_named(limits, words):
 def test_the_typed_options_are_the_requests_fields():
     start, send = set(c.StartAgent.__struct_fields__), set(c.SendMessage.__struct_fields__)
     assert StartOptions.__annotations__.keys() == start - {"adapter_id", "session_id"}
-    assert SendOptions.__annotations__.keys() == send - {"adapter_id", "agent_id", "message"}
+    assert SendOptions.__annotations__.keys() - {"validate"} == send - {
+        "adapter_id",
+        "agent_id",
+        "message",
+    }
