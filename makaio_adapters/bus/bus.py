@@ -1,4 +1,8 @@
-"""The bus's public face."""
+"""`Bus` and `Scope`, on which programs publish, subscribe, request and handle.
+
+They check their arguments, and leave the work to `events.py` and `requests.py`. Those reach other
+processes through `remote.py`, which sends through `outbox.py` to a `Transport`.
+"""
 
 import asyncio
 import math

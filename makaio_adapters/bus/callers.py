@@ -1,4 +1,14 @@
-"""What a message's sender shares with this process's tools and hooks, and never sends."""
+"""Lets a message's tools and hooks use its sender's ContextVars and `deps`, within one process.
+
+A message crosses the bus as JSON, and its turn runs later, in the agent's task. So neither the
+sender's ContextVars nor a Python object can travel with it. Yet a web handler that sets a request
+id and calls `ask("Refund it", deps=database)` expects the tool to see both.
+
+Each bus therefore keeps them here, by session and message id. They are never sent or stored.
+ContextVars are copied when the agent accepts the message, and are kept until it has finished.
+Deps are only lent, while a client waits for the reply, because their owner may close them after
+that. A call that needs them later gets `GONE`, so that it does not run with other deps by mistake.
+"""
 
 import asyncio
 import types
@@ -13,20 +23,21 @@ T = TypeVar("T")
 # An adapter's id and a session's.
 _Key = tuple[str, str]
 
-# A session that another replica finishes never comes back to release its callers.
+# A session that is unloaded here may finish on another replica, and then nothing here would ever
+# remove its entry. So only this many such entries are kept.
 MAX_UNLOADED_SESSIONS = 10_000
-# In place of the deps of a message that had its own, once nobody lends them.
+# Stands for the deps that a message was sent with, when no client is lending them any more.
 GONE = object()
 _NOTHING_LENT = nullcontext()
 
 
 class Caller(Struct, frozen=True):
-    """The sender of one message."""
+    """A copy of the ContextVars that one message's sender had."""
 
     context: Context = field(default_factory=Context)
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do the work with the sender's ContextVars. Those of this task, such as a span, win."""
+        """Await `work` with the sender's ContextVars, overridden by this task's, such as a span."""
         for variable, value in copy_context().items():
             self.context.run(variable.set, value)
         return await _stepping(self.context, work)
@@ -34,7 +45,10 @@ class Caller(Struct, frozen=True):
 
 @types.coroutine
 def _stepping(context: Context, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Run each step in the context. A new task would too, but other tasks would run before it."""
+    """Await `work` in `context` without leaving the current task.
+
+    A new task could be given the context, but other tasks would then run before it started.
+    """
     step: Callable[[Any], Any] = work.send
     value = None
     while True:
@@ -52,7 +66,7 @@ def _stepping(context: Context, work: Coroutine[Any, Any, T]) -> Generator[Any, 
 
 
 class Callers:
-    """The senders of the unfinished messages that were both sent and accepted on one bus."""
+    """The ContextVars and deps of the unfinished messages that were sent on one bus."""
 
     def __init__(self) -> None:
         self._sending: dict[asyncio.Task[Any] | None, Caller] = {}
@@ -63,7 +77,7 @@ class Callers:
         self._deps: dict[tuple[_Key, str], dict[object, object]] = {}
 
     def lending(self, key: _Key, message_id: str, deps: object) -> AbstractContextManager[None]:
-        """The message's tools and hooks get these deps, if there are any, during this block."""
+        """During this block, the message's tools and hooks get `deps`. `None` lends nothing."""
         return _NOTHING_LENT if deps is None else self._lending(key, message_id, deps)
 
     @contextmanager
@@ -78,13 +92,16 @@ class Callers:
                 del self._deps[key, message_id]
 
     def deps(self, key: _Key, message_id: str, default: object = None) -> object:
-        """The deps that are lent to a message now."""
+        """The deps that a client is lending to this message now, or else `default`."""
         lent = self._deps.get((key, message_id))
         return next(iter(lent.values())) if lent else default
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """The client sends a message in this block. A handler on this bus runs in the same task."""
+        """A client sends a message in this block, so that `accept` can find its ContextVars.
+
+        It finds them by the current task: a handler on the same bus runs in the sender's task.
+        """
         task = asyncio.current_task()
         self._sending[task] = Caller(copy_context())
         try:
@@ -93,17 +110,17 @@ class Callers:
             self._sending.pop(task, None)
 
     def accept(self, key: _Key, message_id: str) -> None:
-        """Note who is sending this message, if it is a client on this bus."""
+        """Called by the agent: keep the sender's ContextVars, if it is a client on this bus."""
         caller = self._sending.get(asyncio.current_task())
         self._sessions.setdefault(key, {})[message_id] = caller or Caller()
 
     def of(self, key: _Key, message_id: str) -> Caller:
-        """A message's sender. One that is not known has no ContextVars."""
+        """A message's sender. If it was sent from another process, it has no ContextVars."""
         callers = self._sessions.setdefault(key, {})
         return callers.get(message_id) or callers.setdefault(message_id, Caller())
 
     def keep(self, key: _Key, unfinished: Container[str], *, loaded: bool = True) -> None:
-        """Forget the senders of a session's other messages."""
+        """Keep the senders of a session's `unfinished` messages, and forget the rest."""
         self._unloaded.pop(key, None)
         callers = self._sessions.pop(key, {})
         # An unloaded session needs no entry for a sender that has no ContextVars.

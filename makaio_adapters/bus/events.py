@@ -1,4 +1,12 @@
-"""Getting events from publishers to subscribers."""
+"""Getting events from publishers to subscribers.
+
+Every streamed token is an event, so publishing must be cheap. An `Outlet` looks up the subscribers
+of one class of event in advance, and again only when a pattern gets its first or loses its last.
+
+Plain subscribers run inline, and may publish in turn. If one hears A and publishes B, the other
+subscribers must still hear A first. So an event that is published during a delivery waits in a
+backlog until that delivery has ended.
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping

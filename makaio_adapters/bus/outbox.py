@@ -1,6 +1,12 @@
 """An ordered, bounded queue of messages for a transport, which it keeps connected.
 
-`send` and `subscribe` are synchronous: they queue the work for one writer task.
+Publishing must never wait, but a transport's methods are async and its connection can drop. An
+agent may, say, stream deltas while the NATS server restarts.
+
+So `send` and `subscribe` only queue their work. One writer task does it in batches: first changes
+of subscriptions, then messages in order, then flushes. When the connection is lost, queued events
+wait for the next one, every subscription is made again, and queued requests fail at once. Nothing
+is sent twice. A full queue drops its oldest half, and the listener is told of each message.
 """
 
 import asyncio

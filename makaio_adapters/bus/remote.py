@@ -1,4 +1,17 @@
-"""The protocol between buses on any transport: subjects, inboxes, deadlines and cancellation."""
+"""The protocol between buses on any transport: subjects, inboxes, deadlines and cancellation.
+
+A transport only carries envelopes to subjects. A bus also needs replies, timeouts, cancellation,
+and to know when events were lost. With the default prefix, it builds them from these subjects:
+
+    makaio.evt.KEY.SUBJECT      an event, for every subscriber
+    makaio.rpc.KEY.SUBJECT      a request, for one of the processes that serve it
+    makaio.cancel.KEY.SUBJECT   the caller gave up; the body is the request's reply subject
+    makaio.gap.NAMESPACE        the sender may have lost events in this namespace
+    _INBOX.(random).SUBJECT     the reply to one request
+
+KEY is the message's address, such as an adapter's id. A request may run a tool, so it is sent again
+only if nobody took it. If the connection ends after it was sent, it fails with `connection_lost`.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,12 @@
-"""Getting a request to one handler, and its answer back."""
+"""Getting a request to one handler, and its answer back.
+
+This process's handlers are asked first, by priority and in the caller's task. If none answers, the
+request goes to one other process. Either way it passes through JSON, so it behaves the same.
+
+Some error codes tell the caller what happened: `no_handler` means that nothing was done. If a
+handler acts, then makes a request of its own that fails with `no_handler`, that would be false of
+the outer request. So the outer caller gets `handler_error` instead.
+"""
 
 import asyncio
 import math
@@ -22,7 +30,7 @@ from .subscription import Subscription
 from .tasks import being_cancelled
 from .tracing import Tracer
 
-# These promise something about one request, so they must not pass from an inner one to an outer.
+# The codes that must not pass from a handler's own request to the request that it is handling.
 _PROMISES = {"no_handler", "disconnected", "payload_too_large", "timeout", "closed", "forbidden"}
 _FIXES = {
     "adapter_id": "No adapter with that id is running on this bus: check the id, or start one.",

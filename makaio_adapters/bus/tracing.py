@@ -1,4 +1,4 @@
-"""The seam for tracing. The default does nothing."""
+"""The interface for tracing. The default does nothing."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext

@@ -1,4 +1,13 @@
-"""Groups streamed tool-call fragments into calls, even if their indexes and ids are unreliable."""
+"""Groups streamed tool-call fragments into calls, even if their indexes and ids are unreliable.
+
+OpenAI gives each call an index, and sends its id and name once. Compatible servers may give every
+call the index 0, change the id with each fragment, or send a whole call twice. Trusting them would
+merge two calls into one, or run one call twice.
+
+So the arguments so far decide. While their JSON is unfinished, a fragment continues the call. After
+that, another name or a new id starts a new call. The same name again may be a repeat, so it is held
+back until its arguments are complete, and is dropped if they are the same or empty.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""Adjusts an endpoint's preset when the endpoint rejects a request and names a parameter."""
+"""Adjusts an endpoint's preset when the endpoint rejects a request and names a parameter.
+
+Compatible servers differ in details that their address does not show. One may answer "Unsupported
+parameter: max_tokens", and want `max_completion_tokens`. The request is then sent again with that
+one option changed, and the connector keeps the change only if the request succeeds.
+"""
 
 import re
 from dataclasses import replace

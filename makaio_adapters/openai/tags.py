@@ -1,4 +1,9 @@
-"""Markup in a model's text: a leading `<think>`, and calls written out as text."""
+"""Markup in a model's text: a leading `<think>`, and calls written out as text.
+
+Some servers pass on a model's own markup, such as `<think>Hmm.</think>Hello`, and a delta may end
+in the middle of a tag. Text that has been streamed cannot be taken back. So whatever could be the
+start of a tag is held until the next delta decides it, and the rest is written at once.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,10 @@
-"""What one bus knows of the toolsets on it, kept current by their announcements."""
+"""What one bus knows of the toolsets on it, kept current by their announcements.
+
+Toolsets may run in other processes, which start, stop and crash at any time, and nothing holds a
+central list. So each toolset announces its tools when it starts, changes or is probed, and every
+`HEARTBEAT_SECONDS` between processes. A registry probes when it starts and after a gap, and forgets
+a toolset that says it is leaving or misses more than `MISSED_HEARTBEATS`.
+"""
 
 import asyncio
 from contextlib import ExitStack

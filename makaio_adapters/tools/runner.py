@@ -1,4 +1,12 @@
-"""Running calls: in time, in a thread if need be, and always to a result."""
+"""Runs a toolset's calls, each within its timeout and always to a result.
+
+Whatever a tool does, the agent needs a true answer about whether it ran. A plain function that
+hangs cannot be cancelled, for example: it keeps running in its thread after its timeout.
+
+So every failure becomes a `ToolResult` that says which case it is. `invalid_arguments` and
+`too_late` mean that the tool was not run. After `timeout` or `execution_error`, it may have had an
+effect. Only the caller's own cancellation is raised.
+"""
 
 import asyncio
 import inspect

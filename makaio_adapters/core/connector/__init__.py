@@ -1,0 +1,1 @@
+"""The interface that a provider implements, and the HTTP and streaming code that all share."""

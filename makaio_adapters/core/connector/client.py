@@ -1,4 +1,12 @@
-"""Sends a model request through a connector, with rate limits, timeouts, retries and prices."""
+"""Sends a model request through a connector, with rate limits, timeouts, retries and prices.
+
+A connector makes one attempt and names what went wrong. What follows is decided here, in the same
+way for every provider. After a rate limit, say, the request is tried again up to `max_retries`
+times, after the server's Retry-After or else a backoff, and then goes to the next fallback model.
+
+Each attempt starts with an empty draft. The usage of one that fails is still reported, and the
+connector's secrets are removed from its error.
+"""
 
 import asyncio
 import errno

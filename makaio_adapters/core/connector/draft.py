@@ -1,4 +1,14 @@
-"""Assembles a connector's streamed deltas into events and blocks, for every provider."""
+"""Assembles a connector's streamed deltas into events and blocks, for every provider.
+
+Providers stream a response in pieces, each in its own format, and may stop at any point. A
+connector only translates: it calls `draft.text("Hel")`, `draft.text("lo")`, `draft.call("pay")`,
+`draft.arguments(call, "{}")` and `draft.finish()`. The draft joins the pieces into blocks, tells
+its listener of each at once, and limits the size.
+
+Only `close` makes a response, and only after `finish`. So a stream that was cut off is an error,
+and none of its calls run. A call whose arguments are not a JSON object, or whose response was
+stopped early, is kept with the reason why it must not run.
+"""
 
 from collections.abc import Callable
 from time import monotonic

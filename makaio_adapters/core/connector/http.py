@@ -1,4 +1,14 @@
-"""Sends requests through a provider's SDK, on an HTTP client of our own."""
+"""Sends requests through a provider's SDK, on an HTTP client of our own.
+
+An SDK knows its provider's addresses and logins, and users may bring their own client. But its
+typed methods walk the whole history for each request, and its streams are slow and can end silently
+when a response is cut off.
+
+So `SdkTransport` uses only the SDK's `get` and `post`, with a body that is already encoded, and a
+`Reader` takes the response as bytes. Unless the user brings a client, the SDK sends through
+`HttpClient`, and the body is read straight from aiohttp. After the last event the rest of the body
+is read too, because only then can the connection be used again.
+"""
 
 import asyncio
 import io
@@ -122,34 +132,21 @@ def status_failure(response: httpx2.Response, *, keyless: bool) -> ProviderError
 def read_stream(response: httpx2.Response, reader: Reader[Any]) -> Awaitable[None]:
     """Give the reader the body. The response is closed."""
     # Not a coroutine itself, which would keep the request's bytes for as long as the stream lasts.
-    if isinstance(response.stream, _Body):
-        return _read_own(response.stream.response, reader)
-    return _read_callers(response, reader)
+    if isinstance(body := response.stream, _Body):
+        return _read_body(reader, body.response.content.readany, body.aclose)
+    return _read_body(reader, partial(anext, response.aiter_bytes(), b""), response.aclose)
 
 
-async def _read_own(response: aiohttp.ClientResponse, reader: Reader[Any]) -> None:
+async def _read_body(reader: Reader[Any], read: Read, close: Callable[[], Awaitable[None]]) -> None:
     try:
-        await reader.read(response.content.readany)
-        if not response.content.is_eof():
-            await _drain(response.content.readany)
-    finally:
-        response.release()
-
-
-async def _read_callers(response: httpx2.Response, reader: Reader[Any]) -> None:
-    async with aclosing(response):
-        read = partial(anext, response.aiter_bytes(), b"")
         await reader.read(read)
-        await _drain(read)
-
-
-async def _drain(read: Read) -> None:
-    """Read to the body's end, without which the connection cannot be used again."""
-    # The answer is complete, so errors here do not matter.
-    with suppress(Exception):
-        async with asyncio.timeout(DRAIN_SECONDS):
-            while await read():
-                pass
+        # The answer is complete, so errors in the rest of the body do not matter.
+        with suppress(Exception):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                while await read():
+                    pass
+    finally:
+        await close()
 
 
 def _proxy_for(url: SplitResult) -> str | None:

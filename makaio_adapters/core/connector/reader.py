@@ -1,4 +1,12 @@
-"""The base for reading a provider's stream: splits it into events, decodes them, finds its end."""
+"""The base for reading a provider's stream: splits it into events, decodes them, finds its end.
+
+Real servers bend the format. One answers 200 with a JSON error and no events, another splits an
+emoji's surrogate pair between two events, and a third drops the connection after its last event.
+This class deals with those, so that a subclass need only say what each decoded event means.
+
+Each event first goes to a quick, typed decoder, and only what that refuses takes the lenient path.
+A response is complete when the provider has said so, however the connection then ends.
+"""
 
 import json
 import re

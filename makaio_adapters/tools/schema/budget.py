@@ -1,4 +1,13 @@
-"""Limits on a check's CPU time. A quick check runs on the event loop, and any other in a thread."""
+"""Limits on the CPU time of checking a value against a schema.
+
+Schemas come from MCP servers and arguments from models, so neither can be trusted to be cheap. A
+schema whose references double at each of 40 levels would hold the event loop, and so every agent.
+But most checks take microseconds, which is less than a hand-over to a thread.
+
+So a small value is first checked on the loop, with a `Budget` of `LOOP_SECONDS`. If that runs out,
+the check starts again in a thread, with a larger budget, and fails if it uses that up too. A thread
+cannot be stopped from outside, so the checking code itself calls `Budget.check` between steps.
+"""
 
 import asyncio
 import threading
