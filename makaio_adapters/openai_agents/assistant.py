@@ -98,7 +98,7 @@ class _Adoption:
         check_tool(tool)
         if self._tools.setdefault(tool.name, tool) is not tool:
             refuse(f"the tool {tool.name!r}", "name", "Another tool has it too.")
-        if not tool._is_agent_tool:
+        if not tool._is_agent_tool:  # noqa: SLF001
             return function_tool(tool)
         agent, max_turns = subagent_of(tool)
         options = {key: value for key, value in self._options.items() if key not in _FIRST_ONLY}

@@ -44,7 +44,7 @@ class TeamHooks:
         name, last = name_of(agent), ctx.context.get(TURN, {})
         if last.get("message") != ctx.message_id:
             last = {"agent": name, "own_deps": self._has_own_deps(ctx)}
-        if last["own_deps"] and any(tool._is_agent_tool for tool in tools_of(agent)):
+        if last["own_deps"] and any(tool._is_agent_tool for tool in tools_of(agent)):  # noqa: SLF001
             advice = "They cannot reach an agent that is a tool. Give adopt `deps` or `deps_for`."
             refuse("this message", "deps", advice)
         if handoff := self._team.handoffs.get((last["agent"], name)):

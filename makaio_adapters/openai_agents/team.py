@@ -107,7 +107,7 @@ def tools_of(agent: Agent[Any]) -> list[FunctionTool]:
 def _target(given: Handoff[Any, Any], source: Agent[Any]) -> Agent[Any]:
     where = f"the handoff from {source.name!r} to {given.agent_name!r}"
     refuse_others(where, given, _HANDOFF)
-    if not isinstance(target := given._agent_ref and given._agent_ref(), Agent):
+    if not isinstance(target := given._agent_ref and given._agent_ref(), Agent):  # noqa: SLF001
         refuse(where, "on_invoke_handoff", "Make the handoff with `handoff(agent)`.")
     usual = handoff(target)
     differences = {
@@ -133,7 +133,7 @@ def _model(agent: Agent[Any], provider: str | None) -> str | None:
 
 def _settings(agent: Agent[Any]) -> Json:
     """`Assistant`'s arguments. The SDK's own defaults are for its default model and API."""
-    if agent._uses_implicit_model_settings():
+    if agent._uses_implicit_model_settings():  # noqa: SLF001
         return {}
     given, where = agent.model_settings, f"the model_settings of {agent.name!r}"
     refuse_others(where, given, (*Settings.__struct_fields__, "reasoning"))

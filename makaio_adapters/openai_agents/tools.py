@@ -32,9 +32,9 @@ def check_tool(tool: FunctionTool) -> None:
     """Refuse the options that would have no effect."""
     where = _described(tool)
     refuse_others(where, tool, _TOOL)
-    if tool._tool_namespace:
+    if tool._tool_namespace:  # noqa: SLF001
         refuse(where, "tool_namespace")
-    if not tool._use_default_failure_error_function and tool._failure_error_function is None:
+    if not tool._use_default_failure_error_function and tool._failure_error_function is None:  # noqa: SLF001
         refuse(where, "failure_error_function=None", "A tool's error always goes to the model.")
 
 
@@ -45,7 +45,7 @@ def function_tool(tool: FunctionTool) -> Tool:
         text = json.dumps(args)
         context = tool_context(ctx.deps, tool.name, ctx.idempotency_key, text)
         result = await invoke_function_tool(function_tool=tool, context=context, arguments=text)
-        if isinstance(output := ItemHelpers._convert_tool_output(result), str):
+        if isinstance(output := ItemHelpers._convert_tool_output(result), str):  # noqa: SLF001
             return output
         parts: list[Any] = list(output)
         if others := [part["type"] for part in parts if part["type"] != "input_text"]:
@@ -75,7 +75,7 @@ def subagent_of(tool: FunctionTool) -> tuple[Agent[Any], int | None]:
     for name, value in others.items():
         if value is not None:
             refuse(where, name)
-    if tool._failure_error_function not in (None, default_tool_error_function):
+    if tool._failure_error_function not in (None, default_tool_error_function):  # noqa: SLF001
         refuse(where, "failure_error_function")
     return given["self"], given["max_turns"]
 

@@ -193,7 +193,7 @@ def _release_idle() -> None:
 # A store may need a thread pool to close, and those shut down before `atexit` runs. They use this
 # hook, which runs the latest function first, and so are imported above.
 with suppress(AttributeError, RuntimeError):
-    threading._register_atexit(_release_idle)  # type: ignore[attr-defined]
+    threading._register_atexit(_release_idle)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 def _after_fork() -> None:
