@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager
 from makaio_adapters import AgentClient, Bus, Toolset
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.testing import Answer, Call, ScriptedModel
-from makaio_contracts import Allow, Deny, ToolApprove
-from makaio_contracts.semantic import ToolApproval
+from makaio_contracts import Allow, ToolApprove
 from tests.core.rig import recorder
 
 
@@ -47,15 +46,6 @@ async def test_a_subjects_only_subscriber_hears_all_of_it():
         assert {"agent.complete", "adapter:openai.sdk.event"} <= set(everything)
         for subject in set(everything):
             assert await heard(subject) == [subject] * everything.count(subject)
-
-
-async def test_a_handler_of_tool_approval_is_asked_before_the_approver():
-    ran, answers = [], [Deny("Not today."), None]
-    async with unwatched(ran) as (bus, adapter_id), AgentClient(bus, adapter_id) as agent:
-        bus.scoped("adapter:openai").handle(ToolApproval, lambda call: answers.pop(0), priority=1)
-        assert (await agent.ask("Pay.")).tool_calls[0].result == "Not today."
-        assert (await agent.ask("Pay.")).tool_calls[0].result == "paid 1"
-    assert (ran, answers) == ([1], [])
 
 
 async def test_a_stopped_agent_is_freed_without_the_collector():

@@ -249,3 +249,14 @@ async def test_a_denial_does_not_wait_for_the_recheck_of_another_call():
         await allowing
         await agent.wait(paused.message_id)
         assert ((await too_late).code, ran) == ("approval_resolved", [1])
+
+
+async def test_a_handler_of_tool_approval_is_asked_before_the_approver():
+    ran, answers = [], [c.Deny("Not today."), None]
+    steps = [Call("pay", {"amount": 1}), "ok"] * 2
+    async with rig(*steps, tools=[recorder(ran)]) as r, r.agent() as agent:
+        namespace = r.bus.scoped("adapter:openai")
+        namespace.handle(c.semantic.ToolApproval, lambda call: answers.pop(0), priority=1)
+        assert (await agent.ask("Pay.")).tool_calls[0].result == "Not today."
+        assert (await agent.ask("Pay.")).tool_calls[0].result == "paid 1"
+    assert (ran, answers, len(r.asked)) == ([1], [], 1)
