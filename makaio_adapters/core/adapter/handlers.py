@@ -188,7 +188,9 @@ class RequestHandlers:
         agent = self._pool.loaded(event.agent_id)
         call = agent and agent.state.find_call(event.tool_call_id)
         if agent and call and call.dispatched and not call.result:
-            agent.publish(c.ToolOutput, call.about, tool_call_id=call.id, output=event.output)
+            agent.events.publish(
+                c.ToolOutput, call.about, tool_call_id=call.id, output=event.output
+            )
 
 
 def _with_message_id(request: _WithMessage) -> _WithMessage:

@@ -62,7 +62,7 @@ class Retention:
 
     async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         state, since = agent.state, request.if_idle_since
-        updated_at = agent.updated_at or 0
+        updated_at = agent.journal.facts.updated_at or 0
         if since is not None and (state.busy or state.approvals or updated_at > since):
             raise BusError("session_active", "The session is not idle, so it was not deleted.")
         if not agent.task:

@@ -150,7 +150,7 @@ class AgentStarter:
 
     async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
         state = agent.state
-        if agent.deleted:
+        if agent.journal.facts.deleted:
             await commands.stop(self._runtime, agent, None)
             raise OwnershipLost
         _check_principal(state, request)

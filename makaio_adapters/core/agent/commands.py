@@ -235,7 +235,7 @@ async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> 
 
 
 def _check_running(agent: Agent) -> None:
-    if agent.deleted:
+    if agent.journal.facts.deleted:
         raise BusError("unknown_agent", f"The session {agent.session_id!r} was deleted.")
     if agent.state.closed_at:
         raise stopped(agent.state.agent_id, agent.session_id)

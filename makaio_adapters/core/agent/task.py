@@ -76,7 +76,7 @@ class _AgentTask:
         if turn and not turn.calls and not turn.ending:
             # It may have streamed part of a response that was never stored.
             lost = {"attempt": 1, "error_category": "internal", "delay_ms": 0, "discard": True}
-            agent.publish(Retry, turn.about, **lost)
+            agent.events.publish(Retry, turn.about, **lost)
         agent.turns.background.advance()
 
     async def _next(self) -> bool:

@@ -31,7 +31,7 @@ class JournalFacts:
         if type(record) not in _NO_CHANGE:
             self.updated_at = record.at
 
-    def read(self, journal: Sequence[bytes]) -> "JournalFacts":
+    def read(self, journal: Sequence[bytes], updated_at: int | None = None) -> "JournalFacts":
         """Take in a stored journal. Only its first record and its latest turn can matter."""
         latest = []
         for data in reversed(journal[1:]):
@@ -40,6 +40,8 @@ class JournalFacts:
                 break
         for record, data in [*((r.decode(d), d) for d in journal[:1]), *reversed(latest)]:
             self.add(record, data)
+        # Format 1 records have no times, so keep the stored head's.
+        self.updated_at = self.updated_at or updated_at
         return self
 
 

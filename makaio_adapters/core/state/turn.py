@@ -122,11 +122,10 @@ class Turn:
 
     def check(self, limits: Limits) -> None:
         """Fail the turn if a limit forbids another model request."""
-        if limit := self.exceeded(limits):
+        if limit := self._exceeded(limits):
             raise TurnError("limit", f"The turn reached {limit}. Raise it in `limits`.")
 
-    def exceeded(self, limits: Limits) -> str | None:
-        """The limit that forbids another model request, if one does."""
+    def _exceeded(self, limits: Limits) -> str | None:
         if limits.max_tool_calls is not None and len(self.summaries) > limits.max_tool_calls:
             return f"maxToolCalls ({limits.max_tool_calls})"
         if limits.max_steps and self.steps >= limits.max_steps:

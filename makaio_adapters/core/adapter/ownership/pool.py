@@ -86,7 +86,9 @@ class AgentPool:
                     if forwarded:
                         break  # The replica that forwarded it may have repeated it already.
                 if isinstance(found, Agent):
-                    tried = InterruptAttempt(found.session_id, self.replica_id, found.stored_length)
+                    tried = InterruptAttempt(
+                        found.session_id, self.replica_id, found.journal.stored_length
+                    )
                     return await self._answer(found, request, act)
                 if forwarded:
                     break
@@ -127,14 +129,14 @@ class AgentPool:
         If we have stored a record since, it has. Otherwise the stored head is read. Our lease is no
         proof, because a replica that once saw it lapse may store its claim much later.
         """
-        if agent.stored_length > length or not (agent.task and self._store.durable):
+        if agent.journal.stored_length > length or not (agent.task and self._store.durable):
             return
-        if not agent.claimed:
+        if not agent.journal.claimed:
             await agent.sync()
         head = await self._store.head(self._adapter_id, agent.session_id)
         if not agent.unloading and not (head and head.owner == self.replica_id):
             agent.disown()
-        if agent.unloading and agent.stored_length <= length:
+        if agent.unloading and agent.journal.stored_length <= length:
             raise OwnershipLost
 
     async def _locate(self, agent_id: str, session_id: str, request: object) -> Agent | Head:
@@ -157,7 +159,7 @@ class AgentPool:
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
-        agent.read_facts(journal, head.updated_at)
+        agent.journal.facts.read(journal, head.updated_at)
         read_only = needs_no_agent(request, state, head)
         if not (read_only or state.status == "closed"):
             self.claim(agent, r.Loaded(self.replica_id))
