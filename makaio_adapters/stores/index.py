@@ -3,40 +3,46 @@
 from collections.abc import Collection
 from heapq import nlargest, nsmallest
 from operator import attrgetter
-from typing import Generic, Protocol, TypeVar
 
-from .listing import Selection
+from msgspec import Struct
 
-
-class Entry(Protocol):
-    """What the index needs to know of a session."""
-
-    @property
-    def agent_id(self) -> str: ...
-    @property
-    def wake_at(self) -> int | None: ...
-    @property
-    def parked(self) -> bool: ...
-    @property
-    def stopped(self) -> bool | None: ...
-    @property
-    def status(self) -> str | None: ...
-    @property
-    def updated_at(self) -> int: ...
-    @property
-    def principal_key(self) -> str | None: ...
+from .head import Head
+from .listing import Selection, indexed_principal
 
 
-E = TypeVar("E", bound=Entry)
+class Summary(Struct, array_like=True, gc=False):
+    """What the index knows of a session. JetStream stores it as an array, so add fields last."""
+
+    session_id: str
+    # Empty for a deleted session.
+    agent_id: str = ""
+    wake_at: int | None = None
+    parked: bool = False
+    # The whole head, where fetching it would cost a request.
+    head: Head | None = None
+    # Summaries that release 0.1 stored lack the rest.
+    stopped: bool | None = None
+    status: str | None = None
+    updated_at: int = 0
+    principal_key: str | None = None
+
+    @classmethod
+    def of(cls, head: Head, *, keep_head: bool = False) -> "Summary":
+        parked, stopped = bool(head.approvals), head.status == "closed"
+        kept = head if keep_head else None
+        listed = head.status, head.updated_at, indexed_principal(head)
+        return cls(head.session_id, head.agent_id, head.wake_at, parked, kept, stopped, *listed)
+
+
 # Most appends change none of these.
 _INDEXED = attrgetter("agent_id", "principal_key", "wake_at", "parked", "stopped")
 
 
-class Index(Generic[E]):
+class Index:
     """One adapter's sessions, by session id and by agent."""
 
     def __init__(self) -> None:
-        self.sessions: dict[str, E] = {}
+        self.sessions: dict[str, Summary] = {}
         # The sessions that name an agent, latest last. There is nearly always one.
         self._agents: dict[str, tuple[str, ...]] = {}
         # Kept apart, so that a filtered list does not visit the other sessions.
@@ -45,7 +51,8 @@ class Index(Generic[E]):
         self._unstopped: set[str] = set()
         self._by_principal: dict[str | None, set[str]] = {}
 
-    def put(self, session_id: str, entry: E) -> None:
+    def put(self, entry: Summary) -> None:
+        session_id = entry.session_id
         old = self.sessions.get(session_id)
         latest = old is not None and self._agents[old.agent_id][-1] == session_id
         if latest and _INDEXED(old) == _INDEXED(entry):
@@ -62,7 +69,7 @@ class Index(Generic[E]):
         if not entry.stopped:
             self._unstopped.add(session_id)
 
-    def drop(self, session_id: str) -> E | None:
+    def drop(self, session_id: str) -> Summary | None:
         entry = self.sessions.pop(session_id, None)
         if entry is not None:
             self._wake_at.pop(session_id, None)
@@ -76,7 +83,7 @@ class Index(Generic[E]):
                 self._agents[entry.agent_id] = tuple(s for s in named if s != session_id)
         return entry
 
-    def find(self, agent_id: str) -> E | None:
+    def find(self, agent_id: str) -> Summary | None:
         named = self._agents.get(agent_id)
         return self.sessions[named[-1]] if named else None
 
@@ -84,7 +91,7 @@ class Index(Generic[E]):
         """The ids of the sessions whose heads have no title."""
         return self._by_principal.get(None, ())
 
-    def recent(self, selection: Selection, limit: int) -> list[E]:
+    def recent(self, selection: Selection, limit: int) -> list[Summary]:
         """The sessions that `recent` asks for. It visits all of the principal's, or else all."""
         key = selection.principal
         places = []
@@ -97,7 +104,7 @@ class Index(Generic[E]):
 
     def select(
         self, after: str | None, limit: int | None, parked: bool, due: int | None, unstopped: bool
-    ) -> list[E]:
+    ) -> list[Summary]:
         """The sessions that `Store.heads` asks for."""
         filters: list[Collection[str]] = []
         if due is not None:

@@ -4,24 +4,13 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import islice
 
-from msgspec import Struct
-
 from .base import ConflictError
 from .head import Head, same_journal
-from .index import Index
-from .listing import Selection, indexed_principal
+from .index import Index, Summary
+from .listing import Selection
 
-
-class _Session(Struct, gc=False):
-    head: Head
-    records: list[bytes]
-    agent_id: str
-    wake_at: int | None
-    parked: bool
-    stopped: bool
-    status: str
-    updated_at: int
-    principal_key: str | None
+# Stands for an adapter that has no sessions. Nothing is put in it.
+_EMPTY = Index()
 
 
 class MemoryStore:
@@ -33,7 +22,9 @@ class MemoryStore:
         if max_closed < 0:
             raise ValueError(f"max_closed must be 0 or more, not {max_closed}.")
         self._max_closed = max_closed
-        self._adapters: dict[str, Index[_Session]] = {}
+        self._journals: dict[tuple[str, str], list[bytes]] = {}
+        self._heads: dict[tuple[str, str], Head] = {}
+        self._indexes: dict[str, Index] = {}
         self._closed: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._leases: dict[str, int] = {}
 
@@ -45,26 +36,18 @@ class MemoryStore:
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
         key = head.adapter_id, head.session_id
-        session = self._session(*key)
-        journal = session.records if session else []
+        journal = self._journals.get(key, [])
         if len(journal) != head.length - len(records):
             raise ConflictError.at(head, len(records), len(journal))
-        if session and not same_journal(session.head.journal_id, head.journal_id):
+        if self._replaced(head):
             raise ConflictError.replaced(head)
-        listed = head.status, head.updated_at, indexed_principal(head)
         journal += records
-        index = self._adapters.get(head.adapter_id)
-        if index is None:
-            index = self._adapters[head.adapter_id] = Index()
-        stopped = head.status == "closed"
-        index.put(
-            head.session_id,
-            _Session(
-                head, journal, head.agent_id, head.wake_at, bool(head.approvals), stopped, *listed
-            ),
-        )
+        self._journals[key], self._heads[key] = journal, head
+        if head.adapter_id not in self._indexes:
+            self._indexes[head.adapter_id] = Index()
+        self._indexes[head.adapter_id].put(Summary.of(head))
         self._closed.pop(key, None)
-        if stopped and head.wake_at is None:
+        if head.status == "closed" and head.wake_at is None:
             self._closed[key] = None
             if len(self._closed) > self._max_closed:
                 await self.delete(*next(iter(self._closed)))
@@ -72,17 +55,15 @@ class MemoryStore:
     async def read(
         self, adapter_id: str, session_id: str, start: int = 0, limit: int | None = None
     ) -> list[bytes]:
-        session = self._session(adapter_id, session_id)
-        return session.records[start : None if limit is None else start + limit] if session else []
+        journal = self._journals.get((adapter_id, session_id), [])
+        return journal[start : None if limit is None else start + limit]
 
     async def head(self, adapter_id: str, session_id: str) -> Head | None:
-        session = self._session(adapter_id, session_id)
-        return session.head if session else None
+        return self._heads.get((adapter_id, session_id))
 
     async def find(self, adapter_id: str, agent_id: str) -> Head | None:
-        index = self._adapters.get(adapter_id)
-        session = index.find(agent_id) if index else None
-        return session.head if session else None
+        found = self._index(adapter_id).find(agent_id)
+        return self._heads[adapter_id, found.session_id] if found else None
 
     async def heads(
         self,
@@ -94,35 +75,32 @@ class MemoryStore:
         due: int | None = None,
         unstopped: bool = False,
     ) -> list[Head]:
-        index = self._adapters.get(adapter_id)
-        sessions = index.select(after, limit, parked, due, unstopped) if index else []
-        return [session.head for session in sessions]
+        found = self._index(adapter_id).select(after, limit, parked, due, unstopped)
+        return [self._heads[adapter_id, each.session_id] for each in found]
 
     async def recent(self, adapter_id: str, selection: Selection, limit: int) -> list[Head]:
-        index = self._adapters.get(adapter_id)
-        return [session.head for session in index.recent(selection, limit)] if index else []
+        found = self._index(adapter_id).recent(selection, limit)
+        return [self._heads[adapter_id, each.session_id] for each in found]
 
     async def untitled(self, adapter_id: str, limit: int) -> list[Head]:
-        index = self._adapters.get(adapter_id)
-        return [index.sessions[s].head for s in islice(index.untitled(), limit)] if index else []
+        ids = islice(self._index(adapter_id).untitled(), limit)
+        return [self._heads[adapter_id, session_id] for session_id in ids]
 
     async def adapters(self) -> list[str]:
-        return sorted(self._adapters)
+        return sorted(self._indexes)
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        index = self._adapters.get(adapter_id)
-        if index is None or index.drop(session_id) is None:
+        key, index = (adapter_id, session_id), self._index(adapter_id)
+        if index.drop(session_id) is None:
             return False
-        self._closed.pop((adapter_id, session_id), None)
+        del self._heads[key], self._journals[key]
+        self._closed.pop(key, None)
         if not index.sessions:
-            del self._adapters[adapter_id]
+            del self._indexes[adapter_id]
         return True
 
     async def delete_journal(self, head: Head) -> bool:
-        session = self._session(head.adapter_id, head.session_id)
-        if session and not same_journal(session.head.journal_id, head.journal_id):
-            return False
-        return await self.delete(head.adapter_id, head.session_id)
+        return not self._replaced(head) and await self.delete(head.adapter_id, head.session_id)
 
     async def lease(self, owner: str, until: int | None) -> None:
         if until is None:
@@ -137,6 +115,9 @@ class MemoryStore:
         """End every lease. After a fork, the replicas that held them are in the other process."""
         self._leases.clear()
 
-    def _session(self, adapter_id: str, session_id: str) -> _Session | None:
-        index = self._adapters.get(adapter_id)
-        return index.sessions.get(session_id) if index else None
+    def _index(self, adapter_id: str) -> Index:
+        return self._indexes.get(adapter_id, _EMPTY)
+
+    def _replaced(self, head: Head) -> bool:
+        stored = self._heads.get((head.adapter_id, head.session_id))
+        return stored is not None and not same_journal(stored.journal_id, head.journal_id)

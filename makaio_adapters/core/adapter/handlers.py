@@ -28,8 +28,7 @@ from .retention import Retention
 from .start import AgentStarter
 from .stored import journals
 from .stored.agents import get_agent, list_agents
-from .stored.approvals import list_approvals
-from .stored.session_list import list_sessions
+from .stored.serve import PAGED_READS
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
@@ -42,14 +41,7 @@ _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.GetHistory: reads.history,
     c.GetResult: reads.result,
 }
-_STORED_PAGES: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
-    c.ListAgents: list_agents,
-    c.ListApprovals: list_approvals,
-    c.ListSessions: list_sessions,
-    c.GetAudit: journals.audit,
-    c.GetTimeline: journals.timeline,
-    c.ExportSession: journals.export,
-}
+_STORED_PAGES = PAGED_READS | {c.ListAgents: list_agents}
 
 
 class RequestHandlers:

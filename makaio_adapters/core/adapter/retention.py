@@ -1,6 +1,7 @@
 """`session.delete`, and the option `keep_for`, which sends it for each idle session."""
 
 from dataclasses import replace
+from functools import partial
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
@@ -17,7 +18,7 @@ from ..errors import OwnershipLost
 from ..session.runtime import Runtime
 from ..state import records as r
 from .ownership.pool import AgentPool
-from .stored.deletion import remove
+from .stored.deletion import finish_delete
 from .stored.heads import is_deleted
 from .stored.titles import recent
 
@@ -32,19 +33,19 @@ class Retention:
         self._runtime = runtime
         self._pool = pool
         self._store = runtime.store
+        self._finish = partial(finish_delete, runtime.bus, runtime.store, runtime.adapter_id)
 
     async def delete(self, request: c.DeleteSession, forwarded: bool = False) -> c.Done:
         """Have the session's owner stop it, mark it as deleted and remove it."""
-        key = request.adapter_id, request.session_id
         try:
-            if (head := await self._store.head(*key)) and is_deleted(head):
-                await remove(self._runtime.bus, self._store, head)
-            else:
+            head = await self._finish(request.session_id)
+            if not (head and is_deleted(head)):
                 await self._ask_owner(request, forwarded, existed=head is not None)
         except DamagedError:
             if request.if_idle_since is not None:
                 raise
-            await self._store.delete(*key)  # It cannot be loaded, so it cannot be marked.
+            # It cannot be loaded, so it cannot be marked.
+            await self._store.delete(request.adapter_id, request.session_id)
         return commands.DONE
 
     async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
@@ -56,9 +57,7 @@ class Retention:
             # An owner may have marked it and then died, so that the next try finds it deleted.
             if not (existed and error.code == "unknown_session"):
                 raise
-            head = await self._store.head(request.adapter_id, request.session_id)
-            if head and is_deleted(head):
-                await remove(self._runtime.bus, self._store, head)
+            await self._finish(request.session_id)
 
     async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         state, since = agent.state, request.if_idle_since
@@ -70,10 +69,8 @@ class Retention:
         agent.close("The session was deleted.")
         agent.write(r.Closed(deleted=True))
         await commands.stop(self._runtime, agent, None)
-        head = await self._store.head(request.adapter_id, agent.session_id)
-        if head and is_deleted(head):
-            await remove(self._runtime.bus, self._store, head)
-        elif agent.dirty:
+        head = await self._finish(agent.session_id)
+        if agent.dirty and not (head and is_deleted(head)):
             raise OwnershipLost  # It was unloaded before its turn's end was stored.
         return commands.DONE
 

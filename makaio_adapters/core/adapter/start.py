@@ -22,7 +22,7 @@ from ..state import records as r
 from ..state.state import State, overlay
 from .fork import forked
 from .ownership.pool import AgentPool
-from .stored.deletion import remove
+from .stored.deletion import finish_delete
 from .stored.heads import is_deleted, unknown
 from .stored.journals import read_journal
 
@@ -68,11 +68,9 @@ class AgentStarter:
         return await self._start(forwarded)  # It was deleted while it was being opened.
 
     async def _exists(self, session_id: str) -> bool:
-        head = await self._store.head(self._request.adapter_id, session_id)
-        if head and is_deleted(head):
-            await remove(self._runtime.bus, self._store, head)
-            return False
-        return head is not None
+        adapter_id = self._request.adapter_id
+        head = await finish_delete(self._runtime.bus, self._store, adapter_id, session_id)
+        return head is not None and not is_deleted(head)
 
     async def _start(self, forwarded: bool) -> c.AgentStarted:
         request = self._request

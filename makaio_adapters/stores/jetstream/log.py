@@ -19,9 +19,9 @@ from ..base import StoreError
 from ..codec import DamagedError, decode_head, encode_head
 from ..edits import EditLog
 from ..head import Head
-from ..listing import indexed_principal
+from ..index import Summary
 from .api import NO_ROOM, JetStream, RefusedError, Stored
-from .messages import APPEND, SUMMARY, Append, Blob, Summary, token, write_marker, write_summary
+from .messages import APPEND, SUMMARY, Append, Blob, token, write_marker, write_summary
 
 _MAX_SUMMARY = 32 * 1024
 _MAX_INLINE = 32 * 1024
@@ -89,12 +89,9 @@ class Journal:
     async def append(self, tail: Tail, head: Head, records: list[bytes]) -> Tail | None:
         """Append only if this is still the journal's tail. Return the new tail, or None."""
         data, approvals = encode_head(head)
-        parked, stopped = bool(head.approvals), head.status == "closed"
-        whole = head if head.wake_at == 0 and not parked and len(data) < 1024 else None
-        listed = head.status, head.updated_at, indexed_principal(head)
-        summary = write_summary(
-            Summary(self._id, head.agent_id, head.wake_at, parked, whole, stopped, *listed)
-        )
+        # With a running session's head in its summary, the poll for due work need not fetch it.
+        keep_head = head.wake_at == 0 and not head.approvals and len(data) < 1024
+        summary = write_summary(Summary.of(head, keep_head=keep_head))
         if len(summary) > min(_MAX_SUMMARY, self._js.max_payload // 4):
             raise StoreError("The session's id is too long for JetStream. Use a shorter one.")
         log, edit = tail.edits.advance(approvals)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from nats.aio.msg import Msg
 
-from ..head import Head
+from ..index import Summary
 
 SUMMARY = "Makaio-Session"
 
@@ -31,22 +31,6 @@ class Append(Struct, array_like=True):
     edit: Blob | None = None
     edits_from: int = 0
     journal_id: str | None = None
-
-
-class Summary(Struct, array_like=True, gc=False):
-    """A session's summary, sent in a message header. A deleted session has no `agent_id`."""
-
-    session_id: str
-    agent_id: str = ""
-    wake_at: int | None = None
-    parked: bool = False
-    # The whole head of a running session, which saves every replica a fetch on every poll.
-    head: Head | None = None
-    # Summaries that release 0.1 stored lack the rest.
-    stopped: bool | None = None
-    status: str | None = None
-    updated_at: int = 0
-    principal_key: str | None = None
 
 
 class _Status(Struct):

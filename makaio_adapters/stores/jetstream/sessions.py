@@ -13,7 +13,7 @@ from nats.aio.msg import Msg
 
 from ..index import Index
 from .api import JetStream, Stored
-from .messages import Summary, read_summary, token
+from .messages import read_summary, token
 
 
 class SessionIndex:
@@ -23,12 +23,12 @@ class SessionIndex:
         self._js = js
         self._stream = stream
         self._subject = f"{stream}.log.{token(adapter_id)}.*"
-        self._index: Index[Summary] = Index()
+        self._index: Index = Index()
         self._seq = 0
         self._updated_at = float("-inf")
         self._lock = asyncio.Lock()
 
-    async def current(self) -> Index[Summary]:
+    async def current(self) -> Index:
         """The index, with every append that was acknowledged before this call."""
         asked = time.monotonic()
         async with self._lock:
@@ -57,6 +57,6 @@ class SessionIndex:
         with suppress(KeyError, ValueError, RecursionError):
             summary = read_summary(message)
             if summary.agent_id:
-                self._index.put(summary.session_id, summary)
+                self._index.put(summary)
             else:
                 self._index.drop(summary.session_id)

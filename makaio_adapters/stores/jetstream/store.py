@@ -23,7 +23,7 @@ from ..listing import Selection, latest
 from ..writes import MAX_CONFLICTS, Writes, too_many_conflicts
 from .api import NO_STREAM, JetStream, RefusedError, Stored
 from .log import Journal, Tail
-from .messages import Summary, token
+from .messages import token
 from .sessions import SessionIndex
 
 FORMAT = 1
@@ -196,7 +196,7 @@ class JetStreamStore:
     def _journal(self, adapter_id: str, session_id: str) -> Journal:
         return Journal(self._js, self._journal_stream, adapter_id, session_id)
 
-    async def _index(self, adapter_id: str) -> Index[Summary]:
+    async def _index(self, adapter_id: str) -> Index:
         if adapter_id not in self._indexes:
             index = SessionIndex(self._js, self._journal_stream, adapter_id)
             self._indexes[adapter_id] = index

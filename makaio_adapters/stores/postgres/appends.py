@@ -1,4 +1,9 @@
-"""One append: builds its row, and finds out why the row was not written, if it was not."""
+"""One append: builds its row, and finds out why the row was not written, if it was not.
+
+A statement is sent again if its answer is lost. If the first try was committed, the second finds
+the journal longer than it expects, just as it would after another writer's append. So each append
+stores a random nonce, and a refused one looks for its own nonce before it reports a conflict.
+"""
 
 from collections import OrderedDict
 from secrets import randbits
@@ -62,7 +67,7 @@ class Appender:
                     if len(self._logs) > _MAX_CACHED_LOGS:
                         self._logs.popitem(last=False)
                 return
-            length, ours, replaced = await self._look_back(row)
+            length, ours, replaced = await self._why_refused(row)
             if ours:
                 return
             if length != start:
@@ -78,7 +83,7 @@ class Appender:
         nonce, edits = rows[0] if rows else (None, None)
         return nonce, EditLog.of(edits or [])
 
-    async def _look_back(self, row: Row) -> tuple[int, bool, bool]:
+    async def _why_refused(self, row: Row) -> tuple[int, bool, bool]:
         """The journal's length, whether an earlier try was stored, and whether it was replaced."""
         rows = await self.db.fetch(
             "SELECT length, nonce = $2 OR EXISTS ("

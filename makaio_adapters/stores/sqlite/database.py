@@ -1,4 +1,8 @@
-"""Access to a SQLite file from the event loop: the threads and the errors."""
+"""Access to a SQLite file from the event loop: the threads and the errors.
+
+SQLite's calls block, and each commit waits for the disk. So each connection has its own thread,
+and the writes that queue up during one commit share the next. Each still succeeds or fails alone.
+"""
 
 import asyncio
 import os

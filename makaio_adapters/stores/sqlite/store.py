@@ -4,9 +4,8 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -254,15 +253,11 @@ def _head(db: sqlite3.Connection, adapter_id: str, row: _Row) -> Head:
 def _many(
     db: sqlite3.Connection, adapter_id: str, query: str, values: dict[str, Any], limit: int | None
 ) -> list[Head]:
+    heads: list[Head] = []
     with closing(db.execute(query, values)) as rows:
-        return list(islice(_readable_heads(db, adapter_id, rows), limit))
-
-
-def _readable_heads(
-    db: sqlite3.Connection, adapter_id: str, rows: Iterable[_Row]
-) -> Iterator[Head]:
-    for row in rows:
-        try:
-            yield _head(db, adapter_id, row)
-        except UnreadableError as error:
-            warn_skipped(str(error))
+        while len(heads) != limit and (row := rows.fetchone()):
+            try:
+                heads.append(_head(db, adapter_id, row))
+            except UnreadableError as error:
+                warn_skipped(str(error))
+    return heads

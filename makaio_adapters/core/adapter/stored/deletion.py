@@ -41,6 +41,13 @@ async def delete_unloaded(store: Store, request: DeleteSession) -> Done:
     return Done(success=True)
 
 
+async def finish_delete(bus: Bus, store: Store, adapter_id: str, session_id: str) -> Head | None:
+    """Remove the session if it is marked as deleted. Returns the head that it had, in any case."""
+    if (head := await store.head(adapter_id, session_id)) and is_deleted(head):
+        await remove(bus, store, head)
+    return head
+
+
 async def remove(bus: Bus, store: Store, head: Head, *, last_try: bool = False) -> None:
     """Remove the sub-agents' sessions, and then this one. It is safe to repeat.
 

@@ -29,10 +29,7 @@ T = TypeVar("T")
 
 async def history(store: Store, request: c.GetSessionHistory, max_payload: int) -> c.History:
     """A page of the session's messages, as stored."""
-    head = await session_head(store, request.adapter_id, request.session_id)
-    state, journal = await read_journal(store, head)
-    if not journal:
-        raise unknown("session", head.session_id)
+    state, _ = await _read(store, request)
     return history_page(state, stored_position(state), request, max_payload)
 
 

@@ -17,10 +17,10 @@ from .session_list import list_sessions
 
 # Large enough for any record, so that no reply has to be read in parts.
 _MAX_PAYLOAD = 2**40
-_PAGED: dict[Any, Callable[[Store, Any, int], Awaitable[Any]]] = {
-    c.ListSessions: partial(list_sessions, read_only=True),
+# A running adapter answers these from its store too.
+PAGED_READS: dict[Any, Callable[..., Awaitable[Any]]] = {
+    c.ListSessions: list_sessions,
     c.ListApprovals: list_approvals,
-    c.GetSessionHistory: journals.history,
     c.GetAudit: journals.audit,
     c.GetTimeline: journals.timeline,
     c.ExportSession: journals.export,
@@ -33,8 +33,10 @@ async def serve_store(store: Store) -> AsyncIterator[Bus]:
 
     No session is loaded or woken, and only `delete` writes. It refuses a loaded session.
     """
+    reads = PAGED_READS | {c.GetSessionHistory: journals.history}
+    reads[c.ListSessions] = partial(list_sessions, read_only=True)
     async with Bus(max_payload=_MAX_PAYLOAD) as bus:
-        for subject, read in _PAGED.items():
+        for subject, read in reads.items():
             bus.handle(subject, partial(_answer, read, store, max_payload=_MAX_PAYLOAD))
         bus.handle(c.FetchResult, partial(_answer, journals.fetch_result, store))
         bus.handle(c.DeleteSession, partial(_answer, delete_unloaded, store))
