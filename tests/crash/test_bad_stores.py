@@ -13,7 +13,7 @@ from tests.crash.rig import ADAPTER, SESSION, App, Trap
 from tests.crash.test_matrix import confirmed
 from tests.stores.helpers import disk_of
 
-on_sqlite = pytest.mark.parametrize("new_site", ["sqlite"], indirect=True)
+on_sqlite = pytest.mark.parametrize("store_kind", ["sqlite"])
 
 
 async def rewrite(site, old, new):
