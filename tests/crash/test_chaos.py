@@ -41,7 +41,7 @@ class Unreliable:
         return {} if self._dice.random() < 4 * self.odds else await self._store.leases()
 
 
-@pytest.mark.parametrize("new_site", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("store_kind", ["sqlite"])
 async def test_no_effect_is_repeated_and_no_message_is_lost(site, nats_url):
     dice, apps = random.Random(1), []
     async with AsyncExitStack() as stack:

@@ -125,7 +125,7 @@ async def test_a_message_that_a_hook_answered_never_reaches_the_model(site, mode
     assert model.requests == site.effects == []
 
 
-@pytest.mark.parametrize("new_site", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("store_kind", ["sqlite"])
 async def test_two_processes_on_one_file_obey_the_lease(site):
     with site.process(hold_a_session, lease_seconds=3) as owner:
         await until(lambda: site.lines("acknowledged"))
