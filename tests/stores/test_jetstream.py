@@ -57,7 +57,8 @@ async def test_the_store_outlives_its_server(nats_server):
 async def test_a_dead_or_frozen_server_is_an_error_in_bounded_time(nats_server):
     async with opened(JetStreamStore(nats_server.url, timeout=1)) as store:
         nats_server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(nats_server.process.pid, os.WUNTRACED)  # It may answer until it has stopped.
+        # It may answer until it has stopped.
+        await asyncio.to_thread(os.waitpid, nats_server.process.pid, os.WUNTRACED)
         with pytest.raises(StoreError, match="did not answer within 1 s"):
             await store.read("one", "s")
         nats_server.stop()
