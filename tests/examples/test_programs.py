@@ -113,7 +113,8 @@ async def test_a_page_reloads_mid_answer_and_a_refund_is_approved_after_a_restar
             assert "ai/agents/support" in await (await http.get("/")).text()
             async with http.get(events) as page:
                 await next_event(page, "snapshot")
-                await http.post(f"{thread}/messages", json={"message": "Refund me."})
+                async with http.post(f"{thread}/messages", json={"message": "Refund me."}) as sent:
+                    assert sent.ok
                 await next_event(page, "agent.message_delta")
             async with http.get(events) as page:
                 assert (await next_event(page, "snapshot"))["partialText"] == "One "
@@ -129,6 +130,7 @@ async def test_a_page_reloads_mid_answer_and_a_refund_is_approved_after_a_restar
                 {"action": "allow"},
             )
             for headers, status in [({}, 403), (manager, 200), (manager, 409)]:
-                assert (await http.post(path, json=allow, headers=headers)).status == status
+                async with http.post(path, json=allow, headers=headers) as answered:
+                    assert answered.status == status
             assert (await next_event(page, "agent.complete"))["message"] == "Done."
         assert model.requests[1].results == ["Refunded 5 for order A."]

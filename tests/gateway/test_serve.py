@@ -137,7 +137,8 @@ async def test_the_users_own_token_is_not_printed(tmp_path):
     flags = ["--http", "0", "--base-url", "http://127.0.0.1:1"]
     async with serving(tmp_path, *flags, MAKAIO_HTTP_TOKEN="my-secret") as (shop, process):
         assert "/console/\n" in process.said and "my-secret" not in process.said
-        assert (await shop.http.get("/console/")).status == 200
+        async with shop.http.get("/console/") as page:
+            assert page.status == 200
 
 
 async def test_the_console_can_be_left_out(tmp_path):
@@ -145,7 +146,8 @@ async def test_the_console_can_be_left_out(tmp_path):
     flags = ["--config", "serve.yaml", "--base-url", "http://127.0.0.1:1"]
     async with serving(tmp_path, *flags) as (shop, process):
         assert "/console" not in process.said and "#token" not in process.said
-        assert (await shop.http.get("/console/")).status == 404
+        async with shop.http.get("/console/") as page:
+            assert page.status == 404
 
 
 def test_a_connection_sends_each_write_at_once(monkeypatch):

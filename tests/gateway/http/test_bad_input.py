@@ -1,5 +1,7 @@
 """Bad requests get their 4xx with a message, and start nothing."""
 
+from io import BytesIO
+
 from ..conftest import THREAD
 
 MESSAGES = f"{THREAD}/messages"
@@ -48,7 +50,9 @@ async def test_bad_requests(start):
         (MESSAGES, GOOD, {"Authorization": "Bearer webui"}, 400, "X-Makaio-User"),
     ]:
         headers = {"Authorization": "Bearer ann", "Content-Type": "application/json"} | headers
-        async with shop.http.post(path, data=body, headers=headers) as response:
+        # aiohttp warns of a large body that is plain bytes.
+        data = BytesIO(body) if isinstance(body, bytes) else body
+        async with shop.http.post(path, data=data, headers=headers) as response:
             error = (await response.json())["error"]
         assert (response.status, words in error["message"]) == (status, True), error
     _, listed = await shop.call("operator", "GET", "/agents/shop/threads?all=true")

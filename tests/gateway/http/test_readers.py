@@ -44,6 +44,7 @@ async def start_run(url):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lets a stalled socket time out.")
 @pytest.mark.parametrize("vanishes", [False, True])
+@pytest.mark.processes
 async def test_the_turn_ends_and_the_connection_is_released(tmp_path, vanishes):
     (tmp_path / "serve.yaml").write_text(CONFIG)
     hold = Hold()
