@@ -49,9 +49,6 @@ class _Client(openai.AsyncOpenAI):
             api_key=key or "unused",
             http_client=HttpClient(endpoint.url),
         )
-        # Private to the SDK, which would otherwise look it up on a thread that outlives the
-        # adapter. No public option prevents that.
-        self._platform = "Unknown"
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:

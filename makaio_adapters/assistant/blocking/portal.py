@@ -123,10 +123,13 @@ class Portal:
             self.loop.close()
 
     def _serve(self) -> None:
-        while True:
-            # A task that raises one of these also stops its loop. Its caller gets the error.
-            with suppress(SystemExit, KeyboardInterrupt):
-                return self.loop.run_forever()
+        # The threads of `asyncio.to_thread` end with this one.
+        with concurrent.futures.ThreadPoolExecutor() as threads:
+            self.loop.set_default_executor(threads)
+            while True:
+                # A task that raises one of these also stops its loop. Its caller gets the error.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    return self.loop.run_forever()
 
 
 async def _cancel_others() -> None:

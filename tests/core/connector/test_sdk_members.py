@@ -11,7 +11,6 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from openai import _base_client
 
 URL = "http://127.0.0.1/v1"
 SDKS = pytest.mark.parametrize("sdk", [openai.AsyncOpenAI, anthropic.AsyncAnthropic])
@@ -91,17 +90,6 @@ async def test_the_options_max_retries_timeout_and_follow_redirects_overrule_the
     [request] = http.sent
     assert set(request.extensions["timeout"].values()) == {None}
     assert http.options[0]["follow_redirects"] is False
-
-
-@pytest.mark.parametrize(("platform", "lookups"), [(None, 1), ("Unknown", 0)])
-async def test_openai_platform_spares_the_lookup_on_a_thread(platform, lookups, monkeypatch):
-    asked = []
-    monkeypatch.setattr(_base_client, "get_platform", lambda: asked.append(1) or "Linux")
-    async with connected(openai.AsyncOpenAI) as (client, _):
-        assert client._platform is None
-        client._platform = platform
-        await post(client)
-    assert len(asked) == lookups
 
 
 async def test_openai_security_chooses_the_api_key_and_never_the_admin_key():
