@@ -102,7 +102,9 @@ class Backend:
 
     async def open(self, bus: Bus, session_id: str, start: Json) -> AgentClient:
         """The session's client. The session is created if need be, and gets today's options."""
-        if session_id == self.own_id and self._own:
+        # Options of its own, such as a principal, must reach the adapter.
+        is_own = session_id == self.own_id and not start
+        if is_own and self._own:
             return self._own
         fields = laid_over(self.start, start)
         fields["clear"] = [*self.start["clear"], *start.get("clear", ())]
@@ -114,7 +116,7 @@ class Backend:
             # An earlier message made the fork.
             fields |= {"mode": "open", "source_session_id": None, "fork_point_message_id": None}
             await (client := self.client(bus, session_id, fields)).attach()
-        if session_id == self.own_id:
+        if is_own:
             self._own = client
         return client
 

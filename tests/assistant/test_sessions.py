@@ -59,6 +59,17 @@ async def test_every_call_checks_the_principal():
             assert await support.approvals() == paused.approvals
 
 
+async def test_the_assistants_own_conversation_is_a_session_like_any_other():
+    async with ScriptedModel("1", "2") as model, Assistant("m", base_url=model.url) as support:
+        await support.ask("a")
+        [own] = (await support.sessions.list()).sessions
+        with pytest.raises(BusError) as refusal:
+            await support.session(own.session_id, principal="bob").ask("b")
+        assert refusal.value.code == "principal_mismatch"
+        await support.session(own.session_id, model="other").ask("b")
+    assert [request.model for request in model.requests] == ["m", "other"]
+
+
 async def test_reading_creates_and_writes_nothing(tmp_path):
     async with ScriptedModel("1") as model:
         support = Assistant("m", base_url=model.url, store=f"sqlite:///{tmp_path}/s.db")
