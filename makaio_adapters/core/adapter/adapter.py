@@ -57,11 +57,6 @@ class Adapter:
                 f"An adapter_id is 1 to 64 of A-Z a-z 0-9 _ -, not {self.adapter_id!r}."
             )
 
-    @property
-    def drain_timeout(self) -> float:
-        """How many seconds running turns get to finish when the adapter is closed."""
-        return self._config.drain_timeout
-
     def agent_factory(self, setup: AgentSetup) -> Agent:
         """Make the agent for a session that is being created or loaded.
 
@@ -86,7 +81,7 @@ class Adapter:
             stack.push_async_callback(replica.resign)
             await enter(background(pool.keep_lease, runtime.models.learn_windows))
             stack.enter_context(RequestHandlers(runtime, pool).register())
-            await enter(_draining(pool, self.drain_timeout))
+            await enter(_draining(pool, self._config.drain_timeout))
             await enter(background(pool.keep_waking, Retention(runtime, pool).keep_sweeping))
             await self._bus.flush()
             ids: dict[str, Any] = {"adapter_id": self.adapter_id, "adapter_name": self.name}

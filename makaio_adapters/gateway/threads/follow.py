@@ -1,7 +1,7 @@
 """Follows a thread's turn for one caller.
 
-`client.follow` does the following. This adds what depends on the caller: their action, which parked
-calls are put to them, and what they may read. One request's updates are called a run, as in AG-UI.
+This wraps `client.follow`, and adds what depends on the caller: their action, which parked calls
+are put to them, and what they may read. One request's updates are called a run, as in AG-UI.
 """
 
 from collections.abc import AsyncGenerator
