@@ -11,7 +11,7 @@ from .history import all_messages
 
 
 @dataclass(frozen=True)
-class Turn:
+class StoredTurn:
     """`message` began it: a user's, or a background call's outcome, whose `kind` is `result`."""
 
     message: c.Message
@@ -40,14 +40,14 @@ class Turn:
         return u.CallResult(call_id, name, block.output, not block.is_error, denied, background)
 
 
-def turns_of(history: c.History) -> list[Turn]:
+def turns_of(history: c.History) -> list[StoredTurn]:
     """The turns, with those that still wait, and without the response in progress."""
     stored = all_messages(history)
     outcomes = {each.call.tool_call_id: each for each in stored if each.call}
-    turns: list[Turn] = []
+    turns: list[StoredTurn] = []
     for message in stored:
         if message.role == "user" and message.kind != "correction":
-            turns.append(Turn(message, outcomes))
+            turns.append(StoredTurn(message, outcomes))
         elif turns:
             turns[-1].replies.append(message)
     return turns

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
-from makaio_adapters.client.follow.replay import Turn, turns_of
+from makaio_adapters.client.follow.replay import StoredTurn, turns_of
 from makaio_contracts.base import Json
 
 from .ids import answer_id, client_id
@@ -32,7 +32,7 @@ def _user_parts(blocks: Sequence[c.Block]) -> Iterator[Json]:
                 yield {"type": "file", "mediaType": mime, "url": f"data:{mime};base64,{data}"}
 
 
-def _answer_parts(turn: Turn, parked: u.Parked) -> list[Json]:
+def _answer_parts(turn: StoredTurn, parked: u.Parked) -> list[Json]:
     parts: list[Json] = []
     calls: dict[str, Json] = {}
     for update in turn.updates():
