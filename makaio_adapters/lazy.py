@@ -6,10 +6,14 @@ from importlib import import_module
 from typing import Any
 
 
-def export_lazily(package: str, homes: Mapping[str, Sequence[str]]) -> None:
-    """Give the package these names, listed by the module in it that defines them."""
+def export_lazily(package: str, homes: Mapping[str, Sequence[str]], rest: str = "") -> None:
+    """Give the package these names, listed by the module in it that defines them.
+
+    `rest` is the module that defines every other name in the package's `__all__`.
+    """
     namespace = vars(sys.modules[package])
-    modules = {name: home for home, names in homes.items() for name in names}
+    modules = dict.fromkeys(namespace["__all__"] if rest else (), rest)
+    modules |= {name: home for home, names in homes.items() for name in names}
 
     def find(name: str) -> Any:
         if name not in modules:

@@ -1,8 +1,8 @@
 """The suites that authors of adapters, stores and transports run: subclass one in your tests."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from makaio_adapters.lazy import export_lazily
 from makaio_adapters.testing import AdapterTestConfig, create_test_config
 
 from .world import Endpoint
@@ -21,10 +21,6 @@ __all__ = [
     "create_test_config",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # The suites import pytest, which `makaio conformance` does without.
-    homes = {"AdapterSuite": ".suite", "StoreSuite": ".stores", "TransportSuite": ".transports"}
-    if module := homes.get(name):
-        return getattr(import_module(module, __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The suites import pytest, which `makaio conformance` does without.
+_HOMES = {"suite": ("AdapterSuite",), "stores": ("StoreSuite",), "transports": ("TransportSuite",)}
+export_lazily(__name__, _HOMES)

@@ -1,159 +1,18 @@
 """Every subject and payload of makaio-adapters. A message class is its subject."""
 
 from . import semantic
-from .adapter import (
-    AdapterEvent,
-    AdapterInitialized,
-    AdapterSessionClosed,
-    AdapterSessionCreated,
-    AdapterSessionUsage,
-    AgentFound,
-    AgentInfo,
-    AgentList,
-    AgentStarted,
-    Capabilities,
-    GetAgent,
-    GetCapabilities,
-    Infer,
-    Inference,
-    ListAgents,
-    ListModels,
-    ModelInfo,
-    ModelList,
-    StartAgent,
-    StopAgent,
-)
-from .agent import (
-    ChangeModel,
-    CheckOutput,
-    Compact,
-    Compaction,
-    GetHistory,
-    GetResult,
-    History,
-    Interrupt,
-    MessageAccepted,
-    MessageResult,
-    OutputChecked,
-    Rewind,
-    SendMessage,
-)
-from .approvals import (
-    Allow,
-    ApprovalList,
-    Confirm,
-    Confirmation,
-    Decision,
-    Defer,
-    Deny,
-    Escalate,
-    ListApprovals,
-    Resolution,
-    ResolveApproval,
-    Result,
-    SignalApprovals,
-    Signalled,
-    ToolApprove,
-)
+from .adapter import *
+from .agent import *
+from .approvals import *
 from .base import SUBJECTS, Done, Event, Payload, Request
-from .events import (
-    AgentEvent,
-    AgentMessage,
-    Compacted,
-    Complete,
-    ContextWindowUpdated,
-    Decided,
-    Handoff,
-    HostedToolUse,
-    Idle,
-    MessageDelta,
-    ModelChanged,
-    OptionsChanged,
-    Paused,
-    Reasoning,
-    ReasoningDelta,
-    Resumed,
-    Retry,
-    Rewound,
-    SessionClosed,
-    Started,
-    StepFinished,
-    StepStarted,
-    ToolArgsDelta,
-    ToolCompleted,
-    ToolOutput,
-    ToolStarted,
-    ToolUse,
-    TurnCompleted,
-    TurnStarted,
-    Usage,
-    UserMessageAcknowledged,
-    UserMessageCompleted,
-    UserMessageSent,
-    Withheld,
-)
-from .messages import (
-    Base64Source,
-    Block,
-    Citation,
-    DocumentBlock,
-    ImageBlock,
-    Message,
-    ReasoningBlock,
-    TextBlock,
-    TokenUsage,
-    ToolCallBlock,
-    ToolCallSummary,
-    ToolOutputBlock,
-    UrlSource,
-)
-from .options import (
-    AgentDefinition,
-    AgentOptions,
-    AppendPrompt,
-    DeliveryMode,
-    ExternalTool,
-    Limits,
-    Parent,
-    ReasoningEffort,
-    SessionContext,
-    Settings,
-)
+from .events import *
+from .messages import *
+from .options import *
 from .parked import Approval, Audit
-from .sessions import (
-    AuditList,
-    DeleteSession,
-    ExportSession,
-    Fetched,
-    FetchResult,
-    GetAudit,
-    GetSessionHistory,
-    GetTimeline,
-    ListSessions,
-    SessionExport,
-    SessionInfo,
-    SessionList,
-    Timeline,
-    TimelineSpan,
-    TimelineTurn,
-)
-from .tools import (
-    CallContext,
-    ContextChange,
-    ExecuteTool,
-    ListTools,
-    MendedInput,
-    MendInput,
-    ToolAnnotations,
-    ToolFailure,
-    ToolInfo,
-    ToolList,
-    ToolProbe,
-    ToolProgress,
-    ToolRegistryChanged,
-    ToolResult,
-)
+from .sessions import *
+from .tools import *
 
+# The one list of what is public. Type checkers refuse any other name from this package.
 __all__ = [
     "SUBJECTS",
     "AdapterEvent",

@@ -13,38 +13,13 @@ if TYPE_CHECKING:
     from .adapter import DEFINITION, OpenAIAdapter, create_openai_adapter
     from .connector import OpenAIConnector
     from .presets import Preset
-    from .provisional import (
-        OPENAI_NAMESPACE,
-        OpenAIAgent,
-        OpenAIConnectorNamespace,
-        OpenAIConnectorSession,
-        OpenAIConnectorSubjects,
-        OpenAIConnectorTurn,
-        OpenAISessionConfig,
-        SdkEvent,
-        SdkEventMessage,
-        UserMessageQueue,
-        create_test_config,
-    )
+    from .provisional import *
 
 # Imported on first use, so that the presets can be read without the SDK.
 _HOMES = {
     "adapter": ("DEFINITION", "OpenAIAdapter", "create_openai_adapter"),
     "connector": ("OpenAIConnector",),
     "presets": ("Preset",),
-    "provisional": (
-        "OPENAI_NAMESPACE",
-        "OpenAIAgent",
-        "OpenAIConnectorNamespace",
-        "OpenAIConnectorSession",
-        "OpenAIConnectorSubjects",
-        "OpenAIConnectorTurn",
-        "OpenAISessionConfig",
-        "SdkEvent",
-        "SdkEventMessage",
-        "UserMessageQueue",
-        "create_test_config",
-    ),
 }
 
 __all__ = [
@@ -66,4 +41,4 @@ __all__ = [
     "create_test_config",
 ]
 
-export_lazily(__name__, _HOMES)
+export_lazily(__name__, _HOMES, rest="provisional")

@@ -11,6 +11,7 @@ from makaio_adapters import AgentError, Reply
 from makaio_adapters.core import ProviderError
 from makaio_contracts import TokenUsage
 
+PACKAGES = "makaio_adapters", "makaio_contracts", "makaio_conformance"
 REPLY = Reply(message_id="m", outcome="error", output=None, usage=TokenUsage(1))
 MADE = {
     AgentError: lambda: AgentError("auth", "Why.", REPLY),
@@ -20,7 +21,7 @@ MADE = {
 
 def exported_errors():
     inner = [f"makaio_adapters.{m.name}" for m in pkgutil.iter_modules(makaio_adapters.__path__)]
-    modules = map(import_module, ["makaio_adapters", "makaio_conformance", *inner])
+    modules = map(import_module, [*PACKAGES, *inner])
     found = [getattr(m, name) for m in modules for name in getattr(m, "__all__", ())]
     errors = {each for each in found if isinstance(each, type) and issubclass(each, Exception)}
     return sorted(errors, key=repr)
