@@ -7,7 +7,7 @@ import msgspec
 
 import makaio_contracts as c
 
-from .errors import BAD_INPUT, CommandError
+from .errors import BadInput
 
 
 def user() -> str:
@@ -21,9 +21,9 @@ def user() -> str:
 def approving(edit: str | None, result: str | None) -> c.Resolution:
     """An `Allow`, with any edited arguments, or the `Result` of a call that already ran."""
     if edit is not None and result is not None:
-        raise CommandError("Give --edit or --result, not both.", BAD_INPUT)
+        raise BadInput("Give --edit or --result, not both.")
     try:
         arguments = None if edit is None else msgspec.json.decode(edit, type=dict)
     except msgspec.DecodeError as error:
-        raise CommandError(f"The arguments must be a JSON object: {error}", BAD_INPUT) from None
+        raise BadInput(f"The arguments must be a JSON object: {error}") from None
     return c.Allow(arguments) if result is None else c.Result(result)

@@ -15,7 +15,7 @@ from makaio_adapters.core import find_adapter
 from makaio_adapters.entry_points import scheme_of
 from makaio_adapters.stores import Store, make_store
 
-from .errors import BAD_INPUT, CommandError
+from .errors import BadInput
 
 if TYPE_CHECKING:
     from makaio_adapters.core import Adapter
@@ -68,7 +68,7 @@ async def open_store(
         store = make_store(url or f"sqlite:///{data_directory() / 'sessions.db'}")
     path = getattr(store, "path", None)
     if url and not create and isinstance(path, Path) and not path.exists():
-        raise CommandError(f"There is no store at {path}.", BAD_INPUT)
+        raise BadInput(f"There is no store at {path}.")
     await store.open()
     try:
         yield store
@@ -90,7 +90,7 @@ def _nats_options(given: Mapping[str, str] | None) -> dict[str, Any]:
             options["tls"].load_cert_chain(cert, key)
     except OSError as error:
         files = ", ".join(filter(None, [ca, cert, key]))
-        raise CommandError(f"The TLS files ({files}) cannot be used: {error}", BAD_INPUT) from None
+        raise BadInput(f"The TLS files ({files}) cannot be used: {error}") from None
     return options
 
 

@@ -13,3 +13,10 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int = FAILED) -> None:
         super().__init__(message)
         self.status = status
+
+
+class BadInput(CommandError):
+    """A flag, a file or a setting that the user gave is wrong."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, BAD_INPUT)

@@ -11,7 +11,7 @@ from typing import Any
 
 from makaio_adapters.tools import Tool
 
-from .errors import BAD_INPUT, CommandError
+from .errors import BadInput
 
 
 def load_object(source: str) -> Any:
@@ -22,9 +22,9 @@ def load_object(source: str) -> Any:
     try:
         module = _import_file(Path(where)) if _is_file(where) else _import_module(where)
     except (Exception, SystemExit) as error:
-        raise CommandError(f"{where} cannot be loaded: {_cause(error)}", BAD_INPUT) from error
+        raise BadInput(f"{where} cannot be loaded: {_cause(error)}") from error
     if name and not hasattr(module, name):
-        raise CommandError(f"{where} has nothing named {name!r}.", BAD_INPUT)
+        raise BadInput(f"{where} has nothing named {name!r}.")
     return getattr(module, name) if name else module
 
 
@@ -36,9 +36,9 @@ def tools_in(found: Any, source: str) -> list[Tool]:
         tools = [Tool.of(each) for each in (found if isinstance(found, list | tuple) else [found])]
     except TypeError as error:
         hint = "Start a helper's name with _, or list the tools in __all__."
-        raise CommandError(f"{source}: {error} {hint}", BAD_INPUT) from None
+        raise BadInput(f"{source}: {error} {hint}") from None
     if not tools:
-        raise CommandError(f"{source} defines no public function.", BAD_INPUT)
+        raise BadInput(f"{source} defines no public function.")
     return tools
 
 

@@ -14,7 +14,7 @@ from makaio_adapters.tools.registry import ToolRegistry
 from makaio_contracts.base import Json
 
 from .connect import RUN
-from .errors import BAD_INPUT, CommandError
+from .errors import BadInput
 from .sources import load_object, tools_in
 from .terminal.text import line
 
@@ -66,10 +66,9 @@ class Toolbox:
         names = [tool.name for each in toolsets for tool in each.tools] + [t.name for t in workers]
         self.names = [each for each in names if each not in {*self._blocked, *missing}]
         if lacking := self.needed - {*self.names, *self._blocked}:
-            raise CommandError(
+            raise BadInput(
                 f"The session's unfinished turn needs {', '.join(sorted(lacking))}. "
-                "Give the manifest and the --tools or --mcp that it ran with.",
-                BAD_INPUT,
+                "Give the manifest and the --tools or --mcp that it ran with."
             )
         chosen = sorted({each.name for each in toolsets} | {t.toolset_name for t in workers})
         # Without a manifest, a session keeps the tools that an earlier run blocked.

@@ -7,7 +7,7 @@ from makaio_adapters.client.pages import pages
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput
 from ..terminal.text import clean, line, literal, moment, say, say_json, table, warn
 from .target import Target
 
@@ -41,7 +41,7 @@ def _principal(text: str | None) -> Json | str | None:
     try:
         return msgspec.json.Decoder[Json | str](Json | str).decode(text)
     except msgspec.DecodeError as error:
-        raise CommandError(f"--principal is not valid JSON: {error}", BAD_INPUT) from None
+        raise BadInput(f"--principal is not valid JSON: {error}") from None
 
 
 async def all_sessions(

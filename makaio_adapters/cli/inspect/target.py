@@ -9,7 +9,7 @@ from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.core import serve_store
 
 from ..connect import make_bus, open_store
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput, CommandError
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Target:
             if len(found) > 1:
                 ids = ", ".join(each.adapter_id for each in found)
                 message = f"Several adapters have that session. Choose with --adapter-id: {ids}"
-                raise CommandError(message, BAD_INPUT)
+                raise BadInput(message)
             yield found[0]
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[list[Sessions]]:
         if not self.adapter_id:
             message = "With a bus, name the adapter with --adapter-id, or its store with --store."
-            raise CommandError(message, BAD_INPUT)
+            raise BadInput(message)
         try:
             async with make_bus(self.bus) as bus:
                 yield [Sessions(bus, self.adapter_id)]

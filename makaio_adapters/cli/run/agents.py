@@ -25,7 +25,7 @@ from makaio_contracts.semantic import SdkRequest
 
 from ..assistants import load_assistant
 from ..connect import make_bus, open_store, provider_adapter, provider_for_url, run_adapter_id
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput
 from ..terminal.text import line, literal
 from ..terminal.view import TerminalView, View
 from ..toolbox import Toolbox, load_tools
@@ -139,10 +139,9 @@ class ManifestAgent:
         named = self._flags.model or from_manifest or stored.options.model
         if model := named or make_adapter(Bus()).connector.default_model or default:
             return model
-        raise CommandError(
+        raise BadInput(
             f"{self._provider} has no default model. Choose one with --model; "
-            f"makaio models --provider {shlex.quote(self._provider)} lists them.",
-            BAD_INPUT,
+            f"makaio models --provider {shlex.quote(self._provider)} lists them."
         )
 
     def _introduce(self, session_id: str, model: str, history: c.History, talkative: bool) -> None:
@@ -189,9 +188,7 @@ def _check_flags_for_an_assistant(flags: Flags) -> None:
         # A variable may be set for the other commands, or for the assistant's code to read.
         if (value := getattr(flags, name)) and value != os.environ.get(f"MAKAIO_{name.upper()}"):
             flag = name.replace("_", "-")
-            raise CommandError(
-                f"--{flag} is not for an Assistant. Set that in its code.", BAD_INPUT
-            )
+            raise BadInput(f"--{flag} is not for an Assistant. Set that in its code.")
 
 
 def _prices(provider: str, base_url: str | None) -> dict[str, Any]:
@@ -210,8 +207,7 @@ def _choose_provider(wanted: str, flags: Flags) -> str:
             flags.runtime,
             *find_adapter(flags.runtime)[0].providers,
         ):
-            message = f"The runtime {flags.runtime} has no provider {flags.provider!r}."
-            raise CommandError(message, BAD_INPUT)
+            raise BadInput(f"The runtime {flags.runtime} has no provider {flags.provider!r}.")
         return flags.provider
     try:
         definition, preset = find_adapter(flags.runtime or wanted)
@@ -219,7 +215,7 @@ def _choose_provider(wanted: str, flags: Flags) -> str:
         if flags.runtime:
             raise
         message = f"{flags.manifest}: spec.llm.provider: {error} Choose one with --provider."
-        raise CommandError(message, BAD_INPUT) from None
+        raise BadInput(message) from None
     if flags.runtime and (preset or wanted not in definition.providers):
         return flags.runtime
     return provider_for_url(wanted) if flags.base_url else wanted

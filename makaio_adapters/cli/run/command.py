@@ -14,7 +14,7 @@ from rich.console import Console
 
 from makaio_adapters.client import Reply
 
-from ..errors import BAD_INPUT, FAILED, INTERRUPTED, PAUSED, CommandError
+from ..errors import FAILED, INTERRUPTED, PAUSED, BadInput, CommandError
 from ..terminal.redirect import diverted, duplicate
 from ..terminal.text import say, say_json
 from ..terminal.view import TerminalView, View
@@ -44,7 +44,7 @@ class _Command:
         attended = isinstance(view, TerminalView)
         self._message = _read_message(flags.message or ([] if sys.stdin.isatty() else ["-"]))
         if not self._message and (flags.message or not (attended or flags.session)):
-            raise CommandError("There is no message. Give one with -m or on stdin.", BAD_INPUT)
+            raise BadInput("There is no message. Give one with -m or on stdin.")
         self._talk: RunSession | None = None
         self._signalled = signal.SIGINT
 
@@ -111,7 +111,7 @@ class _Command:
             reply = await follow(await talk.agent.send(self._message))
         if reply is None:
             message = "The session has nothing unfinished. Give a message with -m or on stdin."
-            raise CommandError(message, BAD_INPUT)
+            raise BadInput(message)
         return reply
 
     @asynccontextmanager
@@ -133,12 +133,12 @@ def _new_session_id() -> str:
 def _read_message(parts: Sequence[str]) -> str:
     data = [sys.stdin.buffer.read(_MAX_INPUT + 1) if p == "-" else os.fsencode(p) for p in parts]
     if sum(map(len, data)) > _MAX_INPUT:
-        raise CommandError("The message is larger than 8 MiB.", BAD_INPUT)
+        raise BadInput("The message is larger than 8 MiB.")
     try:
         return "\n\n".join(each.decode("utf-8-sig") for each in data).strip()
     except UnicodeDecodeError as error:
         message = f"The message is not UTF-8 text at byte {error.start}. Convert it with iconv."
-        raise CommandError(message, BAD_INPUT) from None
+        raise BadInput(message) from None
 
 
 def _status(reply: Reply[Any]) -> int:

@@ -18,7 +18,7 @@ from makaio_contracts.base import Json
 
 from ..assistants import load_assistant
 from ..connect import RUN, provider_for_url
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput
 from ..terminal.text import warn
 from ..toolbox import Toolbox, load_tools
 from .config import AgentConfig, ServeConfig
@@ -34,7 +34,7 @@ def add_agents(config: ServeConfig, flags: Sequence[str]) -> None:
         given = re.fullmatch(r"([\w-]+)=(.*)", flag)
         name, source = given.groups() if given else (as_key(_load(flag).name), flag)
         if name in named:
-            raise CommandError(f"{name!r} is given twice. Write each as NAME=SOURCE.", BAD_INPUT)
+            raise BadInput(f"{name!r} is given twice. Write each as NAME=SOURCE.")
         named.add(name)
         config.agents.setdefault(name, AgentConfig()).source = source
     if not config.agents:
@@ -66,10 +66,9 @@ class Agents:
                     config.adapters[name] = _adapter_settings(source, config.adapters[name] or {})
             elif source and (agent.adapter or agent.toolsets):
                 message = f"The agent {name} is an Assistant, which has its own adapter and tools."
-                raise CommandError(message, BAD_INPUT)
+                raise BadInput(message)
             if not (source or config.bus or (agent.adapter or name) in config.adapters):
-                message = f"The agent {name} has no adapter. Give it a source, or give --bus."
-                raise CommandError(message, BAD_INPUT)
+                raise BadInput(f"The agent {name} has no adapter. Give it a source, or give --bus.")
 
     @property
     def need_toolsets(self) -> bool:
@@ -150,7 +149,7 @@ class Agents:
         if agent.toolsets is not None:
             if not self._config.bus and (unknown := set(agent.toolsets) - set(toolsets)):
                 message = f"The agent {name} names the toolset {min(unknown)}, which is not served."
-                raise CommandError(message, BAD_INPUT)
+                raise BadInput(message)
             options["toolsets"] = agent.toolsets
         return Served.on(bus, agent.adapter or name, **options)
 

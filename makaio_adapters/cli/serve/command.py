@@ -17,7 +17,7 @@ from makaio_adapters.tools import Toolset, file_tools
 from makaio_contracts import ToolApprove
 
 from ..connect import is_jetstream, make_bus, open_store
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput
 from ..signals import on_stop
 from ..sources import load_object, tools_in
 from ..terminal.text import warn
@@ -39,7 +39,7 @@ def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) ->
 
         add_agents(config, agents)
     elif agents or config.agents:
-        raise CommandError("An agent is served over HTTP. Add --http PORT.", BAD_INPUT)
+        raise BadInput("An agent is served over HTTP. Add --http PORT.")
 
 
 async def serve(config: ServeConfig) -> None:
@@ -50,19 +50,18 @@ async def serve(config: ServeConfig) -> None:
 
         agents = Agents(config)
     elif not config.bus:
-        raise CommandError("Give the bus's URL with --bus or MAKAIO_BUS, or --http.", BAD_INPUT)
+        raise BadInput("Give the bus's URL with --bus or MAKAIO_BUS, or --http.")
     adapters = [
         adapter_definition(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
     on_nats = is_nats(config.bus or "") or is_jetstream(config.store)
     if not on_nats and (unused := config.nats.keys() - {"prefix"}):
-        message = f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS."
-        raise CommandError(message, BAD_INPUT)
+        raise BadInput(f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS.")
     bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
     if not (agents or adapters or approvers or config.tools or config.files or config.mcp):
-        raise CommandError("There is nothing to serve. Give --adapter or --tools.", BAD_INPUT)
+        raise BadInput("There is nothing to serve. Give --adapter or --tools.")
     # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
     services, connection = anyio.CancelScope(), anyio.CancelScope()
     with connection:
@@ -123,8 +122,7 @@ async def _serve_until_stopped(
 
 def _approver(source: str) -> Any:
     if not callable(found := load_object(source)):
-        message = f"{source} is not an approver. Name a Policy or a function: {source}:NAME"
-        raise CommandError(message, BAD_INPUT)
+        raise BadInput(f"{source} is not an approver. Name a Policy or a function: {source}:NAME")
     return found
 
 
@@ -133,7 +131,7 @@ def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
         found = load_object(source)
         if inspect.isfunction(found) and list(inspect.signature(found).parameters) == ["bus"]:
             if not isinstance(made := found(bus), Toolset):
-                raise CommandError(f"{source} takes a bus, so it must return a Toolset.", BAD_INPUT)
+                raise BadInput(f"{source} takes a bus, so it must return a Toolset.")
             yield made
         else:
             tools = tools_in(found, source)

@@ -16,7 +16,7 @@ from makaio_adapters.tools.schema import Schema
 from makaio_contracts.base import Json, Key
 
 from ..connect import NATS_SETTINGS
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput
 
 # The adapter options that a user can set here. The rest are objects, or are set elsewhere.
 _OPTIONS = {
@@ -114,9 +114,7 @@ class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             key: value for key, value in more.items() if value
         }
         if settings and not self.adapters:
-            raise CommandError(
-                f"{min(settings)} is an adapter's setting. Add --adapter.", BAD_INPUT
-            )
+            raise BadInput(f"{min(settings)} is an adapter's setting. Add --adapter.")
         self.adapters = {key: {**(given or {}), **settings} for key, given in self.adapters.items()}
 
 
@@ -127,10 +125,10 @@ def read_serve_config(path: Path | None) -> ServeConfig:
     try:
         config = msgspec.convert(Document(path).value, ServeConfig, strict=False)
     except msgspec.ValidationError as error:
-        raise CommandError(f"{path}: {error}", BAD_INPUT) from None
+        raise BadInput(f"{path}: {error}") from None
     if unknown := config.nats.keys() - NATS_SETTINGS:
         known = ", ".join(NATS_SETTINGS)
-        raise CommandError(f"{path}: nats has no {min(unknown)!r}. It has {known}.", BAD_INPUT)
+        raise BadInput(f"{path}: nats has no {min(unknown)!r}. It has {known}.")
     return config
 
 
@@ -140,13 +138,13 @@ def _named(flags: Sequence[str], default: Callable[[str], str]) -> dict[str, str
     for flag in flags:
         name, value = flag.split("=", 1) if "=" in flag else (default(flag), flag)
         if name in found:
-            raise CommandError(f"{name!r} is given twice. Write each as NAME=VALUE.", BAD_INPUT)
+            raise BadInput(f"{name!r} is given twice. Write each as NAME=VALUE.")
         found[name] = value
     return found
 
 
 def _require_name(flag: str) -> str:
-    raise CommandError(f"{flag!r} must have the form KEY=VALUE.", BAD_INPUT)
+    raise BadInput(f"{flag!r} must have the form KEY=VALUE.")
 
 
 def _source_name(source: str) -> str:
@@ -166,10 +164,9 @@ def adapter_definition(adapter_id: str, given: Json) -> Definition:
             settings[name] = value if Schema(described).fault(value) is None else _parsed(value)
         else:
             known = ", ".join([*schema.get("properties", {}), *_OPTIONS])
-            message = f"The adapter {adapter_id} has no setting {name!r}. It has {known}."
-            raise CommandError(message, BAD_INPUT)
+            raise BadInput(f"The adapter {adapter_id} has no setting {name!r}. It has {known}.")
     if fault := Schema(schema).fault(settings):
-        raise CommandError(f"Invalid settings for the adapter {adapter_id}: {fault}", BAD_INPUT)
+        raise BadInput(f"Invalid settings for the adapter {adapter_id}: {fault}")
     return Definition(
         name=adapter_id, make_adapter=definition.factory, adapter_options=settings | options
     )
@@ -180,8 +177,7 @@ def _option(adapter_id: str, name: str, value: Any) -> Any:
         value = value if name in ("model", "system_prompt") else _parsed(value)
         return msgspec.convert(value, _OPTIONS[name])
     except msgspec.ValidationError as error:
-        message = f"Invalid settings for the adapter {adapter_id}: {name}: {error}"
-        raise CommandError(message, BAD_INPUT) from None
+        raise BadInput(f"Invalid settings for the adapter {adapter_id}: {name}: {error}") from None
 
 
 def _parsed(value: Any) -> Any:

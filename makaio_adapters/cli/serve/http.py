@@ -21,7 +21,7 @@ from makaio_adapters.gateway.access.tokens import ROLES, Auth, Developer
 from makaio_adapters.gateway.http.limits import GatewayLimits
 
 from ..connect import data_directory
-from ..errors import BAD_INPUT, CommandError
+from ..errors import BadInput, CommandError
 from ..terminal.text import warn
 from .config import HttpConfig
 
@@ -45,7 +45,7 @@ class HttpServer:
             self._limits = GatewayLimits(**config.limits)
             self._auth = _configured_auth(config) or self._developer_auth()
         except (TypeError, ValueError) as error:
-            raise CommandError(f"http: {error}", BAD_INPUT) from None
+            raise BadInput(f"http: {error}") from None
 
     @property
     def url(self) -> str:
@@ -137,7 +137,7 @@ class _Uvicorn(uvicorn.Server):
 def _address(given: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:(.+):)?([0-9]{1,5})", given)
     if not match or int(match[2]) > 65535:
-        raise CommandError(f"--http takes [HOST:]PORT, such as 8000, not {given!r}.", BAD_INPUT)
+        raise BadInput(f"--http takes [HOST:]PORT, such as 8000, not {given!r}.")
     return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
 
 
