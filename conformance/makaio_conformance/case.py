@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -49,26 +49,14 @@ class Group:
         def add(body: Body) -> Body:
             rule = " ".join((inspect.getdoc(body) or "").split())
             required = frozenset({*self._needs, *needs})
-            variants: list[tuple[str, ...]] = [(value,) for value in each]
-            for values in variants or [()]:
-                name = ".".join([self._capability, body.__name__, *values])
-                run = _bind(body, values)
-                self.cases.append(
-                    Case(
-                        name,
-                        self._capability,
-                        rule,
-                        run,
-                        required,
-                        live,
-                        core or self._core,
-                        options,
-                    )
-                )
+            shared = core or self._core
+            name = f"{self._capability}.{body.__name__}"
+            case = Case(name, self._capability, rule, body, required, live, shared, options)
+            self.cases += [_variant(case, body, value) for value in each] or [case]
             return body
 
         return add
 
 
-def _bind(body: Body, values: tuple[str, ...]) -> Callable[["World"], Awaitable[None]]:
-    return lambda world: body(world, *values)
+def _variant(case: Case, body: Body, value: str) -> Case:
+    return replace(case, name=f"{case.name}.{value}", run=lambda world: body(world, value))
