@@ -1,6 +1,5 @@
 """The gateway's limits, and the count of what each subject has under way in this process."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import TypedDict
 import anyio
 
 from makaio_adapters.bus import BusError
-from makaio_adapters.bus.tasks import Job
+from makaio_adapters.bus.tasks import Job, Tasks
 
 from ..errors import HttpError
 
@@ -54,7 +53,7 @@ class Activity:
         self._turns: Counter[str] = Counter()
         self._streams: Counter[str] = Counter()
         self._scopes: set[anyio.CancelScope] = set()
-        self._waiters: set[asyncio.Task[None]] = set()
+        self._waiters = Tasks()
 
     async def run_turn(self, subject: str, start: Job, settled: Job) -> None:
         """Start a turn, and count it until it ends or pauses, even if its caller has left."""
@@ -67,10 +66,7 @@ class Activity:
             with suppress(BusError):
                 await settled()
 
-        waiter = asyncio.create_task(wait())
-        self._waiters.add(waiter)
-        waiter.add_done_callback(self._waiters.discard)
-        waiter.add_done_callback(lambda _: counted.close())
+        self._waiters.spawn(wait()).add_done_callback(lambda _: counted.close())
 
     @contextmanager
     def turn(self, subject: str) -> Iterator[None]:
@@ -106,9 +102,7 @@ class Activity:
         self.draining = True
         for scope in self._scopes:
             scope.cancel()
-        for waiter in self._waiters:
-            waiter.cancel()
-        await asyncio.gather(*self._waiters, return_exceptions=True)
+        await self._waiters.close()
 
 
 def _release(counts: Counter[str], subject: str) -> None:
