@@ -53,11 +53,7 @@ class CallReview:
         return hashlib.sha256(bound).hexdigest()
 
     def audit(
-        self,
-        decision: Decision | Resolution,
-        by: str | None,
-        answers: Approval | None = None,
-        at: int | None = None,
+        self, decision: Decision | Resolution, by: str | None, answers: Approval | None = None
     ) -> r.Judged:
         """The audit record. The approval that it `answers` cannot be answered again."""
         said = getattr(decision, "message", None) or getattr(decision, "reason", None)
@@ -70,7 +66,7 @@ class CallReview:
                 action=decision.action,
                 basis=decision.basis or said or getattr(decision, "prompt", None),
                 by=by,
-                at=at or now(),
+                at=now(),
                 approval_id=answers.approval_id if answers else None,
                 updated_input=getattr(decision, "updated_input", None),
             )

@@ -204,8 +204,7 @@ class Gate:
                 self._journal.write(r.Nudged(call.id))
             else:
                 review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
-                audit = review.audit(denial, None, approval, at=now())
-                self._journal.write(audit, *review.deny(denial))
+                self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
         return min(left, default=None)
 
     def _find(self, approval_id: str) -> tuple[CallState, Approval]:
