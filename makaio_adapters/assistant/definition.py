@@ -10,12 +10,11 @@ import msgspec
 from makaio_adapters.approvals import Policy
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
+from makaio_adapters.bus.tasks import result_of
 from makaio_adapters.tools import Tool
 from makaio_contracts import Decision, ToolApprove
 from makaio_contracts.base import Json
 from makaio_contracts.semantic import ResponseUsage
-
-from .hooks import result_of
 
 Approver = Callable[[ToolApprove], object]
 OnUsage = Callable[[ResponseUsage], object]

@@ -1,6 +1,5 @@
 """An assistant's hooks: the application's, with `ctx.deps` and with the instructions added."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from copy import deepcopy
@@ -9,6 +8,7 @@ from functools import wraps
 from typing import Any
 
 from makaio_adapters.bus.codec import canonical
+from makaio_adapters.bus.tasks import result_of
 from makaio_adapters.core.hooks import HookContext, Hooks, Plan
 from makaio_adapters.tools.deps import DepsSource
 from makaio_contracts import CallContext
@@ -44,12 +44,6 @@ def hooks_of(
         return hooks
     named = {each.name: getattr(hooks, each.name) for each in fields(hooks)}
     return Hooks(**{key: hook and _with_deps(hook, deps, name) for key, hook in named.items()})
-
-
-async def result_of(fn: _Hook, *args: object) -> Any:
-    """What a plain or async function returns."""
-    result = fn(*args)
-    return await result if inspect.isawaitable(result) else result
 
 
 def _planning(instructions: _Hook, hook: _Hook | None) -> _Hook:

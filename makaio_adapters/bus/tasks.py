@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import Context
+from inspect import isawaitable
 from typing import Any, TypeVar
 
 from ..log import logger
@@ -103,6 +104,12 @@ class Tasks:
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
+
+
+async def result_of(fn: Callable[..., object], *args: object) -> Any:
+    """Call a user's function, which may be plain or async."""
+    result = fn(*args)
+    return await result if isawaitable(result) else result
 
 
 def being_cancelled() -> bool:

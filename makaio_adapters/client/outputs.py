@@ -9,7 +9,6 @@ listening then, the schema decides, and the answer is validated when it is read.
 """
 
 import asyncio
-import inspect
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from typing import Any
 import msgspec
 
 from makaio_adapters.bus import Bus, Subscription
+from makaio_adapters.bus.tasks import result_of
 from makaio_contracts import CheckOutput, OutputChecked, SessionContext
 from makaio_contracts.base import Json
 
@@ -77,8 +77,7 @@ class Expected:
         if self.validate is None:
             return value
         try:
-            result = self.validate(value)
-            result = await result if inspect.isawaitable(result) else result
+            result = await result_of(self.validate, value)
         except ValueError as error:
             raise Mistyped(str(error) or "It was not accepted.") from error
         if isinstance(result, bool) and not isinstance(value, bool):

@@ -1,6 +1,5 @@
 """Calls a turn's hooks with copies of their arguments, and checks what they return."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from makaio_adapters.bus.callers import GONE
+from makaio_adapters.bus.tasks import result_of
 from makaio_contracts import Message, TextBlock, ToolCallBlock
 from makaio_contracts.base import Json
 
@@ -116,12 +116,7 @@ class HookRunner:
         )
         deps = callers.deps(key, sender, GONE if sent and sent.own_deps else None)
         ctx = HookContext(*ids, principal, context, state.agent_name, deps)
-        return await callers.of(key, sender).run(_result_of(hook, ctx, *values))
-
-
-async def _result_of(hook: Callable[..., Any], ctx: HookContext, *values: object) -> Any:
-    result = hook(ctx, *values)
-    return await result if inspect.isawaitable(result) else result
+        return await callers.of(key, sender).run(result_of(hook, ctx, *values))
 
 
 @contextmanager
