@@ -4,6 +4,7 @@ import inspect
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, Self, TypeVar, Unpack
 
 from typing_extensions import TypeForm
@@ -141,7 +142,7 @@ class Assistant(Asking[Output]):
                 "and so not for `makaio run`, the gateway or another client. Give `validate` to "
                 "`ask` instead, or check every answer in an `after_turn` hook."
             )
-        return dict(self.backend.start)
+        return deepcopy(self.backend.start)
 
     def session(self, session_id: str, **start: Unpack[StartOptions]) -> Session[Output]:
         """The conversation with this id. `start` has `StartAgent`'s fields, such as `principal`."""

@@ -1,4 +1,11 @@
-"""What an assistant and its sessions share: the hosted agent, and what outlasts each start."""
+"""What an assistant and its sessions share: the hosted agent, and what outlasts each start.
+
+An assistant needs no `async with`, so it may be started and stopped once for each call. Say that
+one `ask` pauses at an approval, and a later call answers it. The second call has a new bus and a
+new adapter, yet must find the paused turn, the type of its answer and its sender's ContextVars.
+
+So those are kept here, and given to each new bus and adapter.
+"""
 
 import asyncio
 import inspect

@@ -102,6 +102,8 @@ class ManifestAgent:
             self._introduce(session_id, definition.start["model"], stored.history, talkative)
             _show_events(bus, name, flags, self._view)
             async with host(definition, bus, {"store": store}) as start:
+                if stored.history.status in ("running", "paused"):
+                    self._view.note("Carrying on an unfinished turn.")
                 own: Json = {"session_id": session_id, "agent_id": name, "mode": "open"}
                 async with AgentClient.open(bus, name, **start | own) as agent:
                     agents = start.get("agents", stored.options.agents) or ()
@@ -153,8 +155,6 @@ class ManifestAgent:
             view.note(line(f"Not enforced: {', '.join(skipped[:3])}{more}. See makaio validate."))
         for message in [each for each in history.messages if each.text][-2:] if talkative else ():
             view.note(f"{message.role}: {line(message.text, 200)}", "dim")
-        if history.status in ("running", "paused"):
-            view.note("Carrying on an unfinished turn.")
 
 
 def _approver(manifest: Manifest | None, flags: Flags, view: View) -> Approver:

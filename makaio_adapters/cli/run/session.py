@@ -69,7 +69,8 @@ class RunSession:
         tools: Sequence[str],
     ) -> None:
         self.agent, self.approver, self.tools = agent, approver, tools
-        self.unfinished = [*filter(None, [before.message_id, *(m.id for m in before.waiting)])]
+        ids = [before.message_id, *(each.id for each in before.waiting)]
+        self.unfinished = [each for each in dict.fromkeys(ids) if each]
         # The names of those who can hold the conversation.
         self.agents: list[str] = [each["name"] for each in msgspec.to_builtins(agents)]
         # Why the latest turn failed.

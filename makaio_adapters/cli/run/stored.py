@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 import makaio_contracts as c
+from makaio_adapters.bus import BusError
 from makaio_adapters.client.pages import pages
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.client.whole import empty_history
@@ -38,7 +39,12 @@ async def read_stored(
             raise CommandError(f"Another makaio run is using the session {session_id}.")
     async with serve_store(store) as bus:
         sessions = Sessions(bus, adapter_id)
-        history = await sessions.history(session_id)
+        try:
+            history = await sessions.history(session_id)
+        except BusError as error:
+            if error.code != "unknown_session":
+                raise
+            return StoredSession()  # It is marked as deleted, and the adapter will remove it.
         journal = pages(lambda after: sessions.export(session_id, after=after))
         # The journal's records `opened` and `configured` have all of the options.
         options = [r["options"] async for page in journal for r in page.records if "options" in r]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +56,7 @@ class Agents:
         self._sources = {name: _load(a.source) for name, a in config.agents.items() if a.source}
         self._manifests = {k: v for k, v in self._sources.items() if isinstance(v, Manifest)}
         self._tools = load_tools(config.tools.values()) if self._manifests else []
-        # The start options of the manifests that use another agent's adapter.
+        # Each manifest's start options, once its tools are hosted.
         self._starts: dict[str, Json] = {}
         for name, agent in config.agents.items():
             source = self._sources.get(name)
@@ -83,36 +82,27 @@ class Agents:
             each.backend.defaults["drain_timeout"] = self._config.drain_timeout
         return found
 
-    async def define(
-        self, stack: AsyncExitStack, bus: Bus, adapters: list[Definition], toolsets: list[str]
-    ) -> list[Definition]:
-        """The adapters, each with its manifest's tools or else with the default approver.
-
-        A manifest that uses another agent's adapter is hosted here, before that adapter starts.
-        """
+    async def host_tools(self, stack: AsyncExitStack, bus: Bus, toolsets: list[str]) -> None:
+        """Host the manifests' tools and the default approvers, before any adapter starts."""
         config, local = self._config, set(toolsets)
-        defined = {each.name: each for each in adapters}
-        for name, manifest in self._manifests.items():
-            if config.agents[name].adapter:
-                definition = self._with_manifest(Definition(name=name), manifest, local)
-                self._starts[name] = await stack.enter_async_context(host(definition, bus, {}))
-            else:
-                defined[name] = self._with_manifest(defined[name], manifest, local)
+        parts = [self._without_adapter(*each, local) for each in self._manifests.items()]
         # On a shared bus, a default would silently replace an approver in another process.
-        for name in () if config.bus else defined.keys() - {*config.approvers, *self._manifests}:
-            plain = Toolbox(None, None, None, warn)
-            defined[name] = replace(defined[name], approve=plain.approve)
-        return list(defined.values())
+        if not config.bus:
+            plain = Toolbox(None, None, None, warn).approve
+            bare = config.adapters.keys() - {*config.approvers, *self._manifests}
+            parts += [Definition(name=name, approve=plain) for name in bare]
+        for each in parts:
+            self._starts[each.name] = await stack.enter_async_context(host(each, bus, {}))
 
-    def _with_manifest(self, bare: Definition, manifest: Manifest, local: set[str]) -> Definition:
-        config, name = self._config, bare.name
+    def _without_adapter(self, name: str, manifest: Manifest, local: set[str]) -> Definition:
+        config = self._config
         files, mcp = (Path(each) if each else None for each in (config.files, config.mcp))
         toolbox = Toolbox(manifest, files, mcp, lambda note: warn(f"{name}: {note}"))
         toolbox.local = local
         given = (config.adapters.get(config.agents[name].adapter or name) or {}).get("model")
         model = given or (manifest.options.model if manifest.names_model else None)
-        return replace(
-            bare,
+        return Definition(
+            name=name,
             tools=self._tools,
             serve_tools=lambda stack, bus, _, tools: toolbox.serve(
                 stack, bus, f"{RUN}{name}"[:64], tools
@@ -122,11 +112,8 @@ class Agents:
         )
 
     @asynccontextmanager
-    async def serving(
-        self, bus: Bus, toolsets: list[str], starts: dict[str, Json]
-    ) -> AsyncIterator[Gateway]:
+    async def serving(self, bus: Bus, toolsets: list[str]) -> AsyncIterator[Gateway]:
         """Serve them over HTTP. `toolsets` are those that this process serves to all."""
-        self._starts = starts | self._starts
         served = {name: self._served(name, bus, toolsets) for name in self._config.agents}
         async with self._server.serving(served) as gateway:
             self._server.announce()

@@ -90,7 +90,8 @@ async def _serve_until_stopped(
     wanted = not agents or agents.need_toolsets
     shared = await enter_all(stack, _toolsets(bus, config) if wanted else ())
     toolsets = [each.name for each in shared]
-    hosted = await agents.define(stack, bus, adapters, toolsets) if agents else adapters
+    if agents:
+        await agents.host_tools(stack, bus, toolsets)
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
     defaults = {}
@@ -98,16 +99,15 @@ async def _serve_until_stopped(
         defaults["store"] = await stack.enter_async_context(open_store(config.store, config.nats))
     assistants = agents.assistants() if agents else []
     draining: list[AbstractAsyncContextManager[Any]] = [
-        *(host(each, bus, defaults) for each in hosted),
+        *(host(each, bus, defaults) for each in adapters),
         *assistants,
     ]
-    started = await enter_all(stack, draining)
+    await enter_all(stack, draining)
     await bus.flush()
     stop = asyncio.Event()
     with on_stop(stop.set):
         if agents:
-            starts = {each.name: start for each, start in zip(hosted, started, strict=False)}
-            serving = agents.serving(bus, toolsets, starts)
+            serving = agents.serving(bus, toolsets)
             stack.callback((await gateway_stack.enter_async_context(serving)).drain)
         served = [f"adapter {each.name}" for each in adapters]
         served += [f"toolset {name}" for name in toolsets]
@@ -115,7 +115,7 @@ async def _serve_until_stopped(
         served += [f"agent {name}" for name in config.agents]
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
-    everyone = [*hosted, *(each.backend.definition for each in assistants)]
+    everyone = [*adapters, *(each.backend.definition for each in assistants)]
     own = [each.adapter_options.get("drain_timeout", 0) for each in everyone]
     return max([config.drain_timeout, *own])
 

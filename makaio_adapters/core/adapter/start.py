@@ -1,4 +1,11 @@
-"""`adapter.startAgent`: creating, forking, resuming and opening sessions."""
+"""`adapter.startAgent`: creating, forking, resuming and opening sessions.
+
+Two requests may open one new session at the same moment, on two replicas. Both find that it does
+not exist, and both write its first record. The store takes only one.
+
+So the loser attaches to the winner's session, as if it had found it. A request is checked in full
+before it writes anything, so one that is refused leaves no session behind.
+"""
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError

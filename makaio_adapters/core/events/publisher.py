@@ -1,4 +1,11 @@
-"""Adds ids and `seq` to an agent's events, and publishes those that have a subscriber."""
+"""Adds ids and `seq` to an agent's events, and publishes those that have a subscriber.
+
+A client that joins during a turn takes a snapshot, and must then skip the events that the snapshot
+already has. Deltas have no record, so the journal cannot tell it which those are.
+
+So every event is numbered here, and the text of the response in progress is kept here too. A
+snapshot reads both at once, and so agrees with the events up to its `seq`.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
