@@ -83,8 +83,10 @@ class AgentClient:
         cls, bus: Bus, adapter_id: str, *, session_id: str, **start: Unpack[StartOptions]
     ) -> Self:
         """As `open`, for a known `agent_id`. It needs no entering, so it creates no session."""
+        if (agent_id := start.get("agent_id")) is None:
+            raise TypeError("AgentClient.at needs an agent_id. Without one, use AgentClient.open.")
         client = cls.open(bus, adapter_id, session_id=session_id, **start)
-        client.session_id, client.agent_id = session_id, start["agent_id"] or ""
+        client.session_id, client.agent_id = session_id, agent_id
         return client
 
     async def attach(self) -> None:

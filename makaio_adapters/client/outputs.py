@@ -108,6 +108,7 @@ class Outputs:
 
     def __init__(self, limit: int = MAX_REMEMBERED) -> None:
         self._limit = limit
+        self._bus: Bus | None = None
         self._expected: dict[str, Expected] = {}
 
     def __bool__(self) -> bool:
@@ -139,7 +140,7 @@ class Outputs:
         return expected
 
     def _listen(self, key: str, expected: Expected) -> None:
-        if expected.context is not None and not expected.handler:
+        if self._bus and expected.context is not None and not expected.handler:
             expected.handler = self._bus.handle(CheckOutput, expected.check, sender=key)
 
 

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
 import makaio_contracts as c
-from makaio_adapters import Tool
+from makaio_adapters import AgentClient, Bus, Tool
 from makaio_adapters.testing import Answer, Call, Hold
 from tests.core.rig import recorder, rig
 
@@ -59,3 +61,9 @@ def test_the_client_loads_nothing_of_the_core():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "makaio_adapters.client.client" in loaded
     assert not [name for name in loaded if name.startswith("makaio_adapters.core")]
+
+
+async def test_at_says_that_it_needs_an_agent_id():
+    async with Bus() as bus:
+        with pytest.raises(TypeError, match="needs an agent_id"):
+            AgentClient.at(bus, "a", session_id="s")

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, field_validator
 
 import makaio_contracts as c
-from makaio_adapters import AgentError
+from makaio_adapters import AgentClient, AgentError
 from makaio_adapters.testing import Answer, Call, Hold
 from tests.core.rig import recorder, rig
 
@@ -104,3 +104,10 @@ async def test_a_bug_in_a_validator_is_raised_to_the_caller():
     async with rig('{"value": 1}') as r, r.agent() as agent:
         with pytest.raises(TypeError, match="has no len"):
             await agent.ask("go", output_type=Annotated[int, BeforeValidator(len)])
+
+
+async def test_a_client_that_was_never_entered_gets_a_typed_answer():
+    async with rig(LOWER, TITLE) as r, r.open("s") as opened:
+        agent = AgentClient.at(r.bus, r.id, session_id="s", agent_id=opened.agent_id)
+        assert (await agent.ask("go", output_type=City)).output == City(name="Lima")
+        assert "capitalise it" in r.model.requests[1].text

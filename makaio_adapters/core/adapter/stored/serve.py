@@ -33,6 +33,8 @@ async def serve_store(store: Store) -> AsyncIterator[Bus]:
 
     No session is loaded or woken, and only `delete` writes. It refuses a loaded session.
     """
+    if isinstance(store, str):
+        raise TypeError("serve_store takes an open store, such as a SqliteStore, and not a URL.")
     reads = PAGED_READS | {c.GetSessionHistory: journals.history}
     reads[c.ListSessions] = partial(list_sessions, read_only=True)
     async with Bus(max_payload=_MAX_PAYLOAD) as bus:

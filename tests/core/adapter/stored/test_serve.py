@@ -1,5 +1,6 @@
 """Reading a store with no adapter running."""
 
+import pytest
 from msgspec.structs import replace
 
 from makaio_adapters import Sessions
@@ -67,3 +68,9 @@ async def test_a_session_is_deleted_only_if_no_process_has_it_loaded(tmp_path):
         await Sessions(bus, "a").delete("s")
         assert await store.adapters() == []
         assert (await refusal(Sessions(bus, "a").delete("s"))).code == "unknown_session"
+
+
+async def test_a_url_is_refused_at_once():
+    with pytest.raises(TypeError, match="takes an open store"):
+        async with serve_store("memory"):
+            pass
