@@ -10,6 +10,8 @@ from ..state.turn import Turn
 class StatusEvents:
     """Remembers what subscribers were last told of one agent's status."""
 
+    __slots__ = ("_events", "_journal", "idle_is_due", "paused_on")
+
     def __init__(self, journal: Journal, events: EventPublisher) -> None:
         self._journal = journal
         self._events = events

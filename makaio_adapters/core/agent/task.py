@@ -36,6 +36,8 @@ def start_task(agent: Agent, on_exit: Callable[[Agent], None]) -> None:
 
 
 class _AgentTask:
+    __slots__ = ("_agent", "_unload_after")
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._unload_after = agent.runtime.config.unload_after

@@ -27,6 +27,17 @@ STORE_RETRY_SECONDS = 1
 class BackgroundCalls:
     """Keeps a task for each of a session's background calls that has something to do."""
 
+    __slots__ = (
+        "_changed",
+        "_gate",
+        "_journal",
+        "_runtime",
+        "_stopped",
+        "_tasks",
+        "_timer",
+        "_toolsets",
+    )
+
     def __init__(
         self,
         runtime: Runtime,

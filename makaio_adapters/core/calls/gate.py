@@ -61,6 +61,8 @@ _WHY_USED: dict[WhyUsed, str] = {
 class Gate:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
+    __slots__ = ("_events", "_journal", "_runtime", "_state")
+
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal

@@ -60,6 +60,8 @@ _NOT_SENT: tuple[ErrorCode, ...] = (
 class CallRunner:
     """Runs a session's calls. Each step follows from the state alone, also after a recovery."""
 
+    __slots__ = ("_gate", "_journal", "_runtime", "_state")
+
     def __init__(self, runtime: Runtime, journal: Journal, gate: Gate) -> None:
         self._runtime = runtime
         self._journal = journal

@@ -39,6 +39,8 @@ def record_audience(outlets: AdapterOutlets) -> Audience:
 class RecordEvents:
     """Publishes one agent's records. The journal passes each one once, in order."""
 
+    __slots__ = ("_events", "_models", "_state")
+
     def __init__(self, events: EventPublisher, state: State, models: ModelClient) -> None:
         self._events = events
         self._state = state

@@ -67,6 +67,18 @@ class AdapterOutlets:
 class EventPublisher(Listener):
     """Publishes one agent's events, including the deltas of a response as it streams."""
 
+    __slots__ = (
+        "_delta",
+        "_outlets",
+        "_partial",
+        "_reasoning",
+        "_state",
+        "answer_tool",
+        "current_turn",
+        "seq",
+        "session_id",
+    )
+
     def __init__(self, outlets: AdapterOutlets, session_id: str, state: State) -> None:
         self._outlets = outlets
         self.session_id = session_id

@@ -38,6 +38,8 @@ _MIN_PART_TOKENS = 100
 class Compactor:
     """Writes one session's summaries, one at a time."""
 
+    __slots__ = ("_journal", "_lock", "_requests", "_runtime", "_state")
+
     def __init__(self, runtime: Runtime, journal: Journal) -> None:
         self._runtime = runtime
         self._journal = journal

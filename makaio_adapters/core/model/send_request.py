@@ -32,6 +32,8 @@ MAX_RESENDS = 24
 class RequestSender:
     """Sends one turn's requests."""
 
+    __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_runtime", "_turn")
+
     def __init__(self, running: RunningTurn, deadline: Deadline, compactor: Compactor) -> None:
         self._runtime, self._journal, self._events, self._turn = running
         self._deadline = deadline

@@ -14,6 +14,8 @@ from ..state import records as r
 class RequestTimes:
     """The times of one request and its retries. The journal is told of those that fail."""
 
+    __slots__ = ("_journal", "_model", "_on_retry", "_started_at")
+
     def __init__(self, journal: Journal, model: str, on_retry: OnRetry) -> None:
         self._journal = journal
         self._on_retry = on_retry

@@ -29,6 +29,8 @@ Verdict = Message | Respond | Ending | None
 class HookRunner:
     """The adapter's hooks, for one turn, or without one for `agent.compact`."""
 
+    __slots__ = ("_journal", "_runtime", "_turn")
+
     def __init__(self, runtime: Runtime, journal: Journal, turn: Turn | None) -> None:
         self._runtime = runtime
         self._journal = journal

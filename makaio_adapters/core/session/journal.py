@@ -46,6 +46,20 @@ class _Unstored(Struct):
 class Journal:
     """One loaded session's records."""
 
+    __slots__ = (
+        "_lock",
+        "_on_stored",
+        "_store",
+        "_tried",
+        "_unstored",
+        "claimed",
+        "closed_by",
+        "facts",
+        "failed_requests",
+        "key",
+        "state",
+    )
+
     def __init__(
         self,
         store: Store,

@@ -15,6 +15,8 @@ from .runtime import Runtime
 class ToolsetWait:
     """The wait of one loaded session."""
 
+    __slots__ = ("_deadline", "_runtime", "_state")
+
     def __init__(self, runtime: Runtime, state: State) -> None:
         self._runtime = runtime
         self._state = state

@@ -27,6 +27,19 @@ from .responses import record_response, without_text
 class TurnRunner:
     """Runs one session's turns, one at a time."""
 
+    __slots__ = (
+        "_deadline",
+        "_events",
+        "_journal",
+        "_runtime",
+        "_state",
+        "_toolsets",
+        "background",
+        "changed",
+        "compactor",
+        "gate",
+    )
+
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
