@@ -12,15 +12,7 @@ try:
 except ImportError:
     raise ImportError('Tracing needs its extra: pip install "makaio-adapters[otel]"') from None
 
-from makaio_contracts import (
-    Block,
-    ExecuteTool,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-    ToolResult,
-)
+import makaio_contracts as c
 
 from .bus.tracing import Note, Tracer
 from .core.connector.base import ModelRequest
@@ -69,7 +61,7 @@ class OpenTelemetry(Tracer):
             return self._invoke_agent(work)
         if isinstance(work, ModelRequest):
             return self._chat(work)
-        if isinstance(work, ExecuteTool):
+        if isinstance(work, c.ExecuteTool):
             return self._execute_tool(work)
         return super().span(work)
 
@@ -112,13 +104,15 @@ class OpenTelemetry(Tracer):
             history = [_message(entry.role, entry.message().blocks) for entry in request.history]
             attributes["gen_ai.input.messages"] = _json(history)
             if request.system:
-                attributes["gen_ai.system_instructions"] = _json([_part(TextBlock(request.system))])
+                attributes["gen_ai.system_instructions"] = _json(
+                    [_part(c.TextBlock(request.system))]
+                )
         with self._start("chat", request.model, attributes, trace.SpanKind.CLIENT) as span:
             yield note
 
     @contextmanager
-    def _execute_tool(self, call: ExecuteTool) -> Iterator[Note]:
-        def note(result: ToolResult) -> None:
+    def _execute_tool(self, call: c.ExecuteTool) -> Iterator[Note]:
+        def note(result: c.ToolResult) -> None:
             if result.error:
                 self._fail(span, result.error.code, result.error.message)
             elif self._content:
@@ -192,18 +186,18 @@ def _of_response(response: Response) -> _Attributes:
     return attributes
 
 
-def _message(role: str, blocks: list[Block]) -> _Attributes:
+def _message(role: str, blocks: list[c.Block]) -> _Attributes:
     return {"role": role, "parts": [_part(block) for block in blocks]}
 
 
-def _part(block: Block) -> _Attributes:
+def _part(block: c.Block) -> _Attributes:
     kind = block.__struct_config__.tag
     match block:
-        case TextBlock(content) | ReasoningBlock(content):
+        case c.TextBlock(content) | c.ReasoningBlock(content):
             return {"type": kind, "content": content}
-        case ToolCallBlock(call_id, name, args):
+        case c.ToolCallBlock(call_id, name, args):
             return {"type": kind, "id": call_id, "name": name, "arguments": args}
-        case ToolOutputBlock(call_id, output):
+        case c.ToolOutputBlock(call_id, output):
             return {"type": "tool_call_response", "id": call_id, "response": output}
     return {"type": kind}
 

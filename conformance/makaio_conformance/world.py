@@ -9,38 +9,20 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, Self, TypeVar
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus
 from makaio_adapters.core import Adapter
 from makaio_adapters.testing import AdapterTestConfig, Features, Hold, Request, ScriptedModel, Step
 from makaio_adapters.testing.model import Responder
 from makaio_adapters.tools import Toolset
 from makaio_adapters.tools.registry import ToolRegistry
-from makaio_contracts import (
-    AgentEvent,
-    AgentStarted,
-    Allow,
-    Complete,
-    Decision,
-    Event,
-    GetHistory,
-    History,
-    Interrupt,
-    Message,
-    ModelInfo,
-    SendMessage,
-    SessionClosed,
-    Settings,
-    StartAgent,
-    StopAgent,
-    ToolApprove,
-)
 
 from .checks import Broken, Skipped, same
 from .tools import Tools
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound=c.Event)
 T = TypeVar("T")
-MODELS = (ModelInfo(name="scripted"), ModelInfo(name="other"))
+MODELS = (c.ModelInfo(name="scripted"), c.ModelInfo(name="other"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,12 +56,14 @@ class World:
         self.id = f"conformance-{token_hex(6)}"
         self.key = live.api_key if live else f"sk-{token_hex(16)}"
         self.model_name = live.model if live else "scripted"
-        self.settings = Settings(temperature=0, max_tokens=live.max_tokens) if live else None
-        self.events: list[Event] = []
+        self.settings = c.Settings(temperature=0, max_tokens=live.max_tokens) if live else None
+        self.events: list[c.Event] = []
         self.agents: list[Agent] = []
         self.tools = Tools()
-        self.asked: list[ToolApprove] = []
-        self.decide: Callable[[ToolApprove], Decision | Awaitable[Decision]] = lambda _: Allow()
+        self.asked: list[c.ToolApprove] = []
+        self.decide: Callable[[c.ToolApprove], c.Decision | Awaitable[c.Decision]] = lambda _: (
+            c.Allow()
+        )
         self._offer_tools = tools
         self._heard = asyncio.Event()
         self._adapter = AsyncExitStack()
@@ -95,7 +79,7 @@ class World:
                 self.host = await stack.enter_async_context(Bus(bus_url))
             for subject in ("agent.*", "adapter.*"):
                 self.bus.on(subject, self._hear, adapter_id=self.id)
-            self.approver = self.bus.handle(ToolApprove, self._approve, approver=self.id)
+            self.approver = self.bus.handle(c.ToolApprove, self._approve, approver=self.id)
             await self.bus.flush()
             if bus_url:
                 # Each waits a moment for other processes' toolsets, so they wait together.
@@ -150,7 +134,7 @@ class World:
         self.script(*steps)
         defaults: dict[str, Any] = {"model": self.model_name, "settings": self.settings}
         toolsets = [self.id] if self._offer_tools else []
-        start = StartAgent(adapter_id=self.id, toolsets=toolsets, **defaults | options)
+        start = c.StartAgent(adapter_id=self.id, toolsets=toolsets, **defaults | options)
         agent = Agent(self, await self.bus.request(start))
         self.agents.append(agent)
         return agent
@@ -199,11 +183,11 @@ class World:
         loop.time = lambda: time() + seconds  # type: ignore[method-assign]
         await asyncio.sleep(0.01)
 
-    def _hear(self, event: Event) -> None:
+    def _hear(self, event: c.Event) -> None:
         self.events.append(event)
         self._heard.set()
 
-    async def _approve(self, call: ToolApprove) -> Decision:
+    async def _approve(self, call: c.ToolApprove) -> c.Decision:
         self.asked.append(call)
         decision = self.decide(call)
         return await decision if inspect.isawaitable(decision) else decision
@@ -212,27 +196,27 @@ class World:
 class Agent:
     """One agent, driven by bare bus requests."""
 
-    def __init__(self, world: World, started: AgentStarted) -> None:
+    def __init__(self, world: World, started: c.AgentStarted) -> None:
         self.world = world
         self.started = started
         self.id = started.agent_id
         self.ids: dict[str, Any] = {"adapter_id": world.id, "agent_id": self.id}
 
-    async def send(self, message: str | Message = "Hello", **fields: Any) -> str:
+    async def send(self, message: str | c.Message = "Hello", **fields: Any) -> str:
         """Send a message, and return its id."""
-        request = SendMessage(**self.ids, message=message, **fields)
+        request = c.SendMessage(**self.ids, message=message, **fields)
         return (await self.world.bus.request(request)).message_id
 
-    async def ends(self, message_id: str | None, outcome: str = "completed") -> Complete:
+    async def ends(self, message_id: str | None, outcome: str = "completed") -> c.Complete:
         """Wait for a message's outcome, which must be this one, or an error of this category."""
-        end = await self.world.event(Complete, agent_id=self.id, message_id=message_id)
+        end = await self.world.event(c.Complete, agent_id=self.id, message_id=message_id)
         actual = end.error_category if end.outcome == "error" else end.outcome
         same(f"The outcome ({end.error})" if end.error else "The outcome", actual, outcome)
         return end
 
     async def ask(
-        self, message: str | Message = "Hello", outcome: str = "completed", **fields: Any
-    ) -> Complete:
+        self, message: str | c.Message = "Hello", outcome: str = "completed", **fields: Any
+    ) -> c.Complete:
         """Send a message and wait for its outcome."""
         return await self.ends(await self.send(message, **fields), outcome)
 
@@ -243,17 +227,17 @@ class Agent:
 
     async def interrupt(self) -> None:
         """Interrupt the turn."""
-        await self.world.bus.request(Interrupt(**self.ids))
+        await self.world.bus.request(c.Interrupt(**self.ids))
 
-    async def history(self) -> History:
+    async def history(self) -> c.History:
         """The session's history."""
-        return await self.world.bus.request(GetHistory(**self.ids))
+        return await self.world.bus.request(c.GetHistory(**self.ids))
 
     async def stop(self) -> None:
         """Stop the agent, and wait for its last event."""
         self.world.agents.remove(self)
-        await self.world.bus.request(StopAgent(**self.ids))
-        await self.world.event(SessionClosed, agent_id=self.id)
+        await self.world.bus.request(c.StopAgent(**self.ids))
+        await self.world.event(c.SessionClosed, agent_id=self.id)
 
     def seen(self, kind: type[E], **where: object) -> list[E]:
         """This agent's events of a class, so far."""
@@ -262,4 +246,4 @@ class Agent:
     @property
     def subjects(self) -> list[str]:
         """The subjects of this agent's events so far, without `agent.`."""
-        return [event.subject.removeprefix("agent.") for event in self.seen(AgentEvent)]
+        return [event.subject.removeprefix("agent.") for event in self.seen(c.AgentEvent)]

@@ -9,16 +9,8 @@ from itertools import pairwise, zip_longest
 
 import msgspec
 
+import makaio_contracts as c
 from makaio_adapters.core.history import Entry, Part, remembered
-from makaio_contracts import (
-    DocumentBlock,
-    ImageBlock,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-    UrlSource,
-)
 from makaio_contracts.base import Json
 
 encode = msgspec.json.Encoder().encode
@@ -93,7 +85,7 @@ def _paused(last: Entry, origin: str) -> bool:
 def _call_ids(entry: Entry, origin: str) -> Iterator[str]:
     """The endpoint's own id for each call, or else one that it accepts."""
     for part in entry.parts:
-        if isinstance(part.block, ToolCallBlock):
+        if isinstance(part.block, c.ToolCallBlock):
             own = entry.origin == origin and part.opaque and part.opaque["id"]
             id_ = own or part.block.tool_call_id
             yield id_ if _CALL_ID.fullmatch(id_) else _digest(id_)
@@ -122,19 +114,19 @@ def _blocks(entry: Entry, own: bool, ids: Sequence[str]) -> list[Json]:
     next_id = iter(ids).__next__
     for part in entry.parts:
         match block := part.block:
-            case TextBlock(content) if content.strip():
+            case c.TextBlock(content) if content.strip():
                 blocks.append(_text(content) | ((own and part.opaque) or {}))
-            case TextBlock() if own and part.provider_only and "type" in part.opaque:
+            case c.TextBlock() if own and part.provider_only and "type" in part.opaque:
                 blocks.append(part.opaque)
-            case ReasoningBlock() if own and part.opaque:
+            case c.ReasoningBlock() if own and part.opaque:
                 blocks.append(_thinking(part, block))
-            case ToolCallBlock(_, name, args):
+            case c.ToolCallBlock(_, name, args):
                 blocks.append({"type": "tool_use", "id": next_id(), "name": name, "input": args})
-            case ToolOutputBlock():
+            case c.ToolOutputBlock():
                 blocks.append(_result(block, next_id()))
-            case ImageBlock() if entry.role == "tool":
+            case c.ImageBlock() if entry.role == "tool":
                 blocks[-1].setdefault("content", []).append(_media(block))
-            case ImageBlock() | DocumentBlock():
+            case c.ImageBlock() | c.DocumentBlock():
                 blocks.append(_media(block) if entry.role == "user" else _left_out(block))
     if not own:
         blocks.sort(key=lambda block: block["type"] == "tool_use")
@@ -148,12 +140,12 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _thinking(part: Part, block: ReasoningBlock) -> Json:
+def _thinking(part: Part, block: c.ReasoningBlock) -> Json:
     opaque: Json = part.opaque
     return opaque | {"thinking": block.content} if opaque["type"] == "thinking" else opaque
 
 
-def _result(block: ToolOutputBlock, id_: str) -> Json:
+def _result(block: c.ToolOutputBlock, id_: str) -> Json:
     result: Json = {"type": "tool_result", "tool_use_id": id_}
     if block.output.strip():
         result["content"] = [_text(block.output)]
@@ -161,9 +153,9 @@ def _result(block: ToolOutputBlock, id_: str) -> Json:
     return {"is_error": True, "content": [_text("Error")], **result} if block.is_error else result
 
 
-def _media(block: ImageBlock | DocumentBlock) -> Json:
-    kind, source = "image" if isinstance(block, ImageBlock) else "document", block.source
-    if isinstance(source, UrlSource):
+def _media(block: c.ImageBlock | c.DocumentBlock) -> Json:
+    kind, source = "image" if isinstance(block, c.ImageBlock) else "document", block.source
+    if isinstance(source, c.UrlSource):
         return {"type": kind, "source": {"type": "url", "url": source.url}}
     mime = source.mime_type.partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
     if mime in (_IMAGE_TYPES if kind == "image" else ("application/pdf",)):
@@ -176,6 +168,6 @@ def _media(block: ImageBlock | DocumentBlock) -> Json:
     return _left_out(block)
 
 
-def _left_out(block: ImageBlock | DocumentBlock) -> Json:
+def _left_out(block: c.ImageBlock | c.DocumentBlock) -> Json:
     """A refusal would come again on every later turn, so the model is told instead."""
     return _text(f"[An attachment ({block.source.mime_type or 'a URL'}) could not be included.]")

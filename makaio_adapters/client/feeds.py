@@ -5,19 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, Gap
 from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.bus.tasks import background
-from makaio_contracts import (
-    AgentEvent,
-    Complete,
-    History,
-    MessageResult,
-    Paused,
-    Resumed,
-    TurnCompleted,
-    TurnStarted,
-)
 
 from .whole import whole_event, without_clipped_arguments
 
@@ -27,8 +18,8 @@ OVERTAKING_SECONDS = 0.5
 
 @asynccontextmanager
 async def until_settled(
-    bus: Bus, events: Stream[Any], settled: Callable[[], Awaitable[MessageResult]]
-) -> AsyncIterator[AsyncIterator[AgentEvent | Gap]]:
+    bus: Bus, events: Stream[Any], settled: Callable[[], Awaitable[c.MessageResult]]
+) -> AsyncIterator[AsyncIterator[c.AgentEvent | Gap]]:
     """A message's events, ending with `agent.complete` or `agent.paused`, even if that is lost."""
 
     async def ask_for_result() -> None:
@@ -40,11 +31,11 @@ async def until_settled(
             await asyncio.sleep(OVERTAKING_SECONDS)
             events.deliver(found.result or found.paused)
 
-    async def read() -> AsyncGenerator[AgentEvent | Gap, None]:
+    async def read() -> AsyncGenerator[c.AgentEvent | Gap, None]:
         async for event in events:
             if isinstance(event, BusError):
                 raise event
-            if isinstance(event, Complete | Paused):
+            if isinstance(event, c.Complete | c.Paused):
                 yield await whole_event(bus, event)
                 return
             yield event
@@ -54,8 +45,8 @@ async def until_settled(
 
 
 async def after_snapshots(
-    bus: Bus, events: Stream[Any], first: History, snapshot: Callable[[], Awaitable[History]]
-) -> AsyncGenerator[History | AgentEvent, None]:
+    bus: Bus, events: Stream[Any], first: c.History, snapshot: Callable[[], Awaitable[c.History]]
+) -> AsyncGenerator[c.History | c.AgentEvent, None]:
     """A snapshot, the events that it does not include, and a new snapshot after each gap.
 
     A takeover during a turn is a gap too: the response in progress is dropped, and the old owner's
@@ -71,11 +62,11 @@ async def after_snapshots(
             running = seen.epoch if seen.status == "running" else None
             yield seen
         if not isinstance(event, Gap) and (event.epoch, event.seq) > (seen.epoch, seen.seq):
-            if isinstance(event, TurnStarted | Resumed):
+            if isinstance(event, c.TurnStarted | c.Resumed):
                 running = event.epoch
-            elif isinstance(event, TurnCompleted | Paused):
+            elif isinstance(event, c.TurnCompleted | c.Paused):
                 running = None
-            if isinstance(event, Complete | Paused):
+            if isinstance(event, c.Complete | c.Paused):
                 try:
                     event = await whole_event(bus, event)
                 except BusError:

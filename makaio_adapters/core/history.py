@@ -6,15 +6,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct
 
-from makaio_contracts import (
-    Block,
-    Citation,
-    Message,
-    ReasoningBlock,
-    TextBlock,
-    TokenUsage,
-    ToolCallBlock,
-)
+import makaio_contracts as c
 
 T = TypeVar("T")
 Withholdable = Literal["reasoning", "provider_data", "media", "content"]
@@ -34,7 +26,7 @@ class Remembering(Struct, frozen=True, dict=True):
 class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     """A block, and JSON that only the provider understands, such as a signature."""
 
-    block: Block
+    block: c.Block
     opaque: Any = None
     # Text that says what the model is doing, and is not its answer.
     commentary: bool = False
@@ -43,7 +35,7 @@ class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     def provider_only(self) -> bool:
         """Whether it is all in `opaque`, as a hosted tool's use is. Its block is an empty text."""
         block = self.block
-        return isinstance(block, TextBlock) and not block.content and self.opaque is not None
+        return isinstance(block, c.TextBlock) and not block.content and self.opaque is not None
 
 
 class Entry(Remembering, frozen=True, omit_defaults=True):
@@ -60,24 +52,26 @@ class Entry(Remembering, frozen=True, omit_defaults=True):
     withheld: tuple[Withholdable, ...] = ()
 
     @classmethod
-    def of(cls, message: Message) -> "Entry":
+    def of(cls, message: c.Message) -> "Entry":
         """A message from the bus, which has no provider's data."""
         return cls(message.role, [Part(block) for block in message.blocks])
 
     @classmethod
     def user(cls, text: str) -> "Entry":
         """A user's text."""
-        return cls("user", [Part(TextBlock(text))])
+        return cls("user", [Part(c.TextBlock(text))])
 
-    def message(self) -> Message:
+    def message(self) -> c.Message:
         """This entry as the bus shows it."""
-        return Message(role=self.role, blocks=[p.block for p in self.parts if not p.provider_only])
+        return c.Message(
+            role=self.role, blocks=[p.block for p in self.parts if not p.provider_only]
+        )
 
     @property
     def text(self) -> str:
         """The text blocks, joined. Commentary is left out, unless there is nothing else."""
         texts = [
-            (p.block.content, p.commentary) for p in self.parts if isinstance(p.block, TextBlock)
+            (p.block.content, p.commentary) for p in self.parts if isinstance(p.block, c.TextBlock)
         ]
         answer = "".join([text for text, commentary in texts if not commentary])
         return answer or "".join([text for text, _ in texts])
@@ -85,7 +79,9 @@ class Entry(Remembering, frozen=True, omit_defaults=True):
     @property
     def reasoning(self) -> str:
         """The reasoning blocks, joined."""
-        return "".join([p.block.content for p in self.parts if isinstance(p.block, ReasoningBlock)])
+        return "".join(
+            [p.block.content for p in self.parts if isinstance(p.block, c.ReasoningBlock)]
+        )
 
 
 class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
@@ -94,9 +90,9 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False
     entry: Entry
     model: str
     finish_reason: str
-    usage: TokenUsage | None = None
+    usage: c.TokenUsage | None = None
     faults: dict[str, str] = {}
-    citations: list[Citation] = []
+    citations: list[c.Citation] = []
     # When its request was made and when that ended. The core sets these.
     started_at: int | None = None
     ended_at: int | None = None
@@ -107,9 +103,9 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False
         return self.entry.origin is not None
 
     @property
-    def calls(self) -> list[ToolCallBlock]:
+    def calls(self) -> list[c.ToolCallBlock]:
         """The calls, in order."""
-        return [p.block for p in self.entry.parts if isinstance(p.block, ToolCallBlock)]
+        return [p.block for p in self.entry.parts if isinstance(p.block, c.ToolCallBlock)]
 
 
 def remembered(values: Sequence[Remembering], key: str) -> list[Any]:

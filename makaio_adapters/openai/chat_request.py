@@ -2,17 +2,9 @@
 
 from collections.abc import Sequence
 
+import makaio_contracts as c
 from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.history import Entry
-from makaio_contracts import (
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    UrlSource,
-)
 from makaio_contracts.base import Json
 
 from .writer import Writer, content, encode, inline_file, outputs, url_of
@@ -81,11 +73,11 @@ class ChatWriter(Writer):
         if entry.role != "tool":
             return [{"role": entry.role, "content": _content([p.block for p in entry.parts])}]
         messages: list[Json] = []
-        media: list[Block] = []
+        media: list[c.Block] = []
         for id_, output, blocks in outputs(entry, call_ids):
             messages.append({"role": "tool", "tool_call_id": id_, "content": output.output})
             if blocks:
-                media += [TextBlock(f"The call {id_} also returned:"), *blocks]
+                media += [c.TextBlock(f"The call {id_} also returned:"), *blocks]
         if not media:
             return messages
         # A tool's message takes only text, so its images follow as the user's.
@@ -98,10 +90,10 @@ class ChatWriter(Writer):
         kept: Json = {}
         for part in entry.parts:
             block, opaque = part.block, self.opaque(entry, part)
-            if isinstance(block, ToolCallBlock):
+            if isinstance(block, c.ToolCallBlock):
                 call = _function(name=block.name, arguments=encode(block.args).decode())
                 calls.append({**call, **opaque, "id": call_ids[len(calls)]})
-            elif isinstance(block, ReasoningBlock) and entry.origin == self.origin:
+            elif isinstance(block, c.ReasoningBlock) and entry.origin == self.origin:
                 thoughts.append(block.content)
                 kept |= opaque
         came_so, habit = kept.pop("reasoning_content", False), self.preset.reasoning_content
@@ -121,13 +113,13 @@ def _function(**fields: object) -> Json:
     return {"type": "function", "function": fields}
 
 
-def _content(blocks: Sequence[Block]) -> str | list[Json]:
+def _content(blocks: Sequence[c.Block]) -> str | list[Json]:
     return content(blocks, "text", _media)
 
 
-def _media(block: ImageBlock | DocumentBlock) -> Json:
-    if isinstance(block, ImageBlock):
+def _media(block: c.ImageBlock | c.DocumentBlock) -> Json:
+    if isinstance(block, c.ImageBlock):
         return {"type": "image_url", "image_url": {"url": url_of(block.source)}}
-    if isinstance(block.source, UrlSource):
+    if isinstance(block.source, c.UrlSource):
         return {"type": "file", "file": {"filename": "document", "file_data": block.source.url}}
     return {"type": "file", "file": inline_file(block.source)}

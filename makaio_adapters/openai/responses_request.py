@@ -2,18 +2,10 @@
 
 from collections.abc import Sequence
 
+import makaio_contracts as c
 from makaio_adapters.core.connector.base import ModelRequest, ToolSpec
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.core.history import Entry
-from makaio_contracts import (
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    UrlSource,
-)
 from makaio_contracts.base import Json
 
 from .writer import Writer, content, encode, inline_file, outputs, url_of
@@ -76,7 +68,7 @@ class ResponsesWriter(Writer):
             {
                 "type": "function_call_output",
                 "call_id": id_,
-                "output": _content([TextBlock(output.output), *blocks]),
+                "output": _content([c.TextBlock(output.output), *blocks]),
             }
             for id_, output, blocks in outputs(entry, call_ids)
         ]
@@ -86,15 +78,15 @@ class ResponsesWriter(Writer):
         ids, habit = iter(call_ids), self.preset.reasoning_content
         for part in entry.parts:
             block, opaque = part.block, self.opaque(entry, part)
-            if isinstance(block, ToolCallBlock):
+            if isinstance(block, c.ToolCallBlock):
                 call = {"name": block.name, "arguments": encode(block.args).decode()}
                 items.append({"type": "function_call", "call_id": next(ids), **call})
             elif part.provider_only and "type" in opaque:
                 items.append(opaque)
-            elif isinstance(block, TextBlock) and block.content.strip():
+            elif isinstance(block, c.TextBlock) and block.content.strip():
                 said = [{"type": "output_text", "text": block.content}]
                 items.append({"type": "message", "role": "assistant", "content": said, **opaque})
-            elif isinstance(block, ReasoningBlock):
+            elif isinstance(block, c.ReasoningBlock):
                 if opaque.get("encrypted_content") or (opaque and habit != "never"):
                     items.append(opaque)
                 elif habit == "always" and block.content and entry.origin == self.origin:
@@ -112,13 +104,13 @@ def _plain_reasoning(text: str) -> Json:
     return {"type": "reasoning", "summary": [], "content": parts}
 
 
-def _content(blocks: Sequence[Block]) -> str | list[Json]:
+def _content(blocks: Sequence[c.Block]) -> str | list[Json]:
     return content(blocks, "input_text", _media)
 
 
-def _media(block: ImageBlock | DocumentBlock) -> Json:
-    if isinstance(block, ImageBlock):
+def _media(block: c.ImageBlock | c.DocumentBlock) -> Json:
+    if isinstance(block, c.ImageBlock):
         return {"type": "input_image", "image_url": url_of(block.source), "detail": "auto"}
-    if isinstance(block.source, UrlSource):
+    if isinstance(block.source, c.UrlSource):
         return {"type": "input_file", "file_url": block.source.url}
     return {"type": "input_file", **inline_file(block.source)}

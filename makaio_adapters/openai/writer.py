@@ -10,19 +10,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
+import makaio_contracts as c
 from makaio_adapters.core.connector.base import ModelRequest, ToolSpec, once_each
 from makaio_adapters.core.errors import ProviderError
 from makaio_adapters.core.history import Entry, Part, remembered
-from makaio_contracts import (
-    Base64Source,
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-    UrlSource,
-)
 from makaio_contracts.base import Json
 
 from .presets import Preset
@@ -99,7 +90,7 @@ class Writer(ABC):
             ids = tuple(
                 self._call_id(part.block.tool_call_id, self.opaque(entry, part).get("id"), taken)
                 for part in entry.parts
-                if isinstance(part.block, ToolCallBlock)
+                if isinstance(part.block, c.ToolCallBlock)
             )
             answered = done[-1].call_ids if done and entry.role == "tool" else ids
             return Encoded(encode(self.messages(entry, answered))[1:-1], ids)
@@ -119,11 +110,13 @@ class Writer(ABC):
         return id_
 
 
-def outputs(entry: Entry, call_ids: Sequence[str]) -> list[tuple[str, ToolOutputBlock, list[Any]]]:
+def outputs(
+    entry: Entry, call_ids: Sequence[str]
+) -> list[tuple[str, c.ToolOutputBlock, list[Any]]]:
     """A tool entry's outputs, each with its id on the wire and the blocks that follow it."""
-    found: list[tuple[str, ToolOutputBlock, list[Any]]] = []
+    found: list[tuple[str, c.ToolOutputBlock, list[Any]]] = []
     for part in entry.parts:
-        if isinstance(part.block, ToolOutputBlock):
+        if isinstance(part.block, c.ToolOutputBlock):
             found.append((call_ids[len(found)], part.block, []))
         elif found:
             found[-1][2].append(part.block)
@@ -131,39 +124,41 @@ def outputs(entry: Entry, call_ids: Sequence[str]) -> list[tuple[str, ToolOutput
 
 
 def content(
-    blocks: Sequence[Block], text_type: str, media: Callable[[ImageBlock | DocumentBlock], Json]
+    blocks: Sequence[c.Block],
+    text_type: str,
+    media: Callable[[c.ImageBlock | c.DocumentBlock], Json],
 ) -> str | list[Json]:
     """A plain string if it is all text, which is the form that every server takes."""
     parts: list[Json] = []
     for block in blocks:
         if (text := _text(block)) is not None:
             parts.append({"type": text_type, "text": text})
-        elif isinstance(block, ImageBlock | DocumentBlock):
+        elif isinstance(block, c.ImageBlock | c.DocumentBlock):
             parts.append(media(block))
     if all(part["type"] == text_type for part in parts):
         return "\n\n".join([part["text"] for part in parts])
     return parts
 
 
-def url_of(source: Base64Source | UrlSource) -> str:
+def url_of(source: c.Base64Source | c.UrlSource) -> str:
     """The source as a URL, which the provider fetches or decodes."""
-    if isinstance(source, UrlSource):
+    if isinstance(source, c.UrlSource):
         return source.url
     return f"data:{source.mime_type};base64,{source.data}"
 
 
-def inline_file(source: Base64Source) -> Json:
+def inline_file(source: c.Base64Source) -> Json:
     """A document's fields. Providers infer its type from the file extension."""
     ending = mimetypes.guess_extension(source.mime_type) or ""
     return {"filename": f"document{ending}", "file_data": url_of(source)}
 
 
-def _text(block: Block) -> str | None:
+def _text(block: c.Block) -> str | None:
     """A block's text, if any. Text documents are sent as text, since few servers accept files."""
-    if isinstance(block, TextBlock):
+    if isinstance(block, c.TextBlock):
         return block.content
-    source = block.source if isinstance(block, DocumentBlock) else None
-    if not isinstance(source, Base64Source) or not source.mime_type.startswith("text/"):
+    source = block.source if isinstance(block, c.DocumentBlock) else None
+    if not isinstance(source, c.Base64Source) or not source.mime_type.startswith("text/"):
         return None
     try:
         return b64decode(source.data).decode(errors="replace")

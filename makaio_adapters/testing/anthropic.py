@@ -7,21 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+import makaio_contracts as c
 from makaio_adapters.core.adapter.discovery import find_adapter
-from makaio_contracts import (
-    Base64Source,
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    Message,
-    ModelInfo,
-    ReasoningBlock,
-    TextBlock,
-    TokenUsage,
-    ToolCallBlock,
-    ToolOutputBlock,
-    UrlSource,
-)
 from makaio_contracts.base import Json
 
 from .config import CAPABILITIES, AdapterTestConfig
@@ -114,7 +101,7 @@ class AnthropicMessages:
         kind, wording = _ERRORS[fail.category]
         return {"type": "error", "error": {"type": kind, "message": wording + fail.message}}
 
-    def models(self, models: Sequence[ModelInfo]) -> Any:
+    def models(self, models: Sequence[c.ModelInfo]) -> Any:
         data = [
             {
                 "type": "model",
@@ -193,7 +180,7 @@ def _sign(thought: str) -> str:
     return _SIGNED + hashlib.sha256(thought.encode()).hexdigest()
 
 
-def _usage(usage: TokenUsage | None) -> tuple[Json, Json]:
+def _usage(usage: c.TokenUsage | None) -> tuple[Json, Json]:
     """The fields of `message_start` and of `message_delta`."""
     if usage is None:
         return {}, {}
@@ -273,52 +260,52 @@ def _tools(body: Json) -> dict[str, Json]:
     return tools
 
 
-def _read(role: Any, content: list[Json]) -> Iterator[Message]:
+def _read(role: Any, content: list[Json]) -> Iterator[c.Message]:
     """A message, with its tool results as one of their own."""
     if results := [
         b for block in content if block["type"] == "tool_result" for b in _result(block)
     ]:
-        yield Message(role="tool", blocks=results)
+        yield c.Message(role="tool", blocks=results)
     if rest := [_block(block) for block in content if block["type"] != "tool_result"]:
-        yield Message(role=role, blocks=rest)
+        yield c.Message(role=role, blocks=rest)
 
 
-def _result(result: Json) -> list[Block]:
+def _result(result: Json) -> list[c.Block]:
     blocks = [_block(block) for block in _content(result.get("content", []))]
     failed = result.get("is_error", False)
     require(blocks or not failed, "an error result is empty")
-    output = ToolOutputBlock(result["tool_use_id"], Message(blocks=blocks).text, failed)
-    return [output, *(block for block in blocks if not isinstance(block, TextBlock))]
+    output = c.ToolOutputBlock(result["tool_use_id"], c.Message(blocks=blocks).text, failed)
+    return [output, *(block for block in blocks if not isinstance(block, c.TextBlock))]
 
 
-def _block(block: Json) -> Block:
+def _block(block: Json) -> c.Block:
     match block["type"]:
         case "text":
-            return TextBlock(block["text"])
+            return c.TextBlock(block["text"])
         case "image":
-            return ImageBlock(_source(block))
+            return c.ImageBlock(_source(block))
         case "document":
-            return DocumentBlock(_source(block))
+            return c.DocumentBlock(_source(block))
         case "tool_use":
             require(block["name"] and isinstance(block["input"], dict), "a call is malformed")
-            return ToolCallBlock(block["id"], block["name"], block["input"])
+            return c.ToolCallBlock(block["id"], block["name"], block["input"])
         case "redacted_thinking":
             require(block["data"], "a redacted block has no data")
-            return ReasoningBlock("")
+            return c.ReasoningBlock("")
         case "thinking":
             text, signature = block["thinking"], block["signature"]
             changed = signature.startswith(_SIGNED) and signature != _sign(text)
             require(signature and not changed, "a thinking block is unsigned or was changed")
-            return ReasoningBlock(text)
+            return c.ReasoningBlock(text)
     raise ValueError(f"the content type {block['type']!r} is unknown")
 
 
-def _source(block: Json) -> Base64Source | UrlSource:
+def _source(block: Json) -> c.Base64Source | c.UrlSource:
     source = block["source"]
     if source["type"] == "url":
-        return UrlSource(source["url"])
+        return c.UrlSource(source["url"])
     mime = source["media_type"]
     if (block["type"], source["type"], mime) == ("document", "text", "text/plain"):
-        return Base64Source(b64encode(source["data"].encode()).decode(), mime)
+        return c.Base64Source(b64encode(source["data"].encode()).decode(), mime)
     require(mime in _MEDIA_TYPES[block["type"]], f"the media type {mime!r} is not supported")
-    return Base64Source(source["data"], mime)
+    return c.Base64Source(source["data"], mime)

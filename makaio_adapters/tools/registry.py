@@ -14,15 +14,9 @@ from typing import Self
 
 from msgspec.structs import replace
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.paging import page_of
-from makaio_contracts import (
-    ListTools,
-    ToolInfo,
-    ToolList,
-    ToolProbe,
-    ToolRegistryChanged,
-)
 
 HEARTBEAT_SECONDS = 2.0
 MISSED_HEARTBEATS = 4
@@ -34,7 +28,7 @@ _registries: dict[Bus, "ToolRegistry"] = {}
 @dataclass(slots=True)
 class _Instance:
     toolset: str
-    tools: list[ToolInfo]
+    tools: list[c.ToolInfo]
     # Counted in our own ticks, so that a stall of this process expires nobody.
     missed: int = 0
 
@@ -46,7 +40,7 @@ class ToolRegistry:
         self.version = 0
         self._bus = bus
         self._instances: dict[str, _Instance] = {}
-        self._tools: list[ToolInfo] = []
+        self._tools: list[c.ToolInfo] = []
         self._toolsets: set[str] = set()
         self._subscriptions = ExitStack()
         self._ticker: asyncio.TimerHandle | None = None
@@ -66,7 +60,7 @@ class ToolRegistry:
             await self._bus.flush()
             await asyncio.sleep(wait)
 
-    def tools(self) -> list[ToolInfo]:
+    def tools(self) -> list[c.ToolInfo]:
         """Every tool once, by toolset name and then in the toolset's own order."""
         return list(self._tools)
 
@@ -76,8 +70,8 @@ class ToolRegistry:
 
     async def __aenter__(self) -> Self:
         bus, close_later = self._bus, self._subscriptions.callback
-        close_later(bus.on(ToolRegistryChanged, self._hear, on_gap=self._probe).close)
-        close_later(bus.handle(ListTools, self._list).close)
+        close_later(bus.on(c.ToolRegistryChanged, self._hear, on_gap=self._probe).close)
+        close_later(bus.handle(c.ListTools, self._list).close)
         if bus.remote:
             self._settled_at = monotonic() + PROBE_SECONDS
             self._probe()
@@ -92,14 +86,14 @@ class ToolRegistry:
             self._ticker.cancel()
 
     def _probe(self, gap: object = None) -> None:
-        self._bus.publish(ToolProbe())
+        self._bus.publish(c.ToolProbe())
 
-    def _list(self, request: ListTools) -> ToolList:
+    def _list(self, request: c.ListTools) -> c.ToolList:
         name = request.toolset_name
         tools = [tool for tool in self._tools if name in (None, tool.toolset_name)]
-        return ToolList(*page_of(tools, _cursor, request.after, self._bus.max_payload))
+        return c.ToolList(*page_of(tools, _cursor, request.after, self._bus.max_payload))
 
-    def _hear(self, event: ToolRegistryChanged) -> None:
+    def _hear(self, event: c.ToolRegistryChanged) -> None:
         known = self._instances.get(event.instance_id)
         if event.reason == "exit":
             self._instances.pop(event.instance_id, None)
@@ -121,7 +115,7 @@ class ToolRegistry:
                 self._rebuild()
 
     def _rebuild(self) -> None:
-        merged: dict[tuple[str, str], ToolInfo] = {}
+        merged: dict[tuple[str, str], c.ToolInfo] = {}
         for instance in sorted(self._instances.values(), key=lambda each: each.toolset):
             for tool in instance.tools:
                 key = (tool.toolset_name, tool.name)
@@ -133,11 +127,11 @@ class ToolRegistry:
             self.version += 1
 
 
-def _cursor(tool: ToolInfo) -> str:
+def _cursor(tool: c.ToolInfo) -> str:
     return f"{tool.toolset_name}/{tool.name}"
 
 
-def _cautious(older: ToolInfo, newer: ToolInfo) -> ToolInfo:
+def _cautious(older: c.ToolInfo, newer: c.ToolInfo) -> c.ToolInfo:
     """Replicas differ during a deploy, and either may get the call: promise only what both do."""
     a, b = older.annotations, newer.annotations
     annotations = replace(

@@ -8,18 +8,10 @@ from typing import Self
 
 import msgspec
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import is_key
 from makaio_adapters.ids import new_id
-from makaio_contracts import (
-    ExecuteTool,
-    MendedInput,
-    MendInput,
-    ToolInfo,
-    ToolProbe,
-    ToolRegistryChanged,
-    ToolResult,
-)
 
 from . import registry
 from .definition import Tool, identity
@@ -67,7 +59,7 @@ class Toolset:
         self._instance_id = new_id("toolset")
         self._serving: ExitStack | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
-        self._infos: list[ToolInfo] = []
+        self._infos: list[c.ToolInfo] = []
         self._offer(tools)
 
     @property
@@ -95,11 +87,11 @@ class Toolset:
         self._serving = ExitStack()
         try:
             for subscription in (
-                bus.handle(ExecuteTool, self._execute, toolset_name=self.name),
+                bus.handle(c.ExecuteTool, self._execute, toolset_name=self.name),
                 # Last, so that another toolset of this name in this process is asked first.
-                bus.handle(ExecuteTool, _not_found, priority=-1, toolset_name=self.name),
-                bus.handle(MendInput, self._mend, toolset_name=self.name),
-                bus.on(ToolProbe, self._answer_probe, on_gap=self._answer_probe),
+                bus.handle(c.ExecuteTool, _not_found, priority=-1, toolset_name=self.name),
+                bus.handle(c.MendInput, self._mend, toolset_name=self.name),
+                bus.on(c.ToolProbe, self._answer_probe, on_gap=self._answer_probe),
             ):
                 self._serving.callback(subscription.close)
             # Whoever hears the announcement must find the handler there.
@@ -136,7 +128,7 @@ class Toolset:
                 )
             tools[tool.name] = tool
         infos = [
-            ToolInfo(
+            c.ToolInfo(
                 name=tool.name,
                 description=tool.description,
                 toolset_name=self.name,
@@ -156,7 +148,7 @@ class Toolset:
             self._infos = infos
             self._announce("change")
 
-    def _check_size(self, infos: list[ToolInfo]) -> None:
+    def _check_size(self, infos: list[c.ToolInfo]) -> None:
         if (size := len(msgspec.json.encode(infos))) > self._bus.max_payload - 2048:
             raise ValueError(
                 f"The tools of {self.name!r} take {size} bytes to describe, and max_payload is "
@@ -193,7 +185,7 @@ class Toolset:
             later = asyncio.get_running_loop().call_later
             self._heartbeat = later(registry.HEARTBEAT_SECONDS, self._announce, "heartbeat")
         self._bus.publish(
-            ToolRegistryChanged(
+            c.ToolRegistryChanged(
                 toolset_name=self.name,
                 reason=reason,
                 instance_id=self._instance_id,
@@ -201,7 +193,7 @@ class Toolset:
             )
         )
 
-    async def _execute(self, request: ExecuteTool) -> ToolResult | None:
+    async def _execute(self, request: c.ExecuteTool) -> c.ToolResult | None:
         if (tool := self._tools.get(request.tool_name)) is None:
             return None
         if tool.external:
@@ -211,15 +203,15 @@ class Toolset:
             note(result)
         return result
 
-    async def _mend(self, request: MendInput) -> MendedInput | None:
+    async def _mend(self, request: c.MendInput) -> c.MendedInput | None:
         if (tool := self._tools.get(request.tool_name)) is None or tool.mend is None:
             return None
         try:
-            return MendedInput(input=await in_thread(partial(tool.mend, request.input)))
+            return c.MendedInput(input=await in_thread(partial(tool.mend, request.input)))
         except Exception as error:
-            return MendedInput(fault=error_text(reason(error)))
+            return c.MendedInput(fault=error_text(reason(error)))
 
 
-def _not_found(request: ExecuteTool) -> ToolResult:
+def _not_found(request: c.ExecuteTool) -> c.ToolResult:
     message = f"The toolset {request.toolset_name!r} has no tool {request.tool_name!r}."
     return failure("tool_not_found", message)

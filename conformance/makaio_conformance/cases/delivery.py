@@ -1,18 +1,7 @@
 """Messages and interrupts that arrive during a turn."""
 
+import makaio_contracts as c
 from makaio_adapters.testing import Answer, Call, Fail, Hold, Request
-from makaio_contracts import (
-    Allow,
-    Confirm,
-    Decision,
-    MessageDelta,
-    Paused,
-    Retry,
-    ToolApprove,
-    ToolArgsDelta,
-    ToolCompleted,
-    TurnStarted,
-)
 
 from ..case import Group
 from ..checks import check, holds, same
@@ -28,7 +17,7 @@ async def _busy(w: World) -> tuple[Agent, str, Hold]:
     hold = Hold()
     agent = await w.start(Answer("Half", hold, " done."))
     running = await agent.send("first")
-    await w.event(MessageDelta)
+    await w.event(c.MessageDelta)
     return agent, running, hold
 
 
@@ -90,7 +79,7 @@ async def steer(w: World) -> None:
     same("The answer", (await agent.ends(running)).message, "Steered.")
     same("mergedInto", (await agent.ends(steering, "merged")).merged_into, running)
     same("The request", (w.sent.results, w.sent.text), (["Waited"], "second"))
-    same("The number of turns", len(w.seen(TurnStarted)), 1)
+    same("The number of turns", len(w.seen(c.TurnStarted)), 1)
 
 
 async def _cancels(agent: Agent, message: str) -> None:
@@ -131,7 +120,7 @@ async def between_retries(w: World) -> None:
     """An interrupt ends the wait for a retry."""
     agent = await w.start(Fail())
     message = await agent.send()
-    await w.event(Retry)
+    await w.event(c.Retry)
     await _cancels(agent, message)
 
 
@@ -140,7 +129,7 @@ async def after_a_streamed_call(w: World) -> None:
     """A call in an interrupted response never runs, even if its arguments were whole."""
     agent = await w.start(Answer(OSLO, Hold()))
     message = await agent.send()
-    await w.event(ToolArgsDelta)
+    await w.event(c.ToolArgsDelta)
     await _cancels(agent, message)
     same("The approvals requested and the tools that ran", (w.asked, w.tools.ran), ([], []))
 
@@ -150,9 +139,9 @@ async def during_approval(w: World) -> None:
     """A call interrupted before its approval gets a result, and a late yes does not run it."""
     hold = Hold()
 
-    async def late(call: ToolApprove) -> Decision:
+    async def late(call: c.ToolApprove) -> c.Decision:
         await hold.wait()
-        return Allow()
+        return c.Allow()
 
     w.decide = late
     agent = await w.start(OSLO)
@@ -171,20 +160,20 @@ async def during_a_tool(w: World) -> None:
     agent = await w.start(Answer(OSLO, Call("wait")))
     message = await agent.send()
     await w.held(w.tools.hold)
-    await w.event(ToolCompleted, tool_name="get_weather")
+    await w.event(c.ToolCompleted, tool_name="get_weather")
     await _cancels(agent, message)
     await w.within("the tool to be cancelled", w.tools.cancelled.wait())
-    same("The calls' success", [event.success for event in w.seen(ToolCompleted)], [True, False])
+    same("The calls' success", [event.success for event in w.seen(c.ToolCompleted)], [True, False])
     same("The finished call's result", w.sent.results[:1], ["Sunny in Oslo"])
 
 
 @interrupt("tools", core=True)
 async def while_parked(w: World) -> None:
     """An interrupt cancels a parked call."""
-    w.decide = lambda call: Confirm("Sure?")
+    w.decide = lambda call: c.Confirm("Sure?")
     agent = await w.start(OSLO)
     message = await agent.send()
-    await w.event(Paused)
+    await w.event(c.Paused)
     await _cancels(agent, message)
     check(not (await agent.history()).approvals, "The approval is still pending")
     same("The tools that ran", w.tools.ran, [])

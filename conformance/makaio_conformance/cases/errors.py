@@ -2,16 +2,8 @@
 
 import socket
 
+import makaio_contracts as c
 from makaio_adapters.testing import Answer, Cut, Fail, Hold, Raw
-from makaio_contracts import (
-    AgentMessage,
-    Complete,
-    Limits,
-    MessageDelta,
-    Retry,
-    TokenUsage,
-    ToolUse,
-)
 
 from ..case import Group
 from ..checks import check, holds, same
@@ -25,7 +17,7 @@ errors = Group("errors")
 @limits("tools")
 async def max_steps(w: World) -> None:
     """`maxSteps` bounds a turn's model requests, and leaves no call unanswered."""
-    agent = await w.start(OSLO, LIMA, limits=Limits(max_steps=2))
+    agent = await w.start(OSLO, LIMA, limits=c.Limits(max_steps=2))
     await agent.ask(outcome="limit")
     same("The number of requests", len(w.model.requests), 2)
     await agent.goes_on()
@@ -34,7 +26,7 @@ async def max_steps(w: World) -> None:
 @limits("tools")
 async def max_tool_calls(w: World) -> None:
     """No call runs past `maxToolCalls`."""
-    agent = await w.start(OSLO, LIMA, limits=Limits(max_tool_calls=1))
+    agent = await w.start(OSLO, LIMA, limits=c.Limits(max_tool_calls=1))
     await agent.ask(outcome="limit")
     same("The tools that ran", w.tools.ran, ["Oslo"])
     await agent.goes_on()
@@ -43,8 +35,8 @@ async def max_tool_calls(w: World) -> None:
 @limits("tools", "usage")
 async def max_total_tokens(w: World) -> None:
     """The model is not asked again once a turn has used `maxTotalTokens`."""
-    costly = Answer(OSLO, usage=TokenUsage(input_tokens=90, output_tokens=20, total_tokens=110))
-    agent = await w.start(costly, limits=Limits(max_total_tokens=100))
+    costly = Answer(OSLO, usage=c.TokenUsage(input_tokens=90, output_tokens=20, total_tokens=110))
+    agent = await w.start(costly, limits=c.Limits(max_total_tokens=100))
     await agent.ask(outcome="limit")
     await agent.goes_on()
 
@@ -52,8 +44,8 @@ async def max_total_tokens(w: World) -> None:
 @limits("tools", "usage", prices={"scripted": {"input": 1e6, "output": 2e6}})
 async def max_cost(w: World) -> None:
     """`prices` give a response its cost, and the model is not asked again after `maxCost`."""
-    costly = Answer(OSLO, usage=TokenUsage(input_tokens=90, output_tokens=20, total_tokens=110))
-    agent = await w.start(costly, limits=Limits(max_cost=100))
+    costly = Answer(OSLO, usage=c.TokenUsage(input_tokens=90, output_tokens=20, total_tokens=110))
+    agent = await w.start(costly, limits=c.Limits(max_cost=100))
     end = await agent.ask(outcome="limit")
     same("The turn's cost", end.usage and end.usage.cost, 130, "Pass `prices` on to `Adapter`.")
     await agent.goes_on()
@@ -63,7 +55,7 @@ async def max_cost(w: World) -> None:
 async def timeout_seconds(w: World) -> None:
     """`timeoutSeconds` ends a turn that takes too long, and closes its stream."""
     agent = await w.start(lambda request: Hold() if request.text == "Slow" else "Quick.")
-    await agent.ask("Slow", "limit", limits=Limits(timeout_seconds=0.05))
+    await agent.ask("Slow", "limit", limits=c.Limits(timeout_seconds=0.05))
     await w.hung_up()
     await agent.ask("Fast")
 
@@ -71,7 +63,7 @@ async def timeout_seconds(w: World) -> None:
 @limits()
 async def max_messages(w: World) -> None:
     """`maxMessages` trims the request, and never the history."""
-    agent = await w.start("One.", "Two.", "Three.", limits=Limits(max_messages=3))
+    agent = await w.start("One.", "Two.", "Three.", limits=c.Limits(max_messages=3))
     for text in "abc":
         await agent.ask(text)
     same("The request", [message.text for message in w.sent.messages], ["b", "Two.", "c"])
@@ -83,7 +75,7 @@ async def final(w: World, category: str) -> None:
     """A lasting error is not retried, and is reported with its category and its own words."""
     agent = await w.start(Fail(category, "Reference 7Q."))
     holds("The error", (await agent.ask(outcome=category)).error, "Reference 7Q.")
-    same("agent.retry", w.seen(Retry), [])
+    same("agent.retry", w.seen(c.Retry), [])
     await agent.goes_on()
 
 
@@ -93,7 +85,7 @@ async def transient(w: World, category: str) -> None:
     failure = Cut() if category == "network" else Fail(category)
     agent = await w.start(failure, failure, failure)
     await agent.ask(outcome=category)
-    retries = [(retry.error_category, retry.discard) for retry in w.seen(Retry)]
+    retries = [(retry.error_category, retry.discard) for retry in w.seen(c.Retry)]
     same("agent.retry", retries, [(category, False)] * 2)
     w.script(failure)
     await agent.goes_on()
@@ -116,7 +108,7 @@ async def retry_after(w: World) -> None:
     """A retry waits as long as `Retry-After` says."""
     agent = await w.start(Fail("rate_limit", headers={"Retry-After": "7"}))
     await agent.send()
-    delay = (await w.event(Retry)).delay_ms
+    delay = (await w.event(c.Retry)).delay_ms
     check(6900 <= delay < 14_000, f"The delay is {delay} ms, for a Retry-After of 7 s")
 
 
@@ -133,12 +125,14 @@ async def cut_stream(w: World, how: str) -> None:
     hold = Hold()
     agent = await w.start(Answer("Half", hold, _BREAKS[how]), "Whole.")
     message = await agent.send()
-    await w.event(MessageDelta)
+    await w.event(c.MessageDelta)
     hold.release()
     same("The answer", (await agent.ends(message)).message, "Whole.")
     category = "provider" if how == "error_event" else "network"
-    same("agent.retry", [(r.error_category, r.discard) for r in w.seen(Retry)], [(category, True)])
-    same("agent.message", [event.content for event in w.seen(AgentMessage)], ["Whole."])
+    same(
+        "agent.retry", [(r.error_category, r.discard) for r in w.seen(c.Retry)], [(category, True)]
+    )
+    same("agent.message", [event.content for event in w.seen(c.AgentMessage)], ["Whole."])
     same("The retried request", w.sent.messages, w.model.requests[0].messages)
 
 
@@ -154,7 +148,7 @@ async def cut_after_a_call(w: World) -> None:
     """A cut response runs nothing, even if a call in it was whole."""
     agent = await w.start(Answer(OSLO, Cut(clean=True)))
     await agent.ask(outcome="network")
-    same("The tool_use events and the tools that ran", (w.seen(ToolUse), w.tools.ran), ([], []))
+    same("The tool_use events and the tools that ran", (w.seen(c.ToolUse), w.tools.ran), ([], []))
     await agent.goes_on()
 
 
@@ -163,7 +157,7 @@ async def not_a_stream(w: World) -> None:
     """A web page under HTTP 200 is an error of the provider or the network, not an empty answer."""
     page = Raw(b"<html>Sign in to the proxy</html>\n", headers={"Content-Type": "text/html"})
     agent = await w.start(page)
-    end = await w.event(Complete, message_id=await agent.send())
+    end = await w.event(c.Complete, message_id=await agent.send())
     check(end.error_category in ("provider", "network"), f"The turn ended as {end}")
     await agent.goes_on()
 

@@ -2,23 +2,11 @@
 
 from typing import Any
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus
 from makaio_adapters.core import Adapter, Connector, Draft, ModelRequest
 from makaio_adapters.stores import MemoryStore
 from makaio_adapters.testing import Answer, Call, Request, ScriptedModel, Thought
-from makaio_contracts import (
-    Base64Source,
-    Complete,
-    DocumentBlock,
-    ImageBlock,
-    Message,
-    ReasoningBlock,
-    SessionContext,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-    UrlSource,
-)
 
 from ..case import Group
 from ..checks import check, holds, same
@@ -71,10 +59,10 @@ async def empty_answer(w: World) -> None:
 async def injected(w: World) -> None:
     """`messageHistory` comes before the first message."""
     earlier = [
-        Message(blocks=[TextBlock("I am Ada.")]),
-        Message(role="assistant", blocks=[TextBlock("Hello, Ada.")]),
+        c.Message(blocks=[c.TextBlock("I am Ada.")]),
+        c.Message(role="assistant", blocks=[c.TextBlock("Hello, Ada.")]),
     ]
-    agent = await w.start("Ada.", session_context=SessionContext(message_history=earlier))
+    agent = await w.start("Ada.", session_context=c.SessionContext(message_history=earlier))
     await agent.ask("Who am I?")
     said = [("user", "I am Ada."), ("assistant", "Hello, Ada."), ("user", "Who am I?")]
     same("The history", _said(w.sent), said)
@@ -84,20 +72,20 @@ async def injected(w: World) -> None:
 async def from_another_provider(w: World) -> None:
     """A history with foreign call ids and unsigned reasoning continues, with its calls intact."""
     call_id = "other.provider|" + "x" * 80
-    call = ToolCallBlock(call_id, "get_weather", {"city": "Oslo"})
+    call = c.ToolCallBlock(call_id, "get_weather", {"city": "Oslo"})
     earlier = [
-        Message(blocks=[TextBlock("Weather in Oslo?")]),
-        Message(role="assistant", blocks=[ReasoningBlock("Look it up."), call]),
-        Message(role="tool", blocks=[ToolOutputBlock(call_id, "Sleet")]),
-        Message(role="assistant", blocks=[TextBlock("Sleet.")]),
+        c.Message(blocks=[c.TextBlock("Weather in Oslo?")]),
+        c.Message(role="assistant", blocks=[c.ReasoningBlock("Look it up."), call]),
+        c.Message(role="tool", blocks=[c.ToolOutputBlock(call_id, "Sleet")]),
+        c.Message(role="assistant", blocks=[c.TextBlock("Sleet.")]),
     ]
-    context = SessionContext(message_history=earlier)
+    context = c.SessionContext(message_history=earlier)
     agent = await w.start("Bye.", session_context=context, allowed_tools=["get_weather"])
     await agent.ask("Say bye.")
     if not w.live:
-        calls = [(block.name, block.args) for block in w.sent_blocks(ToolCallBlock)]
+        calls = [(block.name, block.args) for block in w.sent_blocks(c.ToolCallBlock)]
         same("The calls", calls, [("get_weather", {"city": "Oslo"})])
-        same("The results", [block.output for block in w.sent_blocks(ToolOutputBlock)], ["Sleet"])
+        same("The results", [block.output for block in w.sent_blocks(c.ToolOutputBlock)], ["Sleet"])
         same("The tools that ran", w.tools.ran, [])
 
 
@@ -133,7 +121,7 @@ async def _carry_on(w: World, **first: Any) -> None:
     await w.close_adapter()
     await w.open_adapter(store=store)
     await (await w.start(mode="resume", session_id=agent.started.session_id)).goes_on()
-    same("The earlier results", len(w.sent_blocks(ToolOutputBlock)), 1)
+    same("The earlier results", len(w.sent_blocks(c.ToolOutputBlock)), 1)
 
 
 @history("tools")
@@ -163,7 +151,7 @@ async def another_endpoint(w: World) -> None:
 async def turn_context(w: World) -> None:
     """The model sees `turnContext` for that turn only."""
     agent = await w.start("Noted.", "Fine.")
-    await agent.ask(session_context=SessionContext(turn_context={"page": "checkout-7"}))
+    await agent.ask(session_context=c.SessionContext(turn_context={"page": "checkout-7"}))
     holds("The request", repr(w.sent), "checkout-7")
     await agent.ask()
     check("checkout-7" not in repr(w.sent), "The next turn was shown the context too")
@@ -179,13 +167,13 @@ async def image(w: World) -> None:
 async def image_url(w: World) -> None:
     """An image's URL is passed on. Where it cannot be, the model or the caller is told so."""
     # Nothing is to fetch it, and the scripted model fails the case if something does.
-    image = ImageBlock(UrlSource(f"{w.model.url}/photo.png"))
+    image = c.ImageBlock(c.UrlSource(f"{w.model.url}/photo.png"))
     await (await w.start(lambda request: "Seen.")).ask("Look.")
     without = w.body
-    message = await (await w.start()).send(Message(blocks=[TextBlock("Look."), image]))
-    end = await w.event(Complete, message_id=message)
+    message = await (await w.start()).send(c.Message(blocks=[c.TextBlock("Look."), image]))
+    end = await w.event(c.Complete, message_id=message)
     if "image_urls" in w.features.supports:
-        same("The images", w.sent_blocks(ImageBlock), [image], "Pass the URL on.")
+        same("The images", w.sent_blocks(c.ImageBlock), [image], "Pass the URL on.")
     elif end.error_category != "invalid_request":
         same(f"The outcome ({end.error})", end.outcome, "completed")
         holds("The text", w.sent.text, "Look.")
@@ -207,13 +195,13 @@ async def from_a_tool(w: World) -> None:
 @media("documents")
 async def document(w: World) -> None:
     """A document reaches the provider with its message's text."""
-    await _carries(w, DocumentBlock(Base64Source("JVBERi0xLjQK", "application/pdf")))
+    await _carries(w, c.DocumentBlock(c.Base64Source("JVBERi0xLjQK", "application/pdf")))
 
 
-async def _carries(w: World, block: ImageBlock | DocumentBlock) -> None:
-    await (await w.start("Seen.")).ask(Message(blocks=[TextBlock("Look."), block]))
+async def _carries(w: World, block: c.ImageBlock | c.DocumentBlock) -> None:
+    await (await w.start("Seen.")).ask(c.Message(blocks=[c.TextBlock("Look."), block]))
     same("The text", w.sent.text, "Look.")
     # Some wire formats have no place for the media type, so only the data is compared.
     sent = [b.source for b in w.sent.messages[-1].blocks if isinstance(b, type(block))]
-    data = [source.data for source in (*sent, block.source) if isinstance(source, Base64Source)]
+    data = [source.data for source in (*sent, block.source) if isinstance(source, c.Base64Source)]
     same("The media", data[:-1], data[-1:])

@@ -5,27 +5,9 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
+import makaio_contracts as c
 from makaio_adapters.testing import Answer, Fail, Hold, Request
 from makaio_adapters.testing.config import CAPABILITIES
-from makaio_contracts import (
-    AdapterInitialized,
-    AdapterSessionClosed,
-    AdapterSessionCreated,
-    ChangeModel,
-    Complete,
-    GetAgent,
-    GetCapabilities,
-    GetResult,
-    Idle,
-    Infer,
-    ListAgents,
-    ListModels,
-    MessageDelta,
-    ModelChanged,
-    SessionClosed,
-    Settings,
-    Started,
-)
 
 from ..case import Group
 from ..checks import Skipped, check, holds, refusal, same
@@ -40,8 +22,8 @@ safety = Group("safety")
 @lifecycle(live=True)
 async def capabilities(w: World) -> None:
     """An adapter announces itself, and its config declares exactly what it says it can do."""
-    announced = await w.event(AdapterInitialized)
-    reply = await w.bus.request(GetCapabilities(adapter_id=w.id))
+    announced = await w.event(c.AdapterInitialized)
+    reply = await w.bus.request(c.GetCapabilities(adapter_id=w.id))
     same("The announced capabilities", sorted(announced.capabilities), sorted(reply.capabilities))
     connector = set(CAPABILITIES) - {"signatures"}
     declared = sorted(connector.intersection(w.config.capabilities))
@@ -70,13 +52,13 @@ async def settings_schema(w: World) -> None:
 async def start_and_stop(w: World) -> None:
     """An agent with no message starts idle, is listed until it stops, and then takes no message."""
     agent = await w.start()
-    await w.event(AdapterSessionCreated, session_id=agent.started.session_id)
-    found = (await w.bus.request(GetAgent(**agent.ids))).agent
+    await w.event(c.AdapterSessionCreated, session_id=agent.started.session_id)
+    found = (await w.bus.request(c.GetAgent(**agent.ids))).agent
     same("The agent", (found.agent_id, found.status, found.model), (agent.id, "idle", w.model_name))
-    same("The agents", (await w.bus.request(ListAgents(adapter_id=w.id))).agents, [found])
+    same("The agents", (await w.bus.request(c.ListAgents(adapter_id=w.id))).agents, [found])
     await agent.stop()
-    await w.event(AdapterSessionClosed, agent_id=agent.id)
-    same("The agents left", (await w.bus.request(ListAgents(adapter_id=w.id))).agents, [])
+    await w.event(c.AdapterSessionClosed, agent_id=agent.id)
+    same("The agents left", (await w.bus.request(c.ListAgents(adapter_id=w.id))).agents, [])
     await refusal("A message to a stopped agent", agent.send())
 
 
@@ -85,8 +67,8 @@ async def initial_message(w: World) -> None:
     """An initial message runs a turn, whose outcome can be read later, and the agent goes idle."""
     agent = await w.start("Hi.", initial_message="Say hi.")
     end = await agent.ends(agent.started.message_id)
-    await w.event(Idle)
-    stored = await w.bus.request(GetResult(**agent.ids, message_id=end.message_id or ""))
+    await w.event(c.Idle)
+    stored = await w.bus.request(c.GetResult(**agent.ids, message_id=end.message_id or ""))
     same("The stored answer", stored.result and stored.result.message, end.message)
 
 
@@ -96,14 +78,14 @@ async def ephemeral(w: World) -> None:
     agent = await w.start("Bye.", initial_message="Hello", ephemeral=True)
     w.agents.remove(agent)
     await agent.ends(agent.started.message_id)
-    await w.event(SessionClosed)
-    same("The agents left", (await w.bus.request(ListAgents(adapter_id=w.id))).agents, [])
+    await w.event(c.SessionClosed)
+    same("The agents left", (await w.bus.request(c.ListAgents(adapter_id=w.id))).agents, [])
 
 
 @lifecycle(live=True, core=True)
 async def bad_requests(w: World) -> None:
     """An unknown agent and a blank message are refused, and the error names the cause."""
-    unknown = w.bus.request(GetAgent(adapter_id=w.id, agent_id="nobody"))
+    unknown = w.bus.request(c.GetAgent(adapter_id=w.id, agent_id="nobody"))
     holds("The error", str(await refusal("An unknown agent", unknown)), "nobody")
     await refusal("A blank message", (await w.start()).send(" "))
 
@@ -113,7 +95,7 @@ async def stop_in_a_turn(w: World) -> None:
     """Stopping an agent cancels its running and waiting messages, and closes the stream."""
     agent = await w.start(Answer("Half", Hold()))
     messages = [await agent.send(), await agent.send()]
-    await w.event(MessageDelta)
+    await w.event(c.MessageDelta)
     await agent.stop()
     for message in messages:
         await agent.ends(message, "cancelled")
@@ -123,7 +105,7 @@ async def stop_in_a_turn(w: World) -> None:
 @models()
 async def settings(w: World) -> None:
     """The model's name, the system prompt and the token limit reach the provider."""
-    agent = await w.start("Aye.", system_prompt="Be a pirate.", settings=Settings(max_tokens=77))
+    agent = await w.start("Aye.", system_prompt="Be a pirate.", settings=c.Settings(max_tokens=77))
     await agent.ask("Hello")
     same("The model", w.sent.model, "scripted")
     same("The system prompt", w.sent.system, "Be a pirate.")
@@ -138,7 +120,7 @@ async def change(w: World) -> None:
     agent = await w.start(Answer(hold, "One."), "Two.")
     first = await agent.send()
     await w.held(hold)
-    request = ChangeModel(**agent.ids, new_model="other")
+    request = c.ChangeModel(**agent.ids, new_model="other")
     same("The code", (await refusal("A change", w.bus.request(request))).code, "turn_active")
     hold.release()
     await agent.ends(first)
@@ -146,21 +128,21 @@ async def change(w: World) -> None:
     await agent.ask("Again")
     same("The models asked", [r.model for r in w.model.requests], ["scripted", "other"])
     same("The history", [m.text for m in w.sent.messages], ["Hello", "One.", "Again"])
-    same("agent.started", [event.model for event in w.seen(Started)], ["scripted", "other"])
-    same("agent.model.changed", [event.new_model for event in w.seen(ModelChanged)], ["other"])
+    same("agent.started", [event.model for event in w.seen(c.Started)], ["scripted", "other"])
+    same("agent.model.changed", [event.new_model for event in w.seen(c.ModelChanged)], ["other"])
 
 
 @models("models", live=True)
 async def listing(w: World) -> None:
     """`adapter.listModels` gives the endpoint's models."""
-    names = [model.name for model in (await w.bus.request(ListModels(adapter_id=w.id))).models]
+    names = [model.name for model in (await w.bus.request(c.ListModels(adapter_id=w.id))).models]
     check(names, "No model is listed")
     if not w.live:
         same("The models", sorted(names), ["other", "scripted"])
 
 
-def _infer(w: World, **fields: Any) -> Infer:
-    return Infer(adapter_id=w.id, model=w.model_name, settings=w.settings, **fields)
+def _infer(w: World, **fields: Any) -> c.Infer:
+    return c.Infer(adapter_id=w.id, model=w.model_name, settings=w.settings, **fields)
 
 
 @infer(live=True)
@@ -170,7 +152,7 @@ async def answer(w: World) -> None:
     request = _infer(w, prompt="Say hi.", system_prompt="Be brief.")
     reply = await w.bus.request(request, timeout=w.patience)
     check(reply.text, "The answer is empty")
-    same("The agents", (await w.bus.request(ListAgents(adapter_id=w.id))).agents, [])
+    same("The agents", (await w.bus.request(c.ListAgents(adapter_id=w.id))).agents, [])
     if not w.live:
         same("The answer", reply.text, "Hi.")
         same("The request", (w.sent.system, w.sent.text), ("Be brief.", "Say hi."))
@@ -195,13 +177,13 @@ async def isolation(w: World) -> None:
     agents = [await w.start(system_prompt=f"s{n}") for n in range(3)]
     messages = [await agent.send(f"m{n}") for n, agent in enumerate(agents)]
     for agent in agents:
-        await w.event(MessageDelta, agent_id=agent.id)
+        await w.event(c.MessageDelta, agent_id=agent.id)
     await agents[2].interrupt()
     await agents[2].ends(messages[2], "cancelled")
     hold.release()
     for n, agent in enumerate(agents[:2]):
         same("The answer", (await agent.ends(messages[n])).message, f"m{n} s{n}")
-        same("The deltas", "".join(d.text for d in agent.seen(MessageDelta)), f"m{n} s{n}")
+        same("The deltas", "".join(d.text for d in agent.seen(c.MessageDelta)), f"m{n} s{n}")
         await agent.ask("More")
         same("The history", [m.text for m in w.sent.messages], [f"m{n}", f"m{n} s{n}", "More"])
 
@@ -230,10 +212,10 @@ async def nothing_left_running(w: World) -> None:
     async def use_and_leave() -> None:
         await (await w.start("Done.")).ask()
         message = await (await w.start(Answer("Half", Hold()))).send()
-        await w.event(MessageDelta, message_id=message)
+        await w.event(c.MessageDelta, message_id=message)
         await (await w.start("Done.")).ask()
         await w.close_adapter()
-        await w.event(Complete, message_id=message)
+        await w.event(c.Complete, message_id=message)
         closed = w.model.until(lambda: not w.model.open_connections, w.patience + 1)
         await w.within("the connections to the model to be closed", closed)
 
@@ -246,5 +228,5 @@ async def nothing_left_running(w: World) -> None:
         _, left = await asyncio.wait(left, timeout=w.patience)
     check(not left, f"Tasks are left running: {left}")
     await w.host.flush()
-    gone = await refusal("A request", w.bus.request(GetCapabilities(adapter_id=w.id)))
+    gone = await refusal("A request", w.bus.request(c.GetCapabilities(adapter_id=w.id)))
     same("The code", gone.code, "no_handler")

@@ -2,24 +2,8 @@
 
 from msgspec.structs import asdict, replace
 
+import makaio_contracts as c
 from makaio_adapters.testing import Answer, Fail, Hold, Thought
-from makaio_contracts import (
-    AgentEvent,
-    AgentMessage,
-    Complete,
-    ContextWindowUpdated,
-    Deny,
-    Event,
-    Idle,
-    MessageDelta,
-    Reasoning,
-    ReasoningBlock,
-    ReasoningDelta,
-    StepFinished,
-    StepStarted,
-    TokenUsage,
-    Usage,
-)
 from makaio_contracts.semantic import Chunk, SdkEvent, SdkRaw, SdkRequest, ToolApproval
 
 from ..case import Group
@@ -36,12 +20,12 @@ SIGNATURE = "c2lnbmVk+/8="
 AWKWARD = [" lead", " ", "é☃", "😀", "\n\n", "data: x\r\n", "\u2028", '"\\', "the", "the", "end "]
 
 
-def _tokens(read: int, written: int) -> TokenUsage:
-    return TokenUsage(input_tokens=read, output_tokens=written, total_tokens=read + written)
+def _tokens(read: int, written: int) -> c.TokenUsage:
+    return c.TokenUsage(input_tokens=read, output_tokens=written, total_tokens=read + written)
 
 
-def _listen(w: World) -> list[Event]:
-    heard: list[Event] = []
+def _listen(w: World) -> list[c.Event]:
+    heard: list[c.Event] = []
     w.host.on(f"adapter:{w.adapter.name}.*", heard.append)
     return heard
 
@@ -52,7 +36,7 @@ async def deltas_come_early(w: World) -> None:
     hold = Hold()
     agent = await w.start(Answer("Hello", hold, " there"))
     message = await agent.send()
-    await w.event(MessageDelta, text="Hello")
+    await w.event(c.MessageDelta, text="Hello")
     same("The partial text", (await agent.history()).partial_text, "Hello")
     hold.release()
     same("The answer", (await agent.ends(message)).message, "Hello there")
@@ -63,11 +47,11 @@ async def deltas_add_up(w: World) -> None:
     """The deltas add up to the message, which is exactly what the model wrote."""
     agent = await w.start(Answer(*AWKWARD))
     end = await agent.ask("Say hi.")
-    text = "".join(delta.text for delta in agent.seen(MessageDelta))
+    text = "".join(delta.text for delta in agent.seen(c.MessageDelta))
     check(text, "There was no delta")
     if not w.live:
         same("The deltas", text, "".join(AWKWARD))
-    same("agent.message", [event.content for event in agent.seen(AgentMessage)], [text])
+    same("agent.message", [event.content for event in agent.seen(c.AgentMessage)], [text])
     same("agent.complete's message", end.message, text)
     same("The history's last message", (await agent.history()).messages[-1].text, text)
 
@@ -85,7 +69,7 @@ async def event_order(w: World) -> None:
     """A turn's events come once each and in order, and carry the agent's and the turn's ids."""
     agent = await w.start(Answer("H", "i."))
     end = await agent.ask("Say hi.")
-    await w.event(Idle)
+    await w.event(c.Idle)
     order = [
         *("user_message.sent", "user_message.acknowledged", "turn.started", "started"),
         *("message", "turn.completed", "user_message.completed", "complete", "idle"),
@@ -98,9 +82,9 @@ async def event_order(w: World) -> None:
     started = agent.started
     ids = (w.adapter.name, started.session_id, started.adapter_session_id)
     check(end.turn_id, "agent.complete has no turnId")
-    for e in agent.seen(AgentEvent):
+    for e in agent.seen(c.AgentEvent):
         same(f"The ids of {e.subject}", (e.adapter_name, e.session_id, e.adapter_session_id), ids)
-    for e in agent.seen(AgentEvent)[subjects.index("turn.started") : subjects.index("complete")]:
+    for e in agent.seen(c.AgentEvent)[subjects.index("turn.started") : subjects.index("complete")]:
         same(f"The turn of {e.subject}", (e.message_id, e.turn_id), (end.message_id, end.turn_id))
 
 
@@ -118,7 +102,7 @@ async def filtered(w: World) -> None:
     """An answer that the provider's content filter cut short is not reported as whole."""
     w.require("content_filter")
     agent = await w.start(Answer("Cut sho", finish="content_filter"))
-    end = await w.event(Complete, message_id=await agent.send())
+    end = await w.event(c.Complete, message_id=await agent.send())
     check(
         {end.finish_reason, end.error_category} & {"content_filter", "refusal"},
         f"The turn ended as {end}. Pass the provider's reason to `draft.finish`.",
@@ -151,10 +135,10 @@ async def every_semantic_subject(w: World) -> None:
         *("usage", "tool_calls", "tool_started", "tool_completed", "error"),
     }
     same("The missing subjects", expected - {event.subject for event in heard}, set())
-    w.decide = lambda call: Deny("Forwarded.")
+    w.decide = lambda call: c.Deny("Forwarded.")
     question = ToolApproval(**asdict(w.asked[0]))
     decision = await w.host.scoped(f"adapter:{w.adapter.name}").request(question)
-    same("The answer to tool_approval", decision, Deny("Forwarded."))
+    same("The answer to tool_approval", decision, c.Deny("Forwarded."))
 
 
 @reasoning()
@@ -163,14 +147,14 @@ async def apart_from_text(w: World) -> None:
     hold = Hold()
     agent = await w.start(Answer(Thought("Let me"), hold, Thought(" see."), "Four."))
     message = await agent.send()
-    await w.event(ReasoningDelta, content="Let me")
+    await w.event(c.ReasoningDelta, content="Let me")
     hold.release()
     same("The answer", (await agent.ends(message)).message, "Four.")
-    same("The deltas", "".join(d.content for d in w.seen(ReasoningDelta)), "Let me see.")
-    same("agent.reasoning", [event.content for event in w.seen(Reasoning)], ["Let me see."])
+    same("The deltas", "".join(d.content for d in w.seen(c.ReasoningDelta)), "Let me see.")
+    same("agent.reasoning", [event.content for event in w.seen(c.Reasoning)], ["Let me see."])
     steps = [("reasoning", 0), ("text", 1)]
-    same("Steps started", [(s.step_type, s.block_index) for s in w.seen(StepStarted)], steps)
-    same("Steps finished", [s.content for s in w.seen(StepFinished)], ["Let me see.", "Four."])
+    same("Steps started", [(s.step_type, s.block_index) for s in w.seen(c.StepStarted)], steps)
+    same("Steps finished", [s.content for s in w.seen(c.StepFinished)], ["Let me see.", "Four."])
     await agent.goes_on()
     same("The answer sent back", w.sent.messages[1].text, "Four.")
 
@@ -191,7 +175,7 @@ async def sent_back(w: World) -> None:
     """Where the provider reads earlier reasoning, a call goes back with the reasoning before it."""
     w.require("reasoning_history")
     await (await w.start(Answer(Thought("Look it up."), OSLO), "Sunny.")).ask()
-    thoughts = [b.content for b in w.sent.messages[1].blocks if isinstance(b, ReasoningBlock)]
+    thoughts = [b.content for b in w.sent.messages[1].blocks if isinstance(b, c.ReasoningBlock)]
     same("The reasoning sent back", thoughts, ["Look it up."], "Send the entry's `reasoning`.")
 
 
@@ -200,8 +184,8 @@ async def once_a_response(w: World) -> None:
     """A response's usage is reported once, with the model that answered, and summed."""
     agent = await w.start(Answer("Hi.", usage=_tokens(12, 5), model="scripted-v2"))
     end = await agent.ask("Say hi.")
-    same("The number of agent.usage events", len(w.seen(Usage)), 1)
-    (used,) = w.seen(Usage)
+    same("The number of agent.usage events", len(w.seen(c.Usage)), 1)
+    (used,) = w.seen(c.Usage)
     check(used.input_tokens and used.output_tokens and used.provider, f"Usage is missing: {used}")
     same("The total", used.total_tokens, used.input_tokens + used.output_tokens)
     same("The turn's total", end.usage and end.usage.total_tokens, used.total_tokens)
@@ -235,9 +219,9 @@ async def cached_tokens(w: World) -> None:
         same("The cached tokens", used.input_cached_tokens, 8, "Set them in `draft.usage`.")
 
 
-async def _usage(w: World, *thoughts: Thought, **details: int) -> Usage:
+async def _usage(w: World, *thoughts: Thought, **details: int) -> c.Usage:
     await (await w.start(Answer(*thoughts, "Hi.", usage=replace(_tokens(12, 5), **details)))).ask()
-    return await w.event(Usage)
+    return await w.event(c.Usage)
 
 
 @usage(context_window=100)
@@ -247,4 +231,4 @@ async def totals(w: World) -> None:
     await agent.ask()
     same("The turn's usage", (await agent.ask()).usage, _tokens(85, 2))
     same("The session's usage", (await agent.history()).usage, _tokens(95, 3))
-    same("The levels", [e.level for e in w.seen(ContextWindowUpdated)], ["ok", "critical"])
+    same("The levels", [e.level for e in w.seen(c.ContextWindowUpdated)], ["ok", "critical"])

@@ -1,13 +1,7 @@
 """The tool loop."""
 
+import makaio_contracts as c
 from makaio_adapters.testing import Answer, Call
-from makaio_contracts import (
-    ToolCallBlock,
-    ToolCompleted,
-    ToolOutputBlock,
-    ToolStarted,
-    ToolUse,
-)
 
 from ..case import Group
 from ..checks import Skipped, check, holds, same
@@ -27,16 +21,16 @@ async def weather(w: World) -> tuple[Agent, str]:
 
 def never_ran(w: World) -> None:
     """The model made a call, which failed without starting."""
-    check(w.seen(ToolUse), "The model made no call, so nothing was tried")
+    check(w.seen(c.ToolUse), "The model made no call, so nothing was tried")
     same("The tools that ran", w.tools.ran, [])
-    same("agent.tool.started", w.seen(ToolStarted), [])
-    same("The calls' success", {event.success for event in w.seen(ToolCompleted)}, {False})
+    same("agent.tool.started", w.seen(c.ToolStarted), [])
+    same("The calls' success", {event.success for event in w.seen(c.ToolCompleted)}, {False})
 
 
 def _exchanges(w: World) -> list[tuple[str, object, str]]:
     """Each call in the latest request, with the result that has its id."""
-    outputs = {block.tool_call_id: block.output for block in w.sent_blocks(ToolOutputBlock)}
-    calls = w.sent_blocks(ToolCallBlock)
+    outputs = {block.tool_call_id: block.output for block in w.sent_blocks(c.ToolOutputBlock)}
+    calls = w.sent_blocks(c.ToolCallBlock)
     return [(call.name, call.args, outputs[call.tool_call_id]) for call in calls]
 
 
@@ -46,14 +40,14 @@ async def round_trip(w: World) -> None:
     agent, message = await weather(w)
     w.script("Sunny.")
     await agent.ends(message)
-    check(w.seen(ToolUse), "The model made no call")
-    use = w.seen(ToolUse)[0]
-    events = w.seen(ToolUse) + w.seen(ToolStarted) + w.seen(ToolCompleted)
+    check(w.seen(c.ToolUse), "The model made no call")
+    use = w.seen(c.ToolUse)[0]
+    events = w.seen(c.ToolUse) + w.seen(c.ToolStarted) + w.seen(c.ToolCompleted)
     own = sorted((e for e in events if e.tool_call_id == use.tool_call_id), key=lambda e: e.seq)
-    same("The call's events", [type(e) for e in own], [ToolUse, ToolStarted, ToolCompleted])
+    same("The call's events", [type(e) for e in own], [c.ToolUse, c.ToolStarted, c.ToolCompleted])
     asked = [(a.tool_name, a.args) for a in w.asked if a.tool_call_id == use.tool_call_id]
     same("The approval asked", asked, [("get_weather", use.args)])
-    same("The result", w.seen(ToolCompleted)[0].result, f"Sunny in {w.tools.ran[0]}")
+    same("The result", w.seen(c.ToolCompleted)[0].result, f"Sunny in {w.tools.ran[0]}")
     if not w.live:
         same("The exchange", _exchanges(w), [("get_weather", {"city": "Paris"}, "Sunny in Paris")])
 
@@ -85,7 +79,7 @@ async def parallel(w: World) -> None:
     """A response's calls run at the same time, and their results go back in the calls' order."""
     agent = await w.start(Answer("Looking.", Call("wait"), OSLO, LIMA), "Done.")
     message = await agent.send()
-    await w.event(ToolCompleted, 2, tool_name="get_weather")
+    await w.event(c.ToolCompleted, 2, tool_name="get_weather")
     w.tools.hold.release()
     same("The answer", (await agent.ends(message)).message, "Done.")
     same("The results", w.sent.results, ["Waited", "Sunny in Oslo", "Sunny in Lima"])
@@ -101,7 +95,8 @@ async def repeated_ids(w: World) -> None:
     await (await w.start(*again, "Done.")).ask()
     same("The tools that ran", w.tools.ran, ["Oslo", "Lima"])
     check(
-        "call_0" not in [use.tool_call_id for use in w.seen(ToolUse)], "The provider's id was kept"
+        "call_0" not in [use.tool_call_id for use in w.seen(c.ToolUse)],
+        "The provider's id was kept",
     )
     same("The latest result", w.sent.results, ["Sunny in Lima"])
 
@@ -123,7 +118,7 @@ async def bad_call(w: World, kind: str) -> None:
     same("The answer", (await (await w.start(_BAD_CALLS[kind], "Sorry.")).ask()).message, "Sorry.")
     never_ran(w)
     same("The approvals asked", w.asked, [])
-    holds("What the model is told", "".join(w.sent.results), w.seen(ToolCompleted)[0].result)
+    holds("What the model is told", "".join(w.sent.results), w.seen(c.ToolCompleted)[0].result)
 
 
 @tools()
@@ -133,7 +128,9 @@ async def exception(w: World) -> None:
     holds("The result", w.sent.results[0], "The boiler burst")
     same("The other result", w.sent.results[1:], ["Sunny in Oslo"])
     same(
-        "Success", [event.success for event in w.seen(ToolCompleted, tool_name="explode")], [False]
+        "Success",
+        [event.success for event in w.seen(c.ToolCompleted, tool_name="explode")],
+        [False],
     )
 
 
@@ -142,7 +139,7 @@ async def is_error(w: World) -> None:
     """Where the provider can mark a result as an error, a failed call's is, and no other."""
     w.require("is_error")
     await (await w.start(Answer(Call("explode"), OSLO), "Oh.")).ask()
-    marks = [block.is_error for block in w.sent_blocks(ToolOutputBlock)]
+    marks = [block.is_error for block in w.sent_blocks(c.ToolOutputBlock)]
     same("The results' error marks", marks, [True, False], "Send each output's `is_error`.")
 
 

@@ -6,19 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+import makaio_contracts as c
 from makaio_adapters.bus.codec import canonical, encode
 from makaio_adapters.ids import new_id, now
-from makaio_contracts import (
-    Allow,
-    Approval,
-    Audit,
-    Confirm,
-    Decision,
-    Defer,
-    Deny,
-    Escalate,
-    Resolution,
-)
 from makaio_contracts.base import Json
 from makaio_contracts.parked import WaitKind
 
@@ -30,7 +20,7 @@ from ..state.state import State
 
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
-_WAITS: dict[type, WaitKind] = {Confirm: "confirm", Defer: "defer", Escalate: "escalate"}
+_WAITS: dict[type, WaitKind] = {c.Confirm: "confirm", c.Defer: "defer", c.Escalate: "escalate"}
 _NOTE = (
     "This call has not run. It waits for a decision, and its outcome will come in a later message. "
     "Do not make it again."
@@ -53,12 +43,12 @@ class CallReview:
         return hashlib.sha256(bound).hexdigest()
 
     def audit(
-        self, decision: Decision | Resolution, by: str | None, answers: Approval | None = None
+        self, decision: c.Decision | c.Resolution, by: str | None, answers: c.Approval | None = None
     ) -> r.Judged:
         """The audit record. The approval that it `answers` cannot be answered again."""
         said = getattr(decision, "message", None) or getattr(decision, "reason", None)
         return r.Judged(
-            Audit(
+            c.Audit(
                 tool_call_id=self.call.id,
                 tool_name=self.call.name,
                 args=self.args,
@@ -74,9 +64,9 @@ class CallReview:
 
     def approval(
         self, kind: WaitKind, args: Json, ms: int | None = None, **details: Any
-    ) -> Approval:
+    ) -> c.Approval:
         """A new, single-use approval."""
-        return Approval(
+        return c.Approval(
             approval_id=new_id(self.state.agent_id),
             adapter_id=self.adapter_id,
             agent_id=self.state.agent_id,
@@ -92,7 +82,7 @@ class CallReview:
             **details,
         )
 
-    def deny(self, decision: Deny) -> list[r.Record]:
+    def deny(self, decision: c.Deny) -> list[r.Record]:
         """The records of a denial, whose message becomes the call's result."""
         result = self.call.failed(decision.message)
         if self.call.external and decision.basis != "expired":
@@ -137,15 +127,15 @@ class CallReview:
         return [self.call.failed(why)]
 
     def records_for(
-        self, decision: Decision, tool: AvailableTool, confirmed: Approval | None = None
+        self, decision: c.Decision, tool: AvailableTool, confirmed: c.Approval | None = None
     ) -> list[r.Record]:
         """The records of an approver's decision, whose `updatedInput` must fit the tool.
 
         `confirmed` is what a person just allowed.
         """
-        if isinstance(decision, Deny):
+        if isinstance(decision, c.Deny):
             return self.deny(decision)
-        if isinstance(decision, Defer):
+        if isinstance(decision, c.Defer):
             return self._park(decision, self.args, decision.timeout_ms, signal=decision.signal)
         args, rewritten = self.args, False
         if decision.updated_input is not None:
@@ -153,19 +143,19 @@ class CallReview:
             rewritten = canonical(args) != canonical(self.args)
         if confirmed:
             runs = not (
-                rewritten or (isinstance(decision, Escalate) and decision.to != confirmed.to)
+                rewritten or (isinstance(decision, c.Escalate) and decision.to != confirmed.to)
             )
         else:
-            runs = isinstance(decision, Allow) and not tool.info.annotations.requires_approval
+            runs = isinstance(decision, c.Allow) and not tool.info.annotations.requires_approval
         if runs:
             return [r.Allowed(self.call.id, args, self.digest(args))]
-        if isinstance(decision, Escalate):
+        if isinstance(decision, c.Escalate):
             return self._park(decision, args, None, prompt=decision.reason, to=decision.to)
-        ask = decision if isinstance(decision, Confirm) else Confirm(f"Run {self.call.name}?")
+        ask = decision if isinstance(decision, c.Confirm) else c.Confirm(f"Run {self.call.name}?")
         return self._park(ask, args, ask.timeout_ms, prompt=ask.prompt)
 
     def _park(
-        self, decision: Confirm | Defer | Escalate, args: Json, ms: int | None, **details: Any
+        self, decision: c.Confirm | c.Defer | c.Escalate, args: Json, ms: int | None, **details: Any
     ) -> list[r.Record]:
         approval = self.approval(_WAITS[type(decision)], args, ms, **details)
         if decision.background and self._may_leave_its_turn():

@@ -13,20 +13,9 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
+import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
-from makaio_contracts import (
-    Allow,
-    Approval,
-    Confirm,
-    Confirmation,
-    Decision,
-    Defer,
-    Deny,
-    ResolveApproval,
-    Result,
-    ToolApprove,
-)
 from makaio_contracts.base import Json
 from makaio_contracts.errors import ErrorCode
 from makaio_contracts.parked import answer_fault
@@ -46,7 +35,7 @@ from .big_results import as_text, shorten
 from .decisions import CallReview, edit_notice, tampered
 from .deps import check_deps
 
-D = TypeVar("D", bound=Decision)
+D = TypeVar("D", bound=c.Decision)
 
 MAX_PARKINGS = 20
 # The approver may exist and have missed the request, so a person is asked instead.
@@ -100,21 +89,24 @@ class Gate:
             why, by = safe_text(error), None
             delayed = call.background or call.origin.message.message_id in self._state.delayed
             if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
-                decision = Confirm(f"Run {call.name}? Its approver did not answer: {why}")
+                decision = c.Confirm(f"Run {call.name}? Its approver did not answer: {why}")
             else:
                 message = f"{call.name} was not run, because nobody approved it. {why}"
-                decision, stop = Deny(message), review.stop(r.Ending("error", message, "approval"))
+                decision, stop = (
+                    c.Deny(message),
+                    review.stop(r.Ending("error", message, "approval")),
+                )
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver was being asked.
         if duplicate := review.duplicate():  # Another call may have gone to the background since.
             return self._journal.write(duplicate)
-        if parked and isinstance(decision, Defer) and decision.signal == parked.signal:
+        if parked and isinstance(decision, c.Defer) and decision.signal == parked.signal:
             self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
             return
-        if isinstance(decision, Defer) and call.parkings >= MAX_PARKINGS:
+        if isinstance(decision, c.Defer) and call.parkings >= MAX_PARKINGS:
             # A call with a new signal is checked again at once, so this could loop for ever.
             why = f"{call.name} was not run, as it was deferred {MAX_PARKINGS} times."
-            decision, by = Deny(why), None
+            decision, by = c.Deny(why), None
         records = review.invalid_edit(fault) if fault else review.records_for(decision, tool)
         self._journal.write(review.audit(decision, by, parked), *records, *stop)
 
@@ -130,7 +122,7 @@ class Gate:
             return decision, str(error)
         return replace(decision, updated_input=args), None
 
-    async def resolve(self, request: ResolveApproval) -> CallState:
+    async def resolve(self, request: c.ResolveApproval) -> CallState:
         """Take a person's answer. If this raises, the approval stays open."""
         call, approval = self._find(request.approval_id)
         review, decision = self.review(call), request.decision
@@ -139,11 +131,11 @@ class Gate:
         if approval.not_before and (early := approval.not_before - now()) > 0:
             message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
             raise BusError("too_early", message)
-        if isinstance(decision, Deny):
+        if isinstance(decision, c.Deny):
             self._journal.write(
                 review.audit(decision, request.by, approval), *review.deny(decision)
             )
-        elif isinstance(decision, Result):
+        elif isinstance(decision, c.Result):
             max_bytes = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), max_bytes)
             done = r.Finished(call.id, call.name, edit_notice(call) + output)
@@ -153,7 +145,7 @@ class Gate:
         return call
 
     async def _confirm(
-        self, review: CallReview, approval: Approval, yes: Allow, by: str | None
+        self, review: CallReview, approval: c.Approval, yes: c.Allow, by: str | None
     ) -> None:
         call = review.call
         if review.digest(approval.args) != approval.hash:
@@ -172,7 +164,7 @@ class Gate:
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
             # Ask again, since the reasons for the decision may have changed.
-            decision = await self._ask(asked, tool, Confirmation(approval.approval_id, by))
+            decision = await self._ask(asked, tool, c.Confirmation(approval.approval_id, by))
         except BusError as error:
             message = (
                 f"The approver could not check this answer, so the approval is still open. {error}"
@@ -205,11 +197,14 @@ class Gate:
                 # This call does not expire: poll the sub-agent, in case its signal was lost.
                 self._journal.write(r.Nudged(call.id))
             else:
-                review, denial = self.review(call), Deny("No answer came in time.", basis="expired")
+                review, denial = (
+                    self.review(call),
+                    c.Deny("No answer came in time.", basis="expired"),
+                )
                 self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
         return min(left, default=None)
 
-    def _find(self, approval_id: str) -> tuple[CallState, Approval]:
+    def _find(self, approval_id: str) -> tuple[CallState, c.Approval]:
         self.expire()
         for call in self._state.calls:
             if call.approval and call.approval.approval_id == approval_id:
@@ -228,8 +223,8 @@ class Gate:
         self,
         review: CallReview,
         tool: AvailableTool,
-        confirmed: Confirmation | None = None,
-    ) -> Decision:
+        confirmed: c.Confirmation | None = None,
+    ) -> c.Decision:
         origin = review.call.origin
         question = ToolApproval(
             **self._events.ids(),
@@ -248,9 +243,9 @@ class Gate:
         return await self._runtime.namespace.request(question, timeout=None)
 
 
-async def forward_to_approver(runtime: Runtime, question: ToolApproval) -> Decision:
+async def forward_to_approver(runtime: Runtime, question: ToolApproval) -> c.Decision:
     """The adapter's own handler of `tool_approval`, which sends `agent.toolApprove`."""
-    request = ToolApprove(**asdict(question))
+    request = c.ToolApprove(**asdict(question))
     try:
         return await runtime.bus.request(request, timeout=runtime.config.approval_timeout)
     except BusError as error:

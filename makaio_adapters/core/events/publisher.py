@@ -14,17 +14,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+import makaio_contracts as c
 from makaio_adapters.bus import Bus
-from makaio_contracts import (
-    AdapterEvent,
-    AgentEvent,
-    HostedToolUse,
-    MessageDelta,
-    ReasoningDelta,
-    StepFinished,
-    StepStarted,
-    ToolArgsDelta,
-)
 from makaio_contracts.base import Json
 from makaio_contracts.semantic import (
     Chunk,
@@ -59,7 +50,7 @@ class AdapterOutlets:
         self.adapter_id = adapter_id
         self.adapter_name = adapter_name
         self.namespace = bus.scoped(f"adapter:{adapter_name}")
-        self.delta = bus.outlet(MessageDelta)
+        self.delta = bus.outlet(c.MessageDelta)
         self.chunk = self.namespace.outlet(Chunk)
         self.envelope = self.namespace.outlet(SdkEvent)
 
@@ -88,7 +79,7 @@ class EventPublisher(Listener):
         # The text published so far of a response that is not yet journalled.
         self._partial: list[str] = []
         self._reasoning: list[str] = []
-        self._delta: MessageDelta | None = None
+        self._delta: c.MessageDelta | None = None
         # A call of this tool is the structured answer, and streams as text.
         self.answer_tool: str | None = None
 
@@ -110,7 +101,7 @@ class EventPublisher(Listener):
         return fields
 
     def publish(
-        self, event: type[AgentEvent], about: About | None = None, /, **fields: Any
+        self, event: type[c.AgentEvent], about: About | None = None, /, **fields: Any
     ) -> None:
         """Publish an `agent.*` event, by default about the running turn."""
         outlet = self._outlets.bus.outlet(event)
@@ -130,7 +121,7 @@ class EventPublisher(Listener):
                 # The envelope is not encoded. Copy it, or a listener could change a call's args.
                 envelope.send(SdkEvent(**ids, event=made if event.delta else deepcopy(made)))
 
-    def publish_for_adapter(self, event: type[AdapterEvent], /, **fields: Any) -> None:
+    def publish_for_adapter(self, event: type[c.AdapterEvent], /, **fields: Any) -> None:
         """Publish an `adapter.*` event about this agent."""
         outlet = self._outlets.bus.outlet(event)
         if outlet.heard:
@@ -147,7 +138,7 @@ class EventPublisher(Listener):
         text, reasoning = "".join(self._partial), "".join(self._reasoning)
         return StreamPosition(self._state.epoch, self.seq, text, reasoning)
 
-    def _stream(self, event: type[AgentEvent], /, **fields: Any) -> None:
+    def _stream(self, event: type[c.AgentEvent], /, **fields: Any) -> None:
         """Publish an event about the response in progress."""
         turn = self._state.turn
         self.publish(event, entry_id=turn and turn.next_id, **fields)
@@ -169,36 +160,36 @@ class EventPublisher(Listener):
             self.seq = seq = self.seq + 1
             outlets.delta.send(replace(self._delta or self._first_delta(), seq=seq, text=text))
 
-    def _first_delta(self) -> MessageDelta:
+    def _first_delta(self) -> c.MessageDelta:
         turn, fields = self._state.turn, self.event_fields(self.current_turn)
-        self._delta = MessageDelta(**fields, entry_id=turn.next_id if turn else None, text="")
+        self._delta = c.MessageDelta(**fields, entry_id=turn.next_id if turn else None, text="")
         return self._delta
 
     def reasoning(self, text: str) -> None:
         """A piece of reasoning."""
         self.publish_local(ReasoningChunk, content=text)
         self._reasoning.append(text)
-        self._stream(ReasoningDelta, content=text)
+        self._stream(c.ReasoningDelta, content=text)
 
     def arguments(self, call: Step, text: str) -> None:
         """A piece of a call's arguments."""
         if call.name == self.answer_tool:
             self.text(text)
         else:
-            self._stream(ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
+            self._stream(c.ToolArgsDelta, tool_call_id=call.id, tool_name=call.name, text=text)
 
     def hosted_tool(self, name: str, args: Json) -> None:
         """The provider runs one of its own tools."""
-        self.publish(HostedToolUse, tool_name=name, args=args)
+        self.publish(c.HostedToolUse, tool_name=name, args=args)
 
     def step_started(self, step: Step) -> None:
         """A block began."""
-        self._stream(StepStarted, step_type=self._kind(step), block_index=step.index)
+        self._stream(c.StepStarted, step_type=self._kind(step), block_index=step.index)
 
     def step_finished(self, step: Step) -> None:
         """A block is complete."""
         kind = self._kind(step)
-        self._stream(StepFinished, step_type=kind, block_index=step.index, content=step.content)
+        self._stream(c.StepFinished, step_type=kind, block_index=step.index, content=step.content)
 
     def _kind(self, step: Step) -> str:
         return "text" if step.name == self.answer_tool else step.kind

@@ -4,14 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from makaio_contracts import (
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-)
+import makaio_contracts as c
 
 from ..history import Entry
 from ..state.conversation import Conversation
@@ -117,15 +110,15 @@ def question(entries: Sequence[Entry], size: int | None) -> Entry:
     return Entry.user(f"<transcript>\n{transcript}\n</transcript>\n\n{ask}")
 
 
-def _text(block: Block) -> str:
+def _text(block: c.Block) -> str:
     match block:
-        case TextBlock():
+        case c.TextBlock():
             return block.content
-        case ToolCallBlock():
+        case c.ToolCallBlock():
             return f"[Calls {block.name} with {_json(block.args)}]"
-        case ToolOutputBlock():
+        case c.ToolOutputBlock():
             return f"[{'Error' if block.is_error else 'Result'}] {block.output}"
-        case ImageBlock() | DocumentBlock():
+        case c.ImageBlock() | c.DocumentBlock():
             return "[An attachment]"
     return ""
 

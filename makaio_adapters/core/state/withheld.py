@@ -6,15 +6,7 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
-from makaio_contracts import (
-    Block,
-    DocumentBlock,
-    ImageBlock,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolOutputBlock,
-)
+import makaio_contracts as c
 
 from ..history import Entry, Part, Withholdable
 
@@ -64,7 +56,7 @@ def _strip(entry: Entry) -> Entry:
 
 
 def _without_reasoning(entry: Entry) -> Entry:
-    parts = [p for p in entry.parts if not (p.opaque and isinstance(p.block, ReasoningBlock))]
+    parts = [p for p in entry.parts if not (p.opaque and isinstance(p.block, c.ReasoningBlock))]
     return replace(entry, parts=parts)
 
 
@@ -77,13 +69,13 @@ def _without_provider_data(entry: Entry) -> Entry:
 def _without_media(entry: Entry) -> Entry:
     parts: list[Part] = []
     for part in entry.parts:
-        if not isinstance(part.block, ImageBlock | DocumentBlock):
+        if not isinstance(part.block, c.ImageBlock | c.DocumentBlock):
             parts.append(part)
-        elif parts and isinstance(result := parts[-1].block, ToolOutputBlock):
+        elif parts and isinstance(result := parts[-1].block, c.ToolOutputBlock):
             output = f"{result.output}\n\n{_NO_MEDIA}".lstrip()
             parts[-1] = replace(parts[-1], block=replace(result, output=output))
         else:
-            parts.append(Part(TextBlock(_NO_MEDIA)))
+            parts.append(Part(c.TextBlock(_NO_MEDIA)))
     return replace(entry, parts=parts)
 
 
@@ -91,13 +83,13 @@ def _without_content(entry: Entry) -> Entry:
     """Calls and results keep their places, so the model still knows that the calls were made."""
     if entry.role == "system":
         return entry
-    blocks: list[Block] = []
+    blocks: list[c.Block] = []
     for part in entry.parts:
-        if isinstance(part.block, ToolCallBlock):
+        if isinstance(part.block, c.ToolCallBlock):
             blocks.append(replace(part.block, args={}))
-        elif isinstance(part.block, ToolOutputBlock):
+        elif isinstance(part.block, c.ToolOutputBlock):
             blocks.append(replace(part.block, output=_NO_RESULT))
-    note = [] if entry.role == "tool" else [Part(TextBlock(_NO_MESSAGE))]
+    note = [] if entry.role == "tool" else [Part(c.TextBlock(_NO_MESSAGE))]
     return Entry(entry.role, [*note, *map(Part, blocks)])
 
 
