@@ -117,6 +117,7 @@ __all__ = [
     "SessionExport",
     "SessionInfo",
     "SessionList",
+    "SessionOptions",
     "Settings",
     "SignalApprovals",
     "Signalled",

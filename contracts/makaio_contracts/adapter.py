@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from .base import Done, Event, Json, Key, Name, Payload, R, Request
 from .messages import Message, TokenUsage
-from .options import AgentOptions, AppendPrompt, SessionContext, Settings
+from .options import AppendPrompt, SessionContext, SessionOptions, Settings
 
 PageSize = Annotated[int, Meta(ge=1, le=10_000)]
 
@@ -29,7 +29,7 @@ class AgentStarted(Payload, frozen=True, kw_only=True):
     message_id: str | None = None
 
 
-class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True):
+class StartAgent(SessionOptions, Request[AgentStarted], frozen=True, kw_only=True):
     """Start an agent on a new session, or on a stored one. The answer comes as events.
 
     `messageId` is that of `initialMessage`: opening a session twice with one id runs it once.
@@ -49,7 +49,6 @@ class StartAgent(AgentOptions, Request[AgentStarted], frozen=True, kw_only=True)
     initial_message: str | Message | None = None
     message_id: Name | None = None
     session_context: SessionContext | None = None
-    context: Json | None = None
     clear: list[str] | None = None
 
 

@@ -28,7 +28,7 @@ class Settings(Strict, frozen=True, kw_only=True):
 
 
 class Limits(Strict, frozen=True, kw_only=True, gc=False):
-    """Bounds on one turn. `maxSteps` is 10 and `maxOutputRetries` 2; the rest are off."""
+    """Bounds on a message. `maxSteps` is 10 and `maxOutputRetries` 2; the rest are off."""
 
     max_steps: Count | None = None
     max_tool_calls: _Natural | None = None
@@ -74,16 +74,27 @@ class AgentDefinition(Strict, frozen=True, kw_only=True):
     handoffs: list[str] | None = None
 
 
+class Budget(Strict, frozen=True, kw_only=True):
+    """What is left of a message's `maxCost` and `maxTotalTokens`, for a sub-agent to spend."""
+
+    max_cost: Annotated[float, Meta(ge=0)] | None = None
+    max_total_tokens: _Natural | None = None
+
+
 class Parent(Strict, frozen=True, kw_only=True):
     """The session that a sub-agent works for, and how many agents are above the sub-agent."""
 
     adapter_id: Key
     session_id: Name
     depth: Count
+    budget: Budget | None = None
 
 
 class AgentOptions(Strict, frozen=True, kw_only=True, gc=False):
-    """The part of `adapter.startAgent` that stays with the session."""
+    """The part of `adapter.startAgent` that stays with the session.
+
+    `lifted` names settings and limits of its adapter that it does not have, as `limits.maxCost`.
+    """
 
     role: Literal["lead", "member"] | None = None
     model: Name | None = None
@@ -100,3 +111,10 @@ class AgentOptions(Strict, frozen=True, kw_only=True, gc=False):
     limits: Limits | None = None
     agents: list[AgentDefinition] | None = None
     parent: Parent | None = None
+    lifted: list[str] | None = None
+
+
+class SessionOptions(AgentOptions, frozen=True, kw_only=True):
+    """With `context`: the values of the keys that no tool or hook has written."""
+
+    context: Json | None = None

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from .base import Event, Json, Key, Name, Payload, Request, Strict
 from .messages import ImageBlock, TokenUsage
+from .options import Budget
 from .parked import Approval
 
 
@@ -67,6 +68,7 @@ class CallContext(Strict, frozen=True, kw_only=True):
     principal: Json | str | None = None
     context: Json = {}
     depth: int = 0
+    budget: Budget | None = None
 
 
 class ToolFailure(Payload, frozen=True):

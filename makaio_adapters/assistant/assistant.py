@@ -38,8 +38,6 @@ from .toolsets import McpServers, Toolsets
 
 T = TypeVar("T")
 _Instructions = Callable[[HookContext], str | Awaitable[str]]
-# A session loses these when the assistant no longer has them.
-_CLEARED = ("system_prompt", "agents", "reasoning_effort", "settings", "limits", "response_schema")
 
 
 class Assistant(Asking[Output]):
@@ -101,7 +99,6 @@ class Assistant(Asking[Output]):
             "response_schema": typed.schema,
             "toolsets": [self.name],
         }
-        start = {key: value for key, value in start.items() if value is not None}
         definition = Definition(
             name=self.name,
             make_adapter=adapter.factory,
@@ -110,7 +107,7 @@ class Assistant(Asking[Output]):
             serve_tools=Toolsets(source, mcp).serve,
             approve=approve or Policy(),
             on_usage=[on_usage] if on_usage else [],
-            start=start | {"clear": [key for key in _CLEARED if key not in start]},
+            start={key: value for key, value in start.items() if value is not None},
         )
         self.backend, self._start = Backend(definition, typed, _PLACES, bus, max_payload), {}
         weakref.finalize(self, self.backend.on_demand.release).atexit = False
@@ -142,7 +139,7 @@ class Assistant(Asking[Output]):
                 "and so not for `makaio run`, the gateway or another client. Give `validate` to "
                 "`ask` instead, or check every answer in an `after_turn` hook."
             )
-        return deepcopy(self.backend.start)
+        return deepcopy(self.backend.hosted.start)
 
     def session(self, session_id: str, **start: Unpack[StartOptions]) -> Session[Output]:
         """The conversation with this id. `start` has `StartAgent`'s fields, such as `principal`."""

@@ -31,8 +31,8 @@ from .blocking.on_demand import Lifetime, OnDemand
 from .blocking.portal import current_portal, portal, running_loop, stop_idle_portals
 from .default_output import DefaultOutput
 from .definition import Definition
-from .host import host
-from .options import laid_over
+from .host import Hosted, host, opening
+from .options import lifted
 
 T = TypeVar("T")
 
@@ -65,9 +65,9 @@ class Backend:
         # The assistant's own conversation, and its client once it has been opened in this run.
         self.own_id = new_id("session")
         self._own: AgentClient | None = None
-        # The bus while it is hosted, and the options that open a session there.
+        # The bus while it is hosted, and its sessions' options there.
         self.bus: Bus | None = None
-        self.start = definition.start
+        self.hosted = Hosted(definition.start, opening(definition.start))
         # Adapter options from whoever hosts the assistant, as `makaio serve` does. Its own win.
         self.defaults: Json = {}
         self._given_bus, self._max_payload = bus, max_payload
@@ -113,8 +113,8 @@ class Backend:
         is_own = session_id == self.own_id and not start
         if is_own and self._own:
             return self._own
-        fields = laid_over(self.start, start)
-        fields["clear"] = [*self.start["clear"], *start.get("clear", ())]
+        clear = [*self.hosted.start["clear"], *start.get("clear", ())]
+        fields = {"lifted": lifted(start) or None} | start | {"clear": clear}
         try:
             await (client := self.client(bus, session_id, fields)).attach()
         except BusError as error:
@@ -173,7 +173,7 @@ class Backend:
             self._outputs.attach(bus)
             stack.callback(self._outputs.detach)
             defaults = {"store": self._memory} | self.defaults
-            self.start = await stack.enter_async_context(host(self.definition, bus, defaults))
+            self.hosted = await stack.enter_async_context(host(self.definition, bus, defaults))
             self.bus = bus
             try:
                 yield bus

@@ -10,23 +10,39 @@ caller's tools, and one handler under the first agent's name judges the calls of
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import cast
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subscription import Subscriber
 from makaio_adapters.client import agent_tool
-from makaio_adapters.client.options import SubAgentOptions
 from makaio_adapters.tools import Tool
-from makaio_contracts import ToolApprove
+from makaio_contracts import SessionOptions, ToolApprove
 from makaio_contracts.base import Json
 
 from .definition import Definition, SubAgent
-from .options import laid_over
+from .options import check_start, laid_over
+
+# The start options that an adapter can give to all of its sessions.
+_FOR_ALL = frozenset(SessionOptions.__struct_fields__) - {"principal", "parent"}
+# Each message takes these from the definition, unless its own handle on the session gives them.
+_CLEARED = (
+    *("system_prompt", "agents", "reasoning_effort", "settings", "limits", "lifted"),
+    "response_schema",
+)
+
+
+class Hosted(NamedTuple):
+    """An agent that is on a bus."""
+
+    # All of its sessions' options, and those that a client must send to open one.
+    options: Json
+    start: Json
 
 
 @asynccontextmanager
-async def host(definition: Definition, bus: Bus, defaults: Json) -> AsyncIterator[Json]:
-    """Serve the agent during the block, which gets the options that open one of its sessions.
+async def host(definition: Definition, bus: Bus, defaults: Json) -> AsyncIterator[Hosted]:
+    """Serve the agent during the block.
 
     `defaults` are adapter options, such as `store`. The definition's own replace them.
     """
@@ -41,7 +57,7 @@ async def host(definition: Definition, bus: Bus, defaults: Json) -> AsyncIterato
         yield await _start(stack, definition, bus, defaults)
 
 
-async def _start(stack: AsyncExitStack, definition: Definition, bus: Bus, defaults: Json) -> Json:
+async def _start(stack: AsyncExitStack, definition: Definition, bus: Bus, defaults: Json) -> Hosted:
     name, start, options = definition.name, definition.start, defaults | definition.adapter_options
     inherited = {"store": options.get("store")}
     if "drain_timeout" in defaults:
@@ -55,21 +71,35 @@ async def _start(stack: AsyncExitStack, definition: Definition, bus: Bus, defaul
     ]
     if definition.serve_tools:
         start = start | await definition.serve_tools(stack, bus, name, tools)
-    if definition.make_adapter:
-        adapter = definition.make_adapter(bus, adapter_id=name, **options)
-        # Every replica would hear `agent.usage`. This event stays in the process that paid.
-        usage = f"adapter:{adapter.name}.usage"
-        for listener in definition.on_usage:
-            # `close` would discard what an async listener has yet to read.
-            stack.callback(cast(Subscriber, bus.on(usage, listener, adapter_id=name)).finish)
-        await stack.enter_async_context(adapter)
-    return start
+    if definition.make_adapter is None:
+        return Hosted(start, start)
+    request = check_start({key: start[key] for key in start.keys() & _FOR_ALL})
+    for_all = SessionOptions(**{key: getattr(request, key) for key in _FOR_ALL})
+    adapter = definition.make_adapter(bus, adapter_id=name, session_defaults=for_all, **options)
+    # Every replica would hear `agent.usage`. This event stays in the process that paid.
+    usage = f"adapter:{adapter.name}.usage"
+    for listener in definition.on_usage:
+        # `close` would discard what an async listener has yet to read.
+        stack.callback(cast(Subscriber, bus.on(usage, listener, adapter_id=name)).finish)
+    await stack.enter_async_context(adapter)
+    return Hosted(start, opening(start))
+
+
+def opening(start: Json) -> Json:
+    """What a client sends to open a session, if the adapter has the rest of these options."""
+    given = [key for key in start if key in _FOR_ALL and key not in ("context", "ephemeral")]
+    own = {key: value for key, value in start.items() if key not in _FOR_ALL}
+    return own | {"clear": list(dict.fromkeys([*_CLEARED, *given]))}
 
 
 async def _start_subagent(
     stack: AsyncExitStack, caller: Definition, subagent: SubAgent, bus: Bus, defaults: Json
 ) -> Tool:
-    definition = caller.of_subagent(subagent)
-    start = await _start(stack, definition, bus, defaults)
-    own = {key: value for key, value in start.items() if key in SubAgentOptions.__annotations__}
-    return agent_tool(bus, definition.name, name=subagent.name, **laid_over(own, subagent.options))
+    definition, given = caller.of_subagent(subagent), subagent.options
+    # Its adapter serves only this tool, so the tool's options are a part of its definition.
+    for_all = {key: given[key] for key in given.keys() & _FOR_ALL - {"role"}}
+    await _start(
+        stack, replace(definition, start=laid_over(definition.start, for_all)), bus, defaults
+    )
+    rest = {key: value for key, value in given.items() if key not in for_all}
+    return agent_tool(bus, definition.name, name=subagent.name, **rest)

@@ -55,11 +55,19 @@ def check_adapter_options(definition: AdapterDefinition, options: Json) -> None:
     definition.factory(Bus(), **trial)
 
 
-def check_start(start: Json) -> None:
-    """Raise what the bus would, if a session were opened with these options."""
+def check_start(start: Json) -> StartAgent:
+    """The request that opens a session with these options. It raises what the bus would."""
     given = {name: value for name, value in start.items() if value is not None}
     fields = {"adapterId": "a", "sessionId": "s", "mode": "open"} | wire(StartAgent, given)
-    read_request(StartAgent, pack_request(StartAgent, fields, sys.maxsize))
+    request: StartAgent = read_request(StartAgent, pack_request(StartAgent, fields, sys.maxsize))
+    return request
+
+
+def lifted(start: Json) -> list[str]:
+    """The settings and limits that these options give as `None`, as `StartAgent.lifted`."""
+    groups = [(name, start.get(name)) for name in ("settings", "limits")]
+    dicts = [(name, given) for name, given in groups if isinstance(given, Mapping)]
+    return [f"{name}.{key}" for name, given in dicts for key in given if given[key] is None]
 
 
 def laid_over(usual: Json, start: Json) -> Json:

@@ -21,6 +21,9 @@ from .team import NamedAgent
 
 T = TypeVar("T")
 
+# The options of a handle that also apply to the call that it answers.
+_AT_ONCE = ("toolsets", "allowed_tools", "disallowed_tools", "approver", "context")
+
 
 class Session(Asking[Output]):
     """What `Assistant.session` gives. Its first message creates the conversation.
@@ -114,7 +117,16 @@ class Session(Asking[Output]):
         deps: object = None,
     ) -> None:
         """Answer one of this session's parked calls. `wait` then gives the outcome."""
-        await self._on_agent(lambda agent: agent.resolve(approval_id, decision, by=by, deps=deps))
+
+        async def resolve(agent: AgentClient) -> None:
+            own = {key: value for key, value in self._start.items() if key in _AT_ONCE}
+            # Only if a call waits, since opening a stopped session would reopen it.
+            if own and (await agent.history(limit=1)).approvals:
+                own["principal"] = self._start.get("principal")
+                await self.backend.client(agent.bus, self.session_id, own).attach()
+            await agent.resolve(approval_id, decision, by=by, deps=deps)
+
+        await self._on_agent(resolve)
 
     async def rewind(self, message_id: str) -> None:
         """Take this user's message and all after it out of the history."""

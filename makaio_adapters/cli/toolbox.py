@@ -72,10 +72,8 @@ class Toolbox:
             )
         chosen = sorted({each.name for each in toolsets} | {t.toolset_name for t in workers})
         # Without a manifest, a session keeps the tools that an earlier run blocked.
-        return {
-            "toolsets": chosen,
-            "disallowed_tools": self._blocked if self._has_manifest else None,
-        }
+        blocked = {"disallowed_tools": self._blocked} if self._has_manifest else {}
+        return {"toolsets": chosen} | blocked
 
     def approve(self, call: c.ToolApprove) -> c.Allow | c.Confirm:
         """Allow the call, or say why it needs a person's yes."""

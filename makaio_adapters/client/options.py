@@ -38,6 +38,7 @@ class SubAgentOptions(TypedDict, total=False):
     settings: c.Settings | Json | None
     limits: c.Limits | Json | None
     agents: Sequence[c.AgentDefinition | Json] | None
+    lifted: Sequence[str] | None
     context: Json | None
     session_context: c.SessionContext | Json | None
 

@@ -61,6 +61,7 @@ def agent_tool(
             adapter_id=call.adapter_id or adapter_id,
             session_id=call.session_id or key,
             depth=call.depth + 1,
+            budget=call.budget,
         )
         own = {"agent_id": key, "approver": call.approver, "principal": call.principal}
         fields: Json = {"role": "member", **start, **own}

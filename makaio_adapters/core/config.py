@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TypedDict
 
 from makaio_adapters.stores import Store
-from makaio_contracts import TokenUsage
+from makaio_contracts import SessionOptions, TokenUsage
 
 from .hooks import Hooks
 
@@ -44,6 +44,7 @@ class AdapterOptions(ServiceOptions, total=False):
     hooks: Hooks | None
     model: str | None
     system_prompt: str | None
+    session_defaults: SessionOptions | None
 
 
 _MAY_BE_ZERO = ("max_retries", "retry_delay", "drain_timeout", "recovery_wait")
@@ -58,6 +59,7 @@ class Config:
     hooks: Hooks | None = None
     model: str | None = None
     system_prompt: str | None = None
+    session_defaults: SessionOptions | None = None
     fallback_models: Sequence[str] = ()
     max_retries: int = 2
     retry_delay: float = 0.5
@@ -80,6 +82,11 @@ class Config:
     def __post_init__(self) -> None:
         if isinstance(self.fallback_models, str):
             raise TypeError("fallback_models is a list of names, not one name.")
+        if (given := self.session_defaults) is not None:
+            if not isinstance(given, SessionOptions):
+                raise TypeError("session_defaults is a makaio_contracts.SessionOptions.")
+            if given.principal is not None or given.parent:
+                raise ValueError("session_defaults cannot have a principal or a parent.")
         for name in (field.name for field in fields(self)):
             value, zero = getattr(self, name), name in _MAY_BE_ZERO
             if isinstance(value, int | float) and not (value > 0 or (zero and value == 0)):

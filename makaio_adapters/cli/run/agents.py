@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 import makaio_contracts as c
 from makaio_adapters.assistant.definition import Definition
@@ -66,8 +66,9 @@ class AssistantAgent:
         flags, view = self._flags, self._view
         async with self._assistant as assistant:
             bus, start = assistant.bus, assistant.start_options() | _given(flags)
+            options = assistant.backend.hosted.options
             offered = (await ToolRegistry.of(bus)).tools()
-            tools = [each.name for each in offered if each.toolset_name in start["toolsets"]]
+            tools = [each.name for each in offered if each.toolset_name in options["toolsets"]]
             async with AgentClient.open(
                 bus, assistant.name, session_id=session_id, **start
             ) as agent:
@@ -75,7 +76,7 @@ class AssistantAgent:
                 _show_events(bus, agent.agent_id, flags, view)
                 if talkative:
                     view.note(line(f"{assistant.name} · session {session_id}"), "bold")
-                yield RunSession(agent, self.approver, before, start.get("agents", ()), tools)
+                yield RunSession(agent, self.approver, before, options.get("agents", ()), tools)
 
 
 class ManifestAgent:
@@ -101,22 +102,23 @@ class ManifestAgent:
             definition, toolbox.needed = self._definition(name, stored), stored.calling
             self._introduce(session_id, definition.start["model"], stored.history, talkative)
             _show_events(bus, name, flags, self._view)
-            async with host(definition, bus, {"store": store}) as start:
+            async with host(definition, bus, {"store": store}) as hosted:
                 if stored.history.status in ("running", "paused"):
                     self._view.note("Carrying on an unfinished turn.")
                 own: Json = {"session_id": session_id, "agent_id": name, "mode": "open"}
-                async with AgentClient.open(bus, name, **start | own) as agent:
-                    agents = start.get("agents", stored.options.agents) or ()
+                async with AgentClient.open(bus, name, **hosted.start | own) as agent:
+                    agents = hosted.options.get("agents", ())
                     yield RunSession(agent, self.approver, stored.history, agents, toolbox.names)
 
     def _definition(self, name: str, stored: StoredSession) -> Definition:
-        """What is not given here stays as the session had it."""
+        """Without a manifest, what the flags do not give stays as the session had it."""
         flags, manifest = self._flags, self._manifest
         make_adapter = provider_adapter(self._provider, flags.base_url, flags.api_key_env)
         start = _given(flags) | {"model": self._model(stored, make_adapter)}
         if flags.max_turns:
             limits = manifest.options.limits or stored.options.limits or c.Limits()
             start["limits"] = replace(limits, max_steps=flags.max_turns)
+        kept = {key: value for key, value in asdict(stored.options).items() if value is not None}
         return Definition(
             name=name,
             make_adapter=make_adapter,
@@ -130,7 +132,7 @@ class ManifestAgent:
             tools=self._tools,
             serve_tools=self.approver.toolbox.serve,
             approve=self.approver,
-            start=manifest.start_options(**start) if flags.manifest else start,
+            start=manifest.start_options(**start) if flags.manifest else kept | start,
         )
 
     def _model(self, stored: StoredSession, make_adapter: Callable[[Bus], Adapter]) -> str:

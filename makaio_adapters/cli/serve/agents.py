@@ -3,12 +3,13 @@
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from makaio_adapters.assistant import Assistant
 from makaio_adapters.assistant.definition import Definition
-from makaio_adapters.assistant.host import host
+from makaio_adapters.assistant.host import host, opening
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
 from makaio_adapters.gateway import Gateway, Served
@@ -92,7 +93,16 @@ class Agents:
             bare = config.adapters.keys() - {*config.approvers, *self._manifests}
             parts += [Definition(name=name, approve=plain) for name in bare]
         for each in parts:
-            self._starts[each.name] = await stack.enter_async_context(host(each, bus, {}))
+            self._starts[each.name] = (await stack.enter_async_context(host(each, bus, {}))).start
+
+    def with_manifest(self, adapter: Definition) -> Definition:
+        """The adapter, with its manifest's options for every session, unless others share it."""
+        name, agents = adapter.name, self._config.agents
+        users = [key for key, each in agents.items() if (each.adapter or key) == name]
+        if users != [name] or name not in self._manifests:
+            return adapter
+        options, self._starts[name] = self._starts[name], opening(self._starts[name])
+        return replace(adapter, start=options)
 
     def _without_adapter(self, name: str, manifest: Manifest, local: set[str]) -> Definition:
         config = self._config

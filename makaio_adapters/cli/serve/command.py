@@ -92,6 +92,7 @@ async def _serve_until_stopped(
     toolsets = [each.name for each in shared]
     if agents:
         await agents.host_tools(stack, bus, toolsets)
+        adapters = [agents.with_manifest(each) for each in adapters]
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
     defaults = {}

@@ -2,25 +2,26 @@
 
 from msgspec.structs import replace
 
+from makaio_contracts import SessionOptions
+
 from ..history import Entry
 from ..session.inputs import position_of
 from ..state.state import State
 
 
-def forked(source: State, message_id: str | None) -> State:
+def forked(source: State, own: SessionOptions, message_id: str | None) -> State:
     """The source without its running turn, or without this user's message and all after it."""
     if message_id is None:
         position = source.turn.start if source.turn else len(source.history)
-        context, agent = source.settled_context, source.settled_agent
+        written, agent = source.settled_written, source.settled_agent
     else:
         position = position_of(source, message_id)
-        checkpoint = source.conversation.checkpoint(position)
-        context, agent = checkpoint.context, checkpoint.agent
+        written, agent = source.conversation.checkpoint(position)
     conversation = source.conversation.before(position)
     kept = conversation.background_calls()
     for call_id in source.queue.results:
         if call_id in kept:
             conversation.add(Entry.of(source.queue[call_id].message), source.result_label(call_id))
     conversation.abandon_background_calls()
-    options = replace(source.next_options, ephemeral=None, parent=None)
-    return State(options=options, conversation=conversation, context=context, active_agent=agent)
+    own = replace(own, ephemeral=None, parent=None)
+    return State(own=own, conversation=conversation, written=written, active_agent=agent)

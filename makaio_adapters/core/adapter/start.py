@@ -18,15 +18,14 @@ from ..errors import OwnershipLost, TurnError
 from ..session.inputs import (
     accepted,
     check_options,
-    cleared,
-    configured,
     context_fault,
     entries_of,
     invalid,
 )
+from ..session.options import configured, given_context, in_force, opened_with, own_options
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.state import State, overlay
+from ..state.state import State
 from .fork import forked
 from .ownership.pool import AgentPool
 from .stored.deletion import finish_delete
@@ -99,8 +98,10 @@ class AgentStarter:
     async def _create(self, session_id: str) -> c.AgentStarted:
         request, runtime = self._request, self._runtime
         source, big_results = await self._source()
-        options = self._options(source.options)
-        self._check_context(source.context)
+        own = self._own(source)
+        options, given = in_force(runtime, own), given_context(runtime, own)
+        written = source.written.without(set(request.context or ()))
+        self._check_context(source.context, written.over(given))
         await self._check_id_is_free(session_id)
         try:
             runtime.catalogs.of(State(options=options))
@@ -112,11 +113,14 @@ class AgentStarter:
             self._pool.replica_id,
             options,
             [*source.history, *self._history],
-            source.context | (request.context or {}),
+            written.values,
             source.active_agent,
             source.conversation.labels,
             source.conversation.checkpoints,
             [summary for _, summary in source.conversation.summaries],
+            own,
+            given,
+            written.removed,
         )
         agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)
@@ -126,7 +130,7 @@ class AgentStarter:
         """What a new session starts from, and the big results that its history refers to."""
         request, runtime = self._request, self._runtime
         if (source_id := request.source_session_id) is None:
-            return State(options=c.AgentOptions(model=runtime.default_model)), []
+            return State(), []
         if (head := await self._store.head(request.adapter_id, source_id)) is None:
             raise unknown("session", source_id)
         source, journal = await read_journal(self._store, head)
@@ -134,16 +138,18 @@ class AgentStarter:
             raise unknown("session", source_id)
         _check_principal(source, request)
         big_results = [r.decode(journal[position]) for position in source.big_results.values()]
-        return forked(source, request.fork_point_message_id), big_results
+        return forked(
+            source, own_options(runtime, source), request.fork_point_message_id
+        ), big_results
 
-    def _options(self, stored: c.AgentOptions) -> c.AgentOptions:
-        options = overlay(cleared(self._runtime, stored, self._request.clear or ()), self._request)
-        check_options(options)
-        return options
+    def _own(self, state: State) -> c.SessionOptions:
+        """The session's own options, with this request's."""
+        own = opened_with(own_options(self._runtime, state), self._request)
+        check_options(in_force(self._runtime, own))
+        return own
 
-    def _check_context(self, old: Json) -> None:
-        given = self._request.context
-        if given and (fault := context_fault(self._runtime.bus, old, old | given)):
+    def _check_context(self, old: Json, new: Json) -> None:
+        if new and (fault := context_fault(self._runtime.bus, old, new)):
             raise invalid(f"The `context` was refused: {fault}")
 
     async def _check_id_is_free(self, session_id: str) -> None:
@@ -161,9 +167,12 @@ class AgentStarter:
         _check_principal(state, request)
         if request.mode == "find":
             return self._started(agent)
-        options = self._options(state.next_options)
-        if request.mode == "resume":
-            self._check_context(state.context)
+        own = self._own(state)
+        # `open` leaves the keys that a tool has written, since its callers repeat their context.
+        again = request.context if request.mode == "resume" else None
+        if request.context:
+            written = state.written.without(set(again or ()))
+            self._check_context(state.context, written.over(given_context(self._runtime, own)))
         if request.mode == "resume" and self._history:
             raise invalid(
                 "On `resume`, give `messageHistory` with a message, in agent.sendMessage."
@@ -173,10 +182,8 @@ class AgentStarter:
         elif request.mode == "resume" and request.agent_id not in (None, state.agent_id):
             message = f"This session already has the agent {state.agent_id}. Use it, or stop it."
             raise BusError("session_active", message)
-        # `open` uses a context and a history only for a new session, as callers repeat them.
-        context = (request.mode == "resume" and request.context) or {}
-        if context or options != state.next_options:
-            agent.write(configured(state, options, context))
+        if records := configured(self._runtime, state, own, again):
+            agent.write(*records)
         return await self._begin(agent)
 
     async def _reopen(self, agent: Agent) -> None:

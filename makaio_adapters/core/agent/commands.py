@@ -17,7 +17,8 @@ from makaio_adapters.bus import BusError
 from ..calls.external import check_external_tools
 from ..calls.subagents import stop_orphans, wake_parent
 from ..errors import StorageError, safe_text
-from ..session.inputs import accepted, configured, invalid, position_of, unknown_message
+from ..session.inputs import accepted, invalid, position_of, unknown_message
+from ..session.options import configured, in_force, own_options
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
@@ -191,13 +192,14 @@ async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -
     if not (request.new_model or request.reasoning_effort):
         raise invalid("Give `newModel`, `reasoningEffort` or both.")
     change = c.AgentOptions(model=request.new_model, reasoning_effort=request.reasoning_effort)
-    options = overlay(state.options, change)
+    own = overlay(own_options(runtime, state), change)
+    options = in_force(runtime, own)
     if (active := state.definition) and request.new_model not in (None, state.model_with(options)):
         raise invalid(
             f"The agent {active.name!r} holds the conversation, and names its own model, "
             f"{active.model}. To change that, open the session with new `agents`."
         )
-    agent.write(configured(state, options, {}))
+    agent.write(*configured(runtime, state, own))
     await agent.sync()
     return DONE
 

@@ -2,6 +2,8 @@
 
 from time import monotonic
 
+from msgspec.structs import replace
+
 import makaio_contracts as c
 from makaio_adapters.ids import now
 from makaio_adapters.stores import Head
@@ -9,6 +11,7 @@ from makaio_adapters.stores import Head
 from ..errors import StorageError
 from ..events.from_records import completion
 from ..session.inputs import unknown_message
+from ..session.options import given_context
 from ..session.runtime import Runtime
 from ..session.snapshot import history_page, stored_position
 from ..state.state import State
@@ -34,7 +37,10 @@ async def history(
     while agent.dirty:
         await agent.sync()
     stream = agent.events.position() if agent.task else stored_position(agent.state)
-    return history_page(agent.state, stream, request, runtime.bus.max_payload)
+    page, state = history_page(agent.state, stream, request, runtime.bus.max_payload), agent.state
+    if state.own and not agent.task:  # It gets today's definition only when it is loaded.
+        return replace(page, context=state.written.over(given_context(runtime, state.own)))
+    return page
 
 
 async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.MessageResult:

@@ -107,7 +107,11 @@ class _AgentTask:
         """Start the next turn. While the store fails, the messages stay in the queue."""
         agent = self._agent
         if not agent.dirty:
-            return agent.turns.begin()
+            agent.turns.begin()
+            if not agent.state.turn:
+                agent.release_callers()
+                agent.status.announce_idle()
+            return
         try:
             await agent.sync()
         except StorageError:

@@ -25,7 +25,6 @@ from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL
 from ..state import records as r
 from ..state.calls import CallState
-from ..state.fold import changed_context
 from ..state.turn import Turn
 from ..waiting import Notifier
 from .big_results import FETCH_TOOL, as_text, fetch_results, shorten
@@ -234,6 +233,7 @@ class CallRunner:
                 principal=options.principal,
                 context=self._state.context,
                 depth=options.parent.depth if options.parent else 0,
+                budget=call.origin.chain.left(self._state.limits_for(call)),
             ),
         )
         timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS
@@ -258,9 +258,11 @@ class CallRunner:
         images = result.images
         if images and "images" not in self._runtime.connector.capabilities:
             text, images = f"{text}\n[{len(images)} images, which this model cannot be shown]", []
-        change, context = result.context, self._state.context
+        change, state = result.context, self._state
         if change and (
-            fault := context_fault(self._runtime.bus, context, changed_context(context, change))
+            fault := context_fault(
+                self._runtime.bus, state.context, state.written.changed(change).over(state.given)
+            )
         ):
             text, change = f"{text}\n[The tool ran, but its context was not saved: {fault}]", None
             logger(tool=call.name).warning("A change to the context was refused", why=fault)

@@ -16,11 +16,11 @@ def cost_check(runtime: Runtime, state: State, turn: Turn | None) -> BeforeAttem
         if not runtime.models.has_price(model):
             why = f"maxCost is set, and the model {model!r} has no price."
             raise TurnError("limit", f"{why} Give it one in the adapter's `prices`.")
-        if turn.unpriced:
+        if turn.chain.unpriced:
             why = "maxCost is set, and the turn's cost so far is unknown"
             cause = "a response reported no usage, or a tool or a sub-agent reported no cost"
             raise TurnError("limit", f"{why}: {cause}.")
-        if turn.usage and (turn.usage.cost or 0) >= limit:
+        if turn.chain.cost >= limit:
             raise TurnError("limit", f"The turn reached maxCost ({limit}). Raise it in `limits`.")
 
     return check

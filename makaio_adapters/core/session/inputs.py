@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import encode
@@ -22,20 +22,13 @@ from makaio_contracts import (
 from makaio_contracts.base import Json
 
 from ..history import Entry, Part
-from ..state.records import Accepted, Configured
+from ..state.records import Accepted
 from ..state.state import State
 from .catalog import wire_name
 from .runtime import Runtime
 from .structured import answer_format
 
 _MEDIA = {ImageBlock: "images", DocumentBlock: "documents"}
-# The options that `clear` may name, in either letter style.
-_CLEARABLE = {
-    name: each.name
-    for each in fields(AgentOptions)
-    if each.name not in ("principal", "parent", "ephemeral")
-    for name in (each.name, each.encode_name)
-}
 
 
 def invalid(message: str) -> BusError:
@@ -77,30 +70,6 @@ def accepted(runtime: Runtime, request: SendMessage) -> Accepted:
         runtime.bus.tracer.inject(),
         external_tools=tuple(request.external_tools or ()),
     )
-
-
-def cleared(runtime: Runtime, options: AgentOptions, names: Sequence[str]) -> AgentOptions:
-    """The options, with these as a new session has them."""
-    if refused := [name for name in names if name not in _CLEARABLE]:
-        known = ", ".join(sorted(set(_CLEARABLE.values())))
-        raise invalid(f"{refused[0][:80]!r} cannot be cleared. These options can: {known}.")
-    new = AgentOptions(model=runtime.default_model)
-    return replace(
-        options, **{name: getattr(new, name) for name in map(_CLEARABLE.__getitem__, names)}
-    )
-
-
-def configured(state: State, options: AgentOptions, context: Json) -> Configured:
-    """The record of new options, which notes how they differ from the session's."""
-    old = state.next_options
-    changed = [
-        each.encode_name
-        for each in fields(options)
-        if getattr(options, each.name) != getattr(old, each.name)
-    ]
-    model = state.model_with(old)
-    announce = model != state.model_with(options) or "reasoningEffort" in changed
-    return Configured(options, context, changed, model if announce else None)
 
 
 def context_fault(bus: Bus, old: Json, new: Json) -> str | None:

@@ -6,6 +6,7 @@ from time import monotonic
 from makaio_adapters.bus import Bus, Scope
 from makaio_adapters.bus.events import Audience
 from makaio_adapters.stores import Store
+from makaio_contracts import SessionOptions
 
 from ..config import Config
 from ..connector.base import Connector
@@ -18,6 +19,7 @@ from .catalog import Catalogs
 # Sending a request takes far more objects than reading its stream. If a thousand turns began
 # together, they would stall the streams that are running, and set off full garbage collections.
 TURNS_BEGUN_AT_ONCE = 16
+_NO_DEFAULTS = SessionOptions()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,6 +50,11 @@ class Runtime:
         return sorted(self.connector.capabilities | {"streaming", "structured_output"})
 
     @property
+    def defaults(self) -> SessionOptions:
+        """The host's definition: the options of every session, unless it has its own."""
+        return self.config.session_defaults or _NO_DEFAULTS
+
+    @property
     def default_model(self) -> str | None:
         """The model for an agent that names none."""
-        return self.config.model or self.connector.default_model
+        return self.defaults.model or self.config.model or self.connector.default_model

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from makaio_contracts import (
     Approval,
@@ -24,6 +25,7 @@ from makaio_contracts.base import Json
 
 from ..history import Entry, Part
 from . import records as r
+from .chain import Chain
 
 Stage = Literal["new", "parked", "allowed", "dispatched", "done"]
 
@@ -71,6 +73,7 @@ class Origin(msgspec.Struct, frozen=True):
     scope: ToolScope
     # For each failed call that may have left a sub-agent behind, that agent's adapter.
     orphans: dict[str, str]
+    chain: Chain
 
 
 @dataclass(slots=True)
@@ -193,11 +196,9 @@ class CallState:
         text = f"<background_result>\n{data}\n</background_result>\n{_RESULT_NOTICE}"
         message = Message(blocks=[TextBlock(text), *self.result.images])
         sent = self.origin.message
-        return r.Accepted(
-            self.id,
-            message,
-            r.RESULT,
-            trace=sent.trace,
-            toolsets=sent.toolsets,
-            own_deps=sent.own_deps,
-        )
+        settings = sent.settings
+        if settings and settings.tool_choice != "none":
+            settings = replace(settings, tool_choice=None)  # Or the call would be forced again.
+        # It keeps the options of the message that made the call, but none of what that brought.
+        own = {"message_id": self.id, "message": message, "mode": r.RESULT, "settings": settings}
+        return replace(sent, **own, history=(), active_agent=None, external_tools=(), at=None)

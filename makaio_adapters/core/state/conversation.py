@@ -8,11 +8,11 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from makaio_contracts import Message, TextBlock, ToolOutputBlock
-from makaio_contracts.base import Json
 
 from ..history import Entry, Part, Withholdable
 from .records import Checkpoint, Label, Summary
 from .withheld import withhold
+from .written import Written
 
 TITLE_LENGTH = 80
 NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
@@ -63,16 +63,22 @@ class Conversation:
         for entry in entries:
             self.add(entry, Label(f"{source}_{len(self.entries)}", at))
 
-    def remember(self, context: Json, agent: str | None) -> None:
+    def remember(self, written: Written, agent: str | None) -> None:
         """Note the context and the active agent that a rewind to the next message restores."""
         last = self.checkpoints[-1] if self.checkpoints else None
-        if not last or last.context is not context or last.agent != agent:
-            self.checkpoints.append(Checkpoint(len(self.entries), context, agent))
+        now = Checkpoint(len(self.entries), written.values, agent, written.removed)
+        if (
+            not last
+            or last.context is not now.context
+            or (last.agent, last.removed) != (agent, now.removed)
+        ):
+            self.checkpoints.append(now)
 
-    def checkpoint(self, position: int) -> Checkpoint:
+    def checkpoint(self, position: int) -> tuple[Written, str | None]:
         """The context and the active agent just before the message at this position."""
         after = bisect_right(self.checkpoints, position, key=attrgetter("position"))
-        return self.checkpoints[after - 1]
+        found = self.checkpoints[after - 1]
+        return Written(found.context, found.removed), found.agent
 
     def find(self, message_id: str) -> int | None:
         """The position of a user's message."""

@@ -17,15 +17,16 @@ from makaio_contracts import (
     TextBlock,
     TokenUsage,
 )
-from makaio_contracts.base import Json
 
 from ..errors import StorageError
 from ..history import Entry, Part
 from . import records as r
 from .calls import CallState
+from .chain import Chain
 from .conversation import Conversation
-from .state import Outcome, State, overlay
+from .state import Outcome, State
 from .turn import Turn
+from .written import Written
 
 RESULT_ID_LENGTH = 12
 # These say who may run what, so a change to them does not wait for the next turn.
@@ -80,7 +81,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Compacted():
             state.conversation.add_summary(record.summary)
         case r.Used():
-            _add_usage(state, None if record.outside_turn else state.turn, record.usage)
+            turn = None if record.outside_turn else state.turn
+            _add_usage(record.usage, state, turn, turn.chain if turn else None)
         case r.HandedOff():
             state.active_agent = record.to
             if state.turn:
@@ -110,7 +112,8 @@ def _apply_to_turn(state: State, record: r.Record) -> bool:
             turn.inputs.insert(at, _merge(state, record.message_id, turn.message.message_id))
         case r.Planned():
             turn.plan, turn.needs_plan = record, False
-            state.context = state.context | record.context if record.context else state.context
+            if record.context:
+                state.written = state.written.changed(ContextChange(record.context))
         case r.Timed():
             turn.seconds_used = record.seconds
         case r.Corrected():
@@ -129,6 +132,7 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
     if isinstance(record, r.Backgrounded):
         state.background[call.id] = dataclasses.replace(call, background=True)
         state.background_ids.add(call.id)
+        call.origin.chain.turns.add(call.origin.turn_id)
     call.apply(record)
     match record:
         case r.Judged(audit) if approval and audit.approval_id:
@@ -146,11 +150,12 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
             if approval:
                 state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
             if record.context:
-                state.context = changed_context(state.context, record.context)
+                state.written = state.written.changed(record.context)
             if record.context and call.background:
-                state.settled_context = changed_context(state.settled_context, record.context)
+                state.settled_written = state.settled_written.changed(record.context)
             if record.usage:
-                _add_usage(state, turn, None if record.usage == TokenUsage() else record.usage)
+                usage = None if record.usage == TokenUsage() else record.usage
+                _add_usage(usage, state, turn, call.origin.chain)
     if call.result and call.background:
         state.queue[call.id] = call.outcome_message()
         state.delayed |= {call.id}
@@ -163,14 +168,20 @@ def _open(state: State, record: r.Opened) -> None:
     state.agent_id, state.owner = record.agent_id, record.owner
     state.options = state.next_options = record.options
     state.active_agent = state.settled_agent = record.active_agent
-    state.context = state.settled_context = record.context
+    # The older formats have one context. What a fork copied must not follow the host's.
+    is_fork = record.checkpoints or (record.version == 1 and record.history)
+    if record.own or is_fork:
+        state.own, state.given = record.own, record.given
+        state.written = state.settled_written = Written(record.context, record.removed)
+    else:
+        state.given = record.context
     known = len(record.labels)
     own = record.history[:known], record.labels[:], record.checkpoints[:]
     state.conversation = Conversation(*own)
     for summary in record.summaries:
         state.conversation.add_summary(summary)
     state.background_ids = state.conversation.background_calls()
-    state.conversation.remember(state.context, state.active_agent)
+    state.conversation.remember(state.written, state.active_agent)
     state.conversation.add_imported(record.history[known:], "history", record.at)
 
 
@@ -180,8 +191,11 @@ def _configure(state: State, record: r.Configured) -> None:
         at_once = {name: getattr(options, name) for name in _APPLY_AT_ONCE}
         options = replace(state.options, **at_once)
     state.options = options
-    state.context = state.context | record.context
-    state.settled_context = state.settled_context | record.context
+    state.own = record.own or state.own
+    state.given = state.given | record.context if record.given is None else record.given
+    if keys := set(record.context):
+        state.written = state.written.without(keys)
+        state.settled_written = state.settled_written.without(keys)
 
 
 def _delay_all(state: State) -> None:
@@ -193,11 +207,13 @@ def _delay_all(state: State) -> None:
 def _begin(state: State, record: r.Began) -> None:
     inputs = [_merge(state, each, record.message_id) for each in record.merged]
     earlier = tuple(state.queue.before(record.message_id))
+    call = state.background.get(record.message_id)
     message = _take(state, record.message_id)
-    start, limits = len(state.history), overlay(state.limits, message.limits)
-    state.turn = turn = Turn(record.turn_id, message, [], start, earlier, limits=limits)
+    start, chain = len(state.history), call.origin.chain if call else Chain()
+    limits = state.limits_of(message)
+    state.turn = turn = Turn(record.turn_id, message, [], start, chain, earlier, limits=limits)
     if message.mode == r.RESULT:
-        turn.message_at = start - 1
+        turn.message_at, turn.turn_context = start - 1, dict(message.turn_context or {})
     else:
         turn.inputs += [*inputs, message]
 
@@ -214,7 +230,7 @@ def _take(state: State, message_id: str) -> r.Accepted:
 def _hear(state: State, turn: Turn, record: r.Heard) -> None:
     """Move the turn's next input into the history."""
     heard, conversation = turn.inputs.pop(0), state.conversation
-    conversation.remember(state.context, state.active_agent)
+    conversation.remember(state.written, state.active_agent)
     conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)
     turn.turn_context |= heard.turn_context or {}
     if heard.external_tools:
@@ -232,7 +248,7 @@ def _respond(state: State, turn: Turn, record: r.Responded) -> None:
     state.failed_turns.clear()
     state.changed_at = None
     if response.from_model:
-        _add_usage(state, turn, response.usage)
+        _add_usage(response.usage, state, turn, turn.chain)
     if response.entry.parts:
         state.conversation.add(response.entry, r.Label(turn.last_id, record.at, state.agent_name))
 
@@ -240,9 +256,8 @@ def _respond(state: State, turn: Turn, record: r.Responded) -> None:
 def _rewind(state: State, message_id: str) -> None:
     if (position := state.conversation.find(message_id)) is None or state.turn:
         raise ValueError(f"the session cannot be rewound to {message_id!r}")
-    checkpoint = state.conversation.checkpoint(position)
-    state.context = state.settled_context = checkpoint.context
-    state.active_agent = state.settled_agent = checkpoint.agent
+    state.written, state.active_agent = state.conversation.checkpoint(position)
+    state.settled_written, state.settled_agent = state.written, state.active_agent
     state.conversation = state.conversation.before(position)
     state.failed_turns.clear()
 
@@ -252,9 +267,9 @@ def _merge(state: State, message_id: str, into: str) -> r.Accepted:
     return state.queue.pop(message_id)
 
 
-def _add_usage(state: State, turn: Turn | None, usage: TokenUsage | None) -> None:
+def _add_usage(usage: TokenUsage | None, *totals: State | Turn | Chain | None) -> None:
     """Count a request. `None` is one that reported no usage, which leaves the cost unknown."""
-    for total in (state, turn) if turn else (state,):
+    for total in filter(None, totals):
         total.unpriced = total.unpriced or usage is None or usage.cost is None
         if usage:
             total.usage = usage + total.usage
@@ -287,7 +302,7 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         model,
     )
     state.turn, state.options = None, state.next_options
-    state.settled_context, state.settled_agent = state.context, state.active_agent
+    state.settled_written, state.settled_agent = state.written, state.active_agent
 
 
 class _Versioned(msgspec.Struct):
@@ -315,8 +330,3 @@ def fold(journal: Iterable[bytes]) -> State:
             "or it is damaged."
         ) from None
     return state
-
-
-def changed_context(context: Json, change: ContextChange) -> Json:
-    """A copy of the context, with a tool's change."""
-    return {key: value for key, value in context.items() if key not in change.removed} | change.set

@@ -14,6 +14,7 @@ from makaio_contracts import (
     ImageBlock,
     Limits,
     Message,
+    SessionOptions,
     Settings,
     TokenUsage,
     ToolCallSummary,
@@ -23,7 +24,7 @@ from makaio_contracts.errors import ErrorCategory, ErrorCode
 
 from ..history import Entry, Response, Withholdable
 
-VERSION = 2
+VERSION = 3
 # The mode of a message that holds a background call's outcome. No client can send one.
 RESULT = "result"
 
@@ -55,12 +56,15 @@ class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return replace(entry.message(), **asdict(self) | calls)
 
 
-class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
-    """The context and the active agent from this position in the history on."""
+class Checkpoint(
+    msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False
+):
+    """The active agent, and what tools and hooks did to the context, from this position on."""
 
     position: int
     context: Json
     agent: str | None
+    removed: tuple[str, ...] = ()
 
 
 class FailedRequest(
@@ -112,6 +116,10 @@ class Opened(_Record, frozen=True, tag="opened"):
     labels: list[Label] = []
     checkpoints: list[Checkpoint] = []
     summaries: list[Summary] = []
+    # From format 3. `context` and `removed` are then what tools and hooks did in a fork's source.
+    own: SessionOptions | None = None
+    given: Json = {}
+    removed: tuple[str, ...] = ()
 
 
 class Upgraded(_Record, frozen=True, tag="upgraded"):
@@ -150,6 +158,14 @@ class Configured(_Record, frozen=True, tag="configured"):
     # For the events: the options that differ, and the old model if it or the effort is one.
     changed: list[str] = []
     previous_model: str | None = None
+    # From format 3: the session's own options if they changed, and all of `State.given`.
+    own: SessionOptions | None = None
+    given: Json | None = None
+
+    @property
+    def from_host(self) -> bool:
+        """Whether only the host's definition has changed."""
+        return self.own is None and self.given is not None
 
 
 class Accepted(_Record, frozen=True, tag="accepted"):

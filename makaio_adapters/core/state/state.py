@@ -1,5 +1,6 @@
 """A session's state, and what can be read from it. Only `fold.py` changes it. No I/O."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
@@ -12,6 +13,7 @@ from makaio_contracts import (
     Approval,
     Citation,
     Limits,
+    SessionOptions,
     TokenUsage,
     ToolCallSummary,
 )
@@ -24,6 +26,7 @@ from .calls import CallState, ToolScope
 from .conversation import Conversation
 from .queue import MessageQueue
 from .turn import DEFAULT_LIMITS, NO_PLAN, Turn
+from .written import NOTHING_WRITTEN, Written
 
 S = TypeVar("S", bound=msgspec.Struct)
 WhyUsed = Literal["approval_resolved", "approval_expired", "approval_cancelled"]
@@ -59,10 +62,13 @@ class State:
     next_options: AgentOptions = field(default_factory=AgentOptions)
     active_agent: str | None = None
     conversation: Conversation = field(default_factory=Conversation)
-    # Replaced, never changed in place, so `settled_context` can share it.
-    context: Json = field(default_factory=dict)
-    # The context and the active agent without the running turn's changes, for a fork.
-    settled_context: Json = field(default_factory=dict)
+    # What the session was given itself. Formats 1 and 2 do not say.
+    own: SessionOptions | None = None
+    # The context that its host and its client give, and what tools and hooks have done to that.
+    given: Json = field(default_factory=dict)
+    written: Written = NOTHING_WRITTEN
+    # `written` and the active agent without the running turn's changes, for a fork.
+    settled_written: Written = NOTHING_WRITTEN
     settled_agent: str | None = None
     usage: TokenUsage = field(default_factory=TokenUsage)
     # Whether the cost of any of its requests is unknown.
@@ -87,6 +93,11 @@ class State:
     # A `turnContext` is sent only during its turn. If one was in the last request, the next one
     # differs from this position on, which a provider may hold against later reasoning.
     changed_at: int | None = None
+
+    @property
+    def context(self) -> Json:
+        """What tools, hooks and guards see. Do not change it in place."""
+        return self.written.over(self.given)
 
     @property
     def history(self) -> list[Entry]:
@@ -158,6 +169,19 @@ class State:
         """The running turn's limits, or else the session's."""
         return self.turn.limits if self.turn else overlay(DEFAULT_LIMITS, self.options.limits)
 
+    def limits_of(self, message: r.Accepted) -> Limits:
+        """The limits of a turn for this message: its own over the session's, within a caller's."""
+        limits = overlay(overlay(DEFAULT_LIMITS, self.options.limits), message.limits)
+        if budget := self.options.parent and self.options.parent.budget:
+            for name, left in msgspec.structs.asdict(budget).items():
+                if left is not None and left < (getattr(limits, name) or math.inf):
+                    limits = msgspec.structs.replace(limits, **{name: left})
+        return limits
+
+    def limits_for(self, call: CallState) -> Limits:
+        """The limits that bound a call's sub-agent."""
+        return self.limits_of(call.origin.message) if call.background else self.limits
+
     def find_call(self, call_id: str) -> CallState | None:
         """A call that is in the background, or in the turn's latest response."""
         return self.background.get(call_id) or (self.turn.calls.get(call_id) if self.turn else None)
@@ -202,11 +226,10 @@ class State:
         return r.Label(call_id, at, kind="result", call=call.summary(), denied=denied)
 
 
-def overlay(base: S, top: msgspec.Struct | None) -> S:
-    """A copy of `base`, with the value from `top` for each field that is not `None` there."""
-    if top is None:
+def overlay(base: S, top: msgspec.Struct | None, **fields: object) -> S:
+    """A copy of `base`, with these fields, and each other that is not `None` in `top`."""
+    if top is None and not fields:
         return base
-    given = {
-        name: value for name in base.__struct_fields__ if (value := getattr(top, name)) is not None
-    }
-    return msgspec.structs.replace(base, **given)
+    values = {name: getattr(top, name, None) for name in base.__struct_fields__}
+    given = {name: value for name, value in values.items() if value is not None}
+    return msgspec.structs.replace(base, **given | fields)

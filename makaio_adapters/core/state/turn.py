@@ -17,6 +17,7 @@ from makaio_contracts.base import Json
 from ..errors import TurnError
 from ..history import Entry, Response
 from .calls import CallState, Origin, ToolScope
+from .chain import Chain
 from .records import Accepted, Ending, Label, Planned
 
 DEFAULT_LIMITS = Limits(max_steps=10, max_output_retries=2)
@@ -33,6 +34,7 @@ class Turn:
     inputs: list[Accepted]
     # The history's length before the turn.
     start: int
+    chain: Chain
     # The waiting messages that came before its own. They join it unless a hook rejects them.
     earlier: tuple[str, ...] = ()
     # Where its own message is in the history.
@@ -94,7 +96,9 @@ class Turn:
         self.response = response
         self.citations += tuple(response.citations)
         results_id = f"{self.last_id}_results"
-        origin = Origin(self.message, self.id, response.entry, results_id, scope, self.orphans)
+        origin = Origin(
+            self.message, self.id, response.entry, results_id, scope, self.orphans, self.chain
+        )
         for part in response.entry.parts:
             if isinstance(block := part.block, ToolCallBlock):
                 key = block.tool_call_id
@@ -130,10 +134,7 @@ class Turn:
             return f"maxToolCalls ({limits.max_tool_calls})"
         if limits.max_steps and self.steps >= limits.max_steps:
             return f"maxSteps ({limits.max_steps})"
-        spent = self.usage.total_tokens if self.usage else 0
-        if limits.max_total_tokens and spent >= limits.max_total_tokens:
-            return f"maxTotalTokens ({limits.max_total_tokens})"
-        return None
+        return self.chain.spent(limits)
 
 
 def _results(calls: list[CallState], at: int | None) -> tuple[Entry, Label]:

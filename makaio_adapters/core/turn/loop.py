@@ -60,9 +60,15 @@ class TurnRunner:
         return self._deadline is not None
 
     def begin(self) -> None:
-        """Start the next waiting message's turn."""
+        """Start the next waiting message's turn, unless it is an outcome that is past a limit."""
+        state = self._state
         # A message that a hook may still reject must not be reported as merged.
-        self._journal.write(self._state.queue.begin(merge=not self._runtime.hooks.before_turn))
+        began = state.queue.begin(merge=not self._runtime.hooks.before_turn)
+        call = state.background.get(began.message_id)
+        if call and (limit := call.origin.chain.ended(state.limits_for(call))):
+            why = f"The call has ended, but no turn follows, as its message reached {limit}."
+            return self._journal.write(r.Dropped(call.id, r.Ending("error", why, "limit")))
+        self._journal.write(began)
 
     async def run(self, turn: Turn) -> None:
         """Return once the turn's end is written, or the turn pauses, or `cancel` is called."""

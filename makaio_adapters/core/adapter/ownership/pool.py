@@ -27,6 +27,7 @@ from ...agent.agent import Agent
 from ...agent.reads import needs_no_agent
 from ...agent.task import start_task
 from ...errors import OwnershipLost, StorageError
+from ...session.options import configured
 from ...session.runtime import Runtime
 from ...state import records as r
 from ..factory import AgentMaker
@@ -162,7 +163,8 @@ class AgentPool:
         agent.journal.facts.read(journal, head.updated_at)
         read_only = needs_no_agent(request, state, head)
         if not (read_only or state.status == "closed"):
-            self.claim(agent, r.Loaded(self.replica_id))
+            today = configured(self._runtime, state, state.own) if state.own else []
+            self.claim(agent, r.Loaded(self.replica_id), *today)
         elif read_only and head != await self._store.head(self._adapter_id, head.session_id):
             raise OwnershipLost  # It changed while it was being read.
         return agent

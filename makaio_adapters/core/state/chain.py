@@ -1,0 +1,57 @@
+"""All that follows from one message, which that message's limits bound. No I/O.
+
+A background call's outcome starts a turn, which may make another background call. If each turn had
+fresh limits, a model that tries again after every denial would run for ever.
+
+So those turns share a `Chain`. Its cost and tokens add up, with those of its sub-agents, and at
+most `maxSteps` of its turns may make background calls. Past a limit, an outcome starts no turn.
+"""
+
+from dataclasses import dataclass, field
+
+from makaio_contracts import Limits, TokenUsage
+from makaio_contracts.options import Budget
+
+
+@dataclass(slots=True)
+class Chain:
+    """A message's turn, and the turns that the outcomes of background calls start."""
+
+    usage: TokenUsage | None = None
+    # Whether the cost of any of its requests is unknown.
+    unpriced: bool = False
+    # The ids of its turns that made background calls.
+    turns: set[str] = field(default_factory=set)
+
+    @property
+    def cost(self) -> float:
+        """The dollars that it is known to have cost."""
+        return (self.usage.cost or 0) if self.usage else 0
+
+    @property
+    def tokens(self) -> int:
+        """The tokens that it has used."""
+        return self.usage.total_tokens if self.usage else 0
+
+    def spent(self, limits: Limits) -> str | None:
+        """The limit on tokens or cost that forbids another model request, if one does."""
+        if limits.max_total_tokens is not None and self.tokens >= limits.max_total_tokens:
+            return f"maxTotalTokens ({limits.max_total_tokens})"
+        if limits.max_cost is not None and self.cost >= limits.max_cost:
+            return f"maxCost ({limits.max_cost})"
+        return None
+
+    def ended(self, limits: Limits) -> str | None:
+        """The limit that forbids another turn, if one does."""
+        too_long = limits.max_steps and len(self.turns) >= limits.max_steps
+        return f"maxSteps ({limits.max_steps})" if too_long else self.spent(limits)
+
+    def left(self, limits: Limits) -> Budget | None:
+        """What a sub-agent may still spend. That is nothing if the cost so far is unknown."""
+        cost, tokens = limits.max_cost, limits.max_total_tokens
+        if cost is None and tokens is None:
+            return None
+        return Budget(
+            max_cost=cost and (0 if self.unpriced else max(0, cost - self.cost)),
+            max_total_tokens=tokens and max(0, tokens - self.tokens),
+        )
