@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import shutil
 import ssl
 import subprocess
 from contextlib import asynccontextmanager
@@ -14,18 +13,19 @@ import pytest
 from makaio_adapters.testing import Answer, Cut, Fail, Hold
 from makaio_contracts import MessageDelta
 from tests.openai.helpers import END, running, say, scripted
+from tests.servers import find_program
 
 WORDS = [f"{n} " for n in range(4000)]  # Several times what aiohttp buffers.
 
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl makes the certificate")
     path = tmp_path_factory.mktemp("tls") / "both.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", path, "-out", path]
-    subprocess.run([*make.split(), *files], check=True, capture_output=True)
+    subprocess.run(
+        [find_program("openssl"), *make.split(), *files], check=True, capture_output=True
+    )
     return path
 
 
