@@ -138,7 +138,7 @@ class Backend:
     async def abandon(self, run: Lifetime[Bus], agent: AgentClient, message_id: str) -> None:
         """Interrupt a message that nobody waits for. In `async with`, only blocking calls do."""
         if not self._entered or current_portal():
-            await run.call(_interrupt_if_running(agent, message_id))
+            await run.call(_interrupt_if_pending(agent, message_id))
 
     def run_sync(self, coroutine: Awaitable[T], session_id: str) -> T:
         """Block until the coroutine, which may wait for this session, has returned."""
@@ -208,10 +208,11 @@ class ForwardedSessions(Sessions):
         )
 
 
-async def _interrupt_if_running(agent: AgentClient, message_id: str) -> None:
-    if (now := await agent.history(limit=1)).status == "running" and not now.message_id:
-        # A turn is about to begin, and only then is it known whose it is.
-        await asyncio.sleep(0)
-        now = await agent.history(limit=1)
-    if now.status == "running" and now.message_id == message_id:
-        await agent.interrupt(message_id)
+async def _interrupt_if_pending(agent: AgentClient, message_id: str) -> None:
+    """A message that has paused stays parked, since a person may yet answer."""
+    try:
+        if (await agent.result(message_id)).status == "pending":
+            await agent.interrupt(message_id)
+    except BusError as error:
+        if error.code != "unknown_message":  # It was never accepted.
+            raise

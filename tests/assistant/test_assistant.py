@@ -70,3 +70,16 @@ async def test_neither_a_refused_answer_nor_a_paused_streams_end_interrupts_the_
             await assistant.resolve(*answer)
         hold.release()
         assert (await first).text == "paid"
+
+
+async def test_a_queued_message_whose_sender_gave_up_does_not_run():
+    hold = Hold()
+    async with ScriptedModel(Answer(hold, "First."), "Third.") as model:
+        assistant = Assistant("m", base_url=model.url)
+        first = asyncio.create_task(assistant.ask("1"))
+        await model.wait_for(1)
+        async with assistant.stream("2"):
+            pass
+        hold.release()
+        assert [(await first).text, (await assistant.ask("3")).text] == ["First.", "Third."]
+    assert [each.text for each in model.requests] == ["1", "3"]
