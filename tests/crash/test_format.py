@@ -5,11 +5,8 @@ Expected values come from the fixtures or are written out here, so a new format 
 
 import json
 import sqlite3
-import time
 from contextlib import closing
 from hashlib import sha256
-from pathlib import Path
-from secrets import token_hex
 from typing import get_args
 
 import msgspec
@@ -18,49 +15,16 @@ import pytest
 import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Sessions
 from makaio_adapters.core.state import records
-from makaio_adapters.stores import JetStreamStore, PostgresStore, SqliteStore
-from tests.crash.fixtures.dumps import load_database, load_schema, load_stream
 from tests.crash.fixtures.shop import ADAPTER, BUSY_ADAPTER, respond, running_shop
+from tests.crash.fixtures.stored import DUMPS, FIXTURES, RELEASES, dumps
 from tests.crash.rig import Site
 
-FIXTURES = Path(__file__).parent / "fixtures"
-DUMPS = sorted(path for path in FIXTURES.rglob("*") if path.suffix in (".sql", ".json", ".pgsql"))
 FORMAT_2_TYPES = """
     opened upgraded loaded released closed reopened configured accepted dropped began steered heard
     planned responded used timed corrected trimmed compacted withheld judged allowed parked
     backgrounded nudged rechecked dispatched stored finished handedoff stopping ended rewound
     unsaved
 """
-RELEASES = "format1-all/*", "format2-release/*"
-
-
-def dumps(*patterns):
-    found = [path for path in DUMPS if any(map(path.match, patterns))]
-    assert found
-    return pytest.mark.parametrize("dump", found, ids=lambda path: str(path.relative_to(FIXTURES)))
-
-
-@pytest.fixture
-async def store(dump, tmp_path, request, monkeypatch):
-    """The dump in a real store, with the clock set to 5 s after it was written: nothing expires."""
-    if dump.suffix == ".sql":
-        load_database(tmp_path / "sessions.db", dump.read_text())
-        store = SqliteStore(tmp_path / "sessions.db")
-    elif dump.suffix == ".pgsql":
-        url, schema = request.getfixturevalue("postgres").url, f"s{token_hex(4)}"
-        await load_schema(url, schema, dump.read_text())
-        store = PostgresStore(url, schema=schema)
-    else:
-        url = request.getfixturevalue("nats_url")
-        await load_stream(url, dump.read_text())
-        store = JetStreamStore(url)
-    await store.open()
-    written_ms = max(head.updated_at for head in await store.heads(ADAPTER))
-    clock, elapsed_ns = time.time_ns, time.time_ns() - (written_ms + 5000) * 10**6
-    monkeypatch.setattr(time, "time_ns", lambda: clock() - elapsed_ns)
-    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
-    yield store
-    await store.close()
 
 
 def differences(old, new, path=""):
