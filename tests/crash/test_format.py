@@ -272,11 +272,11 @@ async def test_an_old_session_is_marked_before_its_first_new_record(store):
     async with running_shop(store) as shop:
         agent = await shop.open("fork", principal={"user": "Ada"})
         await agent.history()
-        assert await added() == ["upgraded", "loaded"]
+        assert await added() == ["upgraded", "loaded", "configured"]
         await agent.ask("one")
         await agent.ask("two")
     kinds = [kind for kind in await added() if kind != "loaded"]
-    assert (kinds[:2], kinds.count("upgraded")) == (["upgraded", "accepted"], 1)
+    assert (kinds[:3], kinds.count("upgraded")) == (["upgraded", "configured", "accepted"], 1)
 
 
 @dumps(*RELEASES)

@@ -28,9 +28,7 @@ class JournalFacts:
             self.journal_id = sha256(data).hexdigest()[:16]
         elif type(record) is r.Closed and record.deleted:
             self.deleted = True
-        if type(record) not in _NO_CHANGE and not (
-            type(record) is r.Configured and record.from_host
-        ):
+        if record.is_activity if type(record) is r.Configured else type(record) not in _NO_CHANGE:
             self.updated_at = record.at
 
     def read(self, journal: Sequence[bytes], updated_at: int | None = None) -> "JournalFacts":

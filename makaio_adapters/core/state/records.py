@@ -163,9 +163,10 @@ class Configured(_Record, frozen=True, tag="configured"):
     given: Json | None = None
 
     @property
-    def from_host(self) -> bool:
-        """Whether only the host's definition has changed."""
-        return self.own is None and self.given is not None
+    def is_activity(self) -> bool:
+        """Whether a client changed the options in force. Opening an old session changes none."""
+        from_host = self.own is None and self.given is not None
+        return not from_host and bool(self.changed or self.context)
 
 
 class Accepted(_Record, frozen=True, tag="accepted"):
