@@ -50,7 +50,7 @@ class CheckOutput(Request[OutputChecked], frozen=True, kw_only=True):
     """Ask a message's sender about a structured answer, if its schema has `"x-askSender": true`.
 
     `sender` is the SHA-256, in hex, of the adapter's, agent's and message's ids, joined by spaces.
-    If nobody answers within 10 s, the schema decides.
+    If nobody answers within 10 s, the schema decides, or the host's type if it has that schema.
     """
 
     subject: ClassVar[str] = "agent.checkOutput"
@@ -152,11 +152,17 @@ class GetHistory(AgentRequest[History], frozen=True, kw_only=True):
 
 
 class MessageResult(Payload, frozen=True, kw_only=True):
-    """`status` is `pending`, `paused` (with `paused`) or `complete` (with `result`)."""
+    """`status` is `pending`, `paused` (with `paused`) or `complete` (with `result`).
+
+    `checked` says that the host has checked the result's `output` with its own type. For a
+    background call, `originId` is the id of the message that it follows from.
+    """
 
     status: str
     result: Complete | None = None
     paused: Paused | None = None
+    checked: bool = False
+    origin_id: str | None = None
     overflow: Overflow | None = None
 
     @property

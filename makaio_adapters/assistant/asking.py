@@ -164,12 +164,13 @@ class Asking(ABC, Generic[Output]):
             run(stack.aclose())
 
     def _options(self, send: Mapping[str, Any]) -> Json:
-        """A message's options, with an id and with the assistant's type."""
+        """A message's options, with an id."""
         if fault := misplaced(send, MESSAGE, self.backend.places):
             raise InvalidPayloadError("invalid_payload", fault)
         options = {key: value for key, value in send.items() if key != "messageId"}
         options["message_id"] = send.get("message_id") or send.get("messageId") or new_id("msg")
-        return self.backend.typed.fill(options)
+        self.backend.typed.refuse_schema(options)
+        return options
 
     def _open(self, bus: Bus) -> Awaitable[AgentClient]:
         return self.backend.open(bus, self._id, self._start)

@@ -87,6 +87,8 @@ class Assistant(Asking[Output]):
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
             given["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
+        if typed.schema is not None:
+            given["output_check"] = typed
         check_adapter_options(adapter, given)
         start = {
             "model": model,
@@ -133,12 +135,6 @@ class Assistant(Asking[Output]):
 
     def start_options(self) -> Json:
         """`StartAgent`'s fields, for a client that opens a session on `bus` by itself."""
-        if self.backend.typed.validate:
-            raise ValueError(
-                f"The assistant {self.name} has a `validate`, which runs only for its own `ask`, "
-                "and so not for `makaio run`, the gateway or another client. Give `validate` to "
-                "`ask` instead, or check every answer in an `after_turn` hook."
-            )
         return deepcopy(self.backend.hosted.start)
 
     def session(self, session_id: str, **start: Unpack[StartOptions]) -> Session[Output]:
@@ -147,10 +143,7 @@ class Assistant(Asking[Output]):
 
     def as_tool(self, *, name: str, description: str, **options: Unpack[AsToolOptions]) -> SubAgent:
         """This assistant as one of another's `tools`. `options` are `agent_tool`'s."""
-        if self.backend.typed.validate:
-            raise TypeError(
-                "A sub-agent is checked only by its type's schema, so it takes no validate."
-            )
+        self.backend.typed.refuse_schema(dict(options))
         return SubAgent(self.backend.definition, name, {"description": description, **options})
 
     async def resolve(
@@ -168,7 +161,7 @@ class Assistant(Asking[Output]):
 
         async def resolve(agent: AgentClient) -> Reply[Any]:
             await agent.resolve(approval_id, decision, by=by, deps=deps)
-            return await self.backend.typed.wait(agent, message_id)
+            return await agent.wait(message_id)
 
         return await self._attend(message_id, resolve)
 

@@ -21,7 +21,6 @@ from makaio_adapters.bus.callers import Callers
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client import AgentClient
 from makaio_adapters.client.options import Places
-from makaio_adapters.client.outputs import Outputs
 from makaio_adapters.client.sessions import Sessions
 from makaio_adapters.ids import new_id
 from makaio_adapters.stores import MemoryStore
@@ -36,7 +35,6 @@ from .options import lifted
 
 T = TypeVar("T")
 
-MAX_TYPED_MESSAGES = 10_000
 # The sessions whose turns wait for this code, which is one of their tools or hooks.
 _waiting: ContextVar[tuple[tuple[object, str], ...]] = ContextVar("waiting", default=())
 
@@ -61,7 +59,7 @@ class Backend:
         self.definition = definition
         self.typed = typed
         self.places = places
-        self._outputs = Outputs(MAX_TYPED_MESSAGES)
+        self._outputs = typed.outputs
         # The assistant's own conversation, and its client once it has been opened in this run.
         self.own_id = new_id("session")
         self._own: AgentClient | None = None

@@ -38,7 +38,7 @@ class Session(Asking[Output]):
             raise TypeError(
                 "Give a NamedAgent to the `Assistant`. A session takes AgentDefinitions."
             )
-        backend.typed.check(start)
+        backend.typed.refuse_schema(start)
         if fault := misplaced(start, SESSION, backend.places):
             raise TypeError(fault)
         if "initial_message" in start:
@@ -75,9 +75,7 @@ class Session(Asking[Output]):
 
     async def wait(self, message_id: str, **expected: Any) -> Reply[Any]:
         """Wait for a message's outcome, or for a pause."""
-        return await self._on_agent(
-            lambda agent: self.backend.typed.wait(agent, message_id, **expected)
-        )
+        return await self._on_agent(lambda agent: agent.wait(message_id, **expected))
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """The latest messages, or those from `offset`. Before the first message there are none."""

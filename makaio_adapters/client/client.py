@@ -28,7 +28,7 @@ from .options import (
     Validate,
     wire,
 )
-from .outputs import Expected, Outputs, correction_options, expecting
+from .outputs import Expected, Outputs, correction_options
 from .reply import AgentError, Reply, answerable, reply_of
 from .retry import request_with_retry
 from .typed import Mistyped
@@ -123,7 +123,7 @@ class AgentClient:
 
         `deps` reaches the message's tools and hooks as `ctx.deps`, until this returns.
         """
-        fields, expected, deps = _read_options(message, output_type, send)
+        fields, expected, deps = self._read_options(message, output_type, send)
         with self._lending(fields["messageId"], deps):
             await self._send(fields, expected)
             return await self._wait(fields["messageId"], expected, deps)
@@ -136,7 +136,7 @@ class AgentClient:
         **send: Unpack[SendOptions[T]],
     ) -> str:
         """Send a message without waiting for its outcome, and return its id."""
-        fields, expected, deps = _read_options(message, output_type, send)
+        fields, expected, deps = self._read_options(message, output_type, send)
         if deps is not None:
             raise _no_deps("`send` returns before the message's tools run")
         return await self._send(fields, expected)
@@ -150,12 +150,15 @@ class AgentClient:
     ) -> Reply[T]:
         """Wait for a message's outcome, or for a pause. A failure raises `AgentError`.
 
-        `output_type` and `validate` are by default those that this client sent the message with.
+        `output_type` and `validate` are by default those that this client sent the message with, or
+        for a background call's id, the message that it follows from.
         """
         key = self._key(message_id)
-        if (sent := self.outputs.get(key)) and output_type in (None, sent.kind.source):
+        if not (sent := self.outputs.get(key)) and (origin := await self._origin(message_id)):
+            sent = self.outputs.add(key, origin.again())
+        if sent and output_type in (None, sent.kind.source):
             sent.validate = validate or sent.validate
-        elif expected := expecting(output_type, validate):
+        elif expected := self.outputs.expecting(output_type, validate):
             self.outputs.add(key, expected)
         return await self._wait(message_id, None, None)
 
@@ -168,7 +171,7 @@ class AgentClient:
         **send: Unpack[AskOptions[T]],
     ) -> AsyncIterator[Events[T]]:
         """Send a message, and iterate over its events. Leaving early does not interrupt it."""
-        fields, expected, deps = _read_options(message, output_type, send)
+        fields, expected, deps = self._read_options(message, output_type, send)
         message_id = fields["messageId"]
         wrapped = expected is not None and expected.kind.schema.get("type") != "object"
         with self._lending(message_id, deps):
@@ -289,6 +292,11 @@ class AgentClient:
             raise _no_deps("On a bus between processes, another process may run the tools")
         return self.bus.callers.lending((self.adapter_id, self.session_id), message_id, deps)
 
+    async def _origin(self, call_id: str) -> Expected | None:
+        """What was expected of the message that a background call follows from."""
+        origin_id = (await self.result(call_id)).origin_id if self.outputs else None
+        return self.expected(origin_id) if origin_id else None
+
     async def _waiting_for(self, approval_id: str) -> str | None:
         """The id of the message that goes on when this approval is answered, if it is open."""
         now = await self.history(limit=1)
@@ -297,10 +305,27 @@ class AgentClient:
                 return call.tool_call_id if call.background else now.message_id
         return None
 
+    def _read_options(
+        self, message: _Message, output_type: Any, options: Mapping[str, Any]
+    ) -> tuple[Json, Expected | None, object]:
+        """A message's fields, with an id, what its answer must be, and its deps."""
+        send = dict(options)
+        deps = send.pop("deps", None)
+        expected = self.outputs.expecting(output_type, send.pop("validate", None))
+        fields = wire(c.SendMessage, send | {"message": message}, MESSAGE)
+        fields["messageId"] = fields.get("messageId") or new_id("msg")
+        if deps is not None and fields.get("deliveryMode") == "steer":
+            raise _no_deps("With `steer`, a message joins another's turn")
+        if expected:
+            expected.own_deps = deps is not None
+        return fields, expected, deps
+
     async def _send(self, fields: Json, expected: Expected | None) -> str:
         if expected:
-            schema = expected.kind.schema | {c.CheckOutput.keyword: True}
-            fields = fields | {"responseSchema": schema}
+            if not expected.host:
+                schema = expected.kind.schema | {c.CheckOutput.keyword: True}
+                fields = fields | {"responseSchema": schema}
+            expected.sent = True
             self.outputs.add(self._key(fields["messageId"]), expected)
         with self.bus.callers.sending():
             accepted = await request_with_retry(self.bus, c.SendMessage, fields | self._ids)
@@ -312,29 +337,33 @@ class AgentClient:
         expected = expected or self.expected(message_id)
         found = await self.settled(message_id)
         self._remember(found.approvals)
-        reply = reply_of(message_id, found)
         if expected is None:
+            return reply_of(message_id, found)
+        expected.raise_failure()
+        reply = expected.joined(reply_of(message_id, found))
+        if reply.outcome != "completed":
             return reply
-        reply = expected.joined(reply)
         try:
-            return await expected.parse(reply) if reply.outcome == "completed" else reply
+            return await expected.parse(reply, found.checked)
         except Mistyped as error:
+            # The host gave this answer out, so the model has nothing to correct.
+            final = found.checked and expected.host and expected.validate is expected.host.validate
+            if final or reply.output is None or expected.number == _MAX_CORRECTIONS:
+                message = f"The answer does not fit its type: {error}"
+                raise AgentError("invalid_output", message, replace(reply, output=None)) from None
             return await self._correct(reply, expected, str(error), deps)
 
     async def _correct(
         self, reply: Reply[Any], expected: Expected, fault: str, deps: object
     ) -> Reply[Any]:
         """If the adapter could check only the schema, ask for a correction in a new message."""
-        if reply.output is None or expected.number == _MAX_CORRECTIONS:
-            message = f"The answer does not fit its type: {fault}"
-            raise AgentError("invalid_output", message, replace(reply, output=None)) from None
         first, number = expected.first or reply.message_id, expected.number + 1
         fields = {
             "message": f"That answer is invalid. Fix these errors and answer again: {fault}",
             # With this id, two clients that wait for one message send one correction.
             "messageId": f"{first}#{number}",
         }
-        again = Expected(expected.kind, expected.validate, expected.own_deps)
+        again = expected.again()
         again.first, again.number, again.earlier = first, number, reply
         with self._lending(fields["messageId"], GONE if deps is None and again.own_deps else deps):
             return await self._wait(await self._send(expected.options | fields, again), again, deps)
@@ -354,22 +383,6 @@ async def answer(
     ids = {"adapterId": adapter_id, "approvalId": approval_id}
     fields = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
     await request_with_retry(bus, c.ResolveApproval, fields, _RESOLVE_SECONDS, repeatable=False)
-
-
-def _read_options(
-    message: _Message, output_type: Any, options: Mapping[str, Any]
-) -> tuple[Json, Expected | None, object]:
-    """A message's fields, with an id, what its answer must be, and its deps."""
-    send = dict(options)
-    deps = send.pop("deps", None)
-    expected = expecting(output_type, send.pop("validate", None))
-    fields = wire(c.SendMessage, send | {"message": message}, MESSAGE)
-    fields["messageId"] = fields.get("messageId") or new_id("msg")
-    if deps is not None and fields.get("deliveryMode") == "steer":
-        raise _no_deps("With `steer`, a message joins another's turn")
-    if expected:
-        expected.own_deps = deps is not None
-    return fields, expected, deps
 
 
 def _no_deps(why: str) -> ValueError:

@@ -1,11 +1,12 @@
-"""Checks a typed answer where its Python type is: in the process that sent the message.
+"""What each message's answer must be, and reading the answer as that type.
 
-The adapter has only the type's JSON Schema, which cannot run a validator. Say a `Query` refuses
+The adapter has only a type's JSON Schema, which cannot run a validator. Say a `Query` refuses
 `DROP TABLE t` in a validator. That answer fits the schema, so the adapter alone would accept it.
 
 So the client remembers each message's `output_type` and `validate`, and answers the adapter's
 `agent.checkOutput` for it. A fault goes back to the model within the same turn. If no client is
-listening then, the schema decides, and the answer is validated when it is read.
+listening then, the answer is validated when it is read. An assistant's own type is checked by its
+host instead, which leaves the value here if it is in this process.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from .reply import Reply
 from .typed import Mistyped, OutputType, output_type_of
 
 MAX_REMEMBERED = 1000
+Validator = Callable[[Any], object]
 
 
 @dataclass
@@ -32,7 +34,11 @@ class Expected:
     """What one message's answer must be."""
 
     kind: OutputType
-    validate: Callable[[Any], object] | None = None
+    validate: Validator | None = None
+    # The host's, if the message has the host's type and `validate`, and so is sent with neither.
+    host: "Expected | None" = None
+    # Whether this process sent the message.
+    sent: bool = False
     # Whether the message had deps of its own.
     own_deps: bool = False
     # The message's options, under their wire names.
@@ -51,33 +57,62 @@ class Expected:
 
     async def check(self, request: CheckOutput) -> OutputChecked:
         """Tell the adapter whether the type and `validate` accept an answer."""
-        validate = self.validate
         try:
-            value = await asyncio.create_task(self._value(request.output), context=self.context)
-            self._accepted = msgspec.json.encode(request.output), validate, value
+            judging = self.judge(request.output, self.validate)
+            await asyncio.create_task(judging, context=self.context)
         except Mistyped as error:
             return OutputChecked(fault=str(error))
-        except Exception as error:
-            self._failure = error
+        except Exception:
+            pass  # Whoever reads the reply gets it.
         self.finish()
         return OutputChecked()
 
-    async def parse(self, reply: Reply[Any]) -> Reply[Any]:
-        """The reply with its output as the type, or `Mistyped`."""
-        accepted, failure = self._accepted, self._failure
-        self._accepted = self._failure = None
+    async def judge(
+        self, answer: object, validate: Validator | None, replaces: bool = False
+    ) -> object:
+        """Check an answer, and keep its value, or a validator's own error, for the reader.
+
+        Returns the JSON to give out. With `replaces`, that follows what `validate` changed.
+        """
+        try:
+            value = self.kind.parse(answer)
+            before = self.kind.as_json(value) if replaces and validate else None
+            value = await self._validated(value, validate)
+            if replaces and validate and (after := self.kind.as_json(value)) != before:
+                answer = after
+        except Mistyped:
+            raise
+        except Exception as error:
+            self._failure = error
+            raise
+        self._accepted = msgspec.json.encode(answer), validate, value
+        return answer
+
+    def raise_failure(self) -> None:
+        """Raise what a validator raised that was no fault of the answer's, once."""
+        failure, self._failure = self._failure, None
         if failure:
             raise failure
-        if accepted and accepted[:2] == (msgspec.json.encode(reply.output), self.validate):
-            return replace(reply, output=accepted[2])
-        return replace(reply, output=await self._value(reply.output))
 
-    async def _value(self, answer: object) -> Any:
-        value = self.kind.parse(answer)
-        if self.validate is None:
+    async def parse(self, reply: Reply[Any], checked: bool) -> Reply[Any]:
+        """The reply with its output as the type, or `Mistyped`. The host may have `checked` it."""
+        accepted, self._accepted, validate = self._accepted, None, self.validate
+        if accepted and accepted[:2] == (msgspec.json.encode(reply.output), validate):
+            return replace(reply, output=accepted[2])
+        if checked and self.host and validate is self.host.validate:
+            validate = None
+        return replace(reply, output=await self._validated(self.kind.parse(reply.output), validate))
+
+    def again(self) -> "Expected":
+        """The same, for a message that follows from this one."""
+        return Expected(self.kind, self.validate, self.host, own_deps=self.own_deps)
+
+    @staticmethod
+    async def _validated(value: Any, validate: Validator | None) -> Any:
+        if validate is None:
             return value
         try:
-            result = await result_of(self.validate, value)
+            result = await result_of(validate, value)
         except ValueError as error:
             raise Mistyped(str(error) or "It was not accepted.") from error
         if isinstance(result, bool) and not isinstance(value, bool):
@@ -106,7 +141,9 @@ class Expected:
 class Outputs:
     """What is expected of the latest messages, by their `CheckOutput.key_for`."""
 
-    def __init__(self, limit: int = MAX_REMEMBERED) -> None:
+    def __init__(self, limit: int = MAX_REMEMBERED, host: Expected | None = None) -> None:
+        # The host's type and `validate`, for the messages that name none.
+        self.host = host
         self._limit = limit
         self._bus: Bus | None = None
         self._expected: dict[str, Expected] = {}
@@ -125,6 +162,14 @@ class Outputs:
         for expected in self._expected.values():
             expected.stop_listening()
 
+    def expecting(self, output_type: Any, validate: Validator | None) -> Expected | None:
+        """What a caller asks for. The host's `validate` is only for the host's type."""
+        if not (host := self.host) or output_type not in (None, host.kind.source):
+            return expecting(output_type, validate)
+        if validate not in (None, host.validate):
+            return expecting(host.kind.source, validate)
+        return Expected(host.kind, host.validate, host, context=None)
+
     def get(self, key: str) -> Expected | None:
         """What is expected of this message, if anything."""
         return self._expected.get(key)
@@ -140,11 +185,11 @@ class Outputs:
         return expected
 
     def _listen(self, key: str, expected: Expected) -> None:
-        if self._bus and expected.context is not None and not expected.handler:
+        if self._bus and expected.context is not None and not (expected.host or expected.handler):
             expected.handler = self._bus.handle(CheckOutput, expected.check, sender=key)
 
 
-def expecting(output_type: Any, validate: Callable[[Any], object] | None) -> Expected | None:
+def expecting(output_type: Any, validate: Validator | None) -> Expected | None:
     """What a caller's `output_type` and `validate` ask for."""
     if validate is not None and not callable(validate):
         raise TypeError(f"validate is a function of the answer, not {validate!r}.")

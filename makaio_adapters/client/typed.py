@@ -1,9 +1,9 @@
 """`output_type`: a Python type as a response schema, and an answer as that type."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -34,7 +34,9 @@ class OutputType:
         from pydantic_core import SchemaValidator
 
         self.source = kind
-        adapter = TypeAdapter(kind)
+        self._adapter = adapter = TypeAdapter(kind)
+        # Whether it runs code, and so may refuse an answer that fits its schema.
+        self.has_validators = _runs_code(adapter.core_schema)
         self.schema: Json = adapter.json_schema()
         self._plain = self._exact = adapter.validator
         if (exact := _exact_unions(adapter.core_schema)) != adapter.core_schema:
@@ -67,6 +69,12 @@ class OutputType:
         )
         raise Mistyped("; ".join(worded))
 
+    def as_json(self, value: object) -> Any:
+        """A value as JSON. It need not be of this type, and what has no JSON becomes text."""
+        return self._adapter.dump_python(
+            value, mode="json", by_alias=True, round_trip=True, warnings=False, fallback=str
+        )
+
     def _drop_if_harmless(self, part: Any, path: Sequence[Any]) -> None:
         *steps, key = path
         for step in steps:
@@ -80,6 +88,17 @@ class OutputType:
 def output_type_of(kind: Any) -> OutputType:
     """The type, compiled once."""
     return OutputType(kind)
+
+
+def _runs_code(part: Any) -> bool:
+    if isinstance(part, dict):
+        if part.get("custom_init") is True or part.get("post_init"):
+            return True
+        if isinstance(kind := part.get("type"), str):
+            inner = [each for key, each in part.items() if key not in _DATA]
+            return kind.startswith("function-") or _runs_code(inner)
+        return _runs_code(list(part.values()))
+    return isinstance(part, list | tuple) and any(map(_runs_code, part))
 
 
 def _exact_unions(schema: Any) -> Any:
@@ -108,10 +127,41 @@ def _exact_unions(schema: Any) -> Any:
             elif kind == "definition-ref":
                 wanted.append(part["schema_ref"])
                 made["schema_ref"] += ":exact"
+        if kind == "model" and part.get("custom_init") and not part.get("root_model"):
+            return _own_init(made, lambda: [*whole.get("definitions", ()), *copies.values()])
         return made
 
-    made = copy(schema, False, {})
+    whole: Json = copy(schema, False, {})
     while wanted:
         if (ref := wanted.pop()) not in copies:
             copies[ref] = copy(definitions[ref], True, {}) | {"ref": f"{ref}:exact"}
-    return made | {"definitions": [*made["definitions"], *copies.values()]} if copies else made
+    if not copies:
+        return whole
+    return whole | {"definitions": [*whole["definitions"], *copies.values()]}
+
+
+def _own_init(model: Json, definitions: Callable[[], list[Any]]) -> Any:
+    """A core schema that calls a model's own `__init__`, and has that validate by this schema.
+
+    `BaseModel.__init__` would use the class's validator, which ignores unknown keys.
+    """
+    from pydantic_core import SchemaValidator, core_schema
+
+    cls, ref = model["cls"], model.pop("ref", None)
+
+    @cache
+    def validator() -> SchemaValidator:
+        plain: Any = model | {"custom_init": False}
+        schema = core_schema.definitions_schema(plain, definitions())
+        return SchemaValidator(schema, _use_prebuilt=False)
+
+    def build(fields: object) -> object:
+        if not isinstance(fields, dict):
+            return validator().validate_python(fields)
+        made = cls.__new__(cls)
+        # Validating replaces the instance's `__dict__`, and so removes this again.
+        object.__setattr__(made, "__pydantic_validator__", validator())
+        made.__init__(**fields)
+        return made
+
+    return core_schema.no_info_plain_validator_function(build, ref=ref)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TypedDict
+from typing import NamedTuple, Protocol, TypedDict
 
 from makaio_adapters.stores import Store
 from makaio_contracts import SessionOptions, TokenUsage
@@ -11,6 +11,23 @@ from .hooks import Hooks
 
 PriceTable = Mapping[str, Mapping[str, float]]
 PriceFunction = Callable[[str, TokenUsage], float | None]
+
+
+class Checked(NamedTuple):
+    """What the host says of an answer: the JSON to give out, or what the model must correct."""
+
+    output: object
+    fault: str | None = None
+
+
+class OutputCheck(Protocol):
+    """The Python type behind `session_defaults.response_schema`. `key` is `CheckOutput.key_for`."""
+
+    async def check(self, key: str, answer: object) -> Checked:
+        """Judge a message's answer. An exception fails the turn."""
+
+    def withholds(self, key: str) -> bool:
+        """Whether nothing of this message's answer may be shown before it is accepted."""
 
 
 class ServiceOptions(TypedDict, total=False):
@@ -45,6 +62,7 @@ class AdapterOptions(ServiceOptions, total=False):
     model: str | None
     system_prompt: str | None
     session_defaults: SessionOptions | None
+    output_check: OutputCheck | None
 
 
 _MAY_BE_ZERO = ("max_retries", "retry_delay", "drain_timeout", "recovery_wait")
@@ -60,6 +78,7 @@ class Config:
     model: str | None = None
     system_prompt: str | None = None
     session_defaults: SessionOptions | None = None
+    output_check: OutputCheck | None = None
     fallback_models: Sequence[str] = ()
     max_retries: int = 2
     retry_delay: float = 0.5

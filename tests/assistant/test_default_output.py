@@ -62,7 +62,7 @@ async def test_a_typed_sub_agent_is_corrected_and_counts_toward_its_callers_limi
         (lambda _: Assistant("m", validate=runs), "needs an output_type"),
         (lambda typed: typed.session("s", response_schema={}), "takes no response_schema"),
         (lambda typed: typed.ask_sync("a", response_schema={}), "takes no response_schema"),
-        (lambda typed: typed.as_tool(name="a", description="b"), "takes no validate"),
+        (lambda typed: typed.as_tool(name="a", description="b", response_schema={}), "takes no"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(make, words):

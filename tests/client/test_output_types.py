@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Bus, Hooks, Respond
-from makaio_adapters.core.session import structured
+from makaio_adapters.core.session import answer as judging
 from makaio_adapters.testing import Answer
 from tests.bus.shop import Stuck
 from tests.core.rig import rig
@@ -46,6 +46,21 @@ class Booked(BaseModel):
 
 class Unbooked(BaseModel):
     item: NoFlight
+
+
+class NoBoat(BaseModel):
+    reason: str = ""
+
+    def __init__(self, why="", **fields):
+        super().__init__(**{"reason": why} | fields)
+
+
+class Tour(BaseModel):
+    leg: Flight | NoFlight
+    next: "Tour | None" = None
+
+    def __init__(self, **fields):
+        super().__init__(**fields)
 
 
 class Open(BaseModel):
@@ -102,6 +117,10 @@ async def test_the_type_decides_what_it_accepts(kind, answer, output):
         (Flight | NoTrain, BAD),
         (Flight | NoTrain, BAD | {"reason": "none"}),
         (Flight | NoBus, BAD),
+        (Flight | NoBoat, BAD),
+        (list[Flight | NoBoat], [{"why": "storm"}, BAD]),
+        (Tour, {"leg": BAD}),
+        (Tour, {"leg": GOOD, "next": {"leg": BAD}}),
         (Annotated[NoFlight | Flight, Field(union_mode="left_to_right")], BAD),
         (dict[str, Flight | NoFlight], {"a": BAD}),
         (list[Flight] | list[NoFlight], [BAD]),
@@ -130,6 +149,13 @@ async def test_words_and_json_are_told_apart(kind, text, output):
         assert (await agent.ask("go", output_type=kind)).output == output
 
 
+async def test_a_members_own_init_still_runs():
+    assert await output_of(Flight | NoBoat, {"why": "storm"}) == NoBoat(reason="storm")
+    assert await output_of(Flight | NoBoat, GOOD) == FLIGHT
+    tour = await output_of(Tour, {"leg": GOOD, "next": {"leg": {}}})
+    assert vars(tour) == {"leg": FLIGHT, "next": Tour(leg=NoFlight())}
+
+
 async def test_a_type_in_another_process_decides_within_the_turn(nats_url):
     answers = [json.dumps(each) for each in (BAD, GOOD | {"price": "5"})]
     async with rig(*answers, url=nats_url) as r, Bus(nats_url) as bus:
@@ -152,7 +178,7 @@ async def test_a_schema_without_a_type_stays_strict():
 
 
 async def test_the_schema_decides_if_the_sender_does_not_answer(monkeypatch):
-    monkeypatch.setattr(structured, "SENDER_SECONDS", 0.01)
+    monkeypatch.setattr(judging, "SENDER_SECONDS", 0.01)
     async with rig('{"value": "7"}', '{"value": 8}') as r, r.agent() as agent:
         r.bus.handle(c.CheckOutput, Stuck(), priority=1)
         assert (await agent.ask("go", output_type=int)).output == 8

@@ -11,10 +11,8 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from makaio_adapters import Assistant
 from makaio_adapters.cli.serve.config import HttpConfig
 from makaio_adapters.cli.serve.http import HttpServer
-from makaio_adapters.gateway import Caller, Gateway, Tokens
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from tests.wheel import ROOT
 
@@ -124,13 +122,6 @@ async def test_an_assistants_own_drain_timeout_wins(tmp_path):
                 hold.release()
                 assert (await next_event(events, "agent.complete"))["message"] == "Done."
             assert await process.wait() == 0
-
-
-async def test_a_gateway_refuses_an_assistant_whose_validate_would_not_run():
-    checked = Assistant("m", output_type=int, validate=abs, base_url="http://127.0.0.1:1")
-    with pytest.raises(ValueError, match="has a `validate`"):
-        async with Gateway({"checked": checked}, auth=Tokens({"t": Caller("ann")})):
-            pass
 
 
 async def test_the_users_own_token_is_not_printed(tmp_path):

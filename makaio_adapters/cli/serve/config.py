@@ -22,7 +22,7 @@ from ..errors import BadInput
 _OPTIONS = {
     name: kind
     for name, kind in get_type_hints(AdapterOptions).items()
-    if name not in ("adapter_id", "store", "hooks", "session_defaults")
+    if name not in ("adapter_id", "store", "hooks", "session_defaults", "output_check")
 }
 
 

@@ -57,7 +57,7 @@ async def infer(runtime: Runtime, request: Infer) -> Inference:
         meter.count(response.model, response.usage)
         if form is None:
             return Inference(response.entry.text, meter.total)
-        output, fault = await form.check(response, runtime.bus)
+        output, fault = await form.check(response)
         if not fault:
             return Inference(msgspec.json.encode(output).decode(), meter.total)
         said = Entry("assistant", [Part(TextBlock(response.entry.text or "(no answer)"))])

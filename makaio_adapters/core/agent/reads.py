@@ -1,5 +1,6 @@
 """The requests that only read a session: its history, and a message's result."""
 
+from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
@@ -47,6 +48,7 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
     """A message's outcome or pause, once that is stored."""
     state, message_id = agent.state, request.message_id
     deadline = monotonic() + request.wait_ms / 1000
+    answer = partial(c.MessageResult, origin_id=state.origins.get(message_id))
     while True:
         outcome, approvals = state.outcomes.get(message_id), state.paused_on(message_id)
         unsaved = outcome and outcome.ending.category == "storage"
@@ -55,15 +57,15 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
         elif outcome:
             fields = agent.events.event_fields((message_id, outcome.turn_id))
             done = c.Complete(**fields, **completion(state, message_id))
-            return c.MessageResult(status="complete", result=done)
+            return answer(status="complete", result=done, checked=outcome.ending.checked)
         elif approvals:
             about = state.call(approvals[0].tool_call_id).about
             pause = c.Paused(**agent.events.event_fields(about), approvals=approvals)
-            return c.MessageResult(status="paused", paused=pause)
+            return answer(status="paused", paused=pause)
         elif not state.knows(message_id):
             raise unknown_message(message_id)
         elif agent.unloading or (left := deadline - monotonic()) <= 0:
-            return c.MessageResult(status="pending")
+            return answer(status="pending")
         else:
             await agent.settled.wait(left)
 

@@ -14,6 +14,7 @@ from ..connector.base import ModelRequest
 from ..errors import ProviderError
 from ..events.publisher import ReasoningOnly
 from ..history import Response
+from ..session.answer import withholds_text
 from ..session.hook_runner import HookRunner
 from ..session.running_turn import RunningTurn
 from ..state import records as r
@@ -32,10 +33,10 @@ MAX_RESENDS = 24
 class RequestSender:
     """Sends one turn's requests."""
 
-    __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_runtime", "_turn")
+    __slots__ = ("_compactor", "_deadline", "_events", "_journal", "_running", "_runtime", "_turn")
 
     def __init__(self, running: RunningTurn, deadline: Deadline, compactor: Compactor) -> None:
-        self._runtime, self._journal, self._events, self._turn = running
+        self._runtime, self._journal, self._events, self._turn = self._running = running
         self._deadline = deadline
         # `None` once it has failed, so that the turn does not pay for that at every step.
         self._compactor: Compactor | None = compactor
@@ -122,7 +123,7 @@ class RequestSender:
         if runtime.bus.outlet(ContextWindowUpdated).heard:
             runtime.models.want_windows()
         events.answer_tool = request.answer_tool
-        listener = ReasoningOnly(events) if runtime.hooks.after_turn else events
+        listener = ReasoningOnly(events) if withholds_text(self._running) else events
         check = cost_check(runtime, self._journal.state, self._turn)
         times = RequestTimes(self._journal, request.model, self._retrying)
         try:

@@ -2,8 +2,7 @@
 
 Models do not always answer with bare JSON. One may write "Here you are:" and then a code fence, so
 the value is looked for in the text, and an answer that holds two different values is refused. The
-value is checked by the message's sender if that has a type for it, and otherwise against the
-schema. A fault goes back to the model, to be corrected.
+value is then judged: see answer.py. A fault goes back to the model, to be corrected.
 """
 
 from contextlib import suppress
@@ -12,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.tools.schema import Schema, for_providers
 from makaio_adapters.tools.schema.budget import in_thread
 from makaio_contracts import CheckOutput, TextBlock
@@ -28,7 +26,6 @@ from . import json_text
 
 ANSWER_TOOL = "final_answer"
 INSTRUCTION = f"Give your final answer by calling {ANSWER_TOOL}, alone, when you have all you need."
-SENDER_SECONDS = 10
 _SHORT_CHARS = 16 * 1024
 _NOT_JSON = (msgspec.DecodeError, RecursionError)
 
@@ -41,18 +38,31 @@ class AnswerFormat:
     """A response schema. Providers take only objects, so any other is wrapped in `value`."""
 
     def __init__(self, schema: Json) -> None:
-        self._asks_sender = schema.pop(CheckOutput.keyword, None) is True
+        is_typed = schema.pop(CheckOutput.keyword, None) is True
         self._schema = Schema(schema)
         self._wrapped = schema.get("type") != "object"
         kinds = [each.get("type") for each in schema.get("anyOf", [schema]) if type(each) is dict]
-        self._takes_prose = self._asks_sender and "string" in kinds
+        self._takes_prose = is_typed and "string" in kinds
         self.wire = for_providers(_wrap(schema) if self._wrapped else schema)
         self.tool = ToolSpec(ANSWER_TOOL, "Give the final answer.", self.wire)
 
-    async def check(
-        self, response: Response, bus: Bus, ids: tuple[str, str, str] | None = None
-    ) -> tuple[Any, str | None]:
-        """The answer's value, and what is wrong with it. `ids` are those of `CheckOutput.key_for`.
+    async def check(self, response: Response) -> tuple[Any, str | None]:
+        """The answer's value, and why it cannot be read or does not fit the schema."""
+        value, fault = await self.read(response)
+        return value, fault or await self.fault_of(value)
+
+    async def fault_of(self, value: object) -> str | None:
+        """Why the value does not fit the schema."""
+        return await self._schema.check(value)
+
+    def text_of(self, value: object) -> str:
+        """An answer with this value, as the model would write it."""
+        if self._takes_prose and isinstance(value, str):
+            return value
+        return msgspec.json.encode({"value": value} if self._wrapped else value).decode()
+
+    async def read(self, response: Response) -> tuple[Any, str | None]:
+        """The answer's value, or why none can be read.
 
         A refusal or a cut answer raises `TurnError`, since asking again would not help.
         """
@@ -62,15 +72,9 @@ class AnswerFormat:
         text = (response.entry.text if response.citations else "".join(texts[-1:])).strip()
         _check_finished(response.finish_reason, text)
         try:
-            value = await self._value_in(text)
+            return await self._value_in(text), None
         except _Unreadable as error:
             return None, str(error)
-        if self._asks_sender and ids:
-            with suppress(BusError):  # The sender has left, so the schema decides.
-                question = CheckOutput(sender=CheckOutput.key_for(*ids), output=value)
-                fault = (await bus.request(question, timeout=SENDER_SECONDS)).fault
-                return value, fault and safe_text(fault)
-        return value, await self._schema.check(value)
 
     async def _value_in(self, text: str) -> Any:
         """Anything but a short, plain object is read in a thread, since that can be slow."""
@@ -142,11 +146,15 @@ def correction(fault: str) -> str:
     return f"That answer is invalid. Fix these errors and answer again: {fault}"
 
 
+def schema_of(state: State, turn: Turn) -> Json | None:
+    """The schema that this turn's answer must fit."""
+    schema = turn.message.response_schema
+    return state.options.response_schema if schema is None else schema
+
+
 def format_of(state: State, turn: Turn) -> AnswerFormat | None:
     """The format that this turn's answer must have."""
-    schema = turn.message.response_schema
-    schema = state.options.response_schema if schema is None else schema
-    return None if schema is None else answer_format(schema)
+    return None if (schema := schema_of(state, turn)) is None else answer_format(schema)
 
 
 def answer_format(schema: Json) -> AnswerFormat:

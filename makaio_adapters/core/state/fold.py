@@ -131,7 +131,8 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
     approval, turn = call.approval, None if call.background else state.turn
     if isinstance(record, r.Backgrounded):
         state.background[call.id] = dataclasses.replace(call, background=True)
-        state.background_ids.add(call.id)
+        sent = call.origin.message.message_id
+        state.origins[call.id] = state.origins.get(sent, sent)
         call.origin.chain.turns.add(call.origin.turn_id)
     call.apply(record)
     match record:
@@ -180,7 +181,7 @@ def _open(state: State, record: r.Opened) -> None:
     state.conversation = Conversation(*own)
     for summary in record.summaries:
         state.conversation.add_summary(summary)
-    state.background_ids = state.conversation.background_calls()
+    state.origins = {each: each for each in state.conversation.background_calls()}
     state.conversation.remember(state.written, state.active_agent)
     state.conversation.add_imported(record.history[known:], "history", record.at)
 

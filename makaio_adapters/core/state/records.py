@@ -37,6 +37,8 @@ class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     category: ErrorCategory | None = None
     output: Any = None
     other: str | None = None
+    # From format 3: whether the host's type accepted `output`.
+    checked: bool = False
 
 
 class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):

@@ -77,7 +77,8 @@ class State:
     turn: Turn | None = None
     # The calls that go on apart from their turns, until their outcomes are in the history.
     background: dict[str, CallState] = field(default_factory=dict)
-    background_ids: set[str] = field(default_factory=set)
+    # For each call that was ever in the background, the id of the message that it follows from.
+    origins: dict[str, str] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.
@@ -204,7 +205,7 @@ class State:
 
     def is_call(self, message_id: str) -> bool:
         """Whether the id is an open or a background call's, which a message may not have."""
-        return self.find_call(message_id) is not None or message_id in self.background_ids
+        return self.find_call(message_id) is not None or message_id in self.origins
 
     def paused_on(self, message_id: str) -> list[Approval]:
         """The approvals that a paused message, or a parked background call, waits for."""

@@ -14,9 +14,10 @@ from makaio_contracts import TextBlock
 from ..errors import REFUSALS, Rejected, StorageError, TurnError, safe_text
 from ..history import Part, Response
 from ..hooks import Reject
+from ..session.answer import CheckFailed, check_answer, withholds_text
 from ..session.hook_runner import HookRunner
 from ..session.running_turn import RunningTurn
-from ..session.structured import correction, format_of
+from ..session.structured import correction
 from ..state import records as r
 from ..state.turn import Turn
 from .responses import discard_response, record_response, with_parts, without_commentary
@@ -38,36 +39,33 @@ async def conclude(running: RunningTurn, response: Response) -> r.Ending | None:
             response = with_parts(response, [Part(TextBlock(verdict))] if verdict else [])
         else:
             response = without_commentary(response)  # The hook saw only the answer.
-        if verdict:
-            events.text(verdict)
+    withheld = withholds_text(running)
     # Check before recording. If the agent is unloaded during the check, the next owner must find
     # no unchecked answer in the history.
     try:
-        ending, fault = await check_answer(running, response)
+        ending, fault, response = await check_answer(running, response)
     except asyncio.CancelledError:
         discard_response(running, response)
         raise
-    except TurnError:
-        record_response(running, response)
+    except CheckFailed:
+        record_response(running, with_parts(response, []))
         raise
+    except TurnError:
+        record_response(running, with_parts(response, []) if withheld else response)
+        raise
+    text = response.entry.text
+    if withheld and fault:
+        response = with_parts(response, [])
+    elif withheld and text:
+        response = without_commentary(response)
+        events.text(response.entry.text)
     record_response(running, response)
     if fault and turn.corrections < (journal.state.limits.max_output_retries or 0):
-        journal.write(r.Corrected(correction(fault)))
+        # The history lacks an answer that was withheld, and the model needs it.
+        quoted = f"You answered: {text}\n\n" if withheld else ""
+        journal.write(r.Corrected(quoted + correction(fault)))
         return None
     return ending
-
-
-async def check_answer(running: RunningTurn, response: Response) -> tuple[r.Ending, str | None]:
-    """How the turn would end with this answer, and why the answer does not fit its schema."""
-    runtime, journal, _, turn = running
-    output, fault = None, None
-    if form := format_of(journal.state, turn):
-        ids = (runtime.adapter_id, journal.state.agent_id, turn.message.message_id)
-        output, fault = await form.check(response, runtime.bus, ids)
-    if not fault:
-        return r.Ending("completed", output=output), None
-    message = f"The answer does not fit responseSchema: {fault}"
-    return r.Ending("error", message, "invalid_output"), fault
 
 
 def ending_for(running: RunningTurn, error: Exception) -> r.Ending:

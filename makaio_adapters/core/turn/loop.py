@@ -12,6 +12,7 @@ from ..errors import OwnershipLost
 from ..events.publisher import EventPublisher
 from ..model.compaction import Compactor
 from ..model.send_request import RequestSender
+from ..session.answer import withholds_text
 from ..session.journal import Journal
 from ..session.running_turn import RunningTurn
 from ..session.runtime import Runtime
@@ -130,8 +131,8 @@ class TurnRunner:
                 await runtime.turn_starts.wait()
             response = await model.next_response()
             if response.calls or response.finish_reason == "pause":
-                # `after_turn` sees only the last response, so the others' text is never shown.
-                shown = without_text(response) if runtime.hooks.after_turn else response
+                # Only the last response is judged, so the others' text is never shown.
+                shown = without_text(response) if withholds_text(running) else response
                 record_response(running, shown)
             elif ending := await conclude(running, response):
                 return ending

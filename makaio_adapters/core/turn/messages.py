@@ -9,10 +9,10 @@ from makaio_contracts import Message, TextBlock
 
 from ..history import Entry, Part, Response
 from ..hooks import Respond
+from ..session.answer import check_answer
 from ..session.hook_runner import HookRunner, Verdict
 from ..session.running_turn import RunningTurn
 from ..state import records as r
-from .ending import check_answer
 from .responses import record_response
 
 
@@ -27,8 +27,8 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
     steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
     messages = [*earlier, *turn.inputs, *steering]
     verdicts = [(each, await hooks.before_turn(each)) for each in messages]
-    endings = {
-        verdict: (await check_answer(running, _answer_of(running, verdict)))[0]
+    answers = {
+        verdict: await check_answer(running, _answer_of(running, verdict))
         for _, verdict in verdicts
         if isinstance(verdict, Respond)
     }
@@ -44,7 +44,11 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
             journal.write(r.Steered(message.message_id))
         if message in turn.inputs:
             _add_one(running, message, verdict)
-            ending = endings[verdict] if isinstance(verdict, Respond) else None
+            ending = None
+            if isinstance(verdict, Respond):
+                ending, _, response = answers[verdict]
+                running.events.text(response.entry.text)
+                record_response(running, response)
     if ending is None:
         await hooks.plan()
     return ending
@@ -56,9 +60,6 @@ def _add_one(running: RunningTurn, message: r.Accepted, verdict: Verdict) -> Non
     active = journal.state.definition
     if active and message.active_agent not in (None, active.name):
         journal.write(r.HandedOff(active.name, message.active_agent or ""))
-    if isinstance(verdict, Respond):
-        running.events.text(verdict.text)
-        record_response(running, _answer_of(running, verdict))
 
 
 def _answer_of(running: RunningTurn, verdict: Respond) -> Response:

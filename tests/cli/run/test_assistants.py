@@ -54,8 +54,6 @@ def test_a_mistake_is_named(makaio, args, words):
     assert (done.status, words in done.err) == (2, True)
 
 
-@pytest.mark.parametrize("command", [["run", "-m", "Hi"], ["serve", "--http", "0", "--agent"]])
-def test_an_assistant_whose_validate_would_not_run_is_refused(child, model, command):
-    process = child(*command, "app.py:checked")
-    _, said = process.communicate()
-    assert process.returncode == 2 and "has a `validate`" in said and not model.requests
+def test_it_prints_what_validate_returned(makaio, model):
+    model.add('{"value": -3}')
+    assert makaio("run", "app.py:checked", "-m", "Hi").out == '{"value":3}\n'
