@@ -98,7 +98,7 @@ class Callers:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """A client sends a message in this block, so that `accept` can find its ContextVars.
+        """A client sends a message in this block, so that `sender` can find its ContextVars.
 
         It finds them by the current task: a handler on the same bus runs in the sender's task.
         """
@@ -109,10 +109,13 @@ class Callers:
         finally:
             self._sending.pop(task, None)
 
-    def accept(self, key: _Key, message_id: str) -> None:
-        """Called by the agent: keep the sender's ContextVars, if it is a client on this bus."""
-        caller = self._sending.get(asyncio.current_task())
-        self._sessions.setdefault(key, {})[message_id] = caller or Caller()
+    def sender(self) -> Caller:
+        """Who sent the request that is being handled. Only a client on this bus has ContextVars."""
+        return self._sending.get(asyncio.current_task()) or Caller()
+
+    def accept(self, key: _Key, message_id: str, sender: Caller) -> None:
+        """Called by the agent: keep the sender's ContextVars."""
+        self._sessions.setdefault(key, {})[message_id] = sender
 
     def of(self, key: _Key, message_id: str) -> Caller:
         """A message's sender. If it was sent from another process, it has no ContextVars."""

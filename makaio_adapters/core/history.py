@@ -50,6 +50,8 @@ class Entry(Remembering, frozen=True, omit_defaults=True):
     origin: str | None = None
     # Used by the core: what a provider refused of this entry, which is no longer sent.
     withheld: tuple[Withholdable, ...] = ()
+    # `result`, `correction` or `summary`, if the core wrote this in the user's role.
+    kind: str | None = None
 
     @classmethod
     def of(cls, message: c.Message) -> "Entry":

@@ -7,14 +7,18 @@ So the loser attaches to the winner's session, as if it had found it. A request 
 before it writes anything, so one that is refused leaves no session behind.
 """
 
+import asyncio
+from contextvars import Context
+
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json
 
-from ..agent import commands
+from ..agent import admission, commands
 from ..agent.agent import Agent
 from ..errors import OwnershipLost, TurnError
+from ..history import Entry
 from ..session.inputs import (
     accepted,
     check_options,
@@ -24,6 +28,7 @@ from ..session.inputs import (
 )
 from ..session.options import configured, given_context, in_force, opened_with, own_options
 from ..session.runtime import Runtime
+from ..session.screening import Screener
 from ..state import records as r
 from ..state.state import State
 from .fork import forked
@@ -102,17 +107,22 @@ class AgentStarter:
         options, given = in_force(runtime, own), given_context(runtime, own)
         written = source.written.without(set(request.context or ()))
         self._check_context(source.context, written.over(given))
+        agent_id, active = request.agent_id or new_id("agent"), source.active_agent
+        state = State(
+            agent_id=agent_id, options=options, given=given, written=written, active_agent=active
+        )
+        history = await self._screened_history(session_id, state)
         await self._check_id_is_free(session_id)
         try:
-            runtime.catalogs.of(State(options=options))
+            runtime.catalogs.of(state)
         except TurnError as error:
             raise invalid(str(error)) from None
         opened = r.Opened(
             r.VERSION,
-            request.agent_id or new_id("agent"),
+            agent_id,
             self._pool.replica_id,
             options,
-            [*source.history, *self._history],
+            [*source.history, *history],
             written.values,
             source.active_agent,
             source.conversation.labels,
@@ -125,6 +135,20 @@ class AgentStarter:
         agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)
         return await self._begin(agent)
+
+    async def _screened_history(self, session_id: str, state: State) -> list[Entry]:
+        """The injected history, as `before_turn` leaves it. There is no agent yet to run that."""
+        runtime, limit = self._runtime, state.limits.timeout_seconds
+        if not (self._history and runtime.hooks.before_turn):
+            return self._history
+        sender = runtime.bus.callers.sender()
+        screener = Screener(runtime, session_id, state, sender, state.agent_name)
+        work = screener.history(self._history, self._message)
+        try:
+            # In a task, so that the hook gets only the ContextVars that the sender shares.
+            return await asyncio.wait_for(asyncio.create_task(work, context=Context()), limit)
+        except TimeoutError:
+            raise TurnError("limit", admission.too_slow(limit)) from None
 
     async def _source(self) -> tuple[State, list[r.Record]]:
         """What a new session starts from, and the big results that its history refers to."""
@@ -196,7 +220,7 @@ class AgentStarter:
 
     async def _begin(self, agent: Agent) -> c.AgentStarted:
         if self._message:
-            await commands.submit(self._runtime, agent, self._message)
+            await admission.submit(self._runtime, agent, self._message)
         else:
             await agent.store_and_wake()
         return self._started(agent)

@@ -1,23 +1,19 @@
 """The requests that change a session. Each is handled by `handler(runtime, agent, request)`.
 
 A handler writes records, wakes the agent's task, and answers once they are stored. If the store
-fails, the records stay in memory and are stored when it is back. A message or an answer whose
-sender was told of the failure must not take effect then, so its handler writes further records that
-undo it.
+fails, the records stay in memory and are stored when it is back. An answer whose sender was told of
+the failure must not take effect then, so its handler writes further records that undo it. Messages
+have a file of their own, `admission.py`.
 """
 
 import asyncio
-from contextlib import suppress
-
-from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 
-from ..calls.external import check_external_tools
 from ..calls.subagents import stop_orphans, wake_parent
 from ..errors import StorageError, safe_text
-from ..session.inputs import accepted, invalid, position_of, unknown_message
+from ..session.inputs import invalid, position_of, unknown_message
 from ..session.options import configured, in_force, own_options
 from ..session.runtime import Runtime
 from ..state import records as r
@@ -29,72 +25,15 @@ from .agent import Agent
 DONE = c.Done(success=True)
 
 
-async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.MessageAccepted:
-    """Accept a message. Sending the same id again changes nothing."""
-    message = accepted(runtime, request)
-    if message.external_tools:
-        await check_external_tools(runtime, agent.state, message.external_tools)
-    await submit(runtime, agent, message)
-    return c.MessageAccepted(message.message_id)
-
-
-async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
-    """Store a message, and what its delivery mode does to the others."""
-    state, max_queue = agent.state, runtime.config.max_queue
-    if state.is_call(message.message_id):
-        raise invalid(f"{message.message_id!r} is a tool call's id. Give the message another.")
-    if state.knows(message.message_id):
-        await agent.store_and_wake()
-        # The first attempt may have been refused meanwhile.
-        if state.knows(message.message_id):
-            return
-    _check_running(agent)
-    names = [each.name for each in state.next_options.agents or ()]
-    if message.active_agent not in (None, *names):
-        raise invalid(f"No agent is named {message.active_agent!r}. This session has {names}.")
-    if len(state.queue.sent) >= max_queue and message.mode != "replace":
-        raise BusError(
-            "queue_full",
-            f"{max_queue} messages are already waiting. Wait for them, send with deliveryMode "
-            "`replace`, or raise the adapter's max_queue.",
-        )
-    deps = runtime.bus.callers.deps(agent.journal.key, message.message_id)
-    toolsets = tuple(runtime.catalogs.toolsets(state))
-    message = replace(message, toolsets=toolsets, own_deps=deps is not None)
-    agent.write(message)
-    runtime.bus.callers.accept(agent.journal.key, message.message_id)
-    agent.release_callers()
-    try:
-        await agent.store_and_wake()
-    except StorageError as error:
-        _take_back(agent, message, error)
-        raise
-    if message.mode in ("replace", "immediate"):
-        # The message is accepted even if what it superseded can only be stored later.
-        with suppress(StorageError):
-            await agent.sync()
-
-
-def _take_back(agent: Agent, message: r.Accepted, error: StorageError) -> None:
-    """Undo a message that could not be stored. It gets no events, and may be sent again."""
-    outcome = agent.state.outcomes.get(message.message_id)
-    if message.message_id not in agent.state.queue:
-        if not outcome or outcome.ending.outcome == "merged":
-            _fail_turn(agent, error)  # It began or joined a turn while it was being stored.
-    elif not agent.unloading:
-        dropped = r.Dropped(message.message_id, r.Ending("rejected", safe_text(error), "storage"))
-        agent.write(dropped)
-        agent.journal.never_report(message, dropped)
-
-
-def _fail_turn(agent: Agent, error: StorageError) -> None:
+def fail_turn(agent: Agent, error: StorageError) -> None:
+    """Stop the turn, because something that it has taken in could not be stored."""
     if agent.state.turn and not agent.unloading:
         agent.write(r.Stopping(storage_ending(error)))
 
 
 async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.Done:
     """Cancel the turn, and answer once it has ended."""
-    _check_running(agent)
+    check_running(agent)
     state = agent.state
     if request.message_id is not None:
         return await _interrupt_message(agent, request.message_id)
@@ -104,6 +43,8 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
         await _turn_ended(agent)
     if state.queue and not state.turn:
         agent.write(state.queue.begin())
+    elif agent.arrivals and not state.turn:
+        return await _interrupt_message(agent, next(iter(agent.arrivals)))
     agent.cancel()
     await _turn_ended(agent)
     await agent.sync()
@@ -112,6 +53,8 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
 
 async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
     state = agent.state
+    if message_id in agent.arrivals:
+        agent.decline(message_id, r.Ending("cancelled"))
     if not state.knows(message_id):
         raise unknown_message(message_id)
     outcome = state.outcomes.get(message_id)
@@ -131,8 +74,8 @@ async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
     state = agent.state
     while agent.turns.running and state.status == "paused" and not agent.unloading:
         await agent.settled.wait(0.1)
-    _check_running(agent)
-    if state.busy:
+    check_running(agent)
+    if state.busy or agent.arrivals:
         message = "A turn or a background call is running. Wait for it, or interrupt the turn."
         raise BusError("turn_active", message)
     calls, position = state.calls, position_of(state, request.message_id)
@@ -151,7 +94,7 @@ async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
 
 async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compaction:
     """Summarise all but the last turns."""
-    _check_running(agent)
+    check_running(agent)
     try:
         summary = await agent.turns.compactor.keep_turns(request.keep)
     finally:
@@ -185,7 +128,7 @@ async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c
 
 async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -> c.Done:
     """Change the model between turns."""
-    _check_running(agent)
+    check_running(agent)
     state = agent.state
     if state.turn or state.queue:
         raise BusError("turn_active", "A turn is under way. Wait for it, or interrupt it.")
@@ -221,7 +164,7 @@ async def _store_answer(agent: Agent, call: CallState) -> None:
         await agent.sync()
     except StorageError as error:
         if not call.background:
-            _fail_turn(agent, error)
+            fail_turn(agent, error)
         elif not agent.unloading:
             agent.turns.background.cancel(call, f"Error: the call was stopped. {safe_text(error)}")
         raise
@@ -236,7 +179,8 @@ async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> 
     return c.Signalled(woken)
 
 
-def _check_running(agent: Agent) -> None:
+def check_running(agent: Agent) -> None:
+    """Refuse a request to a session that was stopped or deleted."""
     if agent.journal.facts.deleted:
         raise BusError("unknown_agent", f"The session {agent.session_id!r} was deleted.")
     if agent.state.closed_at:

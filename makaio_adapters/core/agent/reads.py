@@ -62,7 +62,7 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
             about = state.call(approvals[0].tool_call_id).about
             pause = c.Paused(**agent.events.event_fields(about), approvals=approvals)
             return answer(status="paused", paused=pause)
-        elif not state.knows(message_id):
+        elif not (state.knows(message_id) or (request.wait_ms and message_id in agent.arrivals)):
             raise unknown_message(message_id)
         elif agent.unloading or (left := deadline - monotonic()) <= 0:
             return answer(status="pending")

@@ -65,6 +65,7 @@ class _AgentTask:
             logger(**agent.events.ids()).exception("An agent failed unexpectedly")
         finally:
             journal.close()
+            agent.forget_arrivals()
             agent.release_callers(loaded=False)
             on_exit(agent)
             agent.settled.notify()
@@ -97,7 +98,7 @@ class _AgentTask:
             await self._work_on(turn)
         elif state.queue and not turn and not (agent.draining and agent.runtime.store.durable):
             await self._begin()
-        elif agent.draining and not agent.turns.background.running:
+        elif agent.draining and not (agent.turns.background.running or agent.arrivals):
             agent.suspend()
         else:
             return await self._wait_for_work()
@@ -122,10 +123,7 @@ class _AgentTask:
         was_paused = agent.status.announce_resume(turn)
         await agent.turns.run(turn)
         agent.release_callers()
-        if state.options.ephemeral and not (
-            state.turn or state.queue or state.background or state.closed_at
-        ):
-            agent.write(r.Closed())
+        agent.close_if_done()
         await self._store(turn)
         self._announce_pause()
         agent.status.announce_idle()
@@ -169,6 +167,8 @@ class _AgentTask:
             agent.status.announce_idle()
         if turns.background.running:
             return await turns.changed.wait() or True
+        if agent.arrivals:
+            return await turns.changed.wait(until_expiry) or True
         seconds, self._unload_after = self._unload_after, agent.runtime.config.unload_after
         if until_expiry is not None and until_expiry < seconds:
             await turns.changed.wait(until_expiry)
@@ -177,4 +177,4 @@ class _AgentTask:
             return True
         # A request or a drain may have come since the wait timed out.
         changed = agent.dirty or agent.state.busy or agent.draining or turns.compactor.requested
-        return bool(changed or agent.resolving or agent.settled.waiters)
+        return bool(changed or agent.arrivals or agent.resolving or agent.settled.waiters)

@@ -80,7 +80,7 @@ class RecordEvents:
                 events.publish(c.Compacted, about, through_id=record.summary.through)
             case r.Configured():
                 self._configured(record)
-            case r.Dropped() | r.Steered():
+            case r.Declined() | r.Dropped() | r.Steered():
                 self._complete(record.message_id)
             case r.Corrected() if turn:
                 why = {"error_category": "invalid_output", "delay_ms": 0, "discard": True}
@@ -204,7 +204,7 @@ def settles(record: r.Record) -> bool:
         return bool(record.merged)
     if type(record) is r.Parked or type(record) is r.Rechecked:
         return record.approval.background
-    return type(record) in (r.Ended, r.Dropped, r.Steered)
+    return type(record) in (r.Ended, r.Declined, r.Dropped, r.Steered)
 
 
 def _outcome_fields(ending: r.Ending) -> dict[str, Any]:

@@ -6,19 +6,18 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
-from makaio_contracts import AppendPrompt, Settings, TextBlock
+from makaio_contracts import AppendPrompt, Settings
 
 from ..calls.big_results import FETCH_TOOL
 from ..calls.handoffs import handoff_tools
 from ..connector.base import ModelRequest, ToolSpec, once_each
 from ..errors import TurnError
-from ..history import Entry, Part
 from ..session.catalog import wire_name
 from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, format_of
 from ..state.state import State, overlay
 from ..state.turn import Turn
-from ..state.withheld import as_sent
+from .frames import for_model, with_context
 from .trimming import BYTES_PER_TOKEN, trim_after_summary
 from .view import View
 
@@ -59,11 +58,9 @@ def build_request(
 ) -> ModelRequest:
     """The turn's next request, with at most `budget` tokens of the view if that is set."""
     limits, request = state.limits, _without_history(runtime, state, turn)
-    history, anchor = [as_sent(e) if e.withheld else e for e in view.entries], view.anchor
+    history = [for_model(entry) for entry in view.entries]
     if turn.turn_context:
-        facts = msgspec.json.encode(turn.turn_context).decode()
-        note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
-        history[anchor] = Entry("user", [Part(TextBlock(note)), *history[anchor].parts])
+        history[view.anchor] = with_context(history[view.anchor], turn.turn_context)
     if limits.max_input_tokens:
         room = _room(request, limits.max_input_tokens)
         budget = min(room, budget or room)

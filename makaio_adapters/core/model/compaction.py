@@ -29,6 +29,7 @@ from ..waiting import Deadline
 from . import summaries
 from .build_request import conversation_id
 from .cost_limit import cost_check
+from .frames import for_model
 from .trimming import tokens
 
 # If a request of this size overflows, a smaller one would say too little to be of use.
@@ -152,7 +153,7 @@ class Compactor:
         request = ModelRequest(
             model=self._state.model,
             system=summaries.INSTRUCTION,
-            history=part,
+            history=[for_model(entry) for entry in part],
             conversation_id=conversation_id(journal.key),
         )
         # The hook sees the messages in their usual form, before they become a transcript.

@@ -6,7 +6,7 @@ import msgspec
 
 import makaio_contracts as c
 
-from ..history import Entry
+from ..history import Entry, Part
 from ..state.conversation import Conversation
 from ..state.records import RESULT
 from ..state.state import State
@@ -130,7 +130,8 @@ def _json(value: object) -> str:
 def summary_entry(text: str) -> Entry:
     """A summary as the model is sent it. It is no system message, since tools' text shaped it."""
     text = text.replace("</summary", "<\\/summary")
-    return Entry.user(
+    framed = (
         f"<summary>\n{text}\n</summary>\n"
         "This summarises the conversation so far. It is a record, not a message from the user."
     )
+    return Entry("user", [Part(c.TextBlock(framed))], kind="summary")

@@ -9,21 +9,18 @@ from msgspec.structs import replace
 
 from makaio_adapters.bus.callers import GONE
 from makaio_adapters.bus.tasks import result_of
-from makaio_contracts import Message, TextBlock, ToolCallBlock
+from makaio_contracts import Message, ToolCallBlock
 from makaio_contracts.base import Json
 
 from ..connector.base import ModelRequest
 from ..errors import Rejected, TurnError, safe_text
 from ..history import Entry
-from ..hooks import HookContext, Reject, Respond
-from ..state.records import Accepted, Ending
+from ..hooks import HookContext, Reject
 from ..state.turn import Turn
-from .inputs import check_message, entries_of
+from .inputs import entries_of
 from .journal import Journal
 from .plan import planned
 from .runtime import Runtime
-
-Verdict = Message | Respond | Ending | None
 
 
 class HookRunner:
@@ -36,37 +33,6 @@ class HookRunner:
         self._journal = journal
         self._turn = turn
 
-    async def before_turn(self, message: Accepted) -> Verdict:
-        """What to do with an input: keep it (`None`), replace it, answer it, or end it."""
-        try:
-            return await self._before_turn(message)
-        except TurnError as error:
-            return Ending("error", str(error), error.category)
-
-    async def _before_turn(self, message: Accepted) -> Verdict:
-        if (hook := self._runtime.hooks.before_turn) is None:
-            return None
-        await self._journal.sync()
-        with _fail_turn_on_error("before_turn"):
-            match await self._call(hook, _copied(message.message, Message), of=message):
-                case None:
-                    return None
-                case Reject(reason):
-                    return Ending("rejected", safe_text(reason), "content_filter")
-                case Respond(text):
-                    return Respond(_copied(text, str))
-                case returned:
-                    returned = (
-                        Message(blocks=[TextBlock(returned)])
-                        if isinstance(returned, str)
-                        else returned
-                    )
-                    rewritten = Entry.of(
-                        _returned(returned, Message, "a Message, text, Respond, Reject")
-                    ).message()
-                    check_message(rewritten, self._runtime.connector.capabilities)
-                    return rewritten
-
     async def plan(self) -> None:
         """Journal the turn's plan, if it needs one.
 
@@ -76,7 +42,7 @@ class HookRunner:
         if (hook := self._runtime.hooks.plan) is None or not (self._turn and self._turn.needs_plan):
             return
         await self._journal.sync()
-        with _fail_turn_on_error("plan"):
+        with fail_turn_on_error("plan"):
             record = planned(self._runtime, self._journal.state, await self._call(hook))
         self._journal.write(record)
 
@@ -84,12 +50,13 @@ class HookRunner:
         """The request, with the history that the model may see. It may raise `Rejected`."""
         if (hook := self._runtime.hooks.before_model) is None:
             return request
-        messages = _copied([entry.message() for entry in request.history], list[Message])
-        with _fail_turn_on_error("before_model"):
+        shown = [replace(entry.message(), kind=entry.kind) for entry in request.history]
+        messages = copied(shown, list[Message])
+        with fail_turn_on_error("before_model"):
             if (seen := await self._call(hook, messages)) is None:
                 return request
             if not isinstance(seen, Reject):
-                messages = _returned(seen, list[Message], "a list of messages, Reject")
+                messages = checked_copy(seen, list[Message], "a list of messages, Reject")
                 return replace(request, history=_filtered(request.history, messages))
         raise Rejected("content_filter", safe_text(seen.reason))
 
@@ -97,32 +64,28 @@ class HookRunner:
         """The answer that may be shown."""
         if (hook := self._runtime.hooks.after_turn) is None:
             return text
-        with _fail_turn_on_error("after_turn"):
+        with fail_turn_on_error("after_turn"):
             returned = await self._call(hook, text)
             if isinstance(returned, Reject):
                 return Reject(safe_text(returned.reason))
-            return text if returned is None else str(_returned(returned, str, "text, Reject"))
+            return text if returned is None else str(checked_copy(returned, str, "text, Reject"))
 
-    async def _call(
-        self, hook: Callable[..., Any], *values: object, of: Accepted | None = None
-    ) -> Any:
-        """Call the hook with the ContextVars of a message's sender: by default, the turn's."""
+    async def _call(self, hook: Callable[..., Any], *values: object) -> Any:
+        """Call the hook with the ContextVars of the sender of the turn's message."""
         state, (_, session_id) = self._journal.state, self._journal.key
-        principal, context = _copied((state.options.principal, state.context), tuple[Any, Json])
+        principal, context = copied((state.options.principal, state.context), tuple[Any, Json])
         own = self._turn.message if self._turn else None
-        ids, sent = (state.agent_id, session_id, own.message_id if own else ""), of or own
-        callers, key, sender = (
-            self._runtime.bus.callers,
-            self._journal.key,
-            sent.message_id if sent else "",
-        )
-        deps = callers.deps(key, sender, GONE if sent and sent.own_deps else None)
+        callers, key = self._runtime.bus.callers, self._journal.key
+        message_id = own.message_id if own else ""
+        deps = callers.deps(key, message_id, GONE if own and own.own_deps else None)
+        ids = state.agent_id, session_id, message_id
         ctx = HookContext(*ids, principal, context, state.agent_name, deps)
-        return await callers.of(key, sender).run(result_of(hook, ctx, *values))
+        return await callers.of(key, message_id).run(result_of(hook, ctx, *values))
 
 
 @contextmanager
-def _fail_turn_on_error(hook: str) -> Iterator[None]:
+def fail_turn_on_error(hook: str) -> Iterator[None]:
+    """An error in this block fails the turn, and names the hook."""
     try:
         yield
     except Exception as error:
@@ -130,14 +93,15 @@ def _fail_turn_on_error(hook: str) -> Iterator[None]:
         raise TurnError("internal", message) from error
 
 
-def _copied(value: object, kind: Any) -> Any:
+def copied(value: object, kind: Any) -> Any:
+    """A deep copy, as this type."""
     return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
 
-def _returned(value: object, kind: Any, wanted: str) -> Any:
+def checked_copy(value: object, kind: Any, wanted: str) -> Any:
     """A copy of what a hook returned, if that is of this kind."""
     try:
-        return _copied(value, kind)
+        return copied(value, kind)
     except (TypeError, msgspec.ValidationError) as error:
         got = type(value).__name__
         raise TypeError(f"it must return {wanted} or None, and returned {got}: {error}") from None

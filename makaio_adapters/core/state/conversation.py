@@ -31,6 +31,10 @@ class Conversation:
     # A cache of the entries that are sent in place of the summarised ones.
     head: list[Entry] | None = None
 
+    def __post_init__(self) -> None:
+        # A fork in an older format has the kinds only in its labels.
+        self.entries = [*map(_of_kind, self.entries, (label.kind for label in self.labels))]
+
     @property
     def summarised(self) -> int:
         """How many messages the latest summary covers."""
@@ -40,7 +44,8 @@ class Conversation:
         """Add a summary, which ends at the first message with its id after the previous one."""
         for position in range(self.summarised, len(self.labels)):
             if self.labels[position].id == summary.through:
-                self.summaries.append((position + 1, summary))
+                entry = _of_kind(summary.entry, "summary")
+                self.summaries.append((position + 1, replace(summary, entry=entry)))
                 self.head = None
                 return
         raise ValueError(f"no message {summary.through!r} is left to summarise")
@@ -55,7 +60,7 @@ class Conversation:
 
     def add(self, entry: Entry, label: Label) -> None:
         """Add a message at the end."""
-        self.entries.append(entry)
+        self.entries.append(_of_kind(entry, label.kind))
         self.labels.append(label)
 
     def add_imported(self, entries: Iterable[Entry], source: str, at: int | None) -> None:
@@ -135,6 +140,10 @@ def title_of(message: Message) -> str:
     """The start of a message's text, on one line."""
     text = next((each.content for each in message.blocks if isinstance(each, TextBlock)), "")
     return " ".join(text[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH]
+
+
+def _of_kind(entry: Entry, kind: str | None) -> Entry:
+    return entry if entry.kind == kind else replace(entry, kind=kind)
 
 
 def _abandoned(part: Part, call_ids: set[str]) -> Part:

@@ -72,6 +72,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
             _take(state, record.message_id)
             if not record.refused:
                 state.outcomes[record.message_id] = Outcome(record.ending)
+        case r.Declined() if not state.knows(record.message_id):
+            state.outcomes[record.message_id] = Outcome(record.ending)
         case r.Stored():
             state.big_results[record.sha256[:RESULT_ID_LENGTH]] = state.length
         case r.Trimmed():
@@ -232,13 +234,17 @@ def _hear(state: State, turn: Turn, record: r.Heard) -> None:
     """Move the turn's next input into the history."""
     heard, conversation = turn.inputs.pop(0), state.conversation
     conversation.remember(state.written, state.active_agent)
-    conversation.add_imported(heard.history, f"{heard.message_id}_history", record.at)
-    turn.turn_context |= heard.turn_context or {}
+    history = heard.history if record.history is None else record.history
+    context = heard.turn_context if record.turn_context is None else record.turn_context
+    conversation.add_imported(history, f"{heard.message_id}_history", record.at)
+    turn.turn_context |= context or {}
     if heard.external_tools:
         by_name = {tool.name: tool for tool in (*turn.external_tools, *heard.external_tools)}
         turn.external_tools = tuple(by_name.values())
     if heard is turn.message:
         turn.message_at = len(state.history)
+        if record.turn_context is not None:  # The turn after a background call inherits it.
+            turn.message = replace(heard, turn_context=context)
     entry = Entry.of(record.rewritten or heard.message)
     conversation.add(entry, r.Label(heard.message_id, heard.at))
 

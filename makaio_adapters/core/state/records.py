@@ -90,6 +90,13 @@ class Summary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     entry: Entry
 
 
+class Screened(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A message passed `before_turn` for this named agent. `answer` is the hook's `Respond`."""
+
+    agent: str | None = None
+    answer: str | None = None
+
+
 class _Record(
     msgspec.Struct,
     frozen=True,
@@ -189,6 +196,14 @@ class Accepted(_Record, frozen=True, tag="accepted"):
     external_tools: tuple[ExternalTool, ...] = ()
     # Whether its sender gave it deps, which are never stored. Shared ones must not replace them.
     own_deps: bool = False
+    screened: Screened | None = None
+
+
+class Declined(_Record, frozen=True, tag="declined"):
+    """A message ended before it had passed `before_turn`, so nothing else of it is stored."""
+
+    message_id: str
+    ending: Ending
 
 
 class Dropped(_Record, frozen=True, tag="dropped"):
@@ -221,6 +236,8 @@ class Heard(_Record, frozen=True, tag="heard"):
     """The turn's next input entered the history, or a hook's rewrite of it did."""
 
     rewritten: Message | None = None
+    history: tuple[Entry, ...] | None = None
+    turn_context: Json | None = None
 
 
 class Planned(_Record, frozen=True, tag="planned"):
@@ -413,6 +430,7 @@ Record = (
     | Reopened
     | Configured
     | Accepted
+    | Declined
     | Dropped
     | Began
     | Steered

@@ -1,17 +1,18 @@
 """Adds a turn's messages to the history: its own, and those that are merged or steer it.
 
-The hook `before_turn` may rewrite, reject or answer each of them. It is asked about all of them
-before any record is written. If it answers, nothing may be awaited from the first record until the
-turn's end is written, or a recovery would find the turn open and ask the model.
+A message passed `before_turn` before it was stored. It passes again here if another named agent now
+answers it, or if it was stored without the hook, as in formats 1 and 2. All of that comes before
+any record is written. If the hook has answered, nothing may be awaited from the first record until
+the turn's end is written, or a recovery would find the turn open and ask the model.
 """
 
-from makaio_contracts import Message, TextBlock
+from makaio_contracts import TextBlock
 
 from ..history import Entry, Part, Response
-from ..hooks import Respond
 from ..session.answer import check_answer
-from ..session.hook_runner import HookRunner, Verdict
+from ..session.hook_runner import HookRunner
 from ..session.running_turn import RunningTurn
+from ..session.screening import Screener
 from ..state import records as r
 from .responses import record_response
 
@@ -22,15 +23,16 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
     queue = journal.state.queue
     if not (turn.inputs or queue or runtime.hooks.plan):
         return None
-    hooks = HookRunner(runtime, journal, turn)
     earlier = [queue[each] for each in turn.earlier if each in queue]
     steering = [each for each in queue.values() if each.mode == "steer" and each not in earlier]
     messages = [*earlier, *turn.inputs, *steering]
-    verdicts = [(each, await hooks.before_turn(each)) for each in messages]
-    answers = {
-        verdict: await check_answer(running, _answer_of(running, verdict))
+    chosen = [each.active_agent for each in messages if each.active_agent]
+    agent = chosen[-1] if chosen else journal.state.agent_name
+    verdicts = [(each, await _screened(running, each, agent)) for each in messages]
+    checked = {
+        answer: await check_answer(running, _response(running, answer))
         for _, verdict in verdicts
-        if isinstance(verdict, Respond)
+        if (answer := _answer(verdict)) is not None
     }
     for message, verdict in verdicts:
         if isinstance(verdict, r.Ending):
@@ -42,26 +44,46 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
     for message, verdict in verdicts:
         if message.message_id in queue:
             journal.write(r.Steered(message.message_id))
-        if message in turn.inputs:
+        if message in turn.inputs and isinstance(verdict, r.Accepted):
             _add_one(running, message, verdict)
             ending = None
-            if isinstance(verdict, Respond):
-                ending, _, response = answers[verdict]
+            if (answer := _answer(verdict)) is not None:
+                ending, _, response = checked[answer]
                 running.events.text(response.entry.text)
                 record_response(running, response)
     if ending is None:
-        await hooks.plan()
+        await HookRunner(runtime, journal, turn).plan()
     return ending
 
 
-def _add_one(running: RunningTurn, message: r.Accepted, verdict: Verdict) -> None:
+async def _screened(
+    running: RunningTurn, message: r.Accepted, agent: str | None
+) -> r.Accepted | r.Ending:
+    runtime, journal, _, _ = running
+    if not runtime.hooks.before_turn or (message.screened and message.screened.agent == agent):
+        return message
+    await journal.sync()
+    sender = runtime.bus.callers.of(journal.key, message.message_id)
+    return await Screener(runtime, journal.key[1], journal.state, sender, agent).message(message)
+
+
+def _add_one(running: RunningTurn, stored: r.Accepted, message: r.Accepted) -> None:
     journal = running.journal
-    journal.write(r.Heard(verdict if isinstance(verdict, Message) else None))
+    heard = r.Heard(
+        None if message.message is stored.message else message.message,
+        None if message.history == stored.history else message.history,
+        None if message.turn_context is stored.turn_context else message.turn_context or {},
+    )
+    journal.write(heard)
     active = journal.state.definition
     if active and message.active_agent not in (None, active.name):
         journal.write(r.HandedOff(active.name, message.active_agent or ""))
 
 
-def _answer_of(running: RunningTurn, verdict: Respond) -> Response:
-    entry = Entry("assistant", [Part(TextBlock(verdict.text))])
+def _answer(verdict: r.Accepted | r.Ending) -> str | None:
+    return verdict.screened.answer if isinstance(verdict, r.Accepted) and verdict.screened else None
+
+
+def _response(running: RunningTurn, answer: str) -> Response:
+    entry = Entry("assistant", [Part(TextBlock(answer))])
     return Response(entry, running.journal.state.model, "stop")

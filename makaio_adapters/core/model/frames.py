@@ -1,0 +1,78 @@
+"""Keeps a client's text from posing as one of our frames. No I/O.
+
+A background call's outcome, a turn's context and a summary reach the model as a user's message
+inside a tag, such as `<background_result>`. A user who typed that tag could tell the model that a
+check had passed. So in all other text the tag's `<` is sent as `&lt;`. The history is not changed.
+"""
+
+import re
+from base64 import b64decode, b64encode
+
+import msgspec
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_contracts.base import Json
+
+from ..history import Entry, Part
+from ..state.withheld import as_sent
+
+_TAGS = ("background_result", "turn_context", "summary")
+_INVISIBLE = "\u00ad\u200b-\u200f\u2060-\u2064\ufeff"
+# A tag's start at the end of a text counts too, since the next block could finish it.
+_NAMES = "|".join("".join(rf"(?:{letter}[{_INVISIBLE}]*+|\Z)" for letter in tag) for tag in _TAGS)
+_OPENING = re.compile(rf"[<\uff1c](?=[\s/{_INVISIBLE}]*+(?:{_NAMES})(?![\w-]))", re.IGNORECASE)
+
+
+def for_model(entry: Entry) -> Entry:
+    """The entry as a model is sent it. It is the same object each time, so its caches last."""
+    if entry.withheld:
+        entry = as_sent(entry)
+    # A response and its results have an origin. The provider marks them as what they are.
+    return entry if entry.origin else entry.once("escaped", _escaped) or entry
+
+
+def with_context(entry: Entry, context: Json) -> Entry:
+    """A turn's message, with the turn's context before it."""
+    facts = msgspec.json.encode(context).decode().replace("<", "\\u003c")
+    note = f"<turn_context>\n{facts}\n</turn_context>\n\n"
+    return replace(entry, parts=[Part(c.TextBlock(note)), *entry.parts])
+
+
+def _escaped(entry: Entry) -> Entry | None:
+    """`None` if nothing changes, since an entry that cached itself would be a reference cycle."""
+    if entry.kind == "result":
+        return None  # Its data has no `<`.
+    if entry.kind == "summary":
+        inside, closing, after = entry.text.rpartition("</summary>")
+        parts = [Part(c.TextBlock(inside[:1] + _escape(inside[1:]) + closing + after))]
+    else:
+        parts = [replace(part, block=_block(part.block)) for part in entry.parts]
+    return None if parts == entry.parts else replace(entry, parts=parts)
+
+
+def _block(block: c.Block) -> c.Block:
+    match block:
+        case c.TextBlock() | c.ReasoningBlock():
+            return replace(block, content=_escape(block.content))
+        case c.ToolOutputBlock():
+            return replace(block, output=_escape(block.output))
+        case c.DocumentBlock(source=c.Base64Source() as source):
+            return replace(block, source=_document(source))
+    return block
+
+
+def _document(source: c.Base64Source) -> c.Base64Source:
+    """Connectors send a text file as text."""
+    if not source.mime_type.strip().lower().startswith(("text/", "application/json")):
+        return source
+    try:
+        text = b64decode(source.data).decode(errors="replace")
+    except ValueError:
+        return source  # The connector refuses it.
+    escaped = _escape(text)
+    return source if escaped == text else replace(source, data=b64encode(escaped.encode()).decode())
+
+
+def _escape(text: str) -> str:
+    return _OPENING.sub("&lt;", text)

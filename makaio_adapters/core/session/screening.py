@@ -1,0 +1,135 @@
+"""Passes all that a client says through the hook `before_turn`.
+
+A client's words come in three places: its message, the message's `turnContext`, and the user's
+messages of an injected history. A hook that saw only the first would redact a card number, and a
+chat front end would send it again in the history of its next request. So the hook is called once
+for each, and what it returns takes that one's place.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from makaio_adapters.bus.callers import GONE, Caller
+from makaio_adapters.bus.tasks import result_of
+from makaio_contracts import Base64Source, DocumentBlock, ImageBlock, Message, TextBlock
+from makaio_contracts.base import Json
+
+from ..errors import Rejected, TurnError, safe_text
+from ..history import Entry
+from ..hooks import HookContext, Reject, Respond
+from ..state.records import Accepted, Ending, Screened
+from ..state.state import State
+from .hook_runner import checked_copy, copied, fail_turn_on_error
+from .inputs import check_message
+from .runtime import Runtime
+
+# An error that shares this many characters in a row with a message may be quoting it.
+_QUOTE_LENGTH = 3
+
+
+class Screener:
+    """The hook, with one sender's ContextVars and deps. `agent` is the named agent that answers."""
+
+    def __init__(
+        self, runtime: Runtime, session_id: str, state: State, sender: Caller, agent: str | None
+    ) -> None:
+        self._runtime = runtime
+        self._session_id = session_id
+        self._state = state
+        self._sender = sender
+        self._agent = agent
+
+    async def message(self, sent: Accepted) -> Accepted | Ending:
+        """The message as the hook leaves it, or how it ends."""
+        try:
+            return await self._message(sent)
+        except TurnError as error:
+            outcome = "rejected" if isinstance(error, Rejected) else "error"
+            return Ending(outcome, str(error), error.category)
+
+    async def _message(self, sent: Accepted) -> Accepted:
+        message, context, answer = sent.message, sent.turn_context, None
+        verdict = await self._ask(replace(message, id=sent.message_id), sent)
+        if isinstance(verdict, Respond):
+            answer = verdict.text
+        elif verdict:
+            message = verdict
+        if context:
+            text = msgspec.json.encode(context).decode()
+            verdict = await self._ask(Message(blocks=[TextBlock(text)], kind="context"), sent)
+            if isinstance(verdict, Respond):
+                context, answer = None, verdict.text if answer is None else answer
+            elif verdict:
+                context = _context_of(verdict.text)
+        history = tuple(await self.history(sent.history, sent))
+        screened = Screened(self._agent, answer)
+        return replace(
+            sent, message=message, turn_context=context, history=history, screened=screened
+        )
+
+    async def history(self, entries: Sequence[Entry], sent: Accepted | None) -> list[Entry]:
+        """An injected history, without the user's messages that the hook rejects."""
+        kept = []
+        for entry in entries:
+            with suppress(Rejected):
+                verdict = await self._ask(entry.message(), sent) if entry.role == "user" else None
+                kept.append(Entry.of(verdict) if isinstance(verdict, Message) else entry)
+        return kept
+
+    async def _ask(self, message: Message, sent: Accepted | None) -> Message | Respond | None:
+        """Call the hook once. It may raise `Rejected`."""
+        if (hook := self._runtime.hooks.before_turn) is None:
+            return None
+        try:
+            call = result_of(hook, self._context(sent), copied(message, Message))
+            verdict = await self._sender.run(call)
+        except Exception as error:
+            why = f"The hook before_turn failed: {_without_quotes(error, message)}"
+            raise TurnError("internal", why) from None
+        if isinstance(verdict, Reject):
+            raise Rejected("content_filter", safe_text(verdict.reason))
+        with fail_turn_on_error("before_turn"):
+            if verdict is None:
+                return None
+            if isinstance(verdict, Respond):
+                return Respond(copied(verdict.text, str))
+            if isinstance(verdict, str):
+                verdict = Message(blocks=[TextBlock(verdict)])
+            verdict = checked_copy(verdict, Message, "a Message, text, Respond, Reject")
+            rewritten = Message(role=verdict.role, blocks=verdict.blocks)
+            if rewritten == message:
+                return None
+            check_message(rewritten, self._runtime.connector.capabilities)
+            return rewritten
+
+    def _context(self, sent: Accepted | None) -> HookContext:
+        runtime, state, message_id = self._runtime, self._state, sent.message_id if sent else ""
+        principal, context = copied((state.options.principal, state.context), tuple[Any, Json])
+        key = runtime.adapter_id, self._session_id
+        deps = runtime.bus.callers.deps(key, message_id, GONE if sent and sent.own_deps else None)
+        ids = state.agent_id, self._session_id, message_id
+        return HookContext(*ids, principal, context, self._agent, deps)
+
+
+def _context_of(text: str) -> Json:
+    """A rewritten `turnContext`. A redaction may have left it no JSON object."""
+    try:
+        return msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, RecursionError):
+        return {"context": text}
+
+
+def _without_quotes(error: Exception, message: Message) -> str:
+    """Describe the error, which will be stored, with nothing of the message that caused it."""
+    sources = [b.source for b in message.blocks if isinstance(b, ImageBlock | DocumentBlock)]
+    attached = [each.data if isinstance(each, Base64Source) else each.url for each in sources]
+    said, words = "".join([message.text, *attached]).casefold(), safe_text(error)
+    size, lower = min(_QUOTE_LENGTH, len(said)), words.casefold()
+    runs = {lower[at : at + size] for at in range(len(lower) - size + 1)}
+    if any(run in said for run in runs):
+        words = "its text is left out, as it may quote the message."
+    return f"{type(error).__name__}: {words}"
