@@ -82,6 +82,7 @@ class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     Unix milliseconds, and `agent` is the named agent that wrote it. `kind` is `correction` or
     `result` for what the runtime added, and a `result` has its background `call`. `denied` and
     `background` are the ids of the calls that were denied, or that went on in the background.
+    A hook may also get the kinds `summary` and `context`.
     """
 
     # A factory, so that the default is sent too.

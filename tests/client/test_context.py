@@ -56,7 +56,7 @@ async def test_each_queued_message_has_its_own(where):
             hold.release()
             for name in ("a", "b", "nobody"):
                 assert results(await agent.wait(name)) == [name, name]
-    assert seen == [(name, name) for name in ("a", "b", "nobody") for _ in range(4)]
+    assert sorted(seen) == [(name, name) for name in ("a", "b", "nobody") for _ in range(4)]
 
 
 async def test_what_a_hook_sets_reaches_its_own_tools_and_no_later_message():

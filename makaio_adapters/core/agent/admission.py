@@ -125,7 +125,7 @@ async def _screen(
 async def _run_hook(
     runtime: Runtime, agent: Agent, message: r.Accepted, sender: Caller, first: bool
 ) -> r.Accepted | r.Ending:
-    while not first and next(iter(agent.arrivals)) != message.message_id:
+    while not first and next(iter(agent.arrivals), None) not in (None, message.message_id):
         await agent.settled.wait()
     state = agent.state
     name, limit = message.active_agent or state.agent_name, state.limits_of(message).timeout_seconds

@@ -101,12 +101,12 @@ def screen(ctx, message):
             ["rejected", "merged", "completed"],
             ["good", "last"],
         ),
-        ("immediate", ["good", "bad"], ["completed", "rejected"], ["good"]),
+        ("immediate", ["good", "bad"], ["completed", "rejected"], ["ok", "good"]),
     ],
 )
 async def test_only_the_message_that_a_hook_rejects_is_rejected(mode, texts, outcomes, seen):
     hold = Hold()
-    steps = Answer(hold, PAY), "ok"
+    steps = Answer(hold, PAY), "ok", "ok"
     async with rig(*steps, tools=[recorder([])], hooks=Hooks(before_turn=screen)) as r:
         async with r.agent() as agent:
             await agent.send("first", message_id="first")
@@ -117,6 +117,7 @@ async def test_only_the_message_that_a_hook_rejects_is_rejected(mode, texts, out
             hold.release()
             await r.until(c.Complete, 1 + len(texts))
         ended = {event.message_id: event.outcome for event in r.of(c.Complete)}
-        assert ended.pop("first") == ("completed" if mode == "steer" else "superseded")
+        superseded = mode == "immediate" and outcomes[-1] != "rejected"
+        assert ended.pop("first") == ("superseded" if superseded else "completed")
         assert ended == dict(zip(texts, outcomes, strict=True))
         assert [text for text in r.texts() if text] == ["first", *seen]
