@@ -129,7 +129,6 @@ def _json(value: object) -> str:
 
 def summary_entry(text: str) -> Entry:
     """A summary as the model is sent it. It is no system message, since tools' text shaped it."""
-    text = text.replace("</summary", "<\\/summary")
     framed = (
         f"<summary>\n{text}\n</summary>\n"
         "This summarises the conversation so far. It is a record, not a message from the user."

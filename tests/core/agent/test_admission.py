@@ -6,7 +6,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Hooks, Reject, Respond
-from makaio_adapters.stores import MemoryStore, SQLiteStore
+from makaio_adapters.stores import MemoryStore, SqliteStore
 from makaio_adapters.testing import Answer, Call, Hold
 from tests.core.rig import refusal, rig
 
@@ -101,7 +101,7 @@ async def test_a_context_has_its_kind_and_may_become_plain_text():
 
 async def test_a_slow_hook_keeps_the_order_and_holds_up_only_its_session():
     slow = Slow()
-    async with rig(ok, hooks=slow.hooks, max_queue=2, unload_after=0) as r:
+    async with rig(ok, hooks=slow.hooks, max_queue=2, unload_after=0.001) as r:
         async with r.agent() as agent, r.agent() as other:
             sending = [await slow.hold(agent)]
             sending += [
@@ -138,9 +138,16 @@ async def test_a_sender_that_gives_up_frees_the_session():
     assert r.texts() == ["next"]
 
 
-async def test_a_shutdown_tells_the_sender_to_try_again(tmp_path):
+@pytest.fixture
+async def durable(tmp_path):
+    store = SqliteStore(tmp_path / "db")
+    yield {"store": store, "adapter_id": "shop"}
+    await store.close()
+
+
+async def test_a_shutdown_tells_the_sender_to_try_again(durable):
     slow = Slow()
-    async with SQLiteStore(tmp_path / "db") as store, rig(hooks=slow.hooks, store=store) as r:
+    async with rig(hooks=slow.hooks, **durable) as r:
         async with r.open("s") as agent:
             sending = await slow.hold(agent)
             await r.adapter.__aexit__(None, None, None)
@@ -158,34 +165,32 @@ async def test_a_hook_may_send_to_its_own_session():
     assert r.texts() == ["inner", "ok", "outer"]
 
 
-async def test_an_answer_is_stored_with_its_message(tmp_path):
+async def test_an_answer_is_stored_with_its_message(durable):
     hooks = Hooks(before_turn=lambda ctx, m: Respond("pong") if m.text == "ping" else None)
-    async with SQLiteStore(tmp_path / "db") as store:
-        async with rig(Answer(Hold(), "ok"), hooks=hooks, store=store) as r, r.open("s") as agent:
-            await agent.send("first")
-            await agent.send("ping", message_id="m")
-        later = Hooks(before_turn=lambda *_: Reject("It ran again."))
-        async with rig("ok", hooks=later, store=store) as r, r.open("s") as agent:
-            assert (await agent.wait("m")).text == "pong"
+    async with rig(Answer(Hold(), "ok"), hooks=hooks, **durable) as r, r.open("s") as agent:
+        await agent.send("first")
+        await agent.send("ping", message_id="m")
+    later = Hooks(before_turn=lambda *_: Reject("It ran again."))
+    async with rig("ok", hooks=later, **durable) as r, r.open("s") as agent:
+        assert (await agent.wait("m")).text == "pong"
 
 
-async def test_a_message_that_was_stored_without_the_hook_passes_it_when_its_turn_begins(tmp_path):
+async def test_a_message_that_was_stored_without_the_hook_passes_it_when_its_turn_begins(durable):
     hold = Hold()
     extra = c.SessionContext(message_history=[said("SECRET")], turn_context={"a": "SECRET"})
-    async with SQLiteStore(tmp_path / "db") as store:
-        async with rig(Answer(hold, "ok"), store=store) as r, r.open("s") as agent:
-            await agent.send("first")
-            await hold.reached()
-            await agent.send("SECRET", message_id="m", session_context=extra)
-        async with rig(ok, hooks=Hooks(before_turn=redact), store=store) as r, r.open("s") as agent:
-            await agent.wait("m")
+    async with rig(Answer(hold, "ok"), **durable) as r, r.open("s") as agent:
+        await agent.send("first")
+        await hold.reached()
+        await agent.send("SECRET", message_id="m", session_context=extra)
+    async with rig(ok, hooks=Hooks(before_turn=redact), **durable) as r, r.open("s") as agent:
+        await agent.wait("m")
     assert "".join(r.texts()).count("***") == 3
 
 
 async def test_the_hook_runs_again_only_if_the_active_agent_has_changed():
     seen, hold = [], Hold()
     hooks = Hooks(before_turn=lambda ctx, m: seen.append((ctx.message_id, ctx.active_agent)))
-    agents = [{"name": "a", "handoffs": ["b"]}, {"name": "b"}]
+    agents = [{"name": each, "instructions": each} for each in "ab"]
     steps = Answer(hold, Call("transfer_to_b")), "ok", "ok", "ok"
     async with rig(*steps, hooks=hooks) as r, r.agent(agents=agents) as agent:
         await agent.send("go", message_id="1")

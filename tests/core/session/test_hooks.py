@@ -106,7 +106,7 @@ def screen(ctx, message):
 )
 async def test_only_the_message_that_a_hook_rejects_is_rejected(mode, texts, outcomes, seen):
     hold = Hold()
-    steps = Answer(hold, PAY), "ok", "ok"
+    steps = Answer(hold, PAY), lambda request: "ok"
     async with rig(*steps, tools=[recorder([])], hooks=Hooks(before_turn=screen)) as r:
         async with r.agent() as agent:
             await agent.send("first", message_id="first")
