@@ -31,6 +31,7 @@ from .backend import Backend, ForwardedSessions
 from .default_output import DefaultOutput
 from .definition import Approver, Definition, OnUsage, SubAgent
 from .hooks import hooks_of
+from .names import Claim
 from .options import AssistantOptions, AsToolOptions, check_adapter_options, check_start
 from .session import Session
 from .team import AnyAgent, AnyTool, Team
@@ -75,7 +76,12 @@ class Assistant(Asking[Output]):
     ) -> None:
         adapter, preset = find_adapter(provider)
         given: Json = preset | dict(options)
-        self.name = _checked_name(given.pop("adapter_id", None) or name, bus)
+        named = _checked_name(name, given.pop("adapter_id", None), bus)
+        name = named or "assistant"
+        if given.get("store") is None:
+            given.pop("store", None)
+        if max_payload is not None and isinstance(bus, Bus):
+            raise TypeError("A Bus has its own max_payload. Give it there: Bus(max_payload=...).")
         its_own = adapter.settings_schema.get("properties", {})
         if fault := misplaced(given.keys() - its_own.keys(), _HERE, _PLACES):
             raise TypeError(fault)
@@ -86,7 +92,7 @@ class Assistant(Asking[Output]):
         typed, team = DefaultOutput(output_type, validate), Team(agents, tools)
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
-            given["hooks"] = hooks_of(hooks, instructions, on_handoff, source, self.name)
+            given["hooks"] = hooks_of(hooks, instructions, on_handoff, source, name)
         if typed.schema is not None:
             given["output_check"] = typed
         check_adapter_options(adapter, given)
@@ -99,10 +105,10 @@ class Assistant(Asking[Output]):
             "settings": settings,
             "limits": limits,
             "response_schema": typed.schema,
-            "toolsets": [self.name],
+            "toolsets": [name],
         }
         definition = Definition(
-            name=self.name,
+            name=name,
             make_adapter=adapter.factory,
             adapter_options=given,
             tools=team.tools,
@@ -111,7 +117,10 @@ class Assistant(Asking[Output]):
             on_usage=[on_usage] if on_usage else [],
             start={key: value for key, value in start.items() if value is not None},
         )
-        self.backend, self._start = Backend(definition, typed, _PLACES, bus, max_payload), {}
+        claim = None if named else Claim(definition, mcp)
+        self.backend, self._start = Backend(definition, typed, _PLACES, bus, max_payload, claim), {}
+        if claim:
+            weakref.finalize(self, claim.withdraw).atexit = False
         weakref.finalize(self, self.backend.on_demand.release).atexit = False
 
     async def __aenter__(self) -> Self:
@@ -120,6 +129,11 @@ class Assistant(Asking[Output]):
 
     async def __aexit__(self, *exc_info: Any) -> None:
         await self.backend.leave()
+
+    @property
+    def name(self) -> str:
+        """Its adapter's id, its toolset's name and its approver's key."""
+        return self.backend.definition.name
 
     @property
     def bus(self) -> Bus:
@@ -224,9 +238,12 @@ def _check_kinds(tools: object, approve: object, on_usage: object, mcp: object) 
         raise TypeError(f"tools, the second argument, is a list of functions, not {tools!r}.")
 
 
-def _checked_name(name: str | None, bus: object) -> str:
+def _checked_name(name: str | None, adapter_id: str | None, bus: object) -> str | None:
+    if name and adapter_id and name != adapter_id:
+        raise TypeError("An assistant's name is its adapter_id. Give only one of them.")
+    name = adapter_id or name
     if name is None and bus is not None:
         raise TypeError("With bus=, give a name. Assistants of one name on a bus are replicas.")
     if not (name is None or is_key(name)):
         raise ValueError(f"An assistant's name is 1 to 64 letters, digits, _ or -, not {name!r}.")
-    return name or "assistant"
+    return name

@@ -31,6 +31,7 @@ from .blocking.portal import current_portal, portal, running_loop, stop_idle_por
 from .default_output import DefaultOutput
 from .definition import Definition
 from .host import Hosted, host, opening
+from .names import Claim, renamed
 from .options import lifted
 
 T = TypeVar("T")
@@ -55,8 +56,11 @@ class Backend:
         places: Places,
         bus: Any,
         max_payload: int | None,
+        claim: Claim | None,
     ) -> None:
         self.definition = definition
+        # Only an unnamed assistant has one.
+        self.claim = claim
         self.typed = typed
         self.places = places
         self._outputs = typed.outputs
@@ -76,6 +80,11 @@ class Backend:
         # Each `async with` that is open, by its loop.
         self._entered: list[tuple[object, AsyncExitStack]] = []
 
+    def serve_as(self, name: str) -> None:
+        """Take this name, if it has none and nothing can be stored under its present one."""
+        if self.claim and "store" not in self.definition.adapter_options:
+            self.definition, self.claim = renamed(self.definition, name), None
+
     async def enter(self) -> None:
         """Keep it hosted until `leave`."""
         here = running_loop()
@@ -90,6 +99,7 @@ class Backend:
         entry = next(each for each in self._entered[:] if each[0] is running_loop())
         self._entered.remove(entry)
         await entry[1].aclose()
+        self._note_closed()
 
     async def call(self, work: Callable[[Bus], Awaitable[T]]) -> T:
         """Do the work on the loop where it is hosted, starting it if need be."""
@@ -154,6 +164,7 @@ class Backend:
         if ended := self.on_demand.release():
             ended.wait_sync()
         stop_idle_portals()
+        self._note_closed()
 
     def check_may_block(self, session_id: str | None) -> None:
         """Refuse a wait for this session, or for all, that could never end."""
@@ -162,8 +173,14 @@ class Backend:
         if self.on_demand.runs_here:
             raise RuntimeError("This assistant is in use on this event loop: `await` it here.")
 
+    def _note_closed(self) -> None:
+        if self.claim and not self._entered:
+            self.claim.close()
+
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[Bus]:
+        if self.claim:
+            self.claim.take()
         async with AsyncExitStack() as stack:
             if not isinstance(bus := self._given_bus, Bus):
                 bus = await stack.enter_async_context(Bus(bus, max_payload=self._max_payload))

@@ -31,6 +31,8 @@ class SubAgent:
     definition: "Definition"
     name: str
     options: Json
+    # Its name as an agent, if that does not follow its caller's.
+    adapter_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +59,7 @@ class Definition:
         listeners = [each for each in own.on_usage if each not in self.on_usage]
         return replace(
             own,
-            name=as_key(f"{self.name}-{subagent.name}"),
+            name=subagent.adapter_id or as_key(f"{self.name}-{subagent.name}"),
             approve=Policy(*approvers),
             on_usage=[*self.on_usage, *listeners],
         )

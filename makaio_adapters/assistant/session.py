@@ -43,6 +43,8 @@ class Session(Asking[Output]):
             raise TypeError(fault)
         if "initial_message" in start:
             raise TypeError("A session takes no `initial_message`. Give that to `ask` or `send`.")
+        if start.get("message_id") is not None:
+            raise TypeError("A session takes no `message_id`. Give that to `ask` or `send`.")
         check_start(start)
         self.session_id = session_id
         # An assistant that is collected is no longer hosted.

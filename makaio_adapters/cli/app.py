@@ -99,6 +99,7 @@ def demo(
 
 @app.command()
 def run(
+    ctx: typer.Context,
     manifest: Annotated[
         Path | None,
         Argument(help="An OSSA manifest, or an Assistant as FILE.py:NAME.", metavar="AGENT"),
@@ -132,11 +133,11 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Chat with an agent, or ask it once."""
-    flags = dict(locals())
+    flags = {name: value for name, value in locals().items() if name != "ctx"}
     from .run.command import run
     from .run.flags import Flags
 
-    _run(run(Flags(**flags)), "INFO" if verbose else "ERROR")
+    _run(run(Flags(**flags, from_variables=_from_variables(ctx))), "INFO" if verbose else "ERROR")
 
 
 @app.command()
@@ -163,6 +164,7 @@ def models(
 
 @app.command()
 def serve(
+    ctx: typer.Context,
     config: Annotated[
         Path | None, _option("Settings, in YAML or JSON.", "FILE", env="CONFIG")
     ] = None,
@@ -199,7 +201,7 @@ def serve(
     serve_config.add(adapter or [], tools or [], approver or [])
     add_http(serve_config, http, agent or [])
     serve_config.set(settings or [], model=model, base_url=base_url)
-    _run(serve(serve_config), "INFO" if verbose else "WARNING")
+    _run(serve(serve_config, _from_variables(ctx)), "INFO" if verbose else "WARNING")
 
 
 @app.command()
@@ -344,6 +346,12 @@ def audit(
 
 
 app.command()(conformance)
+
+
+def _from_variables(ctx: typer.Context) -> frozenset[str]:
+    """The names of the flags whose values came from variables."""
+    sources = {name: ctx.get_parameter_source(name) for name in ctx.params}
+    return frozenset(name for name, each in sources.items() if each and each.name == "ENVIRONMENT")
 
 
 def _skip_last_collection() -> None:

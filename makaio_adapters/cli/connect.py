@@ -6,6 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +99,15 @@ def provider_for_url(provider: str) -> str:
     """The adapter of a manifest's provider. A preset would send its key to the user's own URL."""
     definition, _ = find_adapter(provider)
     return definition.name if provider in definition.providers else provider
+
+
+def default_prices(provider: str, base_url: str | None) -> dict[str, Any]:
+    """The adapter's option for published prices. Another endpoint may charge anything."""
+    if provider not in ("openai", "anthropic") or base_url or not find_spec("genai_prices"):
+        return {}
+    from makaio_adapters.prices import published
+
+    return {"prices": published}
 
 
 def provider_adapter(

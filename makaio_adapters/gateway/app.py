@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from makaio_adapters.assistant import Assistant
+from makaio_adapters.assistant.names import check_distinct
 from makaio_adapters.bus.tasks import enter_all
 from makaio_contracts.base import Json
 
@@ -74,6 +75,8 @@ class Gateway:
             check_name(name): each if isinstance(each, Served) else Served(each)
             for name, each in agents.items()
         }
+        assistants = [each.assistant for each in self._served.values() if each.assistant]
+        check_distinct((each.backend.definition, None) for each in assistants)
         self._auth = auth
         self._hosts = [each.lower() for each in hosts]
         self._origins = [each.lower().rstrip("/") for each in origins]

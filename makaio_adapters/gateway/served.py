@@ -79,6 +79,9 @@ class Served:
         """An adapter that is already on a bus. Its threads start with `StartAgent`'s options."""
         if "initial_message" in start:
             raise TypeError("A served agent takes no `initial_message`. Its users send their own.")
+        for name in ("principal", "agent_id", "message_id"):
+            if start.get(name) is not None:
+                raise TypeError(f"A served agent takes no `{name}`. Each thread has its own.")
         fields = wire(c.StartAgent, start) | {"adapterId": adapter_id}
         # Check the options now, rather than at the first user's message.
         read_request(c.StartAgent, pack_request(c.StartAgent, fields, bus.max_payload))
@@ -89,6 +92,11 @@ class Served:
             client_tools=client_tools,
             user_answers=user_answers,
         )
+
+    @property
+    def assistant(self) -> Assistant | None:
+        """The assistant, unless someone else runs the adapter."""
+        return self._source if isinstance(self._source, Assistant) else None
 
     @asynccontextmanager
     async def connect(self, name: str) -> AsyncIterator["ConnectedAgent"]:

@@ -1,6 +1,6 @@
 """Places to keep sessions: memory, SQLite, Postgres and JetStream, behind one protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from ..entry_points import load_scheme, scheme_of
@@ -55,6 +55,15 @@ def make_store(store: Store | str | None) -> Store:
             f"A store's URL is memory, or like sqlite:///relative.db. {error}"
         ) from None
     return _checked(from_url(store))
+
+
+def location_of(store: Store | str) -> Hashable:
+    """What is equal for two stores, or their URLs, that are known to hold the same sessions."""
+    if isinstance(store, str):
+        if scheme_of(store) not in _SCHEMES:
+            return store  # Making another package's store might have effects.
+        store = make_store(store)
+    return getattr(store, "location", None) or id(store)
 
 
 def _checked(store: Store) -> Store:

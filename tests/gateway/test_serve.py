@@ -5,8 +5,9 @@ import json
 import os
 import re
 import socket
+import sqlite3
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
 import pytest
@@ -122,6 +123,43 @@ async def test_an_assistants_own_drain_timeout_wins(tmp_path):
                 hold.release()
                 assert (await next_event(events, "agent.complete"))["message"] == "Done."
             assert await process.wait() == 0
+
+
+STORED = """
+from makaio_adapters import Assistant
+def helper(name, **own):
+    return Assistant("m", **own).as_tool(name=name, description="Helps.")
+shop = Assistant("m", [helper("clerk"), helper("scribe", store="sqlite:///own.db")])
+named = Assistant("m", name="given")
+own = Assistant("m", store="sqlite:///own.db")
+"""
+
+
+async def test_an_assistant_with_no_store_gets_the_commands_and_stored_ids_stay(tmp_path):
+    (tmp_path / "app.py").write_text(STORED)
+    agents = {"a": "shop", "b": "named", "c": "own"}
+    flags = ["--http", "0", "--store", "sqlite:///kept.db"]
+    flags += [f"--agent={name}=app.py:{each}" for name, each in agents.items()]
+
+    def respond(asked):
+        calls = [Call(name, {"task": "Help."}) for name in asked.tools]
+        return Answer(*calls) if calls and not asked.results else "Done."
+
+    async with ScriptedModel(respond) as model:
+        env = {"MAKAIO_HTTP_TOKEN": "t", "OPENAI_BASE_URL": model.url}
+        # It is set for the other commands, and nothing here uses it.
+        async with serving(tmp_path, *flags, **env, MAKAIO_BUS="nats://127.0.0.1:1") as (shop, _):
+            for name in agents:
+                await shop.ask("t", "Hi", f"/agents/{name}/threads/t")
+        async with serving(tmp_path, *flags, **env) as (shop, _):
+            assert (await shop.call("t", "GET", "/agents/a/threads/t"))[0] == 200
+
+    def ids(name):
+        with closing(sqlite3.connect(tmp_path / name)) as db:
+            return {each for (each,) in db.execute("SELECT CAST(adapter AS TEXT) FROM heads")}
+
+    assert ids("kept.db") == {"a", "a-clerk", "given"}
+    assert ids("own.db") == {"assistant", "assistant-scribe"}
 
 
 async def test_the_users_own_token_is_not_printed(tmp_path):

@@ -1,13 +1,10 @@
 """The agent of one `makaio run`: the user's `Assistant`, or one made of a manifest and flags."""
 
-import os
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -24,7 +21,14 @@ from makaio_contracts.base import Json
 from makaio_contracts.semantic import SdkRequest
 
 from ..assistants import load_assistant
-from ..connect import make_bus, open_store, provider_adapter, provider_for_url, run_adapter_id
+from ..connect import (
+    default_prices,
+    make_bus,
+    open_store,
+    provider_adapter,
+    provider_for_url,
+    run_adapter_id,
+)
 from ..errors import BadInput
 from ..terminal.text import line, literal
 from ..terminal.view import TerminalView, View
@@ -40,11 +44,23 @@ _NOT_FOR_AN_ASSISTANT = (
     *("tools", "files", "mcp", "provider", "runtime", "base_url", "api_key_env"),
     *("max_turns", "store", "bus"),
 )
+# What to do about a failure, by its category, or about a turn that reached `maxSteps`.
+_HINTS = {
+    "auth": "(--api-key-env names a variable that holds the key.)",
+    "model_unavailable": "(--model chooses another, and makaio models lists them.)",
+    "maxSteps": "Allow more with --max-turns.",
+}
+_HINTS_FOR_CODE = _HINTS | {
+    "auth": "(The Assistant's api_key gives the key.)",
+    "maxSteps": "Allow more with max_steps in the Assistant's limits.",
+}
 
 
 def agent_of(flags: Flags, view: View) -> "AssistantAgent | ManifestAgent":
     """Load what the flags name. Nothing is started yet."""
     is_python = flags.manifest and _is_python(flags.manifest)
+    if not flags.validate and (is_python or not flags.manifest):
+        raise BadInput("--no-validate is for a manifest, and there is none.")
     return AssistantAgent(flags, view) if is_python else ManifestAgent(flags, view)
 
 
@@ -76,7 +92,8 @@ class AssistantAgent:
                 _show_events(bus, agent.agent_id, flags, view)
                 if talkative:
                     view.note(line(f"{assistant.name} · session {session_id}"), "bold")
-                yield RunSession(agent, self.approver, before, options.get("agents", ()), tools)
+                agents = options.get("agents", ())
+                yield RunSession(agent, self.approver, before, agents, tools, _HINTS_FOR_CODE)
 
 
 class ManifestAgent:
@@ -108,7 +125,9 @@ class ManifestAgent:
                 own: Json = {"session_id": session_id, "agent_id": name, "mode": "open"}
                 async with AgentClient.open(bus, name, **hosted.start | own) as agent:
                     agents = hosted.options.get("agents", ())
-                    yield RunSession(agent, self.approver, stored.history, agents, toolbox.names)
+                    yield RunSession(
+                        agent, self.approver, stored.history, agents, toolbox.names, _HINTS
+                    )
 
     def _definition(self, name: str, stored: StoredSession) -> Definition:
         """Without a manifest, what the flags do not give stays as the session had it."""
@@ -127,7 +146,7 @@ class ManifestAgent:
                 "drain_timeout": 0,
                 # A person waits this out before answering for a call that was cut off.
                 "start_within": 10 if flags.bus else 3,
-                **_prices(self._provider, flags.base_url),
+                **default_prices(self._provider, flags.base_url),
             },
             tools=self._tools,
             serve_tools=self.approver.toolbox.serve,
@@ -188,18 +207,9 @@ def _is_python(source: Path) -> bool:
 def _check_flags_for_an_assistant(flags: Flags) -> None:
     for name in _NOT_FOR_AN_ASSISTANT:
         # A variable may be set for the other commands, or for the assistant's code to read.
-        if (value := getattr(flags, name)) and value != os.environ.get(f"MAKAIO_{name.upper()}"):
+        if getattr(flags, name) and name not in flags.from_variables:
             flag = name.replace("_", "-")
             raise BadInput(f"--{flag} is not for an Assistant. Set that in its code.")
-
-
-def _prices(provider: str, base_url: str | None) -> dict[str, Any]:
-    """The adapter's option for published prices. Another endpoint may charge anything."""
-    if provider not in ("openai", "anthropic") or base_url or not find_spec("genai_prices"):
-        return {}
-    from makaio_adapters.prices import published
-
-    return {"prices": published}
 
 
 def _choose_provider(wanted: str, flags: Flags) -> str:

@@ -29,3 +29,5 @@ class Flags:
     validate: bool
     show_requests: bool
     verbose: bool
+    # The names of those whose values came from variables.
+    from_variables: frozenset[str]

@@ -1,7 +1,7 @@
 """Seeing a message through to its outcome, answering its parked calls on the way."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,10 +23,6 @@ from ..toolbox import Toolbox
 # A person's answer to a parked call. None leaves it parked.
 Ask = Callable[[c.Approval], Awaitable[c.Resolution | None]]
 _PAGE = 100
-_HINTS = {
-    "auth": "(--api-key-env names a variable that holds the key.)",
-    "model_unavailable": "(--model chooses another, and makaio models lists them.)",
-}
 
 
 @dataclass
@@ -67,8 +63,10 @@ class RunSession:
         before: c.History,
         agents: Sequence[c.AgentDefinition | Json],
         tools: Sequence[str],
+        hints: Mapping[str, str],
     ) -> None:
         self.agent, self.approver, self.tools = agent, approver, tools
+        self._hints = hints
         ids = [before.message_id, *(each.id for each in before.waiting)]
         self.unfinished = [each for each in dict.fromkeys(ids) if each]
         # The names of those who can hold the conversation.
@@ -133,8 +131,8 @@ class RunSession:
             what = "an answer about" if "allow" in ANSWERS[approval.kind] else "the result of"
             return f"{who} is waiting for {what} {line(approval.tool_name)}."
         if "maxSteps" in (reply.error or ""):
-            return "Max turns reached without completion. Allow more with --max-turns."
-        return line(f"{reply.error or 'Interrupted.'} {_HINTS.get(self.category or '', '')}")
+            return f"Max turns reached without completion. {self._hints['maxSteps']}"
+        return line(f"{reply.error or 'Interrupted.'} {self._hints.get(self.category or '', '')}")
 
     async def _wait(self, message_id: str) -> Reply[Any]:
         self.category = None

@@ -56,6 +56,10 @@ class Agents:
         self._server = HttpServer(config.http)
         self._sources = {name: _load(a.source) for name, a in config.agents.items() if a.source}
         self._manifests = {k: v for k, v in self._sources.items() if isinstance(v, Manifest)}
+        # The agents that bring their own adapters.
+        self.assistants = {k: v for k, v in self._sources.items() if isinstance(v, Assistant)}
+        for name, assistant in self.assistants.items():
+            assistant.backend.serve_as(name)
         self._tools = load_tools(config.tools.values()) if self._manifests else []
         # Each manifest's start options, once its tools are hosted.
         self._starts: dict[str, Json] = {}
@@ -75,13 +79,6 @@ class Agents:
         """Whether `--tools` are served as they are. A manifest binds its own copies."""
         agents = self._config.agents.values()
         return not self._manifests or any(each.toolsets or not each.source for each in agents)
-
-    def assistants(self) -> list[Assistant]:
-        """The agents that bring their own adapters. They get the process's `drain_timeout`."""
-        found = [each for each in self._sources.values() if isinstance(each, Assistant)]
-        for each in found:
-            each.backend.defaults["drain_timeout"] = self._config.drain_timeout
-        return found
 
     async def host_tools(self, stack: AsyncExitStack, bus: Bus, toolsets: list[str]) -> None:
         """Host the manifests' tools and the default approvers, before any adapter starts."""
@@ -160,6 +157,8 @@ def _load(source: str) -> Manifest | Assistant:
 
 
 def _adapter_settings(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
+    if given.get("system_prompt") and isinstance(manifest.options.system_prompt, str):
+        raise BadInput(f"system_prompt would not be used: {manifest.name} has its own prompt.")
     provider = given.get("adapter", manifest.provider)
     if "adapter" not in given and given.get("base_url"):
         provider = provider_for_url(provider)

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +10,19 @@ import anyio
 
 from makaio_adapters.assistant.definition import Definition
 from makaio_adapters.assistant.host import host
+from makaio_adapters.assistant.names import check_distinct
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.tasks import enter_all
-from makaio_adapters.bus.urls import is_nats
 from makaio_adapters.tools import Toolset, file_tools
 from makaio_contracts import ToolApprove
 
-from ..connect import is_jetstream, make_bus, open_store
+from ..connect import make_bus, open_store
 from ..errors import BadInput
 from ..signals import on_stop
 from ..sources import load_object, tools_in
 from ..terminal.text import warn
 from .config import ServeConfig, adapter_definition
+from .unused import check_all_apply
 
 if TYPE_CHECKING:
     from .agents import Agents
@@ -42,8 +43,11 @@ def add_http(config: ServeConfig, address: str | None, agents: Sequence[str]) ->
         raise BadInput("An agent is served over HTTP. Add --http PORT.")
 
 
-async def serve(config: ServeConfig) -> None:
-    """Host adapters, toolsets and approvers, and on a signal let running turns finish."""
+async def serve(config: ServeConfig, variables: Collection[str] = ()) -> None:
+    """Host adapters, toolsets and approvers, and on a signal let running turns finish.
+
+    `variables` names the settings that came from variables.
+    """
     agents = None
     if config.serves_http:
         from .agents import Agents
@@ -55,13 +59,12 @@ async def serve(config: ServeConfig) -> None:
         adapter_definition(adapter_id, {"drain_timeout": config.drain_timeout, **(given or {})})
         for adapter_id, given in config.adapters.items()
     ]
-    on_nats = is_nats(config.bus or "") or is_jetstream(config.store)
-    if not on_nats and (unused := config.nats.keys() - {"prefix"}):
-        raise BadInput(f"nats.{min(unused)} is set, but neither the bus nor the store is on NATS.")
-    bus = make_bus(config.bus, config.nats)
     approvers = {key: _approver(source) for key, source in config.approvers.items()}
+    assistants = agents.assistants if agents else {}
+    check_all_apply(config, assistants, _needs_store(adapters, agents), variables)
     if not (agents or adapters or approvers or config.tools or config.files or config.mcp):
         raise BadInput("There is nothing to serve. Give --adapter or --tools.")
+    bus = make_bus(config.bus, config.nats)
     # Unlike a timeout, a scope cancels each later step too, and each may wait for a dead server.
     services, connection = anyio.CancelScope(), anyio.CancelScope()
     with connection:
@@ -96,9 +99,13 @@ async def _serve_until_stopped(
     # The gateway starts after the adapters, but also ends after them: its streams show the drain.
     gateway_stack = await stack.enter_async_context(AsyncExitStack())
     defaults = {}
-    if adapters:
+    if _needs_store(adapters, agents):
         defaults["store"] = await stack.enter_async_context(open_store(config.store, config.nats))
-    assistants = agents.assistants() if agents else []
+    assistants = list(agents.assistants.values()) if agents else []
+    for assistant in assistants:
+        assistant.backend.defaults |= defaults | {"drain_timeout": config.drain_timeout}
+    everyone = [*adapters, *(each.backend.definition for each in assistants)]
+    check_distinct((each, defaults.get("store")) for each in everyone)
     draining: list[AbstractAsyncContextManager[Any]] = [
         *(host(each, bus, defaults) for each in adapters),
         *assistants,
@@ -116,9 +123,13 @@ async def _serve_until_stopped(
         served += [f"agent {name}" for name in config.agents]
         warn(f"Serving {', '.join(served)}.")
         await stop.wait()
-    everyone = [*adapters, *(each.backend.definition for each in assistants)]
     own = [each.adapter_options.get("drain_timeout", 0) for each in everyone]
     return max([config.drain_timeout, *own])
+
+
+def _needs_store(adapters: list[Definition], agents: "Agents | None") -> bool:
+    hosted = [each.backend.definition for each in agents.assistants.values()] if agents else []
+    return any("store" not in each.adapter_options for each in [*adapters, *hosted])
 
 
 def _approver(source: str) -> Any:
@@ -138,7 +149,9 @@ def _toolsets(bus: Bus, config: ServeConfig) -> Iterator[Toolset]:
             tools = tools_in(found, source)
             yield Toolset(bus, tools, name=name, drain_timeout=config.drain_timeout)
     if config.files:
-        yield Toolset(bus, file_tools(config.files), name="files")
+        yield Toolset(
+            bus, file_tools(config.files), name="files", drain_timeout=config.drain_timeout
+        )
     if config.mcp:
         from makaio_adapters.mcp import load_mcp_config
 

@@ -15,7 +15,7 @@ from makaio_adapters.manifest.document import Document
 from makaio_adapters.tools.schema import Schema
 from makaio_contracts.base import Json, Key
 
-from ..connect import NATS_SETTINGS
+from ..connect import NATS_SETTINGS, default_prices
 from ..errors import BadInput
 
 # The adapter options that a user can set here. The rest are objects, or are set elsewhere.
@@ -23,7 +23,7 @@ _OPTIONS = {
     name: kind
     for name, kind in get_type_hints(AdapterOptions).items()
     if name not in ("adapter_id", "store", "hooks", "session_defaults", "output_check")
-}
+} | {"prices": dict[str, dict[str, float]] | None}
 
 
 class _Section(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -114,7 +114,8 @@ class ServeConfig(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             key: value for key, value in more.items() if value
         }
         if settings and not self.adapters:
-            raise BadInput(f"{min(settings)} is an adapter's setting. Add --adapter.")
+            advice = "Set an Assistant's in its code." if self.agents else "Add --adapter."
+            raise BadInput(f"{min(settings)} is an adapter's setting. {advice}")
         self.adapters = {key: {**(given or {}), **settings} for key, given in self.adapters.items()}
 
 
@@ -155,8 +156,9 @@ def _source_name(source: str) -> str:
 def adapter_definition(adapter_id: str, given: Json) -> Definition:
     """Check an adapter's settings, and define an agent that has only that adapter."""
     given = dict(given)
-    definition, settings = find_adapter(str(given.pop("adapter", adapter_id)))
-    schema, options = definition.settings_schema, {}
+    provider = str(given.pop("adapter", adapter_id))
+    definition, settings = find_adapter(provider)
+    schema, options = definition.settings_schema, default_prices(provider, given.get("base_url"))
     for name, value in given.items():
         if name in _OPTIONS:
             options[name] = _option(adapter_id, name, value)

@@ -57,6 +57,7 @@ class JetStreamStore:
         self._servers = Servers(url, {"name": "makaio-store", "ping_interval": 2, **options})
         if "?" in self._servers.names:
             raise ValueError("A NATS URL takes no options after `?`. Give them to JetStreamStore.")
+        self.location = ("jetstream", frozenset(self._servers.names.split(", ")), name)
         self._timeout = timeout
         self._journal_stream = f"{name}_journal"
         self._lease_stream = f"{name}_leases"

@@ -44,6 +44,8 @@ class PostgresStore:
         timeout: float | None = None,
     ) -> None:
         self._settings = parse_url(url, schema=schema, pool_size=pool_size, timeout=timeout)
+        _, database, options = self._settings
+        self.location = ("postgres", database.replace(":5432/", "/"), options.schema)
         # Set while the store is open.
         self._appender: Appender | None = None
         self._opening = asyncio.Lock()

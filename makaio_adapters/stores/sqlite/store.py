@@ -36,6 +36,7 @@ class SqliteStore:
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError('SqliteStore needs a file. To store in memory, use "memory".')
         self.path = Path(path).expanduser().absolute()
+        self.location = ("sqlite", os.path.realpath(self.path))
         self._timeout = timeout
         # A reader and a writer, so that a read never waits for a commit or a lock.
         self._connections: tuple[Connection, ...] = ()

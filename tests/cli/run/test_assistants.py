@@ -16,6 +16,7 @@ def pay(ctx: ToolContext[str]) -> str:
 
 support = Assistant("m", [pay], deps="in cash", store="sqlite:///app.db")
 checked = Assistant("m", output_type=int, validate=abs)
+brief = Assistant("m", [pay], limits={"max_steps": 1})
 """
 
 
@@ -47,11 +48,25 @@ def test_requests_are_shown_beside_the_answer(makaio, model, agent):
         (["app.py:pay"], "is a function"),
         (["app.py:other"], "nothing named 'other'"),
         (["app.py:support", "--store", "memory"], "--store is not for an Assistant"),
+        (["app.py:support", "--no-validate"], "is for a manifest"),
     ],
 )
 def test_a_mistake_is_named(makaio, args, words):
     done = makaio("run", *args, "-m", "Hi")
     assert (done.status, words in done.err) == (2, True)
+
+
+def test_a_variable_is_no_mistake_but_its_flag_is(makaio, model, monkeypatch):
+    monkeypatch.setenv("MAKAIO_STORE", "memory")
+    model.add("Hello.")
+    assert makaio("run", "app.py:support", "-m", "Hi").out == "Hello.\n"
+    assert makaio("run", "app.py:support", "-m", "Hi", "--store", "memory").status == 2
+
+
+def test_it_advises_no_flag_that_it_refuses(makaio, model):
+    model.add(Call("pay"))
+    said = makaio("run", "app.py:brief", "--yes", "-m", "Pay.").err
+    assert "max_steps in the Assistant's limits" in said and "--max-turns" not in said
 
 
 def test_it_prints_what_validate_returned(makaio, model):
