@@ -115,7 +115,7 @@ async def next_event(response, wanted=None):
 
 @pytest.fixture
 async def start():
-    async def start(served=None, auth=None, **options):
+    async def start(served=None, auth=None, hooks=None, **options):
         shop = Shop()
 
         def refund(how: str, amount: int = 250) -> str:
@@ -134,6 +134,7 @@ async def start():
             [refund, slow_job, job, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
             approve=Policy(lambda call: DECISIONS.get(call.args.get("how"))),
             context={"margin": "secret"},
+            hooks=hooks,
             base_url=shop.model.url,
         )
         agents = {"shop": Served(assistant, user_answers=["ask_user"], **(served or {}))}

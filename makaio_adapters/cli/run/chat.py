@@ -134,7 +134,8 @@ class Chat:
 
     async def _send(self, message: str | c.Message, agent: str | None) -> None:
         await self._catch_up()  # Or the message might wait behind a question that nobody sees.
-        message_id = await self._talk.agent.send(message, active_agent=agent)
+        if not (message_id := await self._talk.send(message, agent)):
+            return self._view.note("Interrupted.")
         self._sent = _Sent(message_id, message, agent)
         await self._finish(message_id)
 

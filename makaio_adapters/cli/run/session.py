@@ -11,7 +11,7 @@ import msgspec
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client import AgentClient, AgentError, Reply
-from makaio_adapters.ids import now
+from makaio_adapters.ids import new_id, now
 from makaio_contracts.base import Json
 from makaio_contracts.parked import ANSWERS
 
@@ -81,6 +81,23 @@ class RunSession:
         if waiting:
             waiting.reschedule(0)
         return waiting is not None
+
+    async def send(self, message: str | c.Message, agent: str | None) -> str | None:
+        """The message's id, unless it is interrupted while `before_turn` runs."""
+        message_id = new_id("msg")
+        with self.approver.view.working():
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._waiting:
+                        return await self.agent.send(
+                            message, message_id=message_id, active_agent=agent
+                        )
+                with suppress(BusError):  # It may have been stored just then.
+                    await self.agent.interrupt(message_id)
+                    return message_id
+                return None
+            finally:
+                self._waiting = None
 
     async def follow(self, message_id: str, ask: Ask | None = None) -> Reply[Any]:
         """The message's outcome, which is `paused` only if a call was left parked."""

@@ -62,8 +62,15 @@ async def act(thread: Thread, action: Action) -> Start:
     if action.message and await thread.send(action.message):
         moved.append(action.message.id)
     if not moved:
-        return Start([action.rejoin] if action.rejoin else [])
+        rejoin = action.rejoin or (action.message and await _if_declined(thread, action.message.id))
+        return Start([rejoin] if rejoin else [])
     return Start(list(dict.fromkeys(moved)), seen=None if stale else before)
+
+
+async def _if_declined(thread: Thread, message_id: str) -> str | None:
+    """The id, if its message failed before any turn. The history would not show that."""
+    done = (await thread.client.result(message_id)).result
+    return message_id if done and done.error_category and not done.turn_id else None
 
 
 def _checked_answers(

@@ -159,3 +159,32 @@ def test_the_screenshot_script_draws_a_real_run(home):
     made = subprocess.run([sys.executable, script, "run.svg"], capture_output=True, text=True)
     assert "Refunded 14.50 euros." in made.stdout, made.stderr
     assert "Middlemarch" in (home / "run.svg").read_text()
+
+
+SCREENED = """
+import asyncio
+from makaio_adapters import Assistant, Hooks, Reject
+
+async def screen(ctx, message):
+    if message.text == "hang":
+        print("The hook hangs.", flush=True)
+        await asyncio.Event().wait()
+    return Reject("Not that.") if message.text == "bad" else message.text.upper()
+
+support = Assistant("m", hooks=Hooks(before_turn=screen))
+"""
+
+
+def test_a_chat_goes_on_after_before_turn_hangs_or_rejects(terminal, model):
+    Path("app.py").write_text(SCREENED)
+    chat = terminal("run", "app.py:support")
+    chat.type("hang")
+    chat.see("The hook hangs.")
+    chat.child.send(CTRL_C)
+    chat.see("Interrupted.")
+    chat.type("bad")
+    chat.see("Not that.")
+    model.add("Heard.")
+    chat.type("good")
+    chat.see("Heard.")
+    assert [each.text for each in model.requests[0].messages] == ["GOOD"]
