@@ -40,7 +40,7 @@ async def check_only_others_work(app):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version":2', b'"version":3', "version 3.*written by a newer release.*upgrade"),
+        (b'"version":3', b'"version":4', "version 4.*written by a newer release.*upgrade"),
         (b'"type":"heard"', b'"type":"dreamt"', "dreamt.*written by a newer release.*upgrade"),
         (b'"type":"began"', b'"type":"be', "damaged"),
     ],

@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from makaio_adapters import AgentError, Hooks, Plan
+from makaio_adapters import AgentError, Hooks, Plan, Reject
 from makaio_adapters.bus import BusError
 from makaio_adapters.core.state import records
 from makaio_adapters.ids import now
@@ -155,6 +155,14 @@ def plan(ctx):
     return Plan(tools=["pay"])
 
 
+async def declined(app):
+    await (await app.open()).send("pay never", message_id="pay never")
+
+
+def screen(ctx, message):
+    return Reject("No.") if message.text == "pay never" else None
+
+
 async def compacted(app):
     agent = await app.open()
     await app.ask(agent, "pay once")
@@ -213,6 +221,7 @@ MATRIX = {
     timed: "Timed",
     retried: "Used",
     upgraded: "Upgraded",
+    declined: "Declined",
 }
 CASES = [
     (story, Trap(when, kind))
@@ -223,7 +232,7 @@ CASES = [
 # `make test` runs each case on one store, and `make test-slow` runs it on the other two.
 SAMPLES = {store: CASES[start :: len(STORES)] for start, store in enumerate(STORES)}
 # The adapter's options, for the stories that need some.
-OPTIONS = {planned: {"hooks": Hooks(plan=plan)}}
+OPTIONS = {planned: {"hooks": Hooks(plan=plan)}, declined: {"hooks": Hooks(before_turn=screen)}}
 # The record whose presence changes a message's outcome from `completed`, and to what.
 OUTCOMES = {
     (queued, "pay stale"): (records.Dropped, "superseded"),
@@ -282,6 +291,10 @@ async def check_recovery(app, story):
         before = [type(r) for r in takewhile(lambda r: type(r) is not records.Loaded, journal)]
         unknown = story is plain and records.Dispatched in before and records.Finished not in before
         assert asked == ["outcome_unknown"] * unknown
+    if story is declined:
+        assert "pay never" not in [r.message_id for r in journal if isinstance(r, records.Accepted)]
+        await agent.send("pay never", message_id="pay never")
+        assert (await outcome(agent, "pay never"), site.effects) == ("rejected", [])
     if story is planned:
         assert sum(isinstance(r, records.Planned) for r in journal) == 1
 
