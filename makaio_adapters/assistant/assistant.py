@@ -92,7 +92,7 @@ class Assistant(Asking[Output]):
         typed, team = DefaultOutput(output_type, validate), Team(agents, tools)
         on_handoff = team.on_handoff()
         if hooks or instructions or on_handoff:
-            given["hooks"] = hooks_of(hooks, instructions, on_handoff, source, name)
+            given["hooks"] = hooks_of(hooks, instructions, on_handoff, source)
         if typed.schema is not None:
             given["output_check"] = typed
         check_adapter_options(adapter, given)

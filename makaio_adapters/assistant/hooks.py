@@ -31,7 +31,6 @@ def hooks_of(
     instructions: _Hook | None,
     on_handoff: OnHandoff | None,
     deps: DepsSource,
-    name: str,
 ) -> Hooks:
     """The hooks for the adapter."""
     if not isinstance(hooks := given or Hooks(), Hooks):
@@ -43,7 +42,7 @@ def hooks_of(
     if deps.shared is None and deps.make is None:
         return hooks
     named = {each.name: getattr(hooks, each.name) for each in fields(hooks)}
-    return Hooks(**{key: hook and _with_deps(hook, deps, name) for key, hook in named.items()})
+    return Hooks(**{key: hook and _with_deps(hook, deps) for key, hook in named.items()})
 
 
 def _planning(instructions: _Hook, hook: _Hook | None) -> _Hook:
@@ -95,11 +94,11 @@ async def _keys_set_by(callback: _Hook, ctx: HookContext) -> dict[str, Any]:
     return deepcopy({k: v for k, v in ctx.context.items() if canonical(v) != before.get(k)})
 
 
-def _with_deps(hook: _Hook, source: DepsSource, adapter_id: str) -> _Hook:
+def _with_deps(hook: _Hook, source: DepsSource) -> _Hook:
     @wraps(hook)
     async def call(ctx: HookContext, *values: object) -> Any:
         about = CallContext(
-            adapter_id=adapter_id,
+            adapter_id=ctx.adapter_id,
             agent_id=ctx.agent_id,
             session_id=ctx.session_id,
             principal=ctx.principal,

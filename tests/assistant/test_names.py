@@ -5,7 +5,7 @@ import pytest
 from makaio_adapters import Assistant, Bus
 from makaio_adapters.gateway import Gateway, Served, Tokens
 from makaio_adapters.stores import MemoryStore, SqliteStore
-from makaio_adapters.testing import ScriptedModel
+from makaio_adapters.testing import Call, ScriptedModel
 
 
 def orders() -> None: ...
@@ -58,6 +58,15 @@ async def test_replicas_names_and_later_versions_may_share_one(make):
     new.cycle = new
     new = make(customers)
     assert (await new.session("s").history()).total == 2
+
+
+async def test_deps_for_is_told_the_name_that_the_agent_has_where_it_is_hosted(make):
+    names = set()
+    own = {"system_prompt": lambda ctx: "Help.", "deps_for": lambda ctx: names.add(ctx.adapter_id)}
+    async with ScriptedModel(Call("clerk", {"task": "a"}), "Done.") as model:
+        clerk = make(**own).as_tool(name="clerk", description="a")
+        await Assistant("m", [clerk], name="shop", base_url=model.url).ask("a")
+    assert names == {"shop-clerk"}
 
 
 async def test_a_gateway_refuses_two_assistants_of_one_name_and_durable_store(make):
