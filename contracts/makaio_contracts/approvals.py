@@ -1,5 +1,6 @@
 """Deciding whether a call may run, now or later."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
@@ -56,12 +57,16 @@ class Defer(_Decision, frozen=True, tag="defer"):
 
 
 class Escalate(_Decision, frozen=True, tag="escalate"):
-    """Park the call until the party named by `to` answers."""
+    """Park the call until the party named by `to` answers.
+
+    The parties in `also` are asked after it, even if the approver does not name them again.
+    """
 
     to: Name
     reason: str
     updated_input: Json | None = None
     background: bool = False
+    also: "list[Escalate]" = []
 
 
 class Result(_Decision, frozen=True, tag="result"):
@@ -75,14 +80,35 @@ Resolution = Allow | Deny | Result
 
 
 class Confirmation(Strict, frozen=True):
-    """A person's yes to a parked call."""
+    """A person's yes to a parked call: for the party `to`, or to a call that was `deferred`."""
 
     approval_id: str
     by: str | None = None
+    to: str | None = None
+    deferred: bool = False
+
+
+def yes_to(decision: Decision | None, yeses: Sequence[Confirmation]) -> Confirmation | None:
+    """The latest yes that bears on a decision. Only its own party's answers an escalation."""
+    if isinstance(decision, Escalate):
+        yeses = [each for each in yeses if each.to == decision.to]
+    elif isinstance(decision, Defer):
+        yeses = [each for each in yeses if each.deferred]
+    return yeses[-1] if yeses else None
+
+
+def unless_answered(decision: Decision, yeses: Sequence[Confirmation]) -> Decision:
+    """The decision, or `Allow` if it only asks for a yes that has been given."""
+    if isinstance(decision, Confirm | Escalate) and yes_to(decision, yeses):
+        return Allow(decision.updated_input, basis=decision.basis or "confirmed")
+    return decision
 
 
 class ToolApprove(Request[Decision], frozen=True, kw_only=True):
-    """May this call run? Asked for every call whose arguments fit the tool's schema."""
+    """May this call run? Asked for every call whose arguments fit the tool's schema.
+
+    `confirmations` has each yes to these arguments, oldest first. `confirmed` is one of them.
+    """
 
     subject: ClassVar[str] = "agent.toolApprove"
     address: ClassVar[str | None] = "approver"
@@ -103,6 +129,7 @@ class ToolApprove(Request[Decision], frozen=True, kw_only=True):
     principal: Json | str | None = None
     context: Json = {}
     confirmed: Confirmation | None = None
+    confirmations: list[Confirmation] = []
 
 
 class ApprovalList(Payload, frozen=True):

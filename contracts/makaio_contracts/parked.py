@@ -79,7 +79,10 @@ def without_arguments(approval: Approval) -> Approval:
 
 
 class Audit(Strict, frozen=True, kw_only=True):
-    """One decision about one call: what, the answer, its basis, who and when (Unix ms)."""
+    """One decision about one call: what, the answer, its basis, who and when (Unix ms).
+
+    `to` is the party that an escalation asks, or that a person answered for.
+    """
 
     tool_call_id: str
     tool_name: str
@@ -88,6 +91,7 @@ class Audit(Strict, frozen=True, kw_only=True):
     action: str
     basis: str | None = None
     by: str | None = None
+    to: str | None = None
     at: int
     approval_id: str | None = None
     updated_input: Json | None = None

@@ -26,7 +26,8 @@ class ToolAnnotations(Strict, frozen=True, kw_only=True, omit_defaults=False):
 class ToolInfo(Payload, frozen=True, kw_only=True):
     """A tool on offer. If it `mends`, its toolset answers `tool.mend`.
 
-    An `external` tool is never executed: its call is parked until someone gives its result.
+    An `external` tool is never executed: its call is parked until someone gives its result, for
+    `waitSeconds` or else 7 days.
     With `makesDeps`, its toolset makes each call's dependencies, so it can do without a message's.
     """
 
@@ -37,6 +38,7 @@ class ToolInfo(Payload, frozen=True, kw_only=True):
     annotations: ToolAnnotations = ToolAnnotations()
     mends: bool = False
     external: bool = False
+    wait_seconds: Annotated[float, Meta(gt=0, le=7 * 86_400)] | None = None
     makes_deps: bool = False
 
 
@@ -74,8 +76,8 @@ class CallContext(Strict, frozen=True, kw_only=True):
 class ToolFailure(Payload, frozen=True):
     """Why a call failed, worded for the model.
 
-    `code` is `tool_not_found`, `invalid_arguments` or `too_late` when the tool did not run;
-    `execution_error` when it ran and failed; and `timeout` when nobody knows.
+    `code` is `tool_not_found`, `invalid_arguments`, `too_late` or `tool_changed` when the tool did
+    not run; `execution_error` when it ran and failed; and `timeout` when nobody knows.
     """
 
     code: str
@@ -108,6 +110,7 @@ class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
     """Run a tool. A worker refuses to start it after `startBy` (Unix ms).
 
     `depsOf` is the message whose own dependencies the call must have, in place of shared ones.
+    With `schemaDigest`, a worker whose tool has another input schema answers `tool_changed`.
     """
 
     subject: ClassVar[str] = "tool.execute"
@@ -118,6 +121,7 @@ class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
     context_overrides: CallContext = CallContext()
     start_by: int | None = None
     deps_of: Name | None = None
+    schema_digest: str | None = None
 
 
 class MendedInput(Payload, frozen=True, kw_only=True):

@@ -1,4 +1,9 @@
-"""Many small rules, one decision."""
+"""Many small rules, one decision.
+
+A guard may take any `confirmed` for the yes that it wanted, as `None if call.confirmed else
+Escalate("security")` does. Another party's yes must not satisfy it. So each guard is first asked
+without `confirmed`, to learn what it wants, and is then shown only a yes that answers that.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -10,6 +15,7 @@ from msgspec.structs import replace
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.log import logger
 from makaio_contracts import Allow, Confirm, Decision, Defer, Deny, Escalate, ToolApprove
+from makaio_contracts.approvals import unless_answered, yes_to
 from makaio_contracts.base import Json
 
 Guard = Callable[[ToolApprove], Decision | Awaitable[Decision | None] | None]
@@ -25,7 +31,8 @@ class Policy:
 
     A guard, plain or async, returns a decision, or `None` if it has no opinion. Every guard is
     asked and the strictest answer wins: deny, defer, escalate, confirm, allow; among equals, the
-    first. `default` answers when no guard does. Rewritten arguments are judged again, once.
+    first. One that a yes has answered counts as allow, so each party is asked in turn. `default`
+    answers when no guard does. Rewritten arguments are judged again, once.
     """
 
     def __init__(self, *guards: Guard, default: Decision = _ALLOW) -> None:
@@ -36,25 +43,42 @@ class Policy:
         self._default = _checked(default, "default")
 
     async def __call__(self, call: ToolApprove) -> Decision:
+        if call.confirmed and not call.confirmations:
+            call = replace(call, confirmations=[call.confirmed])
         answers = await self._ask(call)
-        verdict, rewriters = _strictest(answers), _rewriters(answers, call.args)
+        verdict = _strictest([unless_answered(each, call.confirmations) for each in answers])
+        rewriters = _rewriters(answers, call.args)
         if not rewriters or isinstance(verdict, Deny):
             return verdict
         rewrite = rewriters[0].updated_input or {}
         if len({canonical(each.updated_input) for each in rewriters}) > 1:
             return _conflict(rewriters)
-        again = await self._ask(replace(call, args=rewrite))
+        again = await self._ask(replace(call, args=rewrite, confirmed=None, confirmations=[]))
         if rivals := _rewriters(again, rewrite):
             return _strictest([*again, _conflict([rewriters[0], *rivals])])
         # Nothing said of the original arguments is dropped: a rewrite never relaxes a verdict.
         verdict = _strictest([*rewriters, *answers, *again])
         if isinstance(verdict, Deny | Defer):
             return verdict
+        if isinstance(verdict, Escalate):
+            # From now on the guards see only the rewrite, to which they may not object.
+            verdict = replace(verdict, also=_escalations(answers))
         return replace(verdict, updated_input=rewrite)
 
     async def _ask(self, call: ToolApprove) -> list[Decision]:
-        answers = [await _answer(guard, call) for guard in self._guards]
+        answers = [await _last_answer(guard, call) for guard in self._guards]
         return [answer for answer in answers if answer is not None] or [self._default]
+
+
+async def _last_answer(guard: Guard, call: ToolApprove) -> Decision | None:
+    """What the guard says once it has seen each yes that it asks for."""
+    answer, shown = await _answer(guard, replace(call, confirmed=None)), []
+    while (yes := yes_to(answer, call.confirmations)) and yes not in shown:
+        shown.append(yes)
+        answer = await _answer(guard, replace(call, confirmed=yes))
+        if not isinstance(answer, Escalate | Defer):
+            break
+    return answer
 
 
 async def _answer(guard: Guard, call: ToolApprove) -> Decision | None:
@@ -62,7 +86,8 @@ async def _answer(guard: Guard, call: ToolApprove) -> Decision | None:
     name = getattr(named, "__name__", type(named).__name__)
     try:
         # Its own copy: a guard that edits the arguments must not change what others judge.
-        answer = guard(replace(call, args=_arguments(msgspec.json.encode(call.args))))
+        args = _arguments(msgspec.json.encode(call.args))
+        answer = guard(replace(call, args=args, confirmations=[*call.confirmations]))
         if inspect.isawaitable(answer):
             answer = await answer
         return None if answer is None else _checked(answer, name)
@@ -86,6 +111,16 @@ def _strictest(answers: list[Decision]) -> Decision:
         return _STRICTNESS[answer.action], isinstance(answer, Deny) and answer.should_abort
 
     return max(answers, key=strictness)
+
+
+def _escalations(answers: list[Decision]) -> list[Escalate]:
+    """Each escalation among the answers, a nested policy's included, without its rewrite."""
+    return [
+        replace(each, updated_input=None, also=[])
+        for answer in answers
+        if isinstance(answer, Escalate)
+        for each in (answer, *answer.also)
+    ]
 
 
 def _rewriters(answers: list[Decision], args: Json) -> list[Allow | Confirm | Escalate]:

@@ -78,7 +78,7 @@ class Toolbox:
     def approve(self, call: c.ToolApprove) -> c.Allow | c.Confirm:
         """Allow the call, or say why it needs a person's yes."""
         names = (call.tool_name, *self._origins.get(call.tool_name, ()))
-        if call.confirmed:
+        if call.confirmations:
             return c.Allow(basis="confirmed")
         if self._manifest.requires_approval(*names):
             return c.Confirm("the manifest requires approval")

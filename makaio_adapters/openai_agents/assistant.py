@@ -117,7 +117,7 @@ class _Adoption:
 
     async def _needs_approval(self, call: ToolApprove) -> Confirm | None:
         tool = self._tools.get(call.tool_name)
-        if call.confirmed or not (tool and tool.needs_approval):
+        if call.confirmations or not (tool and tool.needs_approval):
             return None
         ask = Confirm(f"Run {tool.name}?")
         if tool.needs_approval is True:

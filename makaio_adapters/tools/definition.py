@@ -54,6 +54,8 @@ class Tool:
     threaded: bool
     # Whether someone else runs it, so that its function is never called.
     external: bool = False
+    # How long an external call waits for its result, if its author gave a `timeout`.
+    wait_seconds: float | None = None
     # Rewrites arguments to fit the schema, or raises `ValueError`. Not for the event loop.
     mend: Callable[[Json], Json] | None = None
     # The function or handler that it was made from.
@@ -92,6 +94,7 @@ class Tool:
             bind=bind,
             threaded=not _is_async(handler),
             external=options.get("external", False),
+            wait_seconds=options.get("timeout") if options.get("external") else None,
             function=handler,
         )
 
@@ -122,6 +125,7 @@ class Tool:
             bind=signature.bind,
             threaded=not _is_async(fn),
             external=marks.get("external", False),
+            wait_seconds=marks.get("timeout") if marks.get("external") else None,
             mend=partial(mend, signature, schema),
             function=fn,
         )

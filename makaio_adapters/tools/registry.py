@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Self
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 import makaio_contracts as c
@@ -97,7 +98,7 @@ class ToolRegistry:
         known = self._instances.get(event.instance_id)
         if event.reason == "exit":
             self._instances.pop(event.instance_id, None)
-        elif known and known.tools == event.tools:
+        elif known and same(known.tools, event.tools):
             known.missed = 0
             return
         else:
@@ -122,9 +123,14 @@ class ToolRegistry:
                 merged[key] = _cautious(merged[key], tool) if key in merged else tool
         tools = list(merged.values())
         toolsets = {instance.toolset for instance in self._instances.values()}
-        if (tools, toolsets) != (self._tools, self._toolsets):
+        if toolsets != self._toolsets or not same(tools, self._tools):
             self._tools, self._toolsets = tools, toolsets
             self.version += 1
+
+
+def same(ours: list[c.ToolInfo], theirs: list[c.ToolInfo]) -> bool:
+    """Whether the tools are alike. `==` alone would take a default of 1 for one of true."""
+    return ours == theirs and encode(ours) == encode(theirs)
 
 
 def _cursor(tool: c.ToolInfo) -> str:

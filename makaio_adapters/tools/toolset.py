@@ -19,6 +19,7 @@ from .deps import DepsFor, DepsSource
 from .results import error_text, failure, reason
 from .runner import OnError, Runner
 from .schema.budget import in_thread
+from .schema.digest import schema_digest
 from .signature import Function
 
 # For each bus and toolset name: the instances being served, and the `_origin` of their tools.
@@ -136,6 +137,7 @@ class Toolset:
                 annotations=tool.annotations,
                 mends=tool.mend is not None,
                 external=tool.external,
+                wait_seconds=tool.wait_seconds,
                 makes_deps=self._deps.make is not None,
             )
             for tool in tools.values()
@@ -144,7 +146,7 @@ class Toolset:
             self._check_size(infos)
             self._join_replicas(tools)
         self._tools = tools
-        if infos != self._infos:
+        if not registry.same(infos, self._infos):
             self._infos = infos
             self._announce("change")
 
@@ -198,6 +200,8 @@ class Toolset:
             return None
         if tool.external:
             return failure("tool_not_found", f"{tool.name} is external, so no toolset runs it.")
+        if request.schema_digest and request.schema_digest != schema_digest(tool.input_schema):
+            return failure("tool_changed", f"{tool.name} was not run: its parameters have changed.")
         with self._bus.tracer.span(request) as note:
             result = await self._runner.run(tool, request)
             note(result)

@@ -31,7 +31,12 @@ DECISIONS = {
     "escalate": Escalate("finance", "Large."),
     "defer": Defer("paid", 60_000),
     "background": Confirm("Sure?", background=True),
+    "both": Escalate("legal", "Unusual."),
 }
+
+
+def second_party(call):
+    return Escalate("finance", "Large.") if call.args.get("how") == "both" else None
 
 
 @tool(external=True)
@@ -132,7 +137,7 @@ async def start():
         assistant = Assistant(
             "scripted",
             [refund, slow_job, job, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
-            approve=Policy(lambda call: DECISIONS.get(call.args.get("how"))),
+            approve=Policy(lambda call: DECISIONS.get(call.args.get("how")), second_party),
             context={"margin": "secret"},
             hooks=hooks,
             base_url=shop.model.url,

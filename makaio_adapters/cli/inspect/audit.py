@@ -55,4 +55,6 @@ async def _decisions(target: Target, only: str | None) -> tuple[list[_Decision],
 def _audit_row(session_id: str, each: c.Audit) -> list[str]:
     edit = "" if each.updated_input is None else f" → {literal(each.updated_input)}"
     what = [moment(each.at), session_id, each.tool_name, each.action]
-    return [*what, each.by or "-", each.basis or "-", literal(each.args) + edit]
+    party = f" ({each.to})" if each.to and each.action != "escalate" else ""
+    by = (each.by or "-") + party
+    return [*what, by, each.basis or "-", literal(each.args) + edit]

@@ -1,6 +1,7 @@
 """Turns a decision about a call into records. No I/O."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus.codec import canonical, encode
 from makaio_adapters.ids import new_id, now
+from makaio_contracts.approvals import unless_answered, yes_to
 from makaio_contracts.base import Json
 from makaio_contracts.parked import WaitKind
 
@@ -20,7 +22,9 @@ from ..state.state import State
 
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
+MAX_PARKINGS = 20
 _WAITS: dict[type, WaitKind] = {c.Confirm: "confirm", c.Defer: "defer", c.Escalate: "escalate"}
+_CHANGED = "The tool's parameters changed while this call waited, so no earlier yes counts. "
 _NOTE = (
     "This call has not run. It waits for a decision, and its outcome will come in a later message. "
     "Do not make it again."
@@ -29,13 +33,17 @@ _NOTE = (
 
 @dataclass(slots=True)
 class CallReview:
-    """A call that is being decided, with the arguments that the decision is about."""
+    """A call that is being decided, with the arguments that the decision is about.
+
+    `yeses` are those that people have given to these arguments, and to the tool as it is.
+    """
 
     adapter_id: str
     session_id: str
     state: State
     call: CallState
     args: Json
+    yeses: list[c.Confirmation]
 
     def digest(self, args: Json) -> str:
         """The hash that binds an approval to this session, call, tool and arguments."""
@@ -56,6 +64,7 @@ class CallReview:
                 action=decision.action,
                 basis=decision.basis or said or getattr(decision, "prompt", None),
                 by=by,
+                to=getattr(decision, "to", answers.to if answers else None),
                 at=now(),
                 approval_id=answers.approval_id if answers else None,
                 updated_input=getattr(decision, "updated_input", None),
@@ -96,7 +105,7 @@ class CallReview:
 
     def duplicate(self) -> r.Finished | None:
         """The result for a new call that repeats one whose outcome the model has yet to see."""
-        if self.call.stage != "new" or not self.state.background:
+        if self.call.stage != "new" or self.call.parkings or not self.state.background:
             return None
         mine = {canonical(self.call.block.args), canonical(self.args)}
         for other in self.state.background.values():
@@ -111,10 +120,14 @@ class CallReview:
     def hand_over(self, tool: AvailableTool) -> r.Parked:
         """Park an allowed call of an external tool, until whoever runs it gives its result."""
         from_message = tool.info.toolset_name == FROM_MESSAGE
-        return r.Parked(self.approval("external", self.args, from_message=from_message))
+        ms = math.ceil((tool.info.wait_seconds or 0) * 1000)
+        return r.Parked(self.approval("external", self.args, ms, from_message=from_message))
 
     def park_unknown(self, why: str) -> r.Parked:
-        """Park a call that may or may not have taken effect, for a person to decide."""
+        """Park a call that may or may not have taken effect, for a person to decide.
+
+        It keeps no yes: those were for one run, and this may be a second.
+        """
         prompt = f"{why} Run it again, give its result, or deny it."
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
         return r.Parked(
@@ -126,42 +139,75 @@ class CallReview:
         why = f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
         return [self.call.failed(why)]
 
-    def records_for(
-        self, decision: c.Decision, tool: AvailableTool, confirmed: c.Approval | None = None
-    ) -> list[r.Record]:
-        """The records of an approver's decision, whose `updatedInput` must fit the tool.
-
-        `confirmed` is what a person just allowed.
-        """
+    def verdict(self, decision: c.Decision, tool: AvailableTool) -> c.Decision:
+        """What comes of an approver's decision, given the yeses so far."""
+        call = self.call
         if isinstance(decision, c.Deny):
-            return self.deny(decision)
-        if isinstance(decision, c.Defer):
-            return self._park(decision, self.args, decision.timeout_ms, signal=decision.signal)
-        args, rewritten = self.args, False
-        if decision.updated_input is not None:
-            args = decision.updated_input
-            rewritten = canonical(args) != canonical(self.args)
-        if confirmed:
-            runs = not (
-                rewritten or (isinstance(decision, c.Escalate) and decision.to != confirmed.to)
-            )
-        else:
-            runs = isinstance(decision, c.Allow) and not tool.info.annotations.requires_approval
-        if runs:
-            return [r.Allowed(self.call.id, args, self.digest(args))]
-        if isinstance(decision, c.Escalate):
-            return self._park(decision, args, None, prompt=decision.reason, to=decision.to)
-        ask = decision if isinstance(decision, c.Confirm) else c.Confirm(f"Run {self.call.name}?")
-        return self._park(ask, args, ask.timeout_ms, prompt=ask.prompt)
+            return decision
+        if call.outdated(tool.digest) and isinstance(decision, c.Allow | c.Defer):
+            edit = getattr(decision, "updated_input", None)
+            decision = c.Confirm(f"Run {call.name}?", updated_input=edit, basis="the tool changed")
+        if not isinstance(decision, c.Defer):
+            yeses = self._yeses_after(decision)
+            owed = [each for each in self._also(decision) if not yes_to(each, yeses)]
+            edit, decision = decision.updated_input, unless_answered(decision, yeses)
+            if owed and not isinstance(decision, c.Escalate):
+                decision = replace(owed[0], updated_input=edit, also=owed[1:])
+        if call.parkings >= MAX_PARKINGS and not self._runs(decision, tool):
+            # An approver may name a new signal, a new party or new arguments for ever.
+            how = "deferred" if isinstance(decision, c.Defer) else "parked"
+            return c.Deny(f"{call.name} was not run, as it was {how} {MAX_PARKINGS} times.")
+        return decision
 
-    def _park(
-        self, decision: c.Confirm | c.Defer | c.Escalate, args: Json, ms: int | None, **details: Any
-    ) -> list[r.Record]:
-        approval = self.approval(_WAITS[type(decision)], args, ms, **details)
-        if decision.background and self._may_leave_its_turn():
+    def records_for(self, verdict: c.Decision, tool: AvailableTool) -> list[r.Record]:
+        """The records of a verdict, whose `updatedInput` must fit the tool."""
+        if isinstance(verdict, c.Deny):
+            return self.deny(verdict)
+        if self._runs(verdict, tool):
+            args = self._args_after(verdict)
+            return [r.Allowed(self.call.id, args, self.digest(args), tool.digest)]
+        if isinstance(verdict, c.Allow):
+            verdict = c.Confirm(f"Run {self.call.name}?", updated_input=verdict.updated_input)
+        return self._park(verdict, tool)
+
+    def _args_after(self, decision: c.Decision) -> Json:
+        edit: Json | None = getattr(decision, "updated_input", None)
+        return self.args if edit is None else edit
+
+    def _yeses_after(self, decision: c.Decision) -> list[c.Confirmation]:
+        """The yeses that still count. Nobody has said yes to arguments that it rewrites."""
+        return self.yeses if canonical(self._args_after(decision)) == canonical(self.args) else []
+
+    def _also(self, decision: c.Decision) -> list[c.Escalate]:
+        """The escalations that the call must pass, whatever the approver says later."""
+        new = decision.also if isinstance(decision, c.Escalate) else []
+        return list({each.to: each for each in (*self.call.also, *new)}.values())
+
+    def _runs(self, verdict: c.Decision, tool: AvailableTool) -> bool:
+        if not isinstance(verdict, c.Allow):
+            return False
+        # Once a person has said yes, the call runs only with arguments that a person has seen.
+        needs_a_yes = tool.info.annotations.requires_approval or self.yeses
+        return not needs_a_yes or bool(self._yeses_after(verdict))
+
+    def _park(self, wait: c.Confirm | c.Defer | c.Escalate, tool: AvailableTool) -> list[r.Record]:
+        why = ""
+        if self.call.tool_changed or self.call.outdated(tool.digest):
+            why = _CHANGED + ("An earlier attempt may have run. " if self.call.dispatched else "")
+        details: Json
+        match wait:
+            case c.Confirm():
+                details = {"ms": wait.timeout_ms, "prompt": why + wait.prompt}
+            case c.Escalate():
+                details = {"to": wait.to, "prompt": why + wait.reason}
+            case c.Defer():
+                details = {"ms": wait.timeout_ms, "signal": wait.signal}
+        approval = self.approval(_WAITS[type(wait)], self._args_after(wait), **details)
+        terms = tool.digest, self._yeses_after(wait), self._also(wait)
+        if wait.background and self._may_leave_its_turn():
             approval = replace(approval, background=True)
-            return [r.Parked(approval), r.Backgrounded(self.call.id, _NOTE)]
-        return [r.Parked(approval)]
+            return [r.Parked(approval, *terms), r.Backgrounded(self.call.id, _NOTE)]
+        return [r.Parked(approval, *terms)]
 
     def _may_leave_its_turn(self) -> bool:
         """Whether the call may go to the background."""

@@ -3,7 +3,8 @@
 No call may run without a yes, and a yes may take days to come. Say that the approver answers
 `confirm`: the call is parked, and its agent unloads. When a person allows it, the approver is asked
 again, since its reasons may have changed, and only then is `Allowed` written. Silence and errors
-are never a yes.
+are never a yes. The call keeps each yes until all who were asked for have given one, unless its
+arguments or its tool's schema change first.
 
 The call may be answered, cancelled or expire during any `await`. So after its last one, each method
 checks that the call is still as it found it. `decisions.py` turns a decision into records.
@@ -15,8 +16,9 @@ from msgspec.structs import asdict, replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
+from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import now
-from makaio_contracts.base import Json
+from makaio_contracts.approvals import yes_to
 from makaio_contracts.errors import ErrorCode
 from makaio_contracts.parked import answer_fault
 from makaio_contracts.semantic import ToolApproval
@@ -37,7 +39,6 @@ from .deps import check_deps
 
 D = TypeVar("D", bound=c.Decision)
 
-MAX_PARKINGS = 20
 # The approver may exist and have missed the request, so a person is asked instead.
 _NO_ANSWER: tuple[ErrorCode, ...] = ("timeout", "connection_lost", "disconnected", "busy")
 _WHY_USED: dict[WhyUsed, str] = {
@@ -58,18 +59,19 @@ class Gate:
         self._state = journal.state
         self._events = events
 
-    def review(self, call: CallState, args: Json | None = None) -> CallReview:
-        """The call under review, by default with the arguments that it waits or runs with."""
-        if args is None:
-            args = call.approval.args if call.approval else call.args
-        return CallReview(*self._journal.key, self._state, call, args)
+    def review(self, call: CallState) -> CallReview:
+        """The call under review, with the arguments that it waits or runs with."""
+        args = call.approval.args if call.approval else call.args
+        return CallReview(*self._journal.key, self._state, call, args, call.confirmations)
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
         return self._runtime.catalogs.of(self._state, call.origin.scope).find(call.name)
 
     async def ask_approver(self, call: CallState, tool: AvailableTool) -> None:
-        """Ask about a new call, or again about a deferred one."""
+        """Ask about a new call, or again about a deferred one or one whose tool has changed."""
+        if (outdated := call.outdated(tool.digest)) and call.stage != "new":
+            self._journal.write(r.ToolChanged(call.id))
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
         parked, stop, fault = call.approval, [], None
         try:
@@ -100,13 +102,12 @@ class Gate:
             return  # A person answered, or it expired, while the approver was being asked.
         if duplicate := review.duplicate():  # Another call may have gone to the background since.
             return self._journal.write(duplicate)
-        if parked and isinstance(decision, c.Defer) and decision.signal == parked.signal:
+        same_wait = parked and isinstance(decision, c.Defer) and decision.signal == parked.signal
+        if parked and same_wait and not outdated:
             self._journal.write(review.audit(decision, by), r.Rechecked(parked, seen))
             return
-        if isinstance(decision, c.Defer) and call.parkings >= MAX_PARKINGS:
-            # A call with a new signal is checked again at once, so this could loop for ever.
-            why = f"{call.name} was not run, as it was deferred {MAX_PARKINGS} times."
-            decision, by = c.Deny(why), None
+        if by:  # Earlier yeses must not stand in for an approver that was silent.
+            decision, by = _verdict(review, decision, tool, by)
         records = review.invalid_edit(fault) if fault else review.records_for(decision, tool)
         self._journal.write(review.audit(decision, by, parked), *records, *stop)
 
@@ -157,14 +158,20 @@ class Gate:
             raise BusError("tool_unavailable", message)
         check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
         yes, fault = await self._mend_edit(yes, tool)
-        asked = self.review(call, yes.updated_input)
+        asked = self.review(call)
+        if yes.updated_input is not None:
+            asked.args = yes.updated_input
+        edited = canonical(asked.args) != canonical(approval.args)
+        given = c.Confirmation(approval.approval_id, by, approval.to, approval.kind == "defer")
+        outdated = call.outdated(tool.digest)
+        asked.yeses = [] if outdated else [given] if edited else [*asked.yeses, given]
         if yes.updated_input is None:
             fault = await tool.fault(asked.args)
         if fault:
             raise BusError("invalid_arguments", f"The arguments do not fit {call.name}: {fault}")
         try:
             # Ask again, since the reasons for the decision may have changed.
-            decision = await self._ask(asked, tool, c.Confirmation(approval.approval_id, by))
+            decision = await self._ask(asked, tool, expected=call.approver_asked and not edited)
         except BusError as error:
             message = (
                 f"The approver could not check this answer, so the approval is still open. {error}"
@@ -172,10 +179,12 @@ class Gate:
             raise BusError("approver_unavailable", message) from None
         decision, fault = await self._mend_edit(decision, tool)
         self._find(approval.approval_id)  # Raises if it expired or was cancelled meanwhile.
+        decision, decided_by = _verdict(asked, decision, tool, self._approver)
         self._journal.write(
             review.audit(yes, by, approval),
-            asked.audit(decision, self._approver),
-            *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool, approval)),
+            *([r.ToolChanged(call.id)] if outdated else []),
+            asked.audit(decision, decided_by),
+            *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool)),
         )
 
     def signal(self, name: str) -> int:
@@ -220,10 +229,22 @@ class Gate:
         return self._state.options.approver or self._runtime.adapter_id
 
     async def _ask(
-        self,
-        review: CallReview,
-        tool: AvailableTool,
-        confirmed: c.Confirmation | None = None,
+        self, review: CallReview, tool: AvailableTool, *, expected: bool = False
+    ) -> c.Decision:
+        """The approver's decision. `expected` says that it asked for the latest yes itself.
+
+        An approver may allow whatever is `confirmed`, taking it for the yes that it would have
+        asked for. If that is in doubt, it is also asked without, to learn which party it wants.
+        """
+        decision = await self._request(review, tool, review.yeses[-1] if review.yeses else None)
+        if review.yeses and isinstance(decision, c.Allow) and not expected:
+            wanted = await self._request(review, tool, None)
+            if isinstance(wanted, c.Escalate) and not yes_to(wanted, review.yeses):
+                return wanted
+        return decision
+
+    async def _request(
+        self, review: CallReview, tool: AvailableTool, confirmed: c.Confirmation | None
     ) -> c.Decision:
         origin = review.call.origin
         question = ToolApproval(
@@ -239,6 +260,7 @@ class Gate:
             principal=self._state.options.principal,
             context=self._state.context,
             confirmed=confirmed,
+            confirmations=review.yeses,
         )
         return await self._runtime.namespace.request(question, timeout=None)
 
@@ -251,6 +273,14 @@ async def forward_to_approver(runtime: Runtime, question: ToolApproval) -> c.Dec
     except BusError as error:
         # The bus reports a nested request's error as `handler_error`, so raise a new one.
         raise BusError(error.code, error.message) from None
+
+
+def _verdict(
+    review: CallReview, decision: c.Decision, tool: AvailableTool, approver: str
+) -> tuple[c.Decision, str | None]:
+    """What comes of the decision, and whom the audit names: nobody, for a denial of ours."""
+    verdict = review.verdict(decision, tool)
+    return verdict, None if isinstance(verdict, c.Deny) and verdict is not decision else approver
 
 
 def _already_used(why: WhyUsed) -> BusError:

@@ -38,6 +38,8 @@ from .subagents import stop_orphans
 MARGIN_SECONDS = 5
 SUBAGENT_POLL_MS = 60_000
 _TRIES_TO_START = 3
+# A worker did not start the call, and another try or another replica may.
+_NOT_STARTED = ("too_late", "tool_changed")
 # After these, nobody can know whether the tool ran.
 _LOST: tuple[ErrorCode, ...] = (
     "timeout",
@@ -105,7 +107,7 @@ class CallRunner:
     async def advance(self, call: CallState) -> None:
         """Return when the call is done or parked, or when its turn must end."""
         while call.runnable and not self._state.stopping(call):
-            if call.stage == "new" and self._refused(call):
+            if call.stage == "new" and not call.parkings and self._refused(call):
                 break
             tool = self._gate.tool(call)
             if call.stage == "dispatched" and not _may_rerun(call, tool):
@@ -115,7 +117,7 @@ class CallRunner:
                 self._journal.write(*await self._without_toolset(call))
             elif call.delegated:
                 await self._poll_subagent(call, tool)
-            elif call.stage in ("allowed", "dispatched"):
+            elif call.stage in ("allowed", "dispatched") and not call.outdated(tool.digest):
                 await self._run(call, tool)
             else:
                 await self._approve(call, tool)
@@ -166,20 +168,24 @@ class CallRunner:
             self._journal.write(
                 self._gate.review(call).park_unknown(safe_text(result.error.message))
             )
+        elif result.error and result.error.code == "tool_changed" and call.parkings:
+            self._journal.write(r.ToolChanged(call.id, never_ran=earlier is None))
         elif result.waiting_on:
             self._journal.write(r.Parked(self._waiting(call, result)))
         else:
             self._finish(call, result, retried=earlier is not None)
 
     async def _start(self, call: CallState, tool: AvailableTool) -> ToolResult:
-        """Send the call, and again with a new `startBy` while its worker says `too_late`."""
+        """Send the call, and again with a new `startBy` while no worker starts it."""
         give_up_at = now() + tool.info.annotations.timeout_seconds * 1000
         tries = 0
         while True:
             start_by = await self._dispatch(call, tool)
             sent = now()
             result = await self._send(call, tool, start_by)
-            if not (result.error and result.error.code == "too_late") or self._state.stopping(call):
+            if not (result.error and result.error.code in _NOT_STARTED) or self._state.stopping(
+                call
+            ):
                 return result
             # A call that waited for a free thread uses up no try, until the tool's timeout is over.
             waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
@@ -221,6 +227,8 @@ class CallRunner:
             tool_name=call.name,
             input=call.args,
             start_by=start_by,
+            # A worker may have a newer tool than the registry has heard of.
+            schema_digest=call.schema if call.parkings and not call.delegated else None,
             deps_of=deps_of(self._runtime.bus.callers, self._journal.key, call),
             context_overrides=CallContext(
                 adapter_id=adapter_id,

@@ -17,6 +17,7 @@ from makaio_adapters.log import logger
 from makaio_adapters.tools.registry import ToolRegistry
 from makaio_adapters.tools.schema import Schema, for_providers
 from makaio_adapters.tools.schema.budget import on_loop
+from makaio_adapters.tools.schema.digest import schema_digest
 from makaio_contracts import AgentOptions, ExternalTool, ToolInfo
 from makaio_contracts.base import Json
 
@@ -55,6 +56,11 @@ class AvailableTool:
         """What the model is told of it."""
         info = self.info
         return ToolSpec(self.wire_name, info.description, for_providers(info.input_schema))
+
+    @cached_property
+    def digest(self) -> str:
+        """The digest of its input schema."""
+        return schema_digest(self.info.input_schema)
 
     async def fault(self, args: Json) -> str | None:
         """Why these arguments do not fit."""

@@ -6,7 +6,7 @@ and any other record is refused, both when it is written and when a journal is r
 allowed call is ever dispatched, and nothing follows a result.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from makaio_contracts import (
     Approval,
+    Confirmation,
+    Escalate,
     ExternalTool,
     Message,
     TextBlock,
@@ -35,6 +37,7 @@ MOVES: dict[Stage, dict[type[r.CallRecord], Stage]] = {
     "parked": {
         r.Judged: "parked",
         r.Nudged: "parked",
+        r.ToolChanged: "parked",
         r.Rechecked: "parked",
         r.Parked: "parked",  # The approver asks for another answer or signal.
         r.Backgrounded: "done",  # In its turn. A copy goes on in the background, still parked.
@@ -42,9 +45,19 @@ MOVES: dict[Stage, dict[type[r.CallRecord], Stage]] = {
         r.Finished: "done",
     },
     # An external tool's call is parked, for whoever runs it.
-    "allowed": {r.Dispatched: "dispatched", r.Parked: "parked", r.Finished: "done"},
+    "allowed": {
+        r.Dispatched: "dispatched",
+        r.Parked: "parked",
+        r.ToolChanged: "new",
+        r.Finished: "done",
+    },
     # It is sent again if that is safe. It is parked if its outcome is unknown or a sub-agent waits.
-    "dispatched": {r.Dispatched: "dispatched", r.Parked: "parked", r.Finished: "done"},
+    "dispatched": {
+        r.Dispatched: "dispatched",
+        r.Parked: "parked",
+        r.ToolChanged: "new",
+        r.Finished: "done",
+    },
     "done": {},
 }
 
@@ -102,6 +115,14 @@ class CallState:
     stage: Stage = "new"
     approval: Approval | None = None
     parkings: int = 0
+    # The yeses to the arguments that it waits with, and the escalations that it must still pass.
+    confirmations: list[Confirmation] = field(default_factory=list)
+    also: list[Escalate] = field(default_factory=list)
+    # Whether the approver asked for the yes that it waits for, since the session was last loaded.
+    approver_asked: bool = False
+    # The digest of the schema that it was judged under. The older formats have none.
+    schema: str | None = None
+    tool_changed: bool = False
     # The signals that have come since it was parked, and how many of them have been acted on.
     signals: int = 0
     signals_seen: int = 0
@@ -135,6 +156,10 @@ class CallState:
         """Whether it is parked until someone else has run it."""
         return self.approval is not None and self.approval.kind == "external"
 
+    def outdated(self, schema: str) -> bool:
+        """Whether it has waited, and its tool's schema is no longer the one that it had then."""
+        return self.parkings > 0 and self.schema not in (None, schema)
+
     def failed(self, why: str) -> r.Finished:
         """An error result, which says so if the tool may have run."""
         caveat = " The tool may have run." if self.dispatched or self.external else ""
@@ -150,8 +175,13 @@ class CallState:
             case r.Judged(audit):
                 self.edited = self.edited or audit.updated_input not in (None, audit.args)
                 self.denied = audit.action == "deny"
+                self.approver_asked = audit.action in ("confirm", "escalate") and bool(audit.by)
+            case r.ToolChanged():
+                self.schema, self.confirmations, self.tool_changed = "", [], True
+                self.dispatched = None if record.never_ran else self.dispatched
             case r.Allowed():
                 self.approval, self.args, self.hash = None, record.args, record.hash
+                self.schema = record.schema
             case r.Dispatched():
                 self.dispatched = record
             case r.Finished():
@@ -163,6 +193,8 @@ class CallState:
                 self.result = r.Finished(self.id, self.name, record.note)
             case r.Parked(approval):
                 self.approval, self.parkings = approval, self.parkings + 1
+                self.schema = record.schema or self.schema
+                self.confirmations, self.also = record.confirmations, record.also
                 # Check it once straight away, in case the signal came before the call was parked.
                 self.signals, self.signals_seen = int(approval.signal is not None), 0
             case r.Nudged():

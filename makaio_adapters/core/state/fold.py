@@ -60,6 +60,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Loaded():
             state.epoch, state.owner = state.epoch + 1, record.owner
             _delay_all(state)
+            for call in state.calls:
+                call.approver_asked = False  # A deploy may have changed what it asks for.
         case r.Released():
             state.owner = None
         case r.Closed():

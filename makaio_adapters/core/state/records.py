@@ -9,7 +9,9 @@ from makaio_contracts import (
     AgentOptions,
     Approval,
     Audit,
+    Confirmation,
     ContextChange,
+    Escalate,
     ExternalTool,
     ImageBlock,
     Limits,
@@ -312,17 +314,31 @@ class Judged(_Record, frozen=True, tag="judged"):
 
 
 class Allowed(_Record, frozen=True, tag="allowed"):
-    """The call may run, with these arguments."""
+    """The call may run, with these arguments, on the tool whose input schema has this digest."""
 
     call_id: str
     args: Json
     hash: str
+    schema: str | None = None
+
+
+class ToolChanged(_Record, frozen=True, tag="toolChanged"):
+    """The tool is not as it was when the call was parked, so every yes so far is void."""
+
+    call_id: str
+    # Whether the call was sent only to workers that refused it for that reason.
+    never_ran: bool = False
 
 
 class Parked(_Record, frozen=True, tag="parked"):
     """The call waits for an answer or a signal."""
 
     approval: Approval
+    # The digest of the tool's input schema. Without one, the call keeps the digest that it had.
+    schema: str | None = None
+    # The yeses that still count, and the escalations that the approver may not repeat.
+    confirmations: list[Confirmation] = []
+    also: list[Escalate] = []
 
     @property
     def call_id(self) -> str:
@@ -449,6 +465,7 @@ Record = (
     | Backgrounded
     | Nudged
     | Rechecked
+    | ToolChanged
     | Dispatched
     | Stored
     | Finished
@@ -458,7 +475,17 @@ Record = (
     | Rewound
     | Unsaved
 )
-CallRecord = Judged | Allowed | Parked | Backgrounded | Nudged | Rechecked | Dispatched | Finished
+CallRecord = (
+    Judged
+    | Allowed
+    | Parked
+    | Backgrounded
+    | Nudged
+    | Rechecked
+    | ToolChanged
+    | Dispatched
+    | Finished
+)
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder[Record](Record).decode

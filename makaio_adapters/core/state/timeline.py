@@ -77,6 +77,8 @@ class _Builder:
             case r.Parked(approval):
                 self._close(call_id, at, "waiting" if approval.kind == "subagent" else "unknown")
                 self._start("wait", call_id, approval.tool_name, at, approval.kind)
+            case r.ToolChanged() if record.never_ran:
+                self._close(call_id, at, "failed")
             case r.Dispatched():
                 self._close(
                     call_id, at, "unknown" if self._open_kind(call_id) == "call" else "allow"

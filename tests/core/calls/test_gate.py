@@ -41,9 +41,14 @@ async def test_a_yes_is_put_to_the_approver_again(first, second, ran, then):
             again = await refusal(agent.resolve(approval.approval_id, c.Allow()))
         assert (runs, again.code) == (ran, "approval_resolved")
         assert [each.kind for each in reply.approvals] == ([then] if then else [])
-        assert r.asked[1].confirmed == c.Confirmation(approval.approval_id, "ann")
+        yes = c.Confirmation(approval.approval_id, "ann", approval.to)
+        assert (r.asked[1].confirmed, r.asked[1].confirmations) == (yes, [yes])
         audit = [(event.decision.action, event.decision.by) for event in r.of(c.Decided)]
-        assert audit == [(first.action, r.id), ("allow", "ann"), (second.action, r.id)]
+        assert audit == [
+            (first.action, r.id),
+            ("allow", "ann"),
+            ("allow" if ran else second.action, r.id),
+        ]
 
 
 async def test_requires_approval_turns_a_blanket_yes_into_a_question():

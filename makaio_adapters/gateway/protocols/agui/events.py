@@ -106,6 +106,8 @@ def _interrupt(approval: c.Approval) -> Json:
         "reason": "tool_call",
         "toolCallId": approval.tool_call_id,
         "message": approval.prompt or f"Run {approval.tool_name}?",
+        # What would run. The call's own events have the model's arguments, from before any edit.
+        "metadata": {"args": approval.args},
         "responseSchema": _VERDICT_SCHEMA,
         "expiresAt": datetime.fromtimestamp(approval.expires_at / 1000, UTC).isoformat(),
     }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import makaio_contracts as c
+from makaio_adapters.bus.codec import canonical
 from makaio_adapters.client.follow import updates as u
 from makaio_adapters.client.follow.replay import replay
 from makaio_contracts.base import Json
@@ -23,6 +24,7 @@ class Encoder:
         self._shown = {part.tool_call_id: part for part in shown if part.tool_call_id}
         # The client fails on a result for any other call.
         self._calls = set(self._shown)
+        self._inputs: dict[str, Json] = {}
         self._answered = {
             call_id: bool(part.approval.approved)
             for call_id, part in self._shown.items()
@@ -56,6 +58,7 @@ class Encoder:
                 yield from self._discard() if discarded else [{"type": "finish-step"}]
             case u.CallStart(_, call_id, name, args):
                 self._calls.add(call_id)
+                self._inputs[call_id] = args
                 yield _call(call_id, name, args, by_client=False)
             case u.CallResult(call_id) if call_id in self._calls:
                 self._answered.pop(call_id, None)
@@ -114,7 +117,8 @@ class Encoder:
 
     def _parked(self, parked: u.Parked) -> Iterator[Json]:
         for each in parked.approvals:
-            if each.tool_call_id not in self._calls:
+            # An approver or another party may have changed the arguments that the client shows.
+            if canonical(self._inputs.get(each.tool_call_id)) != canonical(each.args):
                 yield _call(each.tool_call_id, each.tool_name, each.args, by_client=False)
             ids = {"approvalId": each.approval_id, "toolCallId": each.tool_call_id}
             reason = {"reason": each.prompt} if each.prompt else {}

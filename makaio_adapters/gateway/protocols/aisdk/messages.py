@@ -55,7 +55,8 @@ def _open_state(call_id: str, parked: u.Parked) -> Json:
         if each.tool_call_id == call_id:
             reason = {"requestReason": each.prompt} if each.prompt else {}
             approval = {"id": each.approval_id, **reason}
-            return {"state": "approval-requested", "providerExecuted": True, "approval": approval}
+            state = {"state": "approval-requested", "providerExecuted": True, "approval": approval}
+            return state | {"input": each.args}
     by_client = any(each.tool_call_id == call_id for each in parked.client_calls)
     return {"state": "input-available", "providerExecuted": not by_client}
 

@@ -163,5 +163,6 @@ export interface Decision {
   action: string;
   basis?: string;
   by?: string;
+  to?: string;
   updatedInput?: Json;
 }

@@ -153,10 +153,12 @@ function failed({ kind, outcome }) {
 }
 
 /** @param {Decision} decision */
-function decisionText({ action, by, basis, updatedInput }) {
+function decisionText({ action, by, to, basis, updatedInput }) {
   const parts = [
     DECIDED[action] ?? action,
+    to && action === "escalate" && `to ${to}`,
     by && `by ${by}`,
+    to && action !== "escalate" && `for ${to}`,
     basis && `(${basis})`,
     updatedInput && `with ${exactJson(updatedInput).slice(0, 500)}`,
   ];
