@@ -22,6 +22,8 @@ from makaio_contracts import (
     SignalApprovals,
     TextBlock,
     ToolApprove,
+    ToolInfo,
+    ToolRegistryChanged,
 )
 from tests.crash.rig import ADAPTER, IMAGE, SESSION, STORES, Trap
 
@@ -45,6 +47,19 @@ async def confirmed(app):
     await agent.resolve(approval.approval_id, Allow(), by="Ada")
     app.site.note("answered", approval.approval_id)
     await agent.wait("pay confirm")
+
+
+async def tool_changed(app):
+    agent = await app.open()
+    [approval] = (await app.ask(agent, "pay confirm")).approvals
+    newer = ToolInfo(name="pay", description="", toolset_name="default", input_schema={})
+    app.bus.publish(
+        ToolRegistryChanged(
+            toolset_name="default", reason="entry", instance_id="new", tools=[newer]
+        )
+    )
+    await app.bus.flush()
+    await agent.resolve(approval.approval_id, Allow(), by="Ada")
 
 
 async def backgrounded(app):
@@ -203,6 +218,7 @@ MATRIX = {
     idempotent: "Dispatched tool Finished",
     big_result: "Stored",
     confirmed: "Parked Allowed Dispatched tool",
+    tool_changed: "ToolChanged",
     backgrounded: "Backgrounded Allowed Dispatched tool",
     outcome_delivered: "Finished Began Ended",
     external: "Parked Finished",
