@@ -4,9 +4,9 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from .base import Done, Event, Json, Key, Name, Payload, R, Request
+from .base import Event, Json, Key, Name, Payload, R, Request
 from .messages import Message, TokenUsage
-from .options import AppendPrompt, SessionContext, SessionOptions, Settings
+from .options import AppendPrompt, Limits, SessionContext, SessionOptions, Settings
 
 PageSize = Annotated[int, Meta(ge=1, le=10_000)]
 
@@ -52,7 +52,14 @@ class StartAgent(SessionOptions, Request[AgentStarted], frozen=True, kw_only=Tru
     clear: list[str] | None = None
 
 
-class StopAgent(AdapterRequest[Done], frozen=True, kw_only=True):
+class Stopped(Payload, frozen=True):
+    """The agent has stopped. `usage` is all that its session has used."""
+
+    success: bool
+    usage: TokenUsage | None = None
+
+
+class StopAgent(AdapterRequest[Stopped], frozen=True, kw_only=True):
     """Cancel an agent's messages and close its session, which can be resumed later."""
 
     subject: ClassVar[str] = "adapter.stopAgent"
@@ -121,7 +128,8 @@ class Inference(Payload, frozen=True):
 class Infer(AdapterRequest[Inference], frozen=True, kw_only=True):
     """Ask the model once, with no tools and no session. A failure's code is its category.
 
-    `principal` is passed on to `agent.usage`.
+    It has the adapter's hooks, and its prompt, settings and limits under those given here. If a
+    hook rejects it, the code is `rejected`. `history` has the messages before the prompt.
     """
 
     subject: ClassVar[str] = "adapter.infer"
@@ -131,6 +139,9 @@ class Infer(AdapterRequest[Inference], frozen=True, kw_only=True):
     response_schema: Json | None = None
     settings: Settings | None = None
     principal: Json | str | None = None
+    history: list[Message] = []
+    limits: Limits | None = None
+    context: Json | None = None
 
 
 class ModelInfo(Payload, frozen=True, kw_only=True):

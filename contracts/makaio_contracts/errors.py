@@ -55,6 +55,7 @@ KnownCode = Literal[
     "owner_unreachable",
     "principal_mismatch",
     "queue_full",
+    "rejected",
     "session_active",
     "session_busy",
     "session_exists",

@@ -185,7 +185,7 @@ class ToolCompleted(EntryEvent, frozen=True, kw_only=True):
 
 
 class Usage(AgentEvent, frozen=True, kw_only=True):
-    """What one model response used. There is none when the provider does not say.
+    """What one model request used. It is `estimated` if the provider did not report all of it.
 
     For `adapter.infer`, the agent's and the session's id is a new one that starts with `infer_`.
     """
@@ -199,6 +199,10 @@ class Usage(AgentEvent, frozen=True, kw_only=True):
     reasoning_tokens: int
     total_tokens: int
     cost: float | None = None
+    input_cache_write_tokens: int = 0
+    input_cache_write_1h_tokens: int = 0
+    service_tier: str | None = None
+    estimated: bool = False
     principal: Json | str | None = None
 
 

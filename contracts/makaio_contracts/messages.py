@@ -110,7 +110,9 @@ class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
 class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
     """Tokens used. Cached tokens are part of the input, and reasoning tokens of the output.
 
-    `cost` is in dollars. A sum has none if any of its tokens have none.
+    Tokens written to a cache are part of the input too, and those written for an hour are part of
+    them. `cost` is in dollars. A sum has none if any of its tokens have none, is `estimated` if any
+    part is, and has a `serviceTier` if all parts have the same.
     """
 
     input_tokens: int = 0
@@ -119,6 +121,10 @@ class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
     reasoning_tokens: int = 0
     total_tokens: int = 0
     cost: float | None = None
+    input_cache_write_tokens: int = 0
+    input_cache_write_1h_tokens: int = 0
+    service_tier: str | None = None
+    estimated: bool = False
 
     def __add__(self, other: "TokenUsage | None") -> "TokenUsage":
         if other is None or other == _NO_USAGE:
@@ -132,6 +138,10 @@ class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
             self.reasoning_tokens + other.reasoning_tokens,
             self.total_tokens + other.total_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
+            self.input_cache_write_tokens + other.input_cache_write_tokens,
+            self.input_cache_write_1h_tokens + other.input_cache_write_1h_tokens,
+            self.service_tier if self.service_tier == other.service_tier else None,
+            self.estimated or other.estimated,
         )
 
     __radd__ = __add__

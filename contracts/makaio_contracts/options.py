@@ -81,6 +81,19 @@ class Budget(Strict, frozen=True, kw_only=True):
     max_total_tokens: _Natural | None = None
 
 
+class CallingTurn(Strict, frozen=True, kw_only=True):
+    """A turn above a sub-agent, as the `before_model` hook of that turn's agent is told of it."""
+
+    adapter_id: Key
+    agent_id: str = ""
+    session_id: Name
+    message_id: str = ""
+    tool_call_id: str = ""
+    context: Json = {}
+    active_agent: str | None = None
+    own_deps: bool = False
+
+
 class Parent(Strict, frozen=True, kw_only=True):
     """The session that a sub-agent works for, and how many agents are above the sub-agent."""
 
@@ -88,6 +101,7 @@ class Parent(Strict, frozen=True, kw_only=True):
     session_id: Name
     depth: Count
     budget: Budget | None = None
+    callers: list[CallingTurn] = []
 
 
 class AgentOptions(Strict, frozen=True, kw_only=True, gc=False):

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from .base import Event, Json, Key, Name, Payload, Request, Strict
 from .messages import ImageBlock, TokenUsage
-from .options import Budget
+from .options import Budget, CallingTurn
 from .parked import Approval
 
 
@@ -58,7 +58,11 @@ class ListTools(Request[ToolList], frozen=True, kw_only=True):
 
 
 class CallContext(Strict, frozen=True, kw_only=True):
-    """Whose call this is. `depth` counts the agents above the caller."""
+    """Whose call this is. `depth` counts the agents above the caller.
+
+    `budget` and `callers` are for a sub-agent's `parent`. The call's own turn is among the
+    `callers` without its context, which is in `context`.
+    """
 
     adapter_id: str | None = None
     agent_id: str | None = None
@@ -71,6 +75,7 @@ class CallContext(Strict, frozen=True, kw_only=True):
     context: Json = {}
     depth: int = 0
     budget: Budget | None = None
+    callers: list[CallingTurn] = []
 
 
 class ToolFailure(Payload, frozen=True):

@@ -25,6 +25,7 @@ _COUNTS = (
     "cache_read_input_tokens",
     "output_tokens",
     "output_tokens_details.thinking_tokens",
+    "cache_creation.ephemeral_1h_input_tokens",
 )
 
 
@@ -228,6 +229,15 @@ class MessagesReader(Reader[Event]):
         found = {name: int(n) for name in _COUNTS if (n := number(usage, name)) is not None}
         if found:
             self._counts |= found
-            fresh, stored, cached, written, thought = self._counts.values()
+            fresh, stored, cached, written, thought, for_an_hour = self._counts.values()
             read = fresh + stored + cached
-            self.draft.usage = TokenUsage(read, cached, written, thought, read + written)
+            self.draft.usage = TokenUsage(
+                input_tokens=read,
+                input_cached_tokens=cached,
+                input_cache_write_tokens=stored,
+                input_cache_write_1h_tokens=for_an_hour,
+                output_tokens=written,
+                reasoning_tokens=thought,
+                total_tokens=read + written,
+            )
+        self.draft.service_tier = string(usage or {}, "service_tier") or self.draft.service_tier

@@ -16,6 +16,8 @@ from makaio_contracts import Decision, ToolApprove
 from makaio_contracts.base import Json
 from makaio_contracts.semantic import ResponseUsage
 
+from .hooks import under_caller
+
 Approver = Callable[[ToolApprove], object]
 OnUsage = Callable[[ResponseUsage], object]
 OwnTool = Callable[..., Any] | Tool
@@ -57,9 +59,17 @@ class Definition:
         approvers = [as_guard(each.approve) for each in (self, own) if each.approve]
         # A function that both were given must count each response once.
         listeners = [each for each in own.on_usage if each not in self.on_usage]
+        options = dict(own.adapter_options)
+        if options.get("prices") is None:
+            options.pop("prices", None)  # The host then gives it its caller's.
+        if hooks := under_caller(
+            options.get("hooks"), self.adapter_options.get("hooks"), self.name
+        ):
+            options["hooks"] = hooks
         return replace(
             own,
             name=subagent.adapter_id or as_key(f"{self.name}-{subagent.name}"),
+            adapter_options=options,
             approve=Policy(*approvers),
             on_usage=[*self.on_usage, *listeners],
         )

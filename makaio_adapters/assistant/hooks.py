@@ -9,7 +9,7 @@ from typing import Any
 
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.bus.tasks import result_of
-from makaio_adapters.core.hooks import HookContext, Hooks, Plan
+from makaio_adapters.core.hooks import HookContext, Hooks, Plan, SubAgentHooks
 from makaio_adapters.tools.deps import DepsSource
 from makaio_contracts import CallContext
 
@@ -43,6 +43,17 @@ def hooks_of(
         return hooks
     named = {each.name: getattr(hooks, each.name) for each in fields(hooks)}
     return Hooks(**{key: hook and _with_deps(hook, deps) for key, hook in named.items()})
+
+
+def under_caller(own: Hooks | None, caller: Hooks | None, caller_name: str) -> Hooks | None:
+    """A sub-agent's hooks. The outermost caller's `before_model` runs last, so it decides."""
+    above = dict(caller.of_callers) if isinstance(caller, SubAgentHooks) else {}
+    if caller and caller.before_model:
+        above = {caller_name: caller.before_model} | above
+    if not above:
+        return own
+    named = {each.name: getattr(own, each.name) for each in fields(Hooks)} if own else {}
+    return SubAgentHooks(**named, of_callers=above)
 
 
 def _planning(instructions: _Hook, hook: _Hook | None) -> _Hook:

@@ -60,6 +60,8 @@ async def host(definition: Definition, bus: Bus, defaults: Json) -> AsyncIterato
 async def _start(stack: AsyncExitStack, definition: Definition, bus: Bus, defaults: Json) -> Hosted:
     name, start, options = definition.name, definition.start, defaults | definition.adapter_options
     inherited = {"store": options.get("store")}
+    if options.get("prices") is not None:
+        inherited["prices"] = options["prices"]
     if "drain_timeout" in defaults:
         # A sub-agent's adapter stops after its caller's, so it has had that time already.
         inherited["drain_timeout"] = 0

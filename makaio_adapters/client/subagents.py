@@ -62,6 +62,10 @@ def agent_tool(
             session_id=call.session_id or key,
             depth=call.depth + 1,
             budget=call.budget,
+            callers=[
+                replace(each, context=call.context) if each.tool_call_id == key else each
+                for each in call.callers
+            ],
         )
         own = {"agent_id": key, "approver": call.approver, "principal": call.principal}
         fields: Json = {"role": "member", **start, **own}

@@ -1,6 +1,6 @@
 """The types of an application's hooks, and of what they return."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, cast
 
@@ -68,3 +68,11 @@ class Hooks:
         Callable[[HookContext, list[Message]], _Messages | Awaitable[_Messages]] | None
     ) = None
     after_turn: Callable[[HookContext, str], _Output | Awaitable[_Output]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubAgentHooks(Hooks):
+    """A sub-agent's own hooks, and the `before_model` of each agent above it."""
+
+    # By adapter id, in the order in which they run.
+    of_callers: Mapping[str, Callable[[HookContext, list[Message]], Any]]

@@ -1,5 +1,6 @@
 """Reading a Chat Completions stream, as every compatible server writes it."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ from .call_fragments import CallAssembler, Fragment
 from .tags import TextCalls, ThinkSplitter
 from .usage import token_usage
 
+_SERVICE_TIER = re.compile(rb'"service_tier":\s*"([\w-]{1,64})"')
 # Any other reason is an ordinary stop.
 _REASONS = {
     "length": "length",
@@ -103,12 +105,14 @@ class ChatReader(Reader[Chunk]):
         """Take one chunk."""
         if event.usage:
             self._usage(event.usage)
+            self._service_tier(data)
         if event.error or (
             event.message and not event.choices and (event.code or b'"error"' in data)
         ):
             raise stream_failure(data)
-        if event.model:
+        if event.model != self.draft.model and event.model:
             self.draft.model = event.model
+            self._service_tier(data)
         for choice in event.choices or ():
             if choice is None:
                 continue
@@ -165,8 +169,13 @@ class ChatReader(Reader[Chunk]):
             self.reason = _REASONS.get(reason, "stop")
 
     def _usage(self, usage: Any) -> None:
-        if isinstance(usage, dict):
-            self.draft.usage = token_usage(usage) or self.draft.usage
+        if isinstance(usage, dict) and (counted := token_usage(usage)):
+            self.draft.usage = counted
+
+    def _service_tier(self, data: bytes) -> None:
+        """Every chunk repeats it, so it is read only from the first and from those with usage."""
+        if found := _SERVICE_TIER.search(data):
+            self.draft.service_tier = found[1].decode()
 
     def _other(self, delta: Delta) -> None:
         if delta.refusal:

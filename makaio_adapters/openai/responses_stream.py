@@ -33,6 +33,7 @@ class Summary(msgspec.Struct, gc=False):
     status: str | None = None
     output: list[Json] | None = None
     usage: Json | None = None
+    service_tier: Any = None
     incomplete_details: Json | None = None
     error: Any = None
 
@@ -155,7 +156,10 @@ class ResponsesReader(Reader[Event]):
 
     def _head(self, response: Summary) -> None:
         self.draft.model = response.model or self.draft.model
-        self.draft.usage = token_usage(response.usage or {}) or self.draft.usage
+        if usage := token_usage(response.usage or {}):
+            self.draft.usage = usage
+        if isinstance(response.service_tier, str):
+            self.draft.service_tier = response.service_tier
 
     def _ending(self, kind: str, response: Summary, data: bytes) -> None:
         self._head(response)

@@ -18,6 +18,13 @@ def token_usage(usage: Json) -> TokenUsage | None:
         "input_tokens_details.cached_tokens",
         "prompt_cache_hit_tokens",
     )
+    stored = number(
+        usage,
+        "prompt_tokens_details.cache_write_tokens",
+        "input_tokens_details.cache_write_tokens",
+        "prompt_tokens_details.cache_creation_input_tokens",
+        "cache_creation_input_tokens",
+    )
     thought = number(
         usage,
         "completion_tokens_details.reasoning_tokens",
@@ -33,6 +40,7 @@ def token_usage(usage: Json) -> TokenUsage | None:
     return TokenUsage(
         input_tokens=used,
         input_cached_tokens=int(cached or 0),
+        input_cache_write_tokens=int(stored or 0),
         output_tokens=made,
         reasoning_tokens=int(thought or 0),
         total_tokens=int(total or used + made),

@@ -41,7 +41,9 @@ async def test_usage_is_cumulative_and_counts_the_cache_as_input(rig):
     last = {"input_tokens": None, "output_tokens": 9}
     last["output_tokens_details"] = {"thinking_tokens": 4}
     stream = Raw(head, HI, ending(None, usage={"output_tokens": 5}), ending(usage=last), STOP)
-    assert (await (await rig.agent(stream)).ask("Hi")).usage == TokenUsage(123, 100, 9, 4, 132)
+    assert (await (await rig.agent(stream)).ask("Hi")).usage == TokenUsage(
+        123, 100, 9, 4, 132, input_cache_write_tokens=20
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ async def test_stop_reasons(rig, reason, expected):
     async with rig.bus.subscribe(Complete) as ends:
         await agent.send("Hi")
         end = await anext(ends)
-    assert (end.finish_reason, end.message, end.usage) == (expected, "Hi.", None)
+    assert (end.finish_reason, end.message, end.usage.estimated) == (expected, "Hi.", True)
 
 
 async def test_calls_however_they_come(rig):

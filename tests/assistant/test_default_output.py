@@ -44,13 +44,13 @@ async def test_a_later_assistant_reads_the_type_and_one_without_it_gets_text():
 
 async def test_a_typed_sub_agent_is_corrected_and_counts_toward_its_callers_limit():
     script = [costing(each, 10) for each in (Call("writer", {"task": "a"}), '{"sql": 1}', GOOD)]
-    async with ScriptedModel(*script, "Done.", *script) as model:
+    async with ScriptedModel(*script, costing("Done.", 1), *script) as model:
         writer = Assistant("m", output_type=Query, base_url=model.url)
         tools = [writer.as_tool(name="writer", description="Writes SQL.")]
         boss = Assistant("m", tools, base_url=model.url)
         reply = await boss.session("a").ask("a")
         assert "SELECT" in str(reply.tool_calls[0].result)
-        assert reply.usage.input_tokens == 30
+        assert reply.usage.input_tokens == 31
         with pytest.raises(AgentError) as caught:
             await boss.session("b").ask("a", limits={"max_total_tokens": 25})
         assert (caught.value.category, len(model.requests)) == ("limit", 7)

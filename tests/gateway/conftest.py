@@ -120,7 +120,7 @@ async def next_event(response, wanted=None):
 
 @pytest.fixture
 async def start():
-    async def start(served=None, auth=None, hooks=None, **options):
+    async def start(served=None, auth=None, hooks=None, on_usage=None, **options):
         shop = Shop()
 
         def refund(how: str, amount: int = 250) -> str:
@@ -140,6 +140,7 @@ async def start():
             approve=Policy(lambda call: DECISIONS.get(call.args.get("how")), second_party),
             context={"margin": "secret"},
             hooks=hooks,
+            on_usage=on_usage,
             base_url=shop.model.url,
         )
         agents = {"shop": Served(assistant, user_answers=["ask_user"], **(served or {}))}

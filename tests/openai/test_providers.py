@@ -112,7 +112,9 @@ async def test_a_failed_response_that_is_not_retried(code, category, tmp_path):
 async def test_a_malformed_call_is_retried_and_its_usage_counted(reason, tmp_path):
     malformed = [chat(reason)[0] | {"usage": {"prompt_tokens": 9}}]
     async with serving("chat", tmp_path, malformed, max_retries=1) as p:
-        assert await p.ask("Hi") == ["Fine."] and p.reply.usage.input_tokens == 9
+        assert await p.ask("Hi") == ["Fine."]
+        failed, answered = p.on("agent.usage")
+        assert (failed.input_tokens, p.reply.usage.input_tokens) == (9, 9 + answered.input_tokens)
 
 
 PHASES = items(message("I will check.", phase="commentary"), message("42", phase="final_answer"))

@@ -21,8 +21,8 @@ async def test_stream(case):
         assert "".join(e.text for e in rig.on("agent.message_delta")) == case.text
         assert "".join(e.content for e in rig.on("agent.reasoning_delta")) == case.reasoning
         assert (complete.message or "", complete.finish_reason) == (case.text, case.finish)
-        seen = [(u.input_tokens, u.output_tokens) for u in rig.on("agent.usage")]
-        assert seen == ([case.usage] if case.usage else [])
+        (used,) = rig.on("agent.usage")
+        assert (None if used.estimated else (used.input_tokens, used.output_tokens)) == case.usage
 
 
 async def test_usage_names_the_model_that_answered():

@@ -1,65 +1,119 @@
-"""`adapter.infer`: one answer from the model, with no session."""
+"""`adapter.infer`: one answer from the model, with no session and no tools.
+
+A front end asks this way for a chat's title, and any of its users can make it do so. It must not be
+a way around the owner's rules, so it has the host's prompt, model, settings, limits and hooks. They
+are worked out as for a new session, whose state is never stored. Only the host's `responseSchema`
+is left out, since a title is not of the type of the agent's answers.
+"""
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+import makaio_contracts as c
+from makaio_adapters.bus import BusError
+from makaio_adapters.bus.callers import Caller
 from makaio_adapters.ids import new_id
-from makaio_contracts import AgentOptions, Infer, Inference, Settings, TextBlock, TokenUsage, Usage
+from makaio_contracts.semantic import ResponseUsage
 
 from ..connector.base import ModelRequest
-from ..errors import TurnError
+from ..errors import Rejected, TurnError
 from ..events.publisher import EventPublisher
 from ..history import Entry, Part
-from ..model.build_request import system_prompt, with_format
-from ..session.inputs import check_options, invalid
+from ..hooks import Reject
+from ..model.access import ModelAccess
+from ..model.build_request import request_without_tools, with_format
+from ..session.hook_runner import HookRunner
+from ..session.inputs import check_options, entries_of, invalid
+from ..session.journal import Journal
+from ..session.options import given_context, in_force
 from ..session.runtime import Runtime
+from ..session.screening import Screener
 from ..session.structured import answer_format, correction
+from ..state.records import Accepted, Ending
 from ..state.state import State
-from ..state.turn import DEFAULT_LIMITS
+from ..waiting import Deadline
 
 
-class _Meter:
-    """Announces the usage of each of an inference's requests, and sums it."""
-
-    def __init__(self, runtime: Runtime, request: Infer) -> None:
-        own_id = new_id("infer")
-        self._events = EventPublisher(runtime.outlets, own_id, State(agent_id=own_id))
-        self._billed = {"provider": runtime.models.provider, "principal": request.principal}
-        self._unpriced = False
-        self.total: TokenUsage | None = None
-
-    def count(self, model: str, usage: TokenUsage | None) -> None:
-        if usage:
-            self._events.publish(Usage, model=model, **self._billed, **asdict(usage))
-            self.total = usage + self.total
-        self._unpriced = self._unpriced or usage is None
-        if self._unpriced and self.total:
-            self.total = replace(self.total, cost=None)
-
-
-async def infer(runtime: Runtime, request: Infer) -> Inference:
+async def infer(runtime: Runtime, request: c.Infer) -> c.Inference:
     """Ask the model. With a schema, `text` is JSON that fits it."""
-    model, schema = request.model or runtime.default_model, request.response_schema
-    check_options(AgentOptions(model=model, response_schema=schema))
     if not request.prompt.strip():
         raise invalid("The prompt is blank.")
-    asked = ModelRequest(
-        model=model or "",
-        system=system_prompt(runtime.config.system_prompt, request.system_prompt),
-        history=[Entry.user(request.prompt)],
-        settings=request.settings or Settings(),
+    state = _state_for(runtime, request)
+    journal = Journal(runtime.store, (runtime.adapter_id, state.agent_id), state, lambda *_: None)
+    deadline = Deadline(seconds := state.limits.timeout_seconds)
+    inference = _Inference(runtime, journal, deadline)
+    try:
+        async with deadline.scope:
+            return c.Inference(await inference.answer(request), inference.chain.usage)
+    except Rejected as error:
+        raise BusError("rejected", str(error)) from None
+    except TimeoutError:
+        message = f"The request reached timeoutSeconds ({seconds}). Raise it in `limits`."
+        raise TurnError("limit", message) from None
+    finally:
+        runtime.bus.callers.keep(journal.key, ())
+
+
+def _state_for(runtime: Runtime, request: c.Infer) -> State:
+    own = c.SessionOptions(
+        model=request.model,
+        system_prompt=request.system_prompt,
+        settings=request.settings,
+        limits=request.limits,
+        principal=request.principal,
+        context=request.context,
     )
-    meter = _Meter(runtime, request)
-    form = None if schema is None else answer_format(schema)
-    asked = with_format(runtime, asked, form) if form else asked
-    for _ in range(1 + (DEFAULT_LIMITS.max_output_retries or 0)):
-        response = await runtime.models.respond(asked, meter.count, check=None)
-        meter.count(response.model, response.usage)
-        if form is None:
-            return Inference(response.entry.text, meter.total)
-        output, fault = await form.check(response)
-        if not fault:
-            return Inference(msgspec.json.encode(output).decode(), meter.total)
-        said = Entry("assistant", [Part(TextBlock(response.entry.text or "(no answer)"))])
-        asked = replace(asked, history=[*asked.history, said, Entry.user(correction(fault))])
-    raise TurnError("invalid_output", f"The answer does not fit responseSchema: {fault}")
+    options = replace(in_force(runtime, own), response_schema=request.response_schema)
+    check_options(options)
+    return State(agent_id=new_id("infer"), options=options, given=given_context(runtime, own))
+
+
+class _Inference(ModelAccess):
+    """One `adapter.infer`. Nothing is written to its journal."""
+
+    def __init__(self, runtime: Runtime, journal: Journal, deadline: Deadline) -> None:
+        super().__init__(runtime, journal, None, deadline)
+        self._hooks = HookRunner(runtime, journal, None)
+
+    def report(self, model: str, usage: c.TokenUsage) -> None:
+        """Announce a request's usage at once."""
+        runtime, state = self._runtime, self._journal.state
+        events = EventPublisher(runtime.outlets, state.agent_id, state)
+        billed = {"model": model, "principal": state.options.principal}
+        events.publish_local(ResponseUsage, usage=usage, **billed)
+        events.publish(c.Usage, provider=runtime.models.provider, **billed, **asdict(usage))
+
+    async def answer(self, request: c.Infer) -> str:
+        """The text that the hooks let its caller have."""
+        runtime, state = self._runtime, self._journal.state
+        prompt = c.Message(blocks=[c.TextBlock(request.prompt)])
+        sent = Accepted(state.agent_id, prompt, "enqueue", tuple(entries_of(request.history)))
+        screener = Screener(runtime, state.agent_id, state, Caller(), state.agent_name)
+        if isinstance(passed := await screener.message(sent), Ending):
+            failure = Rejected if passed.outcome == "rejected" else TurnError
+            raise failure(passed.category or "internal", passed.error or "")
+        if passed.screened and passed.screened.answer is not None:
+            return passed.screened.answer
+        history = [*passed.history, Entry.of(passed.message)]
+        asked = request_without_tools(runtime, state, history, await self._hooks.instructions())
+        return await self._fitting(replace(asked, model=request.model or asked.model))
+
+    async def _fitting(self, asked: ModelRequest) -> str:
+        """Ask, and ask again while the answer does not fit the schema."""
+        state, schema = self._journal.state, self._journal.state.options.response_schema
+        form = None if schema is None else answer_format(schema)
+        asked = with_format(self._runtime, asked, form) if form else asked
+        for _ in range(1 + (state.limits.max_output_retries or 0)):
+            response = await self.ask(asked)
+            if isinstance(text := await self._hooks.after_turn(response.entry.text), Reject):
+                raise Rejected("content_filter", text.reason)
+            if form is None:
+                return text
+            said = Entry("assistant", [Part(c.TextBlock(text or "(no answer)"))])
+            if text != response.entry.text:
+                response = replace(response, entry=said)
+            output, fault = await form.check(response)
+            if not fault:
+                return msgspec.json.encode(output).decode()
+            asked = replace(asked, history=[*asked.history, said, Entry.user(correction(fault))])
+        raise TurnError("invalid_output", f"The answer does not fit responseSchema: {fault}")

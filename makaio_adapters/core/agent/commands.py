@@ -11,7 +11,7 @@ import asyncio
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 
-from ..calls.subagents import stop_orphans, wake_parent
+from ..calls.subagents import wake_parent
 from ..errors import StorageError, safe_text
 from ..session.inputs import invalid, position_of, unknown_message
 from ..session.options import configured, in_force, own_options
@@ -78,7 +78,7 @@ async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
     if state.busy or agent.arrivals:
         message = "A turn or a background call is running. Wait for it, or interrupt the turn."
         raise BusError("turn_active", message)
-    calls, position = state.calls, position_of(state, request.message_id)
+    position = position_of(state, request.message_id)
     ending = r.Ending("cancelled", "The conversation was rewound.")
     if state.turn:
         agent.status.paused_on = None
@@ -88,7 +88,8 @@ async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
     agent.write(r.Rewound(request.message_id))
     agent.release_callers()
     await agent.store_and_wake()
-    await _stop_orphans(runtime, calls)
+    while state.orphans and not agent.unloading:
+        await agent.settled.wait()
     return DONE
 
 
@@ -103,27 +104,20 @@ async def compact(runtime: Runtime, agent: Agent, request: c.Compact) -> c.Compa
     return c.Compaction(summary=summary)
 
 
-async def _stop_orphans(runtime: Runtime, calls: list[CallState]) -> None:
-    for call in calls:
-        await stop_orphans(runtime.bus, call.origin.orphans)
-
-
 async def _turn_ended(agent: Agent) -> None:
     turn = agent.state.turn
     while turn and agent.state.turn is turn and not agent.unloading:
         await agent.settled.wait()
 
 
-async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c.Done:
+async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c.Stopped:
     """Close the session, and answer once its agent has unloaded."""
     if agent.task:
-        background = list(agent.state.background.values())
         agent.close("The agent was stopped.")
         await _turn_ended(agent)
         await agent.store_and_wake()
-        await _stop_orphans(runtime, background)
         await asyncio.wait([agent.task])
-    return DONE
+    return c.Stopped(success=True, usage=agent.state.usage)
 
 
 async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -> c.Done:

@@ -88,6 +88,9 @@ class _AgentTask:
             await self._work_on(turn)
         elif agent.suspended:
             return False
+        elif state.orphans:
+            await stop_orphans(agent.runtime.bus, agent.journal)
+            agent.settled.notify()
         elif state.closed_at and not turn:
             stopped = r.Ending("cancelled", "The agent was stopped.")
             for call_id in state.queue.results:
@@ -128,8 +131,6 @@ class _AgentTask:
         self._announce_pause()
         agent.status.announce_idle()
         agent.settled.notify()
-        if turn.orphans:
-            await stop_orphans(agent.runtime.bus, turn.orphans)
         if was_paused:
             await wake_parent(agent.runtime.bus, state)
 

@@ -32,7 +32,7 @@ from .decisions import edit_notice, tampered
 from .deps import deps_of
 from .gate import Gate
 from .handoffs import hand_off
-from .subagents import stop_orphans
+from .subagents import calling_turns, stop_orphans
 
 # We wait this much longer than the tool's own timeout.
 MARGIN_SECONDS = 5
@@ -122,8 +122,8 @@ class CallRunner:
             else:
                 await self._approve(call, tool)
         await self._journal.sync()
-        if call.origin.orphans:
-            await stop_orphans(self._runtime.bus, call.origin.orphans)
+        if call.id in self._state.orphans:
+            await stop_orphans(self._runtime.bus, self._journal)
 
     def _refused(self, call: CallState) -> bool:
         """Fail a new call that is invalid or over `maxToolCalls`. Returns whether it did."""
@@ -242,6 +242,7 @@ class CallRunner:
                 context=self._state.context,
                 depth=options.parent.depth if options.parent else 0,
                 budget=call.origin.chain.left(self._state.limits_for(call)),
+                callers=calling_turns(self._runtime, self._journal, call),
             ),
         )
         timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS

@@ -4,8 +4,8 @@ A connector makes one attempt and names what went wrong. What follows is decided
 way for every provider. After a rate limit, say, the request is tried again up to `max_retries`
 times, after the server's Retry-After or else a backoff, and then goes to the next fallback model.
 
-Each attempt starts with an empty draft. The usage of one that fails is still reported, and the
-connector's secrets are removed from its error.
+Each attempt starts with an empty draft. The usage of one that fails or is cancelled is still
+reported, as an estimate if need be, and the connector's secrets are removed from its error.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ from ..history import Response
 from ..waiting import Deadline
 from .base import Connector, ModelRequest
 from .draft import Draft, Listener
+from .estimate import usage_of
 from .limiter import RateLimiter
 from .prices import Prices
 
@@ -69,15 +70,14 @@ class ModelClient:
         on_retry: OnRetry | None = None,
         deadline: Deadline | None = None,
         *,
-        check: BeforeAttempt | None,
+        check: BeforeAttempt,
     ) -> Response:
         """A complete response. If every attempt fails, the last `ProviderError` is raised."""
         config = self._config
         fallbacks = [name for name in config.fallback_models if name != request.model]
         retries, delays = 0, self._delays()
         for attempt in count(1):
-            if check:
-                check(request.model)
+            check(request.model)
             # Time in the queue counts toward no timeout.
             with deadline.paused() if deadline and deadline.left is not None else nullcontext():
                 await self._limiter.enter(request.model)
@@ -117,25 +117,28 @@ class ModelClient:
                     await self._connector.stream(request, draft)
                 if watchdog.error and watchdog.scope.cancelled_caught:
                     raise watchdog.error
-                self._price(draft, request)
                 response = draft.close(self._connector.origin, request.model, request.answer_tool)
-            except BaseException as error:
-                self._price(draft, request)
-                if draft.usage:
-                    on_unused(draft.model or request.model, draft.usage)
-                if not isinstance(error, Exception):
-                    raise
+            except Exception as error:
                 failure = watchdog.error or self._classify(error)
                 failure.model, failure.began = request.model, bool(draft.steps)
+                began = failure.began or draft.usage is not None
+                broke = failure.category == "network" and (began or draft.heard_at is not None)
+                # Otherwise it was refused or never arrived, which costs nothing.
+                if (cut := broke or watchdog.error is not None) or began:
+                    on_unused(draft.model or request.model, self._usage(request, draft, cut=cut))
                 raise failure from None
+            except asyncio.CancelledError:
+                on_unused(draft.model or request.model, self._usage(request, draft, cut=True))
+                raise
             finally:
                 watchdog.stop()
+            response = replace(response, usage=self._usage(request, draft))
             note(response)
             return response
 
-    def _price(self, draft: Draft, request: ModelRequest) -> None:
-        if self._prices and draft.usage:
-            draft.usage = self._prices.priced(draft.usage, draft.model, request.model)
+    def _usage(self, request: ModelRequest, draft: Draft, *, cut: bool = False) -> TokenUsage:
+        usage = usage_of(request, draft, cut=cut)
+        return self._prices.priced(usage, draft.model, request.model) if self._prices else usage
 
     def has_price(self, model: str) -> bool:
         """Whether a request to this model can be priced."""

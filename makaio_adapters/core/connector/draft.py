@@ -97,9 +97,25 @@ class Draft:
         self.citations: list[Citation] = []
         # Set these when the provider reports them. The last value wins.
         self.model: str | None = None
-        self.usage: TokenUsage | None = None
+        self.service_tier: str | None = None
+        self._usage: TokenUsage | None = None
+        self._chars_left_at_usage = MAX_RESPONSE_CHARS
         # When this is set, call it with each of the provider's events, untouched.
         self.raw = listener.tap()
+
+    @property
+    def usage(self) -> TokenUsage | None:
+        """Set this whenever the provider reports it. The core estimates what is missing."""
+        return self._usage
+
+    @usage.setter
+    def usage(self, usage: TokenUsage | None) -> None:
+        self._usage, self._chars_left_at_usage = usage, self._chars_left
+
+    @property
+    def grew_since_usage(self) -> bool:
+        """Whether more of the response came after `usage` was last set."""
+        return self._chars_left < self._chars_left_at_usage
 
     def sending(self, path: str, body: bytes) -> None:
         """Announce a request, for `sdk.request`. The body is JSON, and neither holds a secret."""

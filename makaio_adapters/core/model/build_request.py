@@ -11,14 +11,16 @@ from makaio_contracts import AppendPrompt, Settings
 from ..calls.big_results import FETCH_TOOL
 from ..calls.handoffs import handoff_tools
 from ..connector.base import ModelRequest, ToolSpec, once_each
+from ..connector.estimate import BYTES_PER_TOKEN
 from ..errors import TurnError
+from ..history import Entry
 from ..session.catalog import wire_name
 from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, format_of
 from ..state.state import State, overlay
 from ..state.turn import Turn
 from .frames import for_model, with_context
-from .trimming import BYTES_PER_TOKEN, trim_after_summary
+from .trimming import trim, trim_after_summary
 from .view import View
 
 _NO_SETTINGS = Settings()
@@ -71,6 +73,23 @@ def build_request(
     return with_format(runtime, request, form) if form else request
 
 
+def request_without_tools(
+    runtime: Runtime, state: State, history: list[Entry], instructions: str | None
+) -> ModelRequest:
+    """A request outside any turn, with the session's options and as much of `history` as fits."""
+    limits, settings = state.limits, state.options.settings or _NO_SETTINGS
+    request = ModelRequest(
+        model=state.model,
+        system=_system(runtime, state, instructions),
+        history=(),
+        settings=replace(settings, tool_choice=None),
+        reasoning_effort=_effort(state),
+    )
+    history = [for_model(entry) for entry in history]
+    room = limits.max_input_tokens and _room(request, limits.max_input_tokens)
+    return replace(request, history=trim(history, len(history) - 1, limits.max_messages, room))
+
+
 def room_for_history(runtime: Runtime, state: State, turn: Turn, limit: int) -> int:
     """How many of a request's `limit` tokens are left beside the prompt and the tools."""
     return _room(_without_history(runtime, state, turn), limit)
@@ -83,20 +102,27 @@ def _room(request: ModelRequest, limit: int) -> int:
 
 
 def _without_history(runtime: Runtime, state: State, turn: Turn) -> ModelRequest:
-    options, definition = state.options, state.definition
-    effort = "xhigh" if options.reasoning_effort == "extra-high" else options.reasoning_effort
+    effort = _effort(state)
     binds = runtime.connector.binds_reasoning and effort not in (None, "none")
     tools = _tools(state, runtime.catalogs.of(state).specs, fetch_early=binds)
-    instructions = (definition.instructions if definition else None, state.plan.instructions)
-    system = system_prompt(runtime.config.system_prompt, options.system_prompt, *instructions)
     return ModelRequest(
         model=state.model,
-        system=system,
+        system=_system(runtime, state, state.plan.instructions),
         history=(),
         tools=tools,
         settings=_settings(state, turn),
         reasoning_effort=effort,
     )
+
+
+def _system(runtime: Runtime, state: State, planned: str | None) -> str | None:
+    named = state.definition.instructions if state.definition else None
+    return system_prompt(runtime.config.system_prompt, state.options.system_prompt, named, planned)
+
+
+def _effort(state: State) -> str | None:
+    effort = state.options.reasoning_effort
+    return "xhigh" if effort == "extra-high" else effort
 
 
 def _tools(state: State, own: Sequence[ToolSpec], *, fetch_early: bool) -> Sequence[ToolSpec]:

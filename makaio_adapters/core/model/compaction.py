@@ -8,18 +8,16 @@ summary is journalled only if the messages that it covers are still the same. No
 """
 
 import asyncio
-from functools import partial
 
 from msgspec.structs import replace
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.log import logger
-from makaio_contracts import TokenUsage
 
 from ..connector.base import ModelRequest
+from ..connector.estimate import tokens
 from ..errors import ProviderError, TurnError
 from ..history import Entry
-from ..session.hook_runner import HookRunner
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
@@ -27,10 +25,9 @@ from ..state.turn import Turn
 from ..state.withheld import as_sent
 from ..waiting import Deadline
 from . import summaries
+from .access import ModelAccess
 from .build_request import conversation_id
-from .cost_limit import cost_check
 from .frames import for_model
-from .trimming import tokens
 
 # If a request of this size overflows, a smaller one would say too little to be of use.
 _MIN_PART_TOKENS = 100
@@ -120,11 +117,12 @@ class Compactor:
     ) -> str:
         """Go through the entries in parts that the model takes, each with the summary so far."""
         text, size = "", self._part_size()
+        model = ModelAccess(self._runtime, self._journal, turn, deadline)
         while entries:
             count = summaries.first_part(entries, size) if size else len(entries)
             part = [*earlier, *entries[:count]]
             try:
-                text = await self._ask(part, size, turn, deadline)
+                text = await self._ask(model, part, size, turn)
             except ProviderError as error:
                 sent = sum(map(tokens, part))
                 size = min(size or sent, sent) // 2
@@ -144,9 +142,9 @@ class Compactor:
         return max(min(sizes), _MIN_PART_TOKENS) if sizes else None
 
     async def _ask(
-        self, part: list[Entry], size: int | None, turn: Turn | None, deadline: Deadline | None
+        self, model: ModelAccess, part: list[Entry], size: int | None, turn: Turn | None
     ) -> str:
-        runtime, journal = self._runtime, self._journal
+        journal = self._journal
         await journal.sync()
         if turn:
             turn.check(self._state.limits)
@@ -156,19 +154,13 @@ class Compactor:
             history=[for_model(entry) for entry in part],
             conversation_id=conversation_id(journal.key),
         )
-        # The hook sees the messages in their usual form, before they become a transcript.
-        request = await HookRunner(runtime, journal, turn).before_model(request)
-        request = replace(request, history=[summaries.question(request.history, size)])
-        count = partial(self._count, turn)
-        check = cost_check(runtime, self._state, turn)
-        response = await runtime.models.respond(request, count, deadline=deadline, check=check)
-        if response.usage:
-            count(response.model, response.usage)
+        # The hooks see the messages in their usual form, before they become a transcript.
+        response = await model.ask(
+            request,
+            rewrite=lambda seen: replace(seen, history=[summaries.question(seen.history, size)]),
+        )
         text = response.entry.text.strip()
         if not text or response.finish_reason != "stop":
             why = f"it ended with {response.finish_reason!r}" if text else "it was empty"
             raise TurnError("invalid_output", f"The model's summary is unusable: {why}.")
         return text
-
-    def _count(self, turn: Turn | None, model: str, usage: TokenUsage) -> None:
-        self._journal.write(r.Used(model, usage, outside_turn=turn is None))

@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from makaio_contracts.errors import ErrorCategory
 
 from ..connector.base import ModelRequest
+from ..connector.estimate import tokens
 from ..errors import REFUSALS, ProviderError
 from ..history import Entry, Withholdable
 from ..state import records as r
 from ..state.state import State
 from ..state.turn import Turn
 from ..state.withheld import digest, holds, withhold
-from .trimming import tokens
 from .view import View
 
 # Local servers and gateways report an image that the model cannot take under any of these.

@@ -8,23 +8,20 @@ in order. If none is accepted, the turn fails with the last error.
 
 from msgspec.structs import replace
 
-from makaio_contracts import ContextWindowUpdated, Retry, TokenUsage
+from makaio_contracts import ContextWindowUpdated, Retry
 
 from ..connector.base import ModelRequest
+from ..connector.estimate import tokens
 from ..errors import ProviderError
 from ..events.publisher import ReasoningOnly
 from ..history import Response
 from ..session.answer import withholds_text
-from ..session.hook_runner import HookRunner
 from ..session.running_turn import RunningTurn
-from ..state import records as r
 from ..waiting import Deadline
+from .access import ModelAccess, TurnStep
 from .build_request import build_request, conversation_id, room_for_history
 from .compaction import Compactor
-from .cost_limit import cost_check
 from .refusals import Attempt, smaller
-from .timing import RequestTimes
-from .trimming import tokens
 from .view import view_of
 
 MAX_RESENDS = 24
@@ -111,12 +108,7 @@ class RequestSender:
         runtime, journal, turn = self._runtime, self._journal, self._turn
         await runtime.catalogs.prepare(journal.state)
         request = build_request(runtime, journal.state, turn, attempt.view, attempt.budget)
-        request = replace(
-            request, model=attempt.model, conversation_id=conversation_id(journal.key)
-        )
-        if runtime.hooks.before_model:
-            return await HookRunner(runtime, journal, turn).before_model(request)
-        return request
+        return replace(request, model=attempt.model, conversation_id=conversation_id(journal.key))
 
     async def _stream(self, request: ModelRequest) -> Response:
         runtime, events = self._runtime, self._events
@@ -124,19 +116,8 @@ class RequestSender:
             runtime.models.want_windows()
         events.answer_tool = request.answer_tool
         listener = ReasoningOnly(events) if withholds_text(self._running) else events
-        check = cost_check(runtime, self._journal.state, self._turn)
-        times = RequestTimes(self._journal, request.model, self._retrying)
-        try:
-            response = await runtime.models.respond(
-                request, self._count, listener, times.retrying, self._deadline, check=check
-            )
-        except BaseException as error:
-            times.failed(error)
-            raise
-        return times.answered(response)
-
-    def _count(self, model: str, usage: TokenUsage) -> None:
-        self._journal.write(r.Used(model, usage))
+        model = ModelAccess(runtime, self._journal, self._turn, self._deadline)
+        return await model.ask(request, TurnStep(listener, self._retrying))
 
     def _retrying(self, attempt: int, error: ProviderError, delay: float, model: str) -> None:
         self._events.take_partial()

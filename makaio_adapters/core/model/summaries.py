@@ -6,11 +6,11 @@ import msgspec
 
 import makaio_contracts as c
 
+from ..connector.estimate import BYTES_PER_TOKEN, tokens
 from ..history import Entry, Part
 from ..state.conversation import Conversation
 from ..state.records import RESULT
 from ..state.state import State
-from .trimming import BYTES_PER_TOKEN, tokens
 
 INSTRUCTION = (
     "You summarise a conversation between a user and an assistant, so that the assistant can carry "

@@ -1,30 +1,10 @@
-"""Estimates a history's size, and leaves out its oldest messages so that it fits. No I/O."""
+"""Leaves out a history's oldest messages so that it fits. No I/O."""
 
 from collections.abc import Sequence
 
-import msgspec
-
-from makaio_contracts import DocumentBlock, ImageBlock
-
+from ..connector.estimate import tokens
 from ..history import Entry
 from .view import View
-
-BYTES_PER_TOKEN = 4
-MEDIA_TOKENS = 1000
-
-
-def tokens(entry: Entry) -> int:
-    """An estimate of the entry's size, since each provider has its own tokenizer."""
-    return entry.once("tokens", _estimate)
-
-
-def _estimate(entry: Entry) -> int:
-    return sum(
-        MEDIA_TOKENS
-        if isinstance(part.block, ImageBlock | DocumentBlock)
-        else len(msgspec.json.encode(part if part.provider_only else part.block)) // BYTES_PER_TOKEN
-        for part in entry.parts
-    )
 
 
 def trim_after_summary(

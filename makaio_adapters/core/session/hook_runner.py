@@ -1,5 +1,6 @@
 """Calls a turn's hooks with copies of their arguments, and checks what they return."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ from makaio_contracts.base import Json
 from ..connector.base import ModelRequest
 from ..errors import Rejected, TurnError, safe_text
 from ..history import Entry
-from ..hooks import HookContext, Reject
+from ..hooks import HookContext, Plan, Reject
 from ..state.turn import Turn
 from .inputs import entries_of
 from .journal import Journal
@@ -24,7 +25,7 @@ from .runtime import Runtime
 
 
 class HookRunner:
-    """The adapter's hooks, for one turn, or without one for `agent.compact`."""
+    """The adapter's hooks, for one turn, or without one for `agent.compact` and `adapter.infer`."""
 
     __slots__ = ("_journal", "_runtime", "_turn")
 
@@ -45,6 +46,15 @@ class HookRunner:
         with fail_turn_on_error("plan"):
             record = planned(self._runtime, self._journal.state, await self._call(hook))
         self._journal.write(record)
+
+    async def instructions(self) -> str | None:
+        """What the `plan` hook adds to the prompt, for a request that has no turn to plan."""
+        if (hook := self._runtime.hooks.plan) is None:
+            return None
+        with fail_turn_on_error("plan"):
+            plan = await self._call(hook)
+            plan = dataclasses.replace(plan, tools=None) if isinstance(plan, Plan) else plan
+            return planned(self._runtime, self._journal.state, plan).instructions
 
     async def before_model(self, request: ModelRequest) -> ModelRequest:
         """The request, with the history that the model may see. It may raise `Rejected`."""

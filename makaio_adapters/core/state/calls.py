@@ -84,8 +84,6 @@ class Origin(msgspec.Struct, frozen=True):
     # The id that the calls' results have in the history.
     results_id: str
     scope: ToolScope
-    # For each failed call that may have left a sub-agent behind, that agent's adapter.
-    orphans: dict[str, str]
     chain: Chain
 
 
@@ -152,6 +150,11 @@ class CallState:
         return self.approval is not None and self.approval.kind == "subagent"
 
     @property
+    def subagent_adapter(self) -> str | None:
+        """The adapter of the sub-agent that it may have started."""
+        return self.dispatched.delegates_to if self.dispatched else None
+
+    @property
     def external(self) -> bool:
         """Whether it is parked until someone else has run it."""
         return self.approval is not None and self.approval.kind == "external"
@@ -185,8 +188,6 @@ class CallState:
             case r.Dispatched():
                 self.dispatched = record
             case r.Finished():
-                if record.is_error and self.dispatched and self.dispatched.delegates_to:
-                    self.origin.orphans[self.id] = self.dispatched.delegates_to
                 self.approval, self.result = None, record
             case r.Backgrounded():
                 self.approval, self.placeholder = None, True

@@ -87,6 +87,11 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Used():
             turn = None if record.outside_turn else state.turn
             _add_usage(record.usage, state, turn, turn.chain if turn else None)
+        case r.Collected():
+            call = state.orphans.pop(record.call_id)
+            waited = state.turn and state.turn.id == call.origin.turn_id and not call.background
+            if record.usage != TokenUsage():
+                _add_usage(record.usage, state, state.turn if waited else None, call.origin.chain)
         case r.HandedOff():
             state.active_agent = record.to
             if state.turn:
@@ -161,6 +166,9 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
             if record.usage:
                 usage = None if record.usage == TokenUsage() else record.usage
                 _add_usage(usage, state, turn, call.origin.chain)
+            # The older formats stopped such a sub-agent without a record.
+            elif record.is_error and call.subagent_adapter and state.version >= 3:
+                state.orphans[call.id] = call
     if call.result and call.background:
         state.queue[call.id] = call.outcome_message()
         state.delayed |= {call.id}

@@ -269,6 +269,13 @@ class Used(_Record, frozen=True, tag="used"):
     outside_turn: bool = False
 
 
+class Collected(_Record, frozen=True, tag="collected"):
+    """A failed call's sub-agent was stopped, having used this much. `None` is unknown."""
+
+    call_id: str
+    usage: TokenUsage | None = None
+
+
 class Timed(_Record, frozen=True, tag="timed"):
     """The turn paused, having used this much of its `timeoutSeconds`."""
 
@@ -454,6 +461,7 @@ Record = (
     | Planned
     | Responded
     | Used
+    | Collected
     | Timed
     | Corrected
     | Trimmed

@@ -79,6 +79,8 @@ class State:
     background: dict[str, CallState] = field(default_factory=dict)
     # For each call that was ever in the background, the id of the message that it follows from.
     origins: dict[str, str] = field(default_factory=dict)
+    # The failed calls whose sub-agents are still to be stopped and counted.
+    orphans: dict[str, CallState] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.
@@ -168,11 +170,16 @@ class State:
     @property
     def limits(self) -> Limits:
         """The running turn's limits, or else the session's."""
-        return self.turn.limits if self.turn else overlay(DEFAULT_LIMITS, self.options.limits)
+        return self.turn.limits if self.turn else self.session_limits
+
+    @property
+    def session_limits(self) -> Limits:
+        """The limits without those of any message."""
+        return overlay(DEFAULT_LIMITS, self.options.limits)
 
     def limits_of(self, message: r.Accepted) -> Limits:
         """The limits of a turn for this message: its own over the session's, within a caller's."""
-        limits = overlay(overlay(DEFAULT_LIMITS, self.options.limits), message.limits)
+        limits = overlay(self.session_limits, message.limits)
         if budget := self.options.parent and self.options.parent.budget:
             for name, left in msgspec.structs.asdict(budget).items():
                 if left is not None and left < (getattr(limits, name) or math.inf):

@@ -58,6 +58,8 @@ class _Builder:
             case r.Used() if self._in_turn:
                 self._used.append(record)
                 self._count(-1, record.usage)
+            case r.Collected() if record.usage != TokenUsage():
+                self._count(self._turn_of[record.call_id], record.usage)
             case r.Ended():
                 self._failed(record.failed)
                 self._in_turn = False

@@ -63,8 +63,6 @@ class Turn:
     # Whether any of its calls may have run, or may still run in the background.
     dispatched: bool = False
     ending: Ending | None = None
-    # For each failed call that may have left a sub-agent behind, that agent's adapter.
-    orphans: dict[str, str] = field(default_factory=dict)
     # The session's limits when it began, with its message's own.
     limits: Limits = DEFAULT_LIMITS
 
@@ -96,9 +94,7 @@ class Turn:
         self.response = response
         self.citations += tuple(response.citations)
         results_id = f"{self.last_id}_results"
-        origin = Origin(
-            self.message, self.id, response.entry, results_id, scope, self.orphans, self.chain
-        )
+        origin = Origin(self.message, self.id, response.entry, results_id, scope, self.chain)
         for part in response.entry.parts:
             if isinstance(block := part.block, ToolCallBlock):
                 key = block.tool_call_id

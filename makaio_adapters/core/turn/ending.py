@@ -11,6 +11,7 @@ import asyncio
 from makaio_adapters.log import logger
 from makaio_contracts import TextBlock
 
+from ..calls.subagents import stop_orphans
 from ..errors import REFUSALS, Rejected, StorageError, TurnError, safe_text
 from ..history import Part, Response
 from ..hooks import Reject
@@ -87,11 +88,25 @@ def storage_ending(error: StorageError) -> r.Ending:
 def end_turn(running: RunningTurn, ending: r.Ending) -> None:
     """Write a result for every call that has none, and then the turn's outcome."""
     _, journal, events, turn = running
-    why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
-    unanswered = [call.failed(why) for call in turn.calls.values() if not call.result]
+    unanswered = _fail_open_calls(turn, ending)
     partial, failed = events.take_partial(), journal.take_failed_requests()
     journal.write(*unanswered, r.Ended(ending, partial, _is_forgotten(turn, ending), failed))
     events.current_turn = (None, None)
+
+
+async def stop_subagents(running: RunningTurn, ending: r.Ending) -> None:
+    """Before `end_turn`: stop the turn's sub-agents, so that its outcome has their usage."""
+    runtime, journal, _, turn = running
+    if any(call.subagent_adapter and not call.result for call in turn.calls.values()):
+        # With `Stopping`, a next owner ends the turn too, and does not ask the model again.
+        stopping = [] if turn.ending else [r.Stopping(ending)]
+        journal.write(*stopping, *_fail_open_calls(turn, ending))
+    await stop_orphans(runtime.bus, journal)
+
+
+def _fail_open_calls(turn: Turn, ending: r.Ending) -> list[r.Finished]:
+    why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
+    return [call.failed(why) for call in turn.calls.values() if not call.result]
 
 
 def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:

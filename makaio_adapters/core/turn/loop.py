@@ -8,6 +8,7 @@ calls it runs them, and otherwise it asks the model. A recovered turn needs no s
 from ..calls.background import BackgroundCalls
 from ..calls.gate import Gate
 from ..calls.runner import CallRunner
+from ..calls.subagents import stop_orphans
 from ..errors import OwnershipLost
 from ..events.publisher import EventPublisher
 from ..model.compaction import Compactor
@@ -20,7 +21,7 @@ from ..session.toolsets import ToolsetWait
 from ..state import records as r
 from ..state.turn import Turn, TurnSpan
 from ..waiting import Deadline, Notifier
-from .ending import conclude, end_turn, ending_for
+from .ending import conclude, end_turn, ending_for, stop_subagents
 from .messages import add_messages
 from .responses import record_response, without_text
 
@@ -98,6 +99,8 @@ class TurnRunner:
             finally:
                 self._deadline = None
             if ending := turn.ending or ending:
+                if turn.calls or self._state.orphans:
+                    await stop_subagents(running, ending)
                 end_turn(running, ending)
                 note(ending)
 
@@ -120,6 +123,7 @@ class TurnRunner:
                 caller = runtime.bus.callers.of(journal.key, turn.message.message_id)
                 await caller.run(calls.settle(turn, self.changed))
                 self.background.advance()
+                await stop_orphans(runtime.bus, journal)
                 if turn.paused:
                     return None
                 continue

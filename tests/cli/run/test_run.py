@@ -58,13 +58,13 @@ def test_input_that_is_not_text_or_not_there(makaio, model, monkeypatch):
 
 
 def test_a_call_that_needs_approval_is_denied_without_yes(makaio, model):
-    calls = Answer(Call("pay", {"amount": 1}), Call("wipe"))
+    calls = Answer(Call("pay", {"amount": 1}), Call("wipe"), usage=TokenUsage(1, 0, 1, 0, 2))
     model.add(calls, "No.", calls, Answer("Yes.", usage=TokenUsage(3, 0, 2, 0, 5)))
     denied = makaio("run", "--tools", "tools.py", stdin="Pay")
     assert (denied.out, denied.err.count("--yes"), paid()) == ("No.\n", 2, [])
     report = makaio("run", "--tools", "tools.py", "--yes", "--json", stdin="Pay").json
     assert [call["result"] for call in report["toolCalls"]] == ["paid 1", "wiped"]
-    assert (report["text"], report["usage"]["totalTokens"]) == ("Yes.", 5)
+    assert (report["text"], report["usage"]["totalTokens"]) == ("Yes.", 7)
 
 
 def test_a_failure_exits_1_with_nothing_on_standard_output(makaio, model):

@@ -6,8 +6,9 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import AgentError
+from makaio_adapters.core.connector.estimate import tokens
 from makaio_adapters.core.history import Entry, Part
-from makaio_adapters.core.model.trimming import tokens, trim
+from makaio_adapters.core.model.trimming import trim
 from makaio_adapters.core.session.inputs import entries_of
 from makaio_adapters.testing import Answer, Call, Fail, Hold
 from tests.core.rig import recorder, rig

@@ -9,6 +9,7 @@ import anyio
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.client.follow.updates import Began
+from makaio_adapters.client.options import wire
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
@@ -27,6 +28,7 @@ from .messages import Body, message_of, text_of
 from .waiting import run_to_end
 
 _CLEAN_UP_SECONDS, _TASK_SECONDS = 10, 300
+_TASK_OPTIONS = ("model", "systemPrompt", "settings", "limits", "context")
 
 
 class ChatMessage(Body, frozen=True):
@@ -125,11 +127,15 @@ async def _task(
     ctx: Context, agent: ConnectedAgent, messages: list[c.Message], completion: Completion
 ) -> AsyncGenerator[Json, None]:
     """A front end's own question, such as a chat's title. It has no session, and runs no tool."""
-    if not messages:
+    if not messages or messages[-1].role != "user":
         raise invalid("The message is empty.")
-    transcript = "\n\n".join(f"{each.role}: {each.text}" for each in messages)
-    prompt = transcript if len(messages) > 1 else messages[0].text
-    request = {"adapterId": agent.adapter_id, "prompt": prompt, "model": agent.start.get("model")}
+    start = wire(c.StartAgent, agent.start)
+    request = {key: start[key] for key in _TASK_OPTIONS if key in start} | {
+        "adapterId": agent.adapter_id,
+        "principal": ctx.caller.subject,
+        "history": messages[:-1],
+        "prompt": messages[-1].text,
+    }
     try:
         with ctx.activity.turn(ctx.caller.subject):
             ctx.accepted = True
@@ -138,6 +144,8 @@ async def _task(
                 agent.bus, c.Infer, request, _TASK_SECONDS, repeatable=False
             )
     except BusError as error:
+        if error.code == "rejected":
+            raise HttpError(503, "content_filter", error.message) from None
         # Whatever its code, the message may be the provider's.
         why = error.message if "operator" in ctx.caller.roles else f"It failed ({error.code})."
         raise HttpError(

@@ -6,6 +6,7 @@ import openai
 import pytest
 
 import makaio_contracts as c
+from makaio_adapters import Hooks, Reject
 
 from ...conftest import next_event
 from .conftest import until, user
@@ -119,6 +120,23 @@ async def test_a_disconnect_stops_the_turn(shop, connect, stream):
     assert not await gone()
     asking.cancel()
     await until(gone)
+
+
+@pytest.mark.parametrize("task", ["", "title_generation"])
+async def test_a_task_passes_the_hooks_and_is_billed_as_a_chat_is(start, connect, task):
+    bill, headers = [], {"X-Makaio-Task": task}
+    hooks = Hooks(
+        before_turn=lambda ctx, message: message.text.replace("4111", "card"),
+        before_model=lambda ctx, _: Reject("The budget is spent.") if bill else None,
+        after_turn=lambda ctx, text: text.upper(),
+    )
+    shop = await start(hooks=hooks, on_usage=bill.append)
+    reply = await chat(connect(shop), user("my 4111"), extra_headers=headers)
+    assert reply.choices[0].message.content == "ECHO: MY CARD"
+    with pytest.raises(openai.APIStatusError, match="The budget is spent") as caught:
+        await chat(connect(shop), user("more"), extra_headers=headers)
+    assert (caught.value.status_code, caught.value.code) == (503, "content_filter")
+    assert [each.principal for each in bill] == ["ann"]
 
 
 async def test_a_task_has_no_tools_and_no_session(shop, connect):

@@ -132,7 +132,11 @@ async def test_max_cost_stops_the_turn_and_not_the_next():
         ([], {"prices": None}, "'scripted' has no price"),
         ([], {"model": "other"}, "'other' has no price"),
         ([Fail("model_unavailable")], {"fallback_models": ["spare"]}, "'spare' has no price"),
-        ([PAY], {}, "cost so far is unknown"),
+        (
+            [paid(PAY)],
+            {"prices": lambda model, usage: 1 if usage.input_tokens == 1 else None},
+            "cost so far is unknown",
+        ),
     ],
 )
 async def test_max_cost_sends_nothing_that_it_cannot_bound(steps, options, cause):
@@ -168,13 +172,19 @@ async def test_infer_is_priced_and_announced_even_when_it_fails():
     assert [(e.cost, e.principal, e.agent_id[:6]) for e in events] == [(1, "ann", "infer_")] * 5
 
 
-@pytest.mark.parametrize(("inner", "cost", "events"), [(paid("inner"), 3, 3), ("inner", None, 2)])
-async def test_a_sub_agent_is_in_its_callers_cost_and_is_announced_once(inner, cost, events):
-    async with priced(paid(HELP), inner, paid("ok")) as r:
+async def test_a_sub_agent_is_in_its_callers_cost_and_is_announced_once():
+    async with priced(paid(HELP), paid("inner"), paid("ok")) as r:
         helper = agent_tool(r.bus, r.id, name="helper", description="Helps.")
         async with Toolset(r.bus, [helper], name="team"), r.agent(principal="ann") as agent:
-            assert (await agent.ask("go")).usage.cost == cost
-        assert [(e.cost, e.principal) for e in r.of(c.Usage)] == [(1, "ann")] * events
+            assert (await agent.ask("go")).usage.cost == 3
+        assert [(e.cost, e.principal) for e in r.of(c.Usage)] == [(1, "ann")] * 3
+
+
+async def test_a_sub_agent_with_no_price_makes_its_callers_cost_unknown():
+    async with priced(paid(HELP), paid("inner"), paid("ok")) as r:
+        helper = agent_tool(r.bus, r.id, name="helper", description="Helps.", model="other")
+        async with Toolset(r.bus, [helper], name="team"), r.agent() as agent:
+            assert (await agent.ask("go")).usage.cost is None
 
 
 async def test_before_model_holds_a_tenant_to_its_budget_inside_a_turn(where):
