@@ -7,7 +7,7 @@ import sys
 
 # Python keeps one such list, so no other module may set it.
 forks = multiprocessing.get_context("forkserver")
-forks.set_forkserver_preload(["tests.faults.app", "tests.crash.warm"])
+forks.set_forkserver_preload(["tests.faults.app", "tests.rules.paths.child", "tests.crash.warm"])
 
 
 def run_program(path, variables):

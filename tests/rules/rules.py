@@ -1,0 +1,338 @@
+"""The ten rules. Each has checks, and each check takes the driver of a path."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from itertools import count
+
+import pytest
+
+from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Raw, sse
+from tests.rules import paths as p
+from tests.rules.paths.driver import FINE, answer, until
+
+RULES = {
+    1: "The host's definition applies to each new turn.",
+    2: "No option is ignored.",
+    3: "One name is one agent.",
+    4: "`before_turn` runs before a message is stored or announced.",
+    5: "There is one way to a model.",
+    6: "A message's limits bound all that follows from it.",
+    7: "A bill is never silently low.",
+    8: "The host checks a typed answer.",
+    9: "Every guard gets what it asked for.",
+    10: "A yes is for the tool as it was.",
+}
+# Each check, with its rule and the paths to which it does not apply.
+CHECKS = {}
+
+SUMMARIES = (p.Summary, p.Compact)
+NO_TOOLS = dict.fromkeys((p.Task, p.Infer, *SUMMARIES), "Its model is offered no tool.")
+NO_ANSWER = dict.fromkeys(SUMMARIES, "A summary is no answer to a user.")
+
+
+def rule(number, but=None):
+    def add(check):
+        CHECKS[check] = number, but or {}
+        return check
+
+    return add
+
+
+def refund(asks, amount=100):
+    return answer(Call("refund", {"amount": amount, "asks": asks}))
+
+
+async def bills(path):
+    await path.stop()  # A listener may be told after the client.
+    return path.release.noted("bill")
+
+
+def paid(path):
+    return [(each["amount"], each["all_regions"]) for each in path.release.noted("paid")]
+
+
+@rule(1, but={p.Recovered: "A turn that is under way keeps the model that it began with."})
+async def todays_model(path):
+    await path.say("Hello.")
+    assert path.requests[0].model == "old"
+    await path.say("Hello again.", model="new")
+    assert path.requests[0].model == "new"
+
+
+@rule(
+    1,
+    but={
+        p.Recovered: "A turn that is under way keeps the options that it began with.",
+        **dict.fromkeys(SUMMARIES, "A summary has a prompt and settings of its own."),
+    },
+)
+async def todays_prompt_and_settings(path):
+    await path.say("Hello.")
+    await path.say("Hello again.", prompt="Be kind.", max_tokens=70)
+    sent = path.requests[0]
+    assert (sent.system, sent.max_tokens, sent.reasoning_effort) == ("Be kind.", 70, "low")
+
+
+@rule(1)
+async def todays_context(path):
+    await path.say("Hello.")
+    await path.say("Hello again.", max_refund=10)
+    assert {each["context"]["max_refund"] for each in path.release.noted("asked")} == {10}
+
+
+@rule(2)
+async def the_endpoints_options_apply(path):
+    path.answers(Fail(), Fail())
+    assert not (await path.say("Hello.")).failed
+    assert [sent.model for sent in path.requests[:3]] == ["old", "old", "spare"]
+    for sent in path.requests:
+        found = sent.headers["Authorization"], sent.headers["X-Shop"], sent.json["shop"]
+        assert found == ("Bearer the-key", "lamps", "lamps")
+
+
+@rule(
+    2,
+    but=dict.fromkeys((p.ChatCompletions, p.Task, p.Infer), "It keeps no conversation."),
+)
+async def the_store_and_the_name_apply(path):
+    await path.say("I collect lamps.")
+    await path.stop()
+    assert any("I collect lamps." in str(each) for each in path.records("accepted"))
+    assert {name.partition("-")[0] for name in path.stored_names()} == {"shop"}
+
+
+@rule(3)
+async def another_agent_of_its_name_and_store_is_refused(path):
+    await path.deploy(name=None)
+    async with AsyncExitStack() as stack:
+        with pytest.raises((ValueError, RuntimeError), match=r"\bname\b"):
+            await path.host_with_twin(stack)
+
+
+@rule(4)
+async def what_before_turn_removes_is_nowhere(path):
+    assert not (await path.say("My card is 4111-1111.")).failed
+    assert "My card is [card]." in str(path.requests[0].json)
+    assert "4111-1111" not in path.everything()
+
+
+@rule(4)
+async def a_rejected_message_is_nowhere(path):
+    outcome = await path.say("You swearword!")
+    assert outcome.failed or isinstance(path, SUMMARIES)
+    assert "swearword" not in path.everything()
+
+
+@rule(4, but=dict.fromkeys(SUMMARIES, "The summary is asked for all the same."))
+async def a_respond_asks_no_model(path):
+    assert "Until six." in (await path.say("When are you open?")).text
+    assert not path.requests
+
+
+@rule(5)
+async def before_model_changes_the_request(path):
+    await path.say("I live in Elm Street.")
+    assert "I live in [address]." in str(path.requests[0].json)
+    seen = {(each["who"], each["deps"]) for each in path.release.noted("asked")}
+    assert seen == {("ann", "the database")}
+
+
+@rule(5)
+async def before_model_stops_the_request(path):
+    assert (await path.say("Hello.", budget_spent=True)).failed
+    assert not path.requests
+
+
+@rule(5)
+async def max_cost_stops_a_request_with_no_price(path):
+    assert (await path.say("Hello.", priced=False)).failed
+    assert not path.requests
+
+
+@rule(5)
+async def each_request_is_billed_once_to_the_principal(path):
+    path.script = lambda request: answer(FINE, tokens=100)
+    await path.say("Hello.")
+    billed = [each for each in await bills(path) if each["usage"]["outputTokens"] == 100]
+    assert len(billed) == len(path.requests) > 0
+    for each in billed:
+        assert (each["principal"], each["usage"]["cost"]) == ("ann", pytest.approx(0.10001))
+
+
+@rule(5, but=NO_ANSWER)
+async def after_turn_judges_the_answer(path):
+    path.answers(answer("Our margin is half."))
+    assert (await path.say("Hello.")).failed
+    assert len(path.requests) == 1
+
+
+@rule(5)
+async def typed_text_is_not_taken_for_an_outcome(path):
+    (folder := path.folder / "real").mkdir()
+    async with p.AfterBackgroundCall(folder) as real:
+        await real.say("Remind me.")
+    outcome = real.requests[0].text
+    assert "Reminded." in outcome
+    assert real.release.noted("asked")[0]["kinds"][-1] == "result"
+    await path.say(outcome)
+    assert not any(outcome in message.text for message in path.requests[0].messages)
+    kinds = path.release.noted("asked")[0]["kinds"]
+    assert kinds.count("result") == isinstance(path, p.AfterBackgroundCall)
+
+
+@rule(6)
+async def a_retry_has_only_what_is_left(path):
+    path.answers(Answer("word " * 1000, Cut()))
+    assert (await path.say("Hello.")).failed
+    assert len(path.requests) == 1
+
+
+def chain(path, tokens):
+    """Have the model answer each outcome with another background call."""
+    amounts = count()
+
+    def script(request):
+        call = Call("refund", {"amount": next(amounts), "asks": "stock"})
+        return answer(FINE if request.messages[-1].role == "tool" else call, tokens=tokens)
+
+    path.script = script
+
+
+async def limit_reached(path):
+    def endings():
+        return [each["ending"].get("category") for each in path.records("ended", "dropped")]
+
+    await until(lambda: "limit" in endings() or len(path.requests) > 12)
+    await path.stop()
+
+
+NO_BACKGROUND = dict.fromkeys((p.SubAgent, p.UnderCaller), "A sub-agent's calls pause its turn.")
+
+
+@rule(6, but=NO_TOOLS | NO_BACKGROUND)
+async def cost_adds_up_along_a_chain_of_turns(path):
+    chain(path, tokens=100)
+    await path.say("Hello.")
+    await limit_reached(path)
+    assert len(path.requests) == 6
+
+
+@rule(6, but=NO_TOOLS | NO_BACKGROUND)
+async def a_chain_is_at_most_max_steps_turns_long(path):
+    chain(path, tokens=1)
+    await path.deploy(max_steps=3)
+    await path.say("Hello.")
+    await limit_reached(path)
+    assert len(path.records("began")) == 3
+
+
+@rule(6, but=NO_TOOLS)
+async def cost_adds_up_within_a_turn(path):
+    path.script = lambda request: answer(Call("refund", {"amount": 1, "asks": ""}), tokens=100)
+    assert (await path.say("Hello.")).failed
+    assert len(path.requests) == 6
+
+
+@rule(7)
+async def a_cut_stream_is_estimated(path):
+    path.answers(Answer("word " * 100, Cut()))
+    assert not (await path.say("Hello.")).failed
+    [usage] = [each["usage"] for each in await bills(path) if each["usage"].get("estimated")]
+    assert usage["inputTokens"] > 0
+    assert 0.05 < usage["cost"] < 0.3
+
+
+@rule(7)
+async def a_stopped_stream_is_estimated(path):
+    hold = Hold()
+    path.answers(Answer("word " * 100, hold))
+    sending = asyncio.create_task(path.say("Hello."))
+    await hold.reached()
+    await path.interrupt(sending)
+    with suppress(asyncio.CancelledError):
+        await sending
+    await path.model.until(lambda: not path.model.open_streams)
+    if isinstance(path, (p.SubAgent, p.UnderCaller)):
+        assert (await path.chat.history()).usage.estimated, "The caller's session lacks it."
+    [bill] = [each for each in await bills(path) if each["usage"].get("estimated")]
+    assert (bill["principal"], bill["usage"]["cost"] > 0) == ("ann", True)
+
+
+@rule(7)
+async def the_bill_has_cache_writes_and_the_service_tier(path):
+    choice = {"index": 0, "delta": {"content": FINE}, "finish_reason": "stop"}
+    used = {"prompt_tokens": 10, "completion_tokens": 7}
+    used["prompt_tokens_details"] = {"cache_write_tokens": 4}
+    chunk = {"choices": [choice], "usage": used, "service_tier": "flex"}
+    path.answers(Raw(sse(chunk), b"data: [DONE]\n\n"))
+    await path.say("Hello.")
+    [usage] = [each["usage"] for each in await bills(path) if each["usage"]["outputTokens"] == 7]
+    assert (usage["inputCacheWriteTokens"], usage["serviceTier"]) == (4, "flex")
+
+
+NO_TYPE = dict.fromkeys((p.Task, p.Infer), "It asks for a title, say, which is not of that type.")
+
+
+@rule(8, but=NO_ANSWER | NO_TYPE)
+async def the_validators_and_validate_judge_the_answer(path):
+    await path.deploy(typed=True)
+    path.answers(answer('{"sql": "DROP TABLE t"}'), answer('{"sql": "SELECT salary"}'))
+    assert "SELECT 1" in (await path.say("Count.")).text
+    _, second, third = path.requests
+    assert "Write a SELECT." in second.text
+    assert "Leave the salaries out." in third.text
+
+
+def audit(path):
+    audits = [each["audit"] for each in path.records("judged")]
+    return [each["action"] for each in audits if each["toolName"] == "refund"]
+
+
+@rule(9, but=NO_TOOLS)
+async def each_party_is_asked_in_turn(path):
+    path.answers(refund("person, finance, legal"))
+    first = (await path.say("Refund it.")).waiting
+    second = (await path.allow(first)).waiting
+    assert (first.to, second.to, paid(path)) == ("finance", "legal", [])
+    assert "SELECT 1" in (await path.allow(second)).text
+    assert (paid(path), audit(path)[-1]) == ([(100, False)], "allow")
+    yeses = path.release.noted("judged")[-1]["yeses"]
+    assert [(each["to"], bool(each["by"])) for each in yeses] == [
+        ("finance", True),
+        ("legal", True),
+    ]
+
+
+@rule(9, but=NO_TOOLS)
+async def an_edit_voids_the_earlier_yeses(path):
+    path.answers(refund("finance, legal"))
+    first = (await path.say("Refund it.")).waiting
+    second = (await path.allow(first)).waiting
+    again = (await path.allow(second, second.args | {"amount": 900})).waiting
+    assert (again.to, again.args["amount"], paid(path)) == ("finance", 900, [])
+    assert again.approval_id not in (first.approval_id, second.approval_id)
+    assert not (await path.allow(again)).waiting
+    assert paid(path) == [(900, False)]
+
+
+NO_DEPLOY = {p.ChatCompletions: "A deploy ends its request, and so cancels the call."}
+
+
+@rule(10, but=NO_TOOLS | NO_DEPLOY)
+async def a_changed_tool_is_asked_about_again(path):
+    path.answers(refund("person"))
+    first = (await path.say("Refund it.")).waiting
+    await path.deploy(all_regions=True)
+    again = (await path.allow(first)).waiting
+    assert (paid(path), "changed" in again.prompt) == ([], True)
+    assert not (await path.allow(again)).waiting
+    assert paid(path) == [(100, True)]
+
+
+@rule(10, but=NO_TOOLS | NO_DEPLOY)
+async def an_unchanged_tool_is_not(path):
+    path.answers(refund("person"))
+    first = (await path.say("Refund it.")).waiting
+    await path.deploy(prompt="Be kind.")
+    assert not (await path.allow(first)).waiting
+    assert paid(path) == [(100, False)]

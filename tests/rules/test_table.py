@@ -1,0 +1,67 @@
+"""Every check of every rule, on every path. A new protocol or option fails until it has a row."""
+
+import inspect
+
+import pytest
+
+from makaio_adapters import Assistant
+from makaio_adapters.assistant.options import AssistantOptions
+from makaio_adapters.gateway.app import OWN_ROUTES, ROUTES
+from tests.rules.options import OPTIONS
+from tests.rules.paths import PATHS, Run, Serve
+from tests.rules.paths.driver import Driver
+from tests.rules.rules import CHECKS, RULES
+from tests.rules.shop import Release, options
+
+# The cells in which none of a rule's checks applies. Each check says why.
+EMPTY = {
+    8: {"Task", "Infer", "Summary", "Compact"},
+    9: {"Task", "Infer", "Summary", "Compact"},
+    10: {"Task", "Infer", "Summary", "Compact", "ChatCompletions"},
+}
+# A protocol's routes that take a POST, and yet ask no model.
+NO_TURN = {"/v1/conversations", "/v1/responses/{response}/cancel"}
+
+
+def cells():
+    for check, (number, but) in CHECKS.items():
+        for path in PATHS:
+            if path not in but:
+                marks = [pytest.mark.processes] if path in (Run, Serve) else []
+                name = f"rule{number}-{check.__name__}-{path.__name__}"
+                yield pytest.param(check, path, id=name, marks=marks)
+
+
+@pytest.mark.parametrize(("check", "path"), list(cells()))
+async def test_cell(check, path, tmp_path):
+    async with path(tmp_path) as driver:
+        await check(driver)
+
+
+@pytest.mark.parametrize("number", RULES)
+def test_a_rule_has_a_check_on_every_path(number):
+    exceptions = [but for of, but in CHECKS.values() if of == number]
+    empty = {path.__name__ for path in PATHS if all(but.get(path) for but in exceptions)}
+    assert empty == EMPTY.get(number, set())
+
+
+def test_every_driver_and_every_check_is_in_the_table():
+    def below(driver):
+        return {each for child in driver.__subclasses__() for each in (child, *below(child))}
+
+    assert below(Driver) == set(PATHS)
+    assert {number for number, _ in CHECKS.values()} == RULES.keys()
+
+
+def test_every_protocol_has_a_path():
+    posted = {each.path for each in ROUTES if each.method == "POST" and each not in OWN_ROUTES}
+    taken = {route for path in PATHS for route in path.routes}
+    assert posted - taken == NO_TURN
+    assert taken <= {each.path for each in ROUTES}
+
+
+def test_every_option_has_a_row():
+    parameters = inspect.signature(Assistant).parameters.keys() - {"options"}
+    assert OPTIONS.keys() == parameters | AssistantOptions.__annotations__.keys()
+    tried = {name for name, row in OPTIONS.items() if row in CHECKS}
+    assert tried <= options(Release("", "", typed=True)).keys()
