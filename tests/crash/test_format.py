@@ -13,10 +13,12 @@ import msgspec
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import AgentClient, AgentError, Sessions
+from makaio_adapters import AgentClient, AgentError, Assistant, Sessions
 from makaio_adapters.core.state import records
-from tests.crash.fixtures.shop import ADAPTER, BUSY_ADAPTER, respond, running_shop
+from makaio_adapters.testing import Responses, ScriptedModel
+from tests.crash.fixtures.shop import ADAPTER, BUSY_ADAPTER, HOSTED_ADAPTER, respond, running_shop
 from tests.crash.fixtures.stored import DUMPS, FIXTURES, RELEASES, dumps
+from tests.crash.fixtures.stories import shipping
 from tests.crash.rig import Site
 
 FORMAT_2_TYPES = """
@@ -40,7 +42,8 @@ def differences(old, new, path=""):
 
 async def journals(store):
     """The stored records of each session."""
-    heads = [*await store.heads(ADAPTER), *await store.heads(BUSY_ADAPTER)]
+    names = ADAPTER, BUSY_ADAPTER, HOSTED_ADAPTER
+    heads = [head for name in names for head in await store.heads(name)]
     found = {head.session_id: await store.read(head.adapter_id, head.session_id) for head in heads}
     assert heads
     assert [len(journal) for journal in found.values()] == [head.length for head in heads]
@@ -245,6 +248,53 @@ async def test_plans_summaries_and_withheld_images_still_apply(store):
         asked = len(shop.model.requests)
         await (await shop.open("withheld")).ask("blind")
         assert len(shop.model.requests) == asked + 1
+
+
+@dumps("format3-all/*")
+async def test_a_kept_yes_still_counts_and_the_other_party_is_still_needed(store):
+    async with running_shop(store) as shop:
+        agent = await shop.open("two-parties")
+        [approval] = (await agent.history()).approvals
+        assert (approval.to, shop.paid) == ("legal", [])
+        await agent.resolve(approval.approval_id, c.Allow())
+        assert (await agent.wait('pay {"tag": "both"}')).outcome == "completed"
+        assert shop.paid == ["both"]
+
+
+@dumps("format3-all/*")
+@pytest.mark.parametrize(("by_air", "outcome"), [(True, "completed"), (False, "paused")])
+async def test_a_yes_is_for_the_schema_that_was_stored(store, by_air, outcome):
+    async with running_shop(store) as shop, shipping(shop.bus, by_air):
+        agent = await shop.open("changed-tool")
+        [approval] = (await agent.history()).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        assert (await agent.wait('ship {"tag": "confirm"}')).outcome == outcome
+
+
+@dumps("format3-all/*")
+async def test_screened_messages_go_on_as_the_hook_left_them(store):
+    async with running_shop(store) as shop:
+        agent = await shop.open("screened")
+        assert await shop.ask(agent, "rude") is None
+        [approval] = (await agent.history()).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        assert (await agent.wait("second ping")).text == "pong"
+        assert shop.model.requests[-1].text == "****"
+        assert "1234" not in str([each.text for each in shop.model.requests[-1].messages])
+
+
+@dumps("format3-all/*")
+async def test_a_session_has_its_own_options_over_those_of_todays_host(store):
+    async with ScriptedModel(respond, dialect=Responses()) as model:
+        given = {"context": {"left": 9, "coupon": 2, "release": "third"}, "store": store}
+        endpoint = {"base_url": model.url, "api": "responses"}
+        async with Assistant("third", name=HOSTED_ADAPTER, **given, **endpoint) as host:
+            for session_id in "deployed", "deployed-fork":
+                async with AgentClient.open(host.bus, host.name, session_id=session_id) as agent:
+                    await agent.ask("again")
+                    context = (await agent.history()).context
+                assert context == {"left": 0, "mine": 1, "release": "third"}
+                assert (model.requests[-1].model, model.requests[-1].max_tokens) == ("third", 7)
 
 
 @dumps("format1.*")
