@@ -10,10 +10,10 @@ import { currentRoute, link } from "./ui/routes.js";
 import { button, emptyState } from "./ui/widgets.js";
 
 /** @import { Inbox } from "./approvals/inbox.js" */
-/** @import { Agent, Me } from "./gateway/payloads.js" */
+/** @import { ServedAgent, Me } from "./gateway/payloads.js" */
 /** @import { Route } from "./ui/routes.js" */
 
-/** @typedef {{me: Me, agents: Agent[], inbox: Inbox}} App */
+/** @typedef {{me: Me, agents: ServedAgent[], inbox: Inbox}} App */
 /** @typedef {{element: HTMLElement, show: (route: Route) => void}} Screen */
 
 const SCREENS = [

@@ -86,7 +86,7 @@ function describe({ approval, agent }, thread) {
  * @param {Parked} parked
  */
 function linkToThread({ subject, roles }, { approval, agent, thread }) {
-  const owner = approval.principal;
+  const owner = String(approval.principal);
   const href =
     owner === subject && roles.includes("user")
       ? link(["chat", agent.name, thread])

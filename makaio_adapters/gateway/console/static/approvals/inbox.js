@@ -6,7 +6,7 @@ import { threadOf } from "../gateway/threads.js";
 import { permissions } from "./permissions.js";
 
 /** @import { RequestError } from "../gateway/api.js" */
-/** @import { Agent, Approval, Me } from "../gateway/payloads.js" */
+/** @import { ServedAgent, Approval, Me } from "../gateway/payloads.js" */
 
 export const MAX_THREADS = 1000;
 // The other screens need only the count, so what they show is loaded first.
@@ -16,7 +16,7 @@ const START_MS = 500;
  * A call that someone can answer, with the thread that waits for it.
  * @typedef {object} Parked
  * @property {Approval} approval
- * @property {Agent} agent
+ * @property {ServedAgent} agent
  * @property {string} thread
  * @property {ReturnType<typeof permissions>} may
  */
@@ -24,7 +24,7 @@ const START_MS = 500;
 /**
  * The calls to answer for one of a thread's approvals: itself, or those of its sub-agent.
  * @param {Me} me
- * @param {Agent[]} agents
+ * @param {ServedAgent[]} agents
  * @param {Approval} parent
  * @returns {Parked[]}
  */
@@ -53,7 +53,7 @@ export class Inbox extends EventTarget {
 
   /**
    * @param {Me} me
-   * @param {Agent[]} agents
+   * @param {ServedAgent[]} agents
    * @param {AbortSignal} signal
    */
   constructor(me, agents, signal) {
@@ -64,7 +64,7 @@ export class Inbox extends EventTarget {
 
   /**
    * @param {Me} me
-   * @param {Agent[]} agents
+   * @param {ServedAgent[]} agents
    * @param {AbortSignal} signal
    */
   #follow(me, agents, signal) {

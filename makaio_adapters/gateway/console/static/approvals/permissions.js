@@ -1,11 +1,11 @@
 // Whether a person may answer a call. The gateway enforces the same rules, in permissions.py.
 
-/** @import { Agent, Approval, Me } from "../gateway/payloads.js" */
+/** @import { ServedAgent, Approval, Me } from "../gateway/payloads.js" */
 
 /**
  * `allow` also covers giving a result. `explain` is a denial in the person's own words.
  * @param {Me} me
- * @param {Pick<Agent, "selfApprove" | "userAnswers">} agent
+ * @param {Pick<ServedAgent, "selfApprove" | "userAnswers">} agent
  * @param {Approval} approval
  */
 export function permissions(me, agent, approval) {

@@ -5,7 +5,9 @@ import { InputError } from "../ui/errors.js";
 import { bytes } from "../ui/format.js";
 import { button, download } from "../ui/widgets.js";
 
-/** @import { Block, Media } from "../gateway/payloads.js" */
+/** @import { Block, DocumentBlock, ImageBlock } from "../gateway/payloads.js" */
+
+/** @typedef {ImageBlock | DocumentBlock} Media */
 
 // The kinds that providers take.
 const IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp"];

@@ -8,7 +8,8 @@ import { button, iconButton } from "../ui/widgets.js";
 import { ACCEPTED, attachmentView, mediaOf, readAttachment } from "./attachments.js";
 import { textOf } from "./thread.js";
 
-/** @import { Block, Media } from "../gateway/payloads.js" */
+/** @import { Block } from "../gateway/payloads.js" */
+/** @import { Media } from "./attachments.js" */
 
 // What the gateway adds to a message, such as its ids.
 const ENVELOPE_BYTES = 4_000;

@@ -13,13 +13,13 @@ import { transcript } from "./transcript.js";
 import { turnStatus } from "./turn-status.js";
 import { watchThread } from "./watch.js";
 
-/** @import { Agent, Block } from "../gateway/payloads.js" */
+/** @import { ServedAgent, Block } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
 /** @import { Thread, UserEntry } from "./thread.js" */
 
 /**
  * @param {App} app
- * @param {{agent: Agent, id: string, signal: AbortSignal, onMilestone: () => void}} options
+ * @param {{agent: ServedAgent, id: string, signal: AbortSignal, onMilestone: () => void}} options
  */
 export function conversation(app, { agent, id, signal, onMilestone }) {
   const routes = new ThreadRoutes(agent.name, id);
@@ -121,7 +121,7 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
 
 /**
  * The agent's description. Each of its lines that starts with "- " is a message to try.
- * @param {Agent} agent
+ * @param {ServedAgent} agent
  * @param {(text: string) => void} onChoose
  */
 function welcome({ name, description }, onChoose) {

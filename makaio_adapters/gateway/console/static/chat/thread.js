@@ -2,7 +2,7 @@
 
 import { Calls, stateOf } from "./calls.js";
 
-/** @import { Block, Ending, History, Message, ThreadEvent, Usage } from "../gateway/payloads.js" */
+/** @import { Block, Complete, History, Message, ThreadEvent, TokenUsage, Usage } from "../gateway/payloads.js" */
 /** @import { Call } from "./calls.js" */
 
 /**
@@ -30,7 +30,7 @@ export class Thread {
   /** @type {string | undefined} The error's category, while a failed request is being repeated. */
   retryingAfter;
   #calls = new Calls();
-  /** @type {Ending | undefined} The latest that this page saw. */
+  /** @type {Complete | undefined} The latest that this page saw. */
   #ending;
   /** @type {Map<string, UserEntry>} The messages that may yet turn out to be refused. */
   #unsettled;
@@ -134,7 +134,7 @@ export class Thread {
         this.retryingAfter = data.errorCategory;
         break;
       case "agent.usage":
-        this.usage = sum(this.usage, { ...data, cost: data.cost ?? null });
+        this.usage = sum(this.usage, data);
         break;
       case "agent.tool.use": {
         const answer = this.#answer(data.entryId);
@@ -168,10 +168,10 @@ export class Thread {
     }
   }
 
-  /** @param {Ending} ending */
+  /** @param {Complete} ending */
   #end(ending) {
     this.#dequeue(ending.messageId);
-    if (!hasFailed(ending)) this.#unsettled.delete(ending.messageId);
+    if (!hasFailed(ending)) this.#unsettled.delete(ending.messageId ?? "");
     if (ending.messageId === this.messageId) {
       for (const answer of this.lastAnswers) answer.streaming = false;
       this.status = "idle";
@@ -230,9 +230,8 @@ export class Thread {
 
   /**
    * The response with this id. A new one is streaming.
-   * @param {string} id
    */
-  #answer(id) {
+  #answer(id = "") {
     this.retryingAfter = undefined;
     const last = this.entries.at(-1);
     if (last?.type === "answer" && last.id === id) return last;
@@ -242,13 +241,13 @@ export class Thread {
     return answer;
   }
 
-  /** @param {string} id */
+  /** @param {string | undefined} id */
   #dequeue(id) {
     this.queued = this.queued.filter((entry) => entry.id !== id);
   }
 }
 
-/** @param {Ending} ending */
+/** @param {Complete} ending */
 export function hasFailed({ outcome }) {
   return outcome === "error" || outcome === "rejected";
 }
@@ -276,13 +275,14 @@ function isStreaming(entry) {
 
 /**
  * A sum has no cost if any of its tokens have none.
- * @param {Usage} a
+ * @param {TokenUsage} a
  * @param {Usage} b
- * @returns {Usage}
+ * @returns {TokenUsage}
  */
 function sum(a, b) {
-  const priced = [a, b].every(({ totalTokens, cost }) => !totalTokens || cost !== null);
+  const priced = [a, b].every(({ totalTokens, cost }) => !totalTokens || typeof cost === "number");
   return {
+    ...a,
     inputTokens: a.inputTokens + b.inputTokens,
     outputTokens: a.outputTokens + b.outputTokens,
     totalTokens: a.totalTokens + b.totalTokens,

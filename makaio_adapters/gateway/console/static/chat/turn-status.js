@@ -5,7 +5,7 @@ import { joined, usageText } from "../ui/format.js";
 import { button, iconButton } from "../ui/widgets.js";
 import { hasFailed } from "./thread.js";
 
-/** @import { Ending } from "../gateway/payloads.js" */
+/** @import { Complete } from "../gateway/payloads.js" */
 /** @import { Thread } from "./thread.js" */
 
 const ASK_THE_OWNER = "Tell whoever runs this agent.";
@@ -87,7 +87,7 @@ function describe({ status, ending, retryingAfter, lastInput, lastAnswers }) {
   return { text: "", look: "plain" };
 }
 
-/** @param {Ending} ending */
+/** @param {Complete} ending */
 function failure({ outcome, error = "The turn failed.", errorCategory = "" }) {
   // A hook's rejection has the category of a provider's filter.
   const advice = outcome === "rejected" ? "Edit your message." : ADVICE[errorCategory];

@@ -50,5 +50,10 @@ function isIncomplete({ name, data }) {
   // The event lacks the details of a background call's outcome.
   if (name === "agent.turn.started" && data.content.kind) return true;
   // An ending repeats the answer, which the bus may clip, but no snapshot has its outcome.
-  return data.clipped && name !== "agent.turn.completed" && name !== "agent.complete";
+  return (
+    name !== "snapshot" &&
+    data.clipped &&
+    name !== "agent.turn.completed" &&
+    name !== "agent.complete"
+  );
 }

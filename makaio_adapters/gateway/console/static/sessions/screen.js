@@ -42,7 +42,11 @@ export function sessionsScreen(app, signal) {
         query: { all: true, owner, status },
         withOwners: true,
         linkTo: ({ sessionId, principal }) =>
-          link(["sessions", agent, threadOf(sessionId).id], { of: principal, owner, status }),
+          link(["sessions", agent, threadOf(sessionId).id], {
+            of: String(principal),
+            owner,
+            status,
+          }),
         whenEmpty: owner || status ? "No session matches." : "This agent has no sessions yet.",
       });
       if (!id) {

@@ -6,7 +6,7 @@ import { every, oneAtATime, sleep } from "../ui/tasks.js";
 import { button } from "../ui/widgets.js";
 import { turnView } from "./turn.js";
 
-/** @import { Decision, Turn } from "../gateway/payloads.js" */
+/** @import { Audit, TimelineTurn } from "../gateway/payloads.js" */
 /** @import { ThreadRoutes } from "../gateway/threads.js" */
 
 const PAGE_TURNS = 20;
@@ -27,14 +27,14 @@ export function timeline(routes, signal) {
   });
   const showTurns = keyedList(
     list,
-    (/** @type {Turn} */ turn) => turn.turnId,
+    (/** @type {TimelineTurn} */ turn) => turn.turnId,
     () => turnView((callId) => decisions.get(callId) ?? []),
   );
   /** @type {number | undefined} The number of turns before those that are shown. */
   let first;
-  /** @type {Turn[]} The latest comes first. */
+  /** @type {TimelineTurn[]} The latest comes first. */
   let turns = [];
-  /** @type {Map<string, Decision[]>} By call. */
+  /** @type {Map<string, Audit[]>} By call. */
   let decisions = new Map();
 
   async function load() {
@@ -44,7 +44,7 @@ export function timeline(routes, signal) {
       routes.get("audit"),
     ]);
     turns = pages.flatMap((page) => page.turns).reverse();
-    decisions = Map.groupBy(/** @type {Decision[]} */ (audit.decisions), (each) => each.toolCallId);
+    decisions = Map.groupBy(/** @type {Audit[]} */ (audit.decisions), (each) => each.toolCallId);
     earlier.hidden = !first;
     showTurns(turns);
   }

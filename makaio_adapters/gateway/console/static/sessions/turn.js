@@ -13,7 +13,7 @@ import {
 } from "../ui/format.js";
 import { badge } from "../ui/widgets.js";
 
-/** @import { Decision, Span, Turn } from "../gateway/payloads.js" */
+/** @import { Audit, TimelineSpan, TimelineTurn } from "../gateway/payloads.js" */
 
 /** @type {Record<string, string>} */
 const KINDS = { request: "Model", retry: "Retry", call: "Tool", wait: "Wait" };
@@ -39,10 +39,10 @@ const WAITS = {
 const FINISH_REASONS = ["stop", "tool_calls", "length", "cancelled"];
 const TICKS = 4;
 
-/** @param {(callId: string) => Decision[]} decisionsOf */
+/** @param {(callId: string) => Audit[]} decisionsOf */
 export function turnView(decisionsOf) {
   const element = h("li", { class: "turn" });
-  /** @type {(turn: Turn, end: number) => void} */
+  /** @type {(turn: TimelineTurn, end: number) => void} */
   const draw = onChange((turn, end) => {
     const start = turn.startedAt;
     // Format 1 of the journal stored no times.
@@ -60,21 +60,21 @@ export function turnView(decisionsOf) {
       h("ol", {}, ...rows),
     );
   });
-  return { element, update: (/** @type {Turn} */ turn) => draw(turn, endOf(turn)) };
+  return { element, update: (/** @type {TimelineTurn} */ turn) => draw(turn, endOf(turn)) };
 }
 
 /** @typedef {{start: number, length: number}} Axis */
 
 /**
  * A background call can end long after its turn.
- * @param {Turn} turn
+ * @param {TimelineTurn} turn
  */
 function endOf(turn) {
   if (turn.startedAt === undefined) return 0;
   return Math.max(...[turn, ...turn.spans].map(({ endedAt }) => endedAt ?? Date.now()));
 }
 
-/** @param {Turn} turn */
+/** @param {TimelineTurn} turn */
 function heading({ title, outcome = "in progress", startedAt, endedAt, usage }) {
   const began = startedAt !== undefined && dateTime(startedAt);
   const took = startedAt !== undefined && endedAt !== undefined && duration(endedAt - startedAt);
@@ -99,9 +99,9 @@ function axisRow({ length }) {
 }
 
 /**
- * @param {Span} span
+ * @param {TimelineSpan} span
  * @param {Axis | undefined} axis
- * @param {Decision[]} decisions
+ * @param {Audit[]} decisions
  */
 function spanRow(span, axis, decisions) {
   const { kind, name, startedAt, endedAt } = span;
@@ -132,7 +132,7 @@ function spanRow(span, axis, decisions) {
   );
 }
 
-/** @param {Span} span */
+/** @param {TimelineSpan} span */
 function describe({ kind, outcome, reason = "", usage }) {
   if (kind === "retry") return `After ${outcome}`;
   if (kind === "wait") {
@@ -146,13 +146,13 @@ function describe({ kind, outcome, reason = "", usage }) {
   return joined(outcome ?? "running", tokens, costText(usage));
 }
 
-/** @param {Span} span */
+/** @param {TimelineSpan} span */
 function failed({ kind, outcome }) {
   if (kind === "request") return outcome !== undefined && !FINISH_REASONS.includes(outcome);
   return kind === "call" && ["failed", "denied", "unknown"].includes(outcome ?? "");
 }
 
-/** @param {Decision} decision */
+/** @param {Audit} decision */
 function decisionText({ action, by, to, basis, updatedInput }) {
   const parts = [
     DECIDED[action] ?? action,

@@ -1,6 +1,6 @@
 // Numbers, times and values as text.
 
-/** @import { Usage } from "../gateway/payloads.js" */
+/** @import { TokenUsage } from "../gateway/payloads.js" */
 
 const INVISIBLE = /(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
@@ -78,14 +78,14 @@ export function dateTime(at) {
   return absolute.format(at);
 }
 
-/** @param {Usage | undefined} usage */
+/** @param {TokenUsage | undefined} usage */
 export function costText(usage) {
   return typeof usage?.cost === "number" ? dollars.format(usage.cost) : "";
 }
 
 /**
  * The tokens, and their cost if it is known.
- * @param {Usage | undefined} usage
+ * @param {TokenUsage | undefined} usage
  */
 export function usageText(usage) {
   return usage?.totalTokens ? joined(count(usage.totalTokens, "token"), costText(usage)) : "";

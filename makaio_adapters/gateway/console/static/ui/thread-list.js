@@ -9,7 +9,7 @@ import { every, oneAtATime } from "./tasks.js";
 import { badge, button, relativeTime } from "./widgets.js";
 
 /** @import { Query } from "../gateway/api.js" */
-/** @import { Session } from "../gateway/payloads.js" */
+/** @import { SessionInfo } from "../gateway/payloads.js" */
 
 const PAGE_SIZE = 50;
 // No stream tells of the threads that are not open.
@@ -19,7 +19,7 @@ const REFRESH_MS = 10_000;
  * @typedef {object} Source
  * @property {string} agent
  * @property {Query} query
- * @property {(session: Session) => string} linkTo
+ * @property {(session: SessionInfo) => string} linkTo
  * @property {string} whenEmpty
  * @property {boolean} [withOwners]
  */
@@ -66,7 +66,7 @@ export function threadList(signal) {
   };
 }
 
-/** @typedef {{session: Session, source: Source}} Row */
+/** @typedef {{session: SessionInfo, source: Source}} Row */
 
 /** @param {Row} first */
 function row({ session: { principal }, source: { withOwners } }) {
@@ -102,7 +102,7 @@ function listUrl({ agent, query }, page) {
  * @param {number} wanted
  */
 async function load(source, wanted) {
-  /** @type {Session[]} */
+  /** @type {SessionInfo[]} */
   const sessions = [];
   /** @type {string | undefined} */
   let next;
