@@ -8,7 +8,7 @@ from .base import SUBJECTS, Done, Event, Payload, Request
 from .events import *
 from .messages import *
 from .options import *
-from .parked import Approval, Audit
+from .parked import Approval, Audit, SubAgent
 from .sessions import *
 from .tools import *
 
@@ -128,6 +128,9 @@ __all__ = [
     "StepStarted",
     "StopAgent",
     "Stopped",
+    "SubAgent",
+    "SubAgentCounted",
+    "SubAgentExport",
     "TextBlock",
     "Timeline",
     "TimelineSpan",

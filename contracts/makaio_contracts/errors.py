@@ -48,6 +48,7 @@ KnownCode = Literal[
     "adapter_closing",
     "agent_exists",
     "agent_stopped",
+    "call_in_progress",
     "cancelled",
     "delete_pending",
     "not_owner",

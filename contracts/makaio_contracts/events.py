@@ -188,6 +188,7 @@ class Usage(AgentEvent, frozen=True, kw_only=True):
     """What one model request used. It is `estimated` if the provider did not report all of it.
 
     For `adapter.infer`, the agent's and the session's id is a new one that starts with `infer_`.
+    Otherwise `sessionUsage` is the session's total, as its history gives it.
     """
 
     subject: ClassVar[str] = "agent.usage"
@@ -204,6 +205,15 @@ class Usage(AgentEvent, frozen=True, kw_only=True):
     service_tier: str | None = None
     estimated: bool = False
     principal: Json | str | None = None
+    session_usage: TokenUsage | None = None
+
+
+class SubAgentCounted(AgentEvent, frozen=True, kw_only=True):
+    """What this call's sub-agent has used was added to the session's total, `sessionUsage`."""
+
+    subject: ClassVar[str] = "agent.subagent.counted"
+    tool_call_id: str
+    session_usage: TokenUsage
 
 
 class ContextWindowUpdated(AgentEvent, frozen=True, kw_only=True):

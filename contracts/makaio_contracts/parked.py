@@ -78,10 +78,23 @@ def without_arguments(approval: Approval) -> Approval:
     )
 
 
+class SubAgent(Strict, frozen=True, kw_only=True):
+    """A sub-agent. `sessionId` is also the id of the call that started it, and `name` its tool's.
+
+    `depth` is 1 for a sub-agent of the session that was asked about, and 2 for one of that one's.
+    """
+
+    adapter_id: str
+    session_id: str
+    name: str
+    depth: int
+
+
 class Audit(Strict, frozen=True, kw_only=True):
     """One decision about one call: what, the answer, its basis, who and when (Unix ms).
 
-    `to` is the party that an escalation asks, or that a person answered for.
+    `to` is the party that an escalation asks, or that a person answered for. `session.audit` adds
+    the call's `status` now, and the `subagent` that made the call, if one did.
     """
 
     tool_call_id: str
@@ -95,3 +108,5 @@ class Audit(Strict, frozen=True, kw_only=True):
     at: int
     approval_id: str | None = None
     updated_input: Json | None = None
+    status: str | None = None
+    subagent: SubAgent | None = None

@@ -9,14 +9,17 @@ from .agent import History
 from .base import Done, Json, Name, Payload, R
 from .errors import ErrorCategory
 from .messages import TokenUsage
-from .parked import Audit
+from .parked import Audit, SubAgent
 
-SessionStatus = Literal["idle", "running", "paused", "closed"]
+SessionStatus = Literal["idle", "running", "paused", "closed", "deleted"]
 _Position = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class SessionInfo(Payload, frozen=True, kw_only=True):
-    """A session. `title` is the start of its first message, and `updatedAt` its last change."""
+    """A session. `title` is the start of its first message, and `updatedAt` its last change.
+
+    With the status `deleted`, it has only a kept audit, and `updatedAt` is when it was deleted.
+    """
 
     session_id: str
     agent_id: str
@@ -37,12 +40,16 @@ class SessionList(Payload, frozen=True, kw_only=True):
 
 
 class ListSessions(AdapterRequest[SessionList], frozen=True, kw_only=True):
-    """List sessions, stopped ones too, the latest changed first. `prefix` is that of their ids."""
+    """List sessions, stopped ones too, the latest changed first. `prefix` is that of their ids.
+
+    Those of which only a kept audit is left are listed with `deleted`, or by that `status`.
+    """
 
     subject: ClassVar[str] = "session.list"
     principal: Json | str | None = None
     prefix: Annotated[str, Meta(max_length=1024)] = ""
     status: SessionStatus | None = None
+    deleted: bool = False
     after: str | None = None
     limit: PageSize = 100
 
@@ -69,15 +76,21 @@ class SessionPageRequest(SessionRequest[R], frozen=True, kw_only=True):
 
 
 class AuditList(Payload, frozen=True, kw_only=True):
-    """A page of decisions. `next` is the `after` of the following page."""
+    """A page of decisions. `next` is the `after` of the following page.
+
+    The audit's first `kept` decisions are of conversations that had this id and were deleted.
+    `missing` has the sub-agents that could not be read, here and in a timeline or an export.
+    """
 
     decisions: list[Audit]
+    kept: int = 0
+    missing: list[SubAgent] = []
     next: int | None = None
     overflow: Overflow | None = None
 
 
 class GetAudit(SessionPageRequest[AuditList], frozen=True, kw_only=True):
-    """Read a session's decisions about tool calls, those that were rewound too."""
+    """Read the decisions about a session's calls and its sub-agents', rewound and kept ones too."""
 
     subject: ClassVar[str] = "session.audit"
 
@@ -99,11 +112,15 @@ class TimelineSpan(Payload, frozen=True, kw_only=True):
     outcome: str | None = None
     reason: str | None = None
     tool_call_id: str | None = None
+    subagent: SubAgent | None = None
     usage: TokenUsage | None = None
 
 
 class TimelineTurn(Payload, frozen=True, kw_only=True):
-    """A turn, with the start of its message as its `title`. Format 1 did not store times."""
+    """A turn, with the start of its message as its `title`. Format 1 did not store times.
+
+    A sub-agent's spans name it as their `subagent`, and follow the span that started it.
+    """
 
     turn_id: str
     message_id: str
@@ -122,6 +139,7 @@ class Timeline(Payload, frozen=True, kw_only=True):
 
     turns: list[TimelineTurn]
     total: int
+    missing: list[SubAgent] = []
     next: int | None = None
     overflow: Overflow | None = None
 
@@ -132,11 +150,24 @@ class GetTimeline(SessionPageRequest[Timeline], frozen=True, kw_only=True):
     subject: ClassVar[str] = "session.timeline"
 
 
+class SubAgentExport(Payload, frozen=True, kw_only=True):
+    """A sub-agent's whole journal, and its head."""
+
+    subagent: SubAgent
+    head: Json
+    records: list[Json]
+
+
 class SessionExport(Payload, frozen=True, kw_only=True):
-    """A page of a journal's records, and its head. `next` is the `after` of the following page."""
+    """A page of a journal's records, and its head. `next` is the `after` of the following page.
+
+    `subagents` has those that this page's records started, at any depth.
+    """
 
     head: Json
     records: list[Json]
+    subagents: list[SubAgentExport] = []
+    missing: list[SubAgent] = []
     next: int | None = None
     overflow: Overflow | None = None
 
@@ -165,7 +196,12 @@ class DeleteSession(SessionRequest[Done], frozen=True, kw_only=True):
 
     With `ifIdleSince`, it is refused as `session_active` if it has changed since then, has work,
     or has an open approval.
+
+    `keepAudit` makes it a user's delete. That keeps the audit of the calls that a person decided or
+    that may have had an effect, and is refused as `call_in_progress` while a call runs or has an
+    unknown outcome. Any other delete also removes what was kept under this id.
     """
 
     subject: ClassVar[str] = "session.delete"
     if_idle_since: int | None = None
+    keep_audit: bool = False
