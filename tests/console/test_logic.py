@@ -101,3 +101,9 @@ def test_a_complete_block_looks_the_same_when_the_answer_has_ended():
     assert len(lengths) == 7
     for length in lengths:
         assert to_html(MARKDOWN[:length]) + to_html(MARKDOWN[length:]) == to_html(MARKDOWN)
+
+
+def test_an_amount_keeps_its_cents_and_a_small_one_its_digits():
+    shown = {0: "$0.00", 0.1: "$0.10", 0.1048: "$0.1048", 0.008: "$0.008", 0.0000123: "$0.000012"}
+    shown |= {0.99999: "$1.00", 1.5: "$1.50", 1234.567: "$1,234.57"}
+    assert run("ui/format.js", "dollars", [[each] for each in shown]) == list(shown.values())

@@ -5,7 +5,7 @@ import { chatScreen } from "./chat/screen.js";
 import { connectionFailure } from "./gateway/follow.js";
 import { sessionsScreen } from "./sessions/screen.js";
 import { fill, h } from "./ui/dom.js";
-import { markCurrent } from "./ui/panes.js";
+import { markCurrent, showList } from "./ui/panes.js";
 import { currentRoute, link } from "./ui/routes.js";
 import { button, emptyState } from "./ui/widgets.js";
 
@@ -30,9 +30,10 @@ const SCREENS = [
 export function shell(app, signal, signOut) {
   const screens = SCREENS.filter(({ role }) => !role || app.me.roles.includes(role));
   const waiting = h("span", { class: "count" });
-  const tabs = screens.map(({ path, title }) =>
-    h("a", { href: link([path]) }, title, path === "approvals" && waiting),
-  );
+  const tabs = screens.map(({ path, title }) => {
+    const onclick = () => shown?.path === path && showList(shown.screen.element);
+    return h("a", { href: link([path]), onclick }, title, path === "approvals" && waiting);
+  });
   const main = h("main");
   /** @type {{path: string, screen: Screen, leave: AbortController} | undefined} */
   let shown;
@@ -50,8 +51,9 @@ export function shell(app, signal, signOut) {
       tabs.forEach((tab, index) => markCurrent(tab, screens[index].path === path));
       showCount();
     }
-    // Coming back to a screen shows what it showed last.
-    tabs.find((tab) => tab.ariaCurrent)?.setAttribute("href", location.hash);
+    // Coming back to a screen shows what it showed last, but not a call: that was dealt with.
+    if (path !== "approvals")
+      tabs.find((tab) => tab.ariaCurrent)?.setAttribute("href", location.hash);
     shown.screen.show({ ...route, path: rest });
   }
 

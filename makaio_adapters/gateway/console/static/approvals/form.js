@@ -4,6 +4,7 @@ import { request, RequestError, url } from "../gateway/api.js";
 import { fill, h } from "../ui/dom.js";
 import { draftArea } from "../ui/drafts.js";
 import { errorLine } from "../ui/errors.js";
+import { ignoreHeldEnter, isSendKey } from "../ui/keys.js";
 import { button, field } from "../ui/widgets.js";
 import { choicesFor } from "./choices.js";
 import { whoAnswers, whyItIsGone } from "./words.js";
@@ -20,6 +21,7 @@ const GONE = ["approval_resolved", "approval_expired", "approval_cancelled", "un
 export function answerForm(subject, parked) {
   const { approval, agent, may } = parked;
   const choices = choicesFor(parked);
+  const isQuestion = approval.kind === "external";
   const controls = h("fieldset", { "aria-label": `Answer ${approval.toolName}` });
   const outcome = h("p", { class: "outcome", role: "status", tabindex: -1 });
   const error = errorLine();
@@ -29,17 +31,17 @@ export function answerForm(subject, parked) {
   let sending;
   let replyWasLost = false;
 
+  const buttons = choices.map((choice) => {
+    const { input } = choice;
+    const act = () => (input ? showInput(choice, input).focus() : submit(choice, ""));
+    return button(choice.label, act, choice.look);
+  });
+
   function showChoices() {
     typing = undefined;
-    const buttons = choices.map((choice) => {
-      const { input } = choice;
-      const act = () => (input ? showInput(choice, input).focus() : submit(choice, ""));
-      return button(choice.label, act, choice.look);
-    });
     const others =
       !may.allow && h("span", { class: "muted" }, `Waiting for ${whoAnswers(approval)}.`);
     fill(controls, h("div", { class: "actions" }, others, ...buttons));
-    return buttons[0];
   }
 
   /**
@@ -52,11 +54,29 @@ export function answerForm(subject, parked) {
     const draft = draftArea(key, { ...look, rows: 2, required: input.required }, input.initial);
     typing = { draft, input };
     const send = () => draft.area.reportValidity() && submit(choice, draft.area.value);
-    const buttons = [
+    const cancel = () => {
+      showChoices();
+      buttons[choices.indexOf(choice)].focus();
+    };
+    const actions = h(
+      "div",
+      { class: "actions" },
       button(input.submit, send, choice.look || "primary"),
-      button("Cancel", () => showChoices().focus(), "quiet"),
-    ];
-    fill(controls, field(input.label, draft.area), h("div", { class: "actions" }, ...buttons));
+      button("Cancel", cancel, "quiet"),
+    );
+    /** @param {KeyboardEvent} event */
+    const onkeydown = (event) => {
+      if (outcome.textContent || event.repeat || event.isComposing) return;
+      if (event.key === "Escape") cancel();
+      if (isQuestion && event.target === draft.area && isSendKey(event)) {
+        event.preventDefault();
+        send();
+      }
+    };
+    fill(
+      controls,
+      h("div", { class: "typing", onkeydown }, field(input.label, draft.area), actions),
+    );
     return draft.area;
   }
 
@@ -65,7 +85,18 @@ export function answerForm(subject, parked) {
    * @param {string} text
    */
   function submit(choice, text) {
-    sending ??= error.attempt(() => answer(choice, text)).finally(() => (sending = undefined));
+    const focused = /** @type {HTMLElement} */ (document.activeElement);
+    const hadFocus = controls.contains(focused);
+    controls.disabled = true;
+    sending = error
+      .attempt(() => answer(choice, text))
+      .finally(() => {
+        controls.disabled = false;
+        // A disabled control loses the focus. It gets it back, unless the person has moved on.
+        const isFree =
+          document.activeElement === focused || document.activeElement === document.body;
+        if (hadFocus && isFree) (outcome.textContent ? outcome : focused).focus();
+      });
   }
 
   /**
@@ -111,8 +142,11 @@ export function answerForm(subject, parked) {
 
   // A question is ready for its answer.
   const [first] = choices;
-  if (approval.kind === "external" && may.allow && first.input) showInput(first, first.input);
+  if (isQuestion && may.allow && first.input) showInput(first, first.input);
   else showChoices();
-  const element = h("div", { class: "answer-form" }, controls, error.element, outcome);
-  return { element, close, hasUnsentText };
+  const parts = [controls, error.element, outcome];
+  const element = h("div", { class: "answer-form", onkeydown: ignoreHeldEnter }, ...parts);
+  /** Put the cursor in a question's field. No button ever takes the focus unasked. */
+  const focus = () => isQuestion && typing?.draft.area.focus();
+  return { element, close, hasUnsentText, focus };
 }

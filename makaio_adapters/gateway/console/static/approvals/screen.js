@@ -5,9 +5,10 @@ import { explain } from "../ui/errors.js";
 import { count, preview, visible } from "../ui/format.js";
 import { markCurrent, panes, rowContent } from "../ui/panes.js";
 import { link } from "../ui/routes.js";
-import { emptyState, relativeTime } from "../ui/widgets.js";
+import { badge, emptyState, relativeTime } from "../ui/widgets.js";
 import { approvalDetail } from "./detail.js";
 import { MAX_THREADS } from "./inbox.js";
+import { kindLabel } from "./words.js";
 
 /** @import { App, Screen } from "../shell.js" */
 /** @import { Parked } from "./inbox.js" */
@@ -49,7 +50,7 @@ export function approvalsScreen(app, signal) {
 
 /** @param {string} title */
 function group(title) {
-  const rows = h("ul", { class: "rows" });
+  const rows = h("ul", { class: "rows three-lines" });
   const showRows = keyedList(rows, (/** @type {Parked} */ each) => each.approval.approvalId, row);
   const element = h("section", { hidden: true }, h("h2", {}, title), rows);
   return {
@@ -63,15 +64,16 @@ function group(title) {
 }
 
 /** @param {Parked} parked */
-function row({ approval }) {
+function row({ approval, agent }) {
   const href = link(["approvals", approval.approvalId]);
   const content = rowContent(
     visible(approval.toolName),
-    h("span", {}, "expires ", relativeTime(approval.expiresAt)),
+    badge(kindLabel(approval), "paused"),
     h("bdi", {}, visible(String(approval.principal))),
-    h("span", {}, preview(approval.args)),
+    h("span", {}, agent.name),
+    h("span", {}, "expires ", relativeTime(approval.expiresAt)),
   );
-  const anchor = h("a", { class: "row", href }, ...content);
+  const anchor = h("a", { class: "row", href }, ...content, h("span", {}, preview(approval.args)));
   return {
     element: h("li", {}, anchor),
     update: () => markCurrent(anchor, href === location.hash),

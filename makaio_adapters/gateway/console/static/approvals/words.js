@@ -7,7 +7,7 @@ import { visible } from "../ui/format.js";
 /** @type {Record<string, string>} */
 const LABELS = {
   confirm: "Needs approval",
-  escalate: "Needs approval",
+  escalate: "Escalated",
   defer: "Deferred",
   external: "Needs an answer",
   outcome_unknown: "Outcome unknown",

@@ -23,7 +23,7 @@ export function connectionFailure() {
  */
 
 /**
- * Follow a stream until `signal` aborts.
+ * Follow a stream until `signal` aborts. The window's event `reconnected` tells that one is back.
  *
  * A browser opens six connections to a host, for all of its tabs. So a hidden tab keeps none, or
  * the fourth tab would never load.
@@ -37,6 +37,7 @@ export async function follow(target, signal, follower) {
     const attempt = nextAttempt(signal);
     try {
       for await (const event of events(target, attempt.signal)) {
+        if (failures.has(follower)) dispatchEvent(new Event("reconnected"));
         setFailure(follower, undefined);
         delay = FIRST_RETRY_MS;
         if (follower.onEvent(event) || document.hidden) attempt.end();

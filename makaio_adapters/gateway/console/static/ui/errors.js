@@ -23,7 +23,11 @@ export function explain(error) {
   return `${error.message} ${ADVICE[error.code] ?? ""}`.trim();
 }
 
-/** A line that stays empty until something fails. */
+addEventListener("reconnected", () => {
+  for (const line of document.querySelectorAll(".error[data-outage]")) line.textContent = "";
+});
+
+/** A line that stays empty until something fails. An outage's error ends with the outage. */
 export function errorLine() {
   const element = h("p", { class: "error", role: "alert" });
   return {
@@ -31,6 +35,7 @@ export function errorLine() {
     /** @param {unknown} error */
     show(error) {
       element.textContent = explain(error);
+      element.toggleAttribute("data-outage", error instanceof RequestError && !error.isFinal);
     },
     /**
      * Run an action, and show its failure in place of the one before.

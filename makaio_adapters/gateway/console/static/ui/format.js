@@ -12,13 +12,6 @@ const UNITS = [
 const relative = new Intl.RelativeTimeFormat("en");
 const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const digits = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const dollars = new Intl.NumberFormat("en", {
-  style: "currency",
-  currency: "USD",
-  maximumSignificantDigits: 2,
-  minimumFractionDigits: 2,
-  roundingPriority: "morePrecision",
-});
 
 /**
  * The text with each invisible character as its JSON escape, so that none can hide or reorder what
@@ -80,7 +73,17 @@ export function dateTime(at) {
 
 /** @param {TokenUsage | undefined} usage */
 export function costText(usage) {
-  return typeof usage?.cost === "number" ? dollars.format(usage.cost) : "";
+  return typeof usage?.cost === "number" ? dollars(usage.cost) : "";
+}
+
+/**
+ * Cents from $1 up. A smaller amount gets up to four decimals, or more if two digits need them.
+ * @param {number} amount
+ */
+export function dollars(amount) {
+  const decimals = amount >= 1 ? 2 : Math.min(Math.max(4, 1 - Math.floor(Math.log10(amount))), 20);
+  const options = { minimumFractionDigits: 2, maximumFractionDigits: decimals };
+  return `$${amount.toLocaleString("en", options)}`;
 }
 
 /**

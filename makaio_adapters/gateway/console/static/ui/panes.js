@@ -21,7 +21,7 @@ export function panes(label, signal, ...children) {
     element.dataset.front = "detail";
     detail.focus();
   });
-  detail.addEventListener("showlist", () => {
+  element.addEventListener("showlist", () => {
     element.dataset.front = "list";
     list.focus();
   });
@@ -44,13 +44,19 @@ export function panes(label, signal, ...children) {
 }
 
 /**
+ * Bring the list to the front, on a phone.
+ * @param {HTMLElement} part The frame, or an element in it.
+ */
+export function showList(part) {
+  part.dispatchEvent(new Event("showlist", { bubbles: true }));
+}
+
+/**
  * The top of an item's pane. On a phone it has the button that leads back to the list.
  * @param {Child[]} children
  */
 export function paneHeader(...children) {
-  const back = iconButton("list", "Show the list", () => {
-    back.dispatchEvent(new Event("showlist", { bubbles: true }));
-  });
+  const back = iconButton("list", "Show the list", () => showList(back));
   back.classList.add("narrow-only");
   return h("header", { class: "pane-header" }, back, ...children);
 }

@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { count, dateTime, fromNow } from "./format.js";
 import { icon } from "./icons.js";
+import { ignoreHeldEnter } from "./keys.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
@@ -15,11 +16,7 @@ const PIECE_CHARACTERS = 4_000;
  * @param {"primary" | "danger" | "quiet" | ""} [look]
  */
 export function button(label, onclick, look = "") {
-  return h(
-    "button",
-    { type: "button", class: `button ${look}`, onclick: firstClick(onclick) },
-    label,
-  );
+  return h("button", { class: `button ${look}`, ...pressedOnce(onclick) }, label);
 }
 
 /**
@@ -28,18 +25,18 @@ export function button(label, onclick, look = "") {
  * @param {() => void} onclick
  */
 export function iconButton(name, label, onclick) {
-  const attributes = { type: "button", class: "button icon", "aria-label": label, title: label };
-  return h("button", { ...attributes, onclick: firstClick(onclick) }, icon(name));
+  const attributes = { class: "button icon", "aria-label": label, title: label };
+  return h("button", { ...attributes, ...pressedOnce(onclick) }, icon(name));
 }
 
 /**
- * Ignore the second click of a double click. By then another button may be under the pointer,
- * such as the Allow of the next call.
+ * The attributes of a button that ignores a held Enter, and the second click of a double click.
+ * By then another button may be in its place, such as the Allow of the next call.
  * @param {() => void} act
- * @returns {(event: MouseEvent) => void}
  */
-function firstClick(act) {
-  return ({ detail }) => detail < 2 && act();
+function pressedOnce(act) {
+  const onclick = (/** @type {MouseEvent} */ { detail }) => detail < 2 && act();
+  return { type: "button", onclick, onkeydown: ignoreHeldEnter };
 }
 
 /**
@@ -115,7 +112,7 @@ export function longText(text) {
 }
 
 /**
- * Ask before something that cannot be undone.
+ * Ask before something that cannot be undone. Leaving the page's address cancels it.
  * @param {string} question
  * @param {string} consequence
  * @param {string} action The label of the button that goes ahead.
@@ -136,8 +133,11 @@ export function confirmed(question, consequence, action) {
   );
   document.body.append(dialog);
   dialog.showModal();
+  const cancel = () => dialog.close();
+  addEventListener("hashchange", cancel);
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
+      removeEventListener("hashchange", cancel);
       dialog.remove();
       resolve(dialog.returnValue === "yes");
     });
