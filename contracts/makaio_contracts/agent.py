@@ -8,7 +8,7 @@ from msgspec import Meta
 from .adapter import AdapterRequest, Overflow, PageSize
 from .base import Done, Json, Key, Name, Payload, R, Request
 from .events import Complete, Paused
-from .messages import Message, TokenUsage
+from .messages import Message, RefusedMessage, TokenUsage
 from .options import DeliveryMode, ExternalTool, Limits, ReasoningEffort, SessionContext, Settings
 from .parked import Approval
 
@@ -69,11 +69,12 @@ class Interrupt(AgentRequest[Done], frozen=True, kw_only=True):
     """Cancel the running or parked turn, keeping its partial text. Waiting messages go on.
 
     With `messageId`, only that message is cancelled, whether it runs or waits; if it has ended,
-    nothing happens. Background calls are never interrupted.
+    nothing happens. Background calls are never interrupted. `by` is who stopped it.
     """
 
     subject: ClassVar[str] = "agent.interrupt"
     message_id: Name | None = None
+    by: Name | None = None
 
 
 class Rewind(AgentRequest[Done], frozen=True, kw_only=True):
@@ -118,7 +119,8 @@ class History(Payload, frozen=True, kw_only=True):
     `cut` says that there are fewer than were asked for, because of their size. `partialText` and
     `partialReasoning` are of the response in progress, whose id will be `partialId`.
     `partialResults` has the results of the latest calls while others are still open, and `waiting`
-    the messages that are accepted but not yet in the history.
+    the messages that are accepted but not yet in the history. `refused` has the refused messages
+    that come before any of `messages`, and those after the last message if that is among them.
     """
 
     # Not a subject on the bus: it names a snapshot among the events of `AgentClient.watch`.
@@ -139,6 +141,7 @@ class History(Payload, frozen=True, kw_only=True):
     partial_id: str | None = None
     partial_results: Message | None = None
     waiting: list[Message] = []
+    refused: list[RefusedMessage] = []
     cut: bool = False
     overflow: Overflow | None = None
 

@@ -1,7 +1,7 @@
 """Deciding whether a call may run, now or later."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -152,8 +152,21 @@ class ListApprovals(AdapterRequest[ApprovalList], frozen=True, kw_only=True):
     limit: PageSize = 100
 
 
+class Resolved(Done, frozen=True, kw_only=True):
+    """What came of an answer.
+
+    The call `runs`; is `denied` or `settled` with a result, as the answer said; was
+    `denied_by_policy` or `failed` without running, for this `reason`; or is `waiting` again, with
+    this `approval`.
+    """
+
+    outcome: Literal["runs", "denied", "settled", "denied_by_policy", "failed", "waiting"]
+    reason: str | None = None
+    approval: Approval | None = None
+
+
 class ResolveApproval(AdapterRequest[Done], frozen=True, kw_only=True):
-    """Answer a parked call. The first answer wins."""
+    """Answer a parked call. The first answer wins, and a later one's error says what that was."""
 
     subject: ClassVar[str] = "approval.resolve"
     approval_id: Name

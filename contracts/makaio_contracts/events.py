@@ -6,7 +6,16 @@ from msgspec import field
 
 from .base import Event, Json
 from .errors import ErrorCategory
-from .messages import Citation, Message, TokenUsage, ToolCallSummary
+from .messages import (
+    Call,
+    Citation,
+    ImageBlock,
+    Message,
+    RefusedMessage,
+    TokenUsage,
+    ToolCallSummary,
+    TurnEnd,
+)
 from .parked import Approval, Audit
 
 
@@ -106,6 +115,7 @@ class AgentMessage(EntryEvent, frozen=True, kw_only=True):
 
     subject: ClassVar[str] = "agent.message"
     content: str
+    citations: list[Citation] = []
 
 
 class StepStarted(EntryEvent, frozen=True, kw_only=True):
@@ -125,7 +135,7 @@ class StepFinished(EntryEvent, frozen=True, kw_only=True):
     content: str
 
 
-class HostedToolUse(AgentEvent, frozen=True, kw_only=True):
+class HostedToolUse(EntryEvent, frozen=True, kw_only=True):
     """The provider runs one of the adapter's `hosted_tools`. No approver is asked."""
 
     subject: ClassVar[str] = "agent.tool.hosted"
@@ -150,6 +160,19 @@ class ToolUse(EntryEvent, frozen=True, kw_only=True):
     tool_name: str
     tool_call_id: str
     args: Json
+    call: Call | None = None
+
+
+class ToolWaiting(AgentEvent, frozen=True, kw_only=True):
+    """A call was parked, or waits with another `approval`. Its turn may still have work to do.
+
+    This, `agent.tool.use`, `.started` and `.completed` have the `call` as the history now has it.
+    A call waits with its approval until the next of them.
+    """
+
+    subject: ClassVar[str] = "agent.tool.waiting"
+    call: Call
+    approval: Approval
 
 
 class ToolStarted(AgentEvent, frozen=True, kw_only=True):
@@ -158,6 +181,7 @@ class ToolStarted(AgentEvent, frozen=True, kw_only=True):
     subject: ClassVar[str] = "agent.tool.started"
     tool_name: str
     tool_call_id: str
+    call: Call | None = None
 
 
 class ToolOutput(AgentEvent, frozen=True, kw_only=True):
@@ -182,6 +206,8 @@ class ToolCompleted(EntryEvent, frozen=True, kw_only=True):
     success: bool
     denied: bool = False
     background: bool = False
+    call: Call | None = None
+    images: list[ImageBlock] = []
 
 
 class Usage(AgentEvent, frozen=True, kw_only=True):
@@ -241,11 +267,13 @@ class Withheld(AgentEvent, frozen=True, kw_only=True):
     """The provider refused a part of the history, and the turn went on without it.
 
     `what` is `reasoning`, `provider_data`, `media` or `content`. `reason` is the refusal.
+    `entryIds` are the messages that now have `what` in their `withheld`.
     """
 
     subject: ClassVar[str] = "agent.withheld"
     what: str
     reason: str
+    entry_ids: list[str] = []
 
 
 class Paused(AgentEvent, frozen=True, kw_only=True):
@@ -285,6 +313,9 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     `outcome` is `completed`, `superseded`, `merged`, `cancelled`, `error` or `rejected`.
     `message` is the last response's text, `model` its model, and `output` the structured answer.
     `approvals` are the turn's background calls that still wait.
+
+    `ending` says why there is no whole answer, and the history has it on the message `entryId`.
+    With `refused`, the history is instead cut back to the first one's `position`, and lists these.
     """
 
     subject: ClassVar[str] = "agent.complete"
@@ -299,6 +330,9 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     tool_calls: list[ToolCallSummary] = []
     citations: list[Citation] = []
     approvals: list[Approval] = []
+    ending: TurnEnd | None = None
+    entry_id: str | None = None
+    refused: list[RefusedMessage] = []
     superseded_by: str | None = None
     merged_into: str | None = None
 

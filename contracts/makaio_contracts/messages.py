@@ -6,6 +6,8 @@ from msgspec import field
 
 from .base import Json, Name, Strict
 
+CallStatus = Literal["waiting", "running", "succeeded", "failed", "denied", "cancelled", "unknown"]
+
 
 class Base64Source(Strict, frozen=True, tag="base64"):
     """Media carried in the message."""
@@ -74,6 +76,57 @@ class ToolCallSummary(Strict, frozen=True, gc=False):
     success: bool
 
 
+class Citation(Strict, frozen=True):
+    """A source that the model cited. `quote` is from the source; `data` is the provider's form."""
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    data: Json = {}
+
+
+class HostedCall(Strict, frozen=True):
+    """A tool that the provider ran itself."""
+
+    tool_name: str
+    args: Json
+
+
+class Call(Strict, frozen=True, kw_only=True, gc=False):
+    """Where a call stands. It is `unknown` if it may have taken effect and nobody knows.
+
+    `changedArgs` are the arguments that it ran or waits with, if they are not the model's.
+    `decider` is who allowed it, denied it or gave its result: a `person`, the `policy`, or the
+    `timeout` of its wait. `decidedBy` is that person's or approver's name, which the gateway gives
+    only to operators and to that person.
+    """
+
+    tool_call_id: str
+    tool_name: str
+    status: CallStatus
+    changed_args: Json | None = None
+    decider: Literal["person", "policy", "timeout"] | None = None
+    decided_by: str | None = None
+
+
+class TurnEnd(Strict, frozen=True, kw_only=True, gc=False):
+    """Why the turn of `messageId` has no whole answer.
+
+    It was `stopped`, perhaps `by` someone; `cut` short, with the `category` `length`,
+    `content_filter` or `limit`; `failed`, with its error's `category`; `refused` by the provider at
+    once; or `rejected` by a hook. `partialText` is what had been streamed of an answer that is not
+    kept. The gateway gives a name only to operators and to that person, and an error's own words
+    only to operators.
+    """
+
+    message_id: str
+    how: Literal["stopped", "cut", "failed", "refused", "rejected"]
+    category: str | None = None
+    reason: str | None = None
+    by: str | None = None
+    partial_text: str | None = None
+
+
 class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     """One message of a conversation. `role` is `user` by default.
 
@@ -83,6 +136,10 @@ class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     `result` for what the runtime added, and a `result` has its background `call`. `denied` and
     `background` are the ids of the calls that were denied, or that went on in the background.
     A hook may also get the kinds `summary` and `context`.
+
+    `calls` says where each of its calls stands now. `ending` is on the last message of a turn that
+    has no whole answer, whatever its role. `withheld` is what the model is no longer sent of it, as
+    in `agent.withheld`. With `summarised`, a summary was made of the messages up to this one.
     """
 
     # A factory, so that the default is sent too.
@@ -95,6 +152,12 @@ class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     call: ToolCallSummary | None = None
     denied: list[str] = []
     background: list[str] = []
+    calls: list[Call] = []
+    ending: TurnEnd | None = None
+    withheld: list[str] = []
+    summarised: bool = False
+    citations: list[Citation] = []
+    hosted: list[HostedCall] = []
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Message):
@@ -105,6 +168,17 @@ class Message(Strict, frozen=True, kw_only=True, eq=False, gc=False):
     def text(self) -> str:
         """The text blocks, joined."""
         return "".join(block.content for block in self.blocks if isinstance(block, TextBlock))
+
+
+class RefusedMessage(Strict, frozen=True, kw_only=True):
+    """A user's message that the model is never sent. Its `ending` says why.
+
+    It is shown before the history's message at `position`, and can be rewound to or replaced. One
+    that `before_turn` did not pass has no blocks, because they are never stored.
+    """
+
+    position: int
+    message: Message
 
 
 class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
@@ -148,12 +222,3 @@ class TokenUsage(Strict, frozen=True, omit_defaults=False, gc=False):
 
 
 _NO_USAGE = TokenUsage()
-
-
-class Citation(Strict, frozen=True):
-    """A source that the model cited. `quote` is from the source; `data` is the provider's form."""
-
-    url: str | None = None
-    title: str | None = None
-    quote: str | None = None
-    data: Json = {}

@@ -34,6 +34,9 @@ class Approval(Strict, frozen=True, kw_only=True):
     else runs, or `subagent` for a call whose sub-agent waits on the approvals in `waitingOn`. A
     `background` call pauses no turn. `fromMessage` marks a tool from a message's `externalTools`.
     Times are Unix milliseconds.
+
+    Only the gateway sets `answers`, to those that its caller may give, and `mayExplain`, if the
+    model would be told that caller's own reason for a denial.
     """
 
     approval_id: str
@@ -54,6 +57,8 @@ class Approval(Strict, frozen=True, kw_only=True):
     waiting_on: "list[Approval]" = []
     background: bool = False
     from_message: bool = False
+    answers: list[Answer] = []
+    may_explain: bool = False
 
 
 def answer_fault(approval: Approval, action: str) -> str | None:

@@ -19,6 +19,7 @@ class SessionInfo(Payload, frozen=True, kw_only=True):
     """A session. `title` is the start of its first message, and `updatedAt` its last change.
 
     With the status `deleted`, it has only a kept audit, and `updatedAt` is when it was deleted.
+    `failed` is the error category of its last turn, and `waiting` counts its parked calls.
     """
 
     session_id: str
@@ -29,6 +30,8 @@ class SessionInfo(Payload, frozen=True, kw_only=True):
     role: str
     model: str
     updated_at: int
+    failed: ErrorCategory | None = None
+    waiting: int = 0
 
 
 class SessionList(Payload, frozen=True, kw_only=True):
@@ -43,12 +46,18 @@ class ListSessions(AdapterRequest[SessionList], frozen=True, kw_only=True):
     """List sessions, stopped ones too, the latest changed first. `prefix` is that of their ids.
 
     Those of which only a kept audit is left are listed with `deleted`, or by that `status`.
+
+    `failed`, `waiting` and `principalContains` (in any case) have no index. With them, a page looks
+    at about 2,000 sessions at most, so it may be short or empty and still have a `next`.
     """
 
     subject: ClassVar[str] = "session.list"
     principal: Json | str | None = None
     prefix: Annotated[str, Meta(max_length=1024)] = ""
     status: SessionStatus | None = None
+    failed: bool = False
+    waiting: bool = False
+    principal_contains: Annotated[str, Meta(max_length=1024)] = ""
     deleted: bool = False
     after: str | None = None
     limit: PageSize = 100
@@ -100,8 +109,9 @@ class TimelineSpan(Payload, frozen=True, kw_only=True):
 
     A `request` has the model as its `name`, and as its `outcome` the finish reason, the error
     category or `cancelled`. A `retry` is the delay after a failed request, with that one's category
-    and the next model. A `call` is a tool's run: `succeeded`, `failed`, `denied`, `waiting` for its
-    sub-agent, or `unknown`. A `wait` is a parked call's, with the approval's kind as its `reason`
+    and the next model. A `summary` is a request for one. A `call` is a tool's run, with a `Call`'s
+    status, and as its `reason` the start of its result unless it succeeded.
+    A `wait` is a parked call's, with the approval's kind as its `reason`
     and the answer as its `outcome`.
     """
 
@@ -130,6 +140,8 @@ class TimelineTurn(Payload, frozen=True, kw_only=True):
     outcome: str | None = None
     error: str | None = None
     error_category: ErrorCategory | None = None
+    # Who interrupted it.
+    by: str | None = None
     usage: TokenUsage | None = None
     spans: list[TimelineSpan]
 

@@ -62,13 +62,13 @@ async def watch_approvals(ctx: Context, query: ApprovalsQuery) -> EventStream:
     return EventStream(ctx, _changes(ctx, query))
 
 
-async def answer_approval(ctx: Context, body: c.Resolution) -> c.Done:
+async def answer_approval(ctx: Context, body: c.Resolution) -> c.Resolved:
     """Answer a parked call. The first answer wins."""
     agent, approval_id = ctx.agent(), ctx.request.path_params["approval"]
     approval = await _find(ctx, agent, approval_id)
     decision = checked_answer(ctx.caller, agent.served, approval, body)
     await agent.resolve(approval, decision, by=ctx.caller.subject)
-    return c.Done(success=True)
+    return c.Resolved(success=True, outcome="runs")
 
 
 async def send_signal(ctx: Context) -> c.Signalled:

@@ -30,9 +30,12 @@ class OwnerQuery(Payload, frozen=True):
 
 
 class ThreadsQuery(OwnerQuery, frozen=True):
-    """An operator may ask for `all` owners' threads."""
+    """An operator may ask for `all` owners' threads. The filters are those of `session.list`."""
 
     all: bool = False
+    owner_contains: Annotated[str, Meta(max_length=1024)] = ""
+    failed: bool = False
+    waiting: bool = False
     status: SessionStatus | None = None
     after: str | None = None
     limit: PageSize = 100
