@@ -127,7 +127,7 @@ def _exact_unions(schema: Any) -> Any:
             elif kind == "definition-ref":
                 wanted.append(part["schema_ref"])
                 made["schema_ref"] += ":exact"
-        if kind == "model" and part.get("custom_init") and not part.get("root_model"):
+        if kind == "model" and part.get("custom_init"):
             return _own_init(made, lambda: [*whole.get("definitions", ()), *copies.values()])
         return made
 
@@ -159,9 +159,10 @@ def _own_init(model: Json, definitions: Callable[[], list[Any]]) -> Any:
         if not isinstance(fields, dict):
             return validator().validate_python(fields)
         made = cls.__new__(cls)
-        # Validating replaces the instance's `__dict__`, and so removes this again.
         object.__setattr__(made, "__pydantic_validator__", validator())
         made.__init__(**fields)
+        made.__dict__.pop("__pydantic_validator__", None)
         return made
 
+    build.__name__ = cls.__name__  # A fault names the union's member by this.
     return core_schema.no_info_plain_validator_function(build, ref=ref)

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel
 from typing_extensions import TypedDict
 
 import makaio_contracts as c
@@ -55,6 +55,11 @@ class NoBoat(BaseModel):
         super().__init__(**{"reason": why} | fields)
 
 
+class NoLeg(RootModel[NoBoat]):
+    def __init__(self, **fields):
+        super().__init__(**fields)
+
+
 class Tour(BaseModel):
     leg: Flight | NoFlight
     next: "Tour | None" = None
@@ -95,6 +100,7 @@ async def output_of(kind, answer):
         (Words, {"value": "a b"}, ["a", "b"]),
         (bool, {"value": "true"}, True),
         (Flight | NoFlight, {}, NoFlight()),
+        (Flight | NoLeg, {"reason": "none"}, NoLeg(reason="none")),
         (Flight | NoFlight, GOOD | {"price": "5"}, FLIGHT),
         (Flight | NoFlight, GOOD | {"note": 1}, FLIGHT),
         (Flight | Open, {"note": 1}, Open(note=1)),
@@ -118,6 +124,7 @@ async def test_the_type_decides_what_it_accepts(kind, answer, output):
         (Flight | NoTrain, BAD | {"reason": "none"}),
         (Flight | NoBus, BAD),
         (Flight | NoBoat, BAD),
+        (Flight | NoLeg, BAD),
         (list[Flight | NoBoat], [{"why": "storm"}, BAD]),
         (Tour, {"leg": BAD}),
         (Tour, {"leg": GOOD, "next": {"leg": BAD}}),
