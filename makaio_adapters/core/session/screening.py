@@ -6,6 +6,8 @@ chat front end would send it again in the history of its next request. So the ho
 for each, and what it returns takes that one's place.
 """
 
+import re
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +17,7 @@ from msgspec.structs import replace
 
 from makaio_adapters.bus.callers import GONE, Caller
 from makaio_adapters.bus.tasks import result_of
+from makaio_adapters.log import logger
 from makaio_contracts import Base64Source, DocumentBlock, ImageBlock, Message, TextBlock
 from makaio_contracts.base import Json
 
@@ -29,6 +32,7 @@ from .runtime import Runtime
 
 # An error that shares this many characters in a row with a message may be quoting it.
 _QUOTE_LENGTH = 3
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 class Screener:
@@ -59,17 +63,31 @@ class Screener:
         elif verdict:
             message = verdict
         if context:
-            text = msgspec.json.encode(context).decode()
-            verdict = await self._ask(Message(blocks=[TextBlock(text)], kind="context"), sent)
-            if isinstance(verdict, Respond):
-                context, answer = None, verdict.text if answer is None else answer
-            elif verdict:
-                context = _context_of(verdict.text)
+            passed = await self._turn_context(context, sent)
+            if isinstance(passed, Respond):
+                context, answer = None, passed.text if answer is None else answer
+            else:
+                context = passed
         history = tuple(await self.history(sent.history, sent))
         screened = Screened(self._agent, answer)
         return replace(
             sent, message=message, turn_context=context, history=history, screened=screened
         )
+
+    async def _turn_context(self, context: Json, sent: Accepted) -> Json | Respond:
+        """The hook gets it as JSON, after each string that an escape would hide from a pattern."""
+        text, rewrites = msgspec.json.encode(context).decode(), {}
+        for quoted in dict.fromkeys(each for each in _JSON_STRING.findall(text) if "\\" in each):
+            verdict = await self._ask(_as_context(msgspec.json.decode(quoted)), sent)
+            if isinstance(verdict, Respond):
+                return verdict
+            if verdict:
+                rewrites[quoted] = msgspec.json.encode(verdict.text).decode()
+        if rewrites:
+            text = _JSON_STRING.sub(lambda found: rewrites.get(found[0], found[0]), text)
+            context = _context_of(text)
+        verdict = await self._ask(_as_context(text), sent)
+        return _context_of(verdict.text) if isinstance(verdict, Message) else verdict or context
 
     async def history(self, entries: Sequence[Entry], sent: Accepted | None) -> list[Entry]:
         """An injected history, without the user's messages that the hook rejects."""
@@ -89,6 +107,9 @@ class Screener:
             verdict = await self._sender.run(call)
         except Exception as error:
             why = f"The hook before_turn failed: {_without_quotes(error, message)}"
+            # A traceback's lines are code, so they hold nothing of the message.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            logger(session_id=self._session_id).error(why, where=where)
             raise TurnError("internal", why) from None
         if isinstance(verdict, Reject):
             raise Rejected("content_filter", safe_text(verdict.reason))
@@ -113,6 +134,10 @@ class Screener:
         deps = runtime.bus.callers.deps(key, message_id, GONE if sent and sent.own_deps else None)
         ids = state.agent_id, self._session_id, message_id
         return HookContext(*ids, principal, context, self._agent, deps, runtime.adapter_id)
+
+
+def _as_context(text: str) -> Message:
+    return Message(blocks=[TextBlock(text)], kind="context")
 
 
 def _context_of(text: str) -> Json:

@@ -1,6 +1,7 @@
 """`before_turn` runs before a message is stored."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -97,6 +98,22 @@ async def test_a_context_has_its_kind_and_may_become_plain_text():
     async with rig(ok, hooks=hooks) as r, r.agent() as agent:
         await agent.ask("go", session_context={"turnContext": {"a": 1}})
     assert '{"context":"hidden"}' in r.texts()[0]
+
+
+@pytest.mark.parametrize("note", ["card:\n4111 1111", "4111\t1111", 'a "b" \\ 4111\r\n1111'])
+async def test_an_escape_in_a_context_hides_nothing_from_the_hook(note):
+    hooks = Hooks(before_turn=lambda ctx, m: re.sub(r"\b4111\s+1111\b", "***", m.text))
+    async with rig(ok, hooks=hooks) as r, r.agent() as agent:
+        await agent.ask("go", session_context={"turnContext": {"a": [note], note: "4111 1111"}})
+    assert "1111" not in r.texts()[0]
+    assert r.texts()[0].count("***") == 3
+
+
+async def test_the_log_says_where_the_hook_raised(caplog):
+    async with rig(hooks=Hooks(before_turn=redact)) as r, r.agent() as agent:
+        with pytest.raises(AgentError, match="ValueError: its text is left out"):
+            await agent.ask("raise SECRET")
+    assert "in redact" in caplog.text
 
 
 async def test_a_slow_hook_keeps_the_order_and_holds_up_only_its_session():
