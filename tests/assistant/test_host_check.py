@@ -80,6 +80,22 @@ async def test_the_gateway_shows_only_what_passed(path, body, script):
         assert "Only read." in model.requests[1].text and "DROP" in model.requests[1].text
 
 
+@pytest.mark.parametrize("script", [(BAD, GOOD), (BAD, BAD, BAD)])
+async def test_only_an_operator_reads_a_refused_answer_in_the_history(script):
+    callers = {"ann": Caller("ann"), "op": Caller("op", roles={"operator"})}
+    async with (
+        ScriptedModel(*script) as model,
+        Gateway({"a": analyst(model)}, auth=Tokens(callers)) as gateway,
+        httpx2.AsyncClient(transport=httpx2.ASGITransport(gateway)) as http,
+    ):
+        url = "http://127.0.0.1/agents/a/threads/t"
+        ann, op = ({"Authorization": f"Bearer {each}"} for each in callers)
+        await http.post(f"{url}/messages?wait=true", json={"message": "Hi"}, headers=ann)
+        own = (await http.get(url, headers=ann)).text
+        assert "correction" in own and "DROP" not in own
+        assert "DROP" in (await http.get(f"{url}?owner=ann", headers=op)).text
+
+
 async def test_ask_runs_the_validators_once_with_the_senders_variables():
     seen = []
 

@@ -22,6 +22,7 @@ from .tokens import Caller, Developer
 E = TypeVar("E", bound=c.History | c.AgentEvent)
 
 _USER_DENIAL = "The user declined this call, so it was not run."
+_CORRECTION = "The answer was invalid, so the model was asked again."
 
 
 def may_see(caller: Caller, approval: c.Approval) -> bool:
@@ -66,17 +67,24 @@ def checked_answer(
 
 
 def redacted(caller: Caller, event: E) -> E:
-    """Take the session's context and a provider's words out, unless the caller is an operator."""
+    """Take out the context, corrections and a provider's words, except for an operator."""
     if "operator" in caller.roles:
         return event
     if isinstance(event, c.History):
-        return replace(event, context={})
+        return replace(event, context={}, messages=[*map(_without_quote, event.messages)])
     if isinstance(event, c.Withheld):
         return replace(event, reason="The provider refused a part of the history.")
     if isinstance(event, c.Complete | c.TurnCompleted) and event.outcome == "error":
         category = getattr(event, "error_category", None)
         return replace(event, error=f"The turn failed{f' ({category})' if category else ''}.")
     return event
+
+
+def _without_quote(message: c.Message) -> c.Message:
+    """A correction may quote the answer that the host refused."""
+    if message.kind != "correction":
+        return message
+    return replace(message, blocks=[c.TextBlock(_CORRECTION)])
 
 
 def _owns(caller: Caller, approval: c.Approval) -> bool:
