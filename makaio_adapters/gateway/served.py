@@ -7,6 +7,7 @@ from typing import Self, Unpack
 
 import makaio_contracts as c
 from makaio_adapters.assistant import Assistant
+from makaio_adapters.assistant.definition import SubAgent
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.codec import pack_request, read_request
 from makaio_adapters.bus.subjects import is_key
@@ -14,6 +15,7 @@ from makaio_adapters.client.client import answer
 from makaio_adapters.client.options import StartOptions, wire
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.sessions import Sessions
+from makaio_adapters.tools import Tool
 from makaio_contracts.base import Json
 
 # The gateway chooses these for each thread. A manifest's would give all users one session.
@@ -58,6 +60,8 @@ class Served:
             raise TypeError(f"An agent is an Assistant or a Served, not {assistant!r}.")
         if isinstance(user_answers, str):
             raise TypeError("user_answers is a list of tools' names, not one string.")
+        if isinstance(assistant, Assistant):
+            check_user_answers(assistant, user_answers)
         self._source = assistant
         self.description = description
         self.self_approve = self_approve
@@ -132,6 +136,21 @@ class ConnectedAgent:
     async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
         """Answer a parked call, which may be a sub-agent's on another adapter."""
         await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
+
+
+def check_user_answers(assistant: Assistant, names: Collection[str]) -> None:
+    """Refuse a name that is no external tool's, or the user would never be asked."""
+    if not names:
+        return
+    agents = assistant.backend.definition.with_subagents()
+    tools = [Tool.of(t) for agent in agents for t in agent.tools if not isinstance(t, SubAgent)]
+    if any(each.annotations.delegates_to for each in tools):
+        return  # The tools of an agent that someone else runs are not known here.
+    external = sorted({each.name for each in tools if each.external})
+    if unknown := set(names).difference(external):
+        raise ValueError(
+            f"user_answers names {min(unknown)!r}, but the agent's external tools are {external}."
+        )
 
 
 def check_name(name: str) -> str:

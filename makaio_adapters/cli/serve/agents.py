@@ -13,6 +13,7 @@ from makaio_adapters.assistant.host import host, opening
 from makaio_adapters.bus import Bus
 from makaio_adapters.bus.subjects import as_key
 from makaio_adapters.gateway import Gateway, Served
+from makaio_adapters.gateway.served import check_user_answers
 from makaio_adapters.manifest import Manifest, load_manifest
 from makaio_contracts.base import Json
 
@@ -135,6 +136,10 @@ class Agents:
             "user_answers": agent.user_answers,
         }
         if isinstance(source, Assistant):
+            try:
+                check_user_answers(source, agent.user_answers)
+            except ValueError as error:
+                raise BadInput(f"{name}: {error}") from None
             return Served.on(source.bus, source.name, **options, **source.start_options())
         if source:
             options |= self._starts[name]

@@ -1,5 +1,6 @@
 """Each setting of `makaio serve` applies, or is refused."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ BUS = ["--bus", "nats://127.0.0.1:1"]
         (["--http", "0", "--agent", "app.py:one", "--store", "memory"], "--store would not"),
         ([*BUS, "--tools", "tools.py", "--store", "memory"], "--store would not"),
         ([*BUS, "--tools", "tools.py", "--config", "http.json"], "but no address"),
+        (["--http", "0", "--config", "answers.json"], "user_answers names 'ask'"),
         (["--http", "0", "--agent", "a=app.py:one", "--agent", "b=app.py:two"], "Give each a name"),
         (
             ["--http", "0", "--agent", "app.py:plain", "--agent", "b=app.py:named"],
@@ -43,6 +45,8 @@ BUS = ["--bus", "nats://127.0.0.1:1"]
 def test_what_cannot_apply_is_refused(makaio, model, flags, words):
     Path("app.py").write_text(APP)
     Path("http.json").write_text('{"http": {"console": false}}')
+    agents = {"a": {"source": "app.py:plain", "user_answers": ["ask"]}}
+    Path("answers.json").write_text(json.dumps({"agents": agents}))
     done = makaio("serve", *flags)
     assert done.status == 2 and words in done.err
 
