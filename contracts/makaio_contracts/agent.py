@@ -26,7 +26,11 @@ class MessageAccepted(Payload, frozen=True):
 
 
 class SendMessage(AgentRequest[MessageAccepted], frozen=True, kw_only=True):
-    """Give an agent a message. Sending one `messageId` twice runs it once."""
+    """Give an agent a message. Sending one `messageId` twice runs it once.
+
+    An id that comes again with other content is refused as `message_exists`. An edit `replaces` a
+    user's message and all after it, as `agent.rewind` would. If it is refused, nothing changes.
+    """
 
     subject: ClassVar[str] = "agent.sendMessage"
     message: str | Message
@@ -37,6 +41,7 @@ class SendMessage(AgentRequest[MessageAccepted], frozen=True, kw_only=True):
     settings: Settings | None = None
     limits: Limits | None = None
     active_agent: Name | None = None
+    replaces: Name | None = None
     external_tools: Annotated[list[ExternalTool], Meta(max_length=64)] | None = None
 
 

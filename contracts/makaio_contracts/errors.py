@@ -51,6 +51,7 @@ KnownCode = Literal[
     "call_in_progress",
     "cancelled",
     "delete_pending",
+    "message_exists",
     "not_owner",
     "overflow_expired",
     "owner_unreachable",

@@ -150,7 +150,7 @@ class Session(Asking[Output]):
         return self.session_id
 
     async def _find(self, bus: Bus, *, missing_ok: bool = False) -> AgentClient:
-        """The session's client, once its principal is checked. This creates nothing."""
+        """The session's client, once its principal is checked. This creates only a fork."""
         own = {key: self._start[key] for key in self._start.keys() & {"principal", "agent_id"}}
         client = self.backend.client(bus, self.session_id, own | {"mode": "find"})
         try:
@@ -158,6 +158,8 @@ class Session(Asking[Output]):
         except BusError as error:
             if not (missing_ok and error.code == "unknown_session"):
                 raise
+            if self._start.get("mode") == "fork":  # Its history is its source's, so it is made now.
+                return await self._open(bus)
         return client
 
     async def _on_agent(

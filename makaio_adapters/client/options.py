@@ -69,6 +69,7 @@ class SendOptions(TypedDict, Generic[T], total=False):
     settings: c.Settings | Json | None
     limits: c.Limits | Json | None
     active_agent: str | None
+    replaces: str | None
     external_tools: Sequence[c.ExternalTool | Json] | None
 
 

@@ -14,12 +14,12 @@ _EMPTY = Index()
 
 
 class MemoryStore:
-    """A store in this process. It keeps the latest `max_closed` closed sessions, and all others."""
+    """A store in this process. With `max_closed`, it keeps only that many stopped sessions."""
 
     durable = False
 
-    def __init__(self, *, max_closed: int = 1000) -> None:
-        if max_closed < 0:
+    def __init__(self, *, max_closed: int | None = None) -> None:
+        if max_closed is not None and max_closed < 0:
             raise ValueError(f"max_closed must be 0 or more, not {max_closed}.")
         self._max_closed = max_closed
         self._journals: dict[tuple[str, str], list[bytes]] = {}
@@ -47,7 +47,7 @@ class MemoryStore:
             self._indexes[head.adapter_id] = Index()
         self._indexes[head.adapter_id].put(Summary.of(head))
         self._closed.pop(key, None)
-        if head.status == "closed" and head.wake_at is None:
+        if self._max_closed is not None and head.status == "closed" and head.wake_at is None:
             self._closed[key] = None
             if len(self._closed) > self._max_closed:
                 await self.delete(*next(iter(self._closed)))

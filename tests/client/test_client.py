@@ -41,7 +41,7 @@ async def test_a_stream_ends_at_a_pause_and_for_a_message_sent_before():
     async with rig("ok", PAY, tools=tools) as r, r.agent() as agent:
         await agent.ask("one", message_id="1")
         for message_id, last in (("1", c.Complete), ("2", c.Paused)):
-            async with agent.stream("again", message_id=message_id) as events:
+            async with agent.stream("one", message_id=message_id) as events:
                 assert isinstance([event async for event in events][-1], last)
 
 

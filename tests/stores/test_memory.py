@@ -94,3 +94,10 @@ def test_the_memory_store_imports_no_driver():
         "assert not {'sqlite3', 'nats', 'asyncpg'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_by_default_it_keeps_every_stopped_session():
+    store = MemoryStore()
+    for number in range(1002):
+        await store.append(head(f"s{number}", 1, status="closed"), [b"{}"])
+    assert await store.read(head("s0", 1).adapter_id, "s0") == [b"{}"]

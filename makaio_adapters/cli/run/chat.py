@@ -132,9 +132,12 @@ class Chat:
             agent, self._next_agent = self._next_agent, None
             await self._send(text[1:] if text.startswith("//") else text, agent)
 
-    async def _send(self, message: str | c.Message, agent: str | None) -> None:
-        await self._catch_up()  # Or the message might wait behind a question that nobody sees.
-        if not (message_id := await self._talk.send(message, agent)):
+    async def _send(
+        self, message: str | c.Message, agent: str | None, replaces: str | None = None
+    ) -> None:
+        if not replaces:
+            await self._catch_up()  # Or the message might wait behind a question that nobody sees.
+        if not (message_id := await self._talk.send(message, agent, replaces)):
             return self._view.note("Interrupted.")
         self._sent = _Sent(message_id, message, agent)
         await self._finish(message_id)
@@ -146,9 +149,8 @@ class Chat:
         if not sent:
             return self._view.note("There is no message to send again.", "none")
         # A message that the provider refused is no longer in the history.
-        if last and last.id == sent.message_id:
-            await self._talk.agent.rewind(sent.message_id)
-        await self._send(sent.message, sent.agent)
+        replaces = sent.message_id if last and last.id == sent.message_id else None
+        await self._send(sent.message, sent.agent, replaces)
 
     async def _undo(self) -> str:
         if not ((last := await self._talk.last_message()) and last.id):

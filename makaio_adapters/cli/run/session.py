@@ -82,7 +82,9 @@ class RunSession:
             waiting.reschedule(0)
         return waiting is not None
 
-    async def send(self, message: str | c.Message, agent: str | None) -> str | None:
+    async def send(
+        self, message: str | c.Message, agent: str | None, replaces: str | None = None
+    ) -> str | None:
         """The message's id, unless it is interrupted while `before_turn` runs."""
         message_id = new_id("msg")
         with self.approver.view.working():
@@ -90,7 +92,7 @@ class RunSession:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._waiting:
                         return await self.agent.send(
-                            message, message_id=message_id, active_agent=agent
+                            message, message_id=message_id, active_agent=agent, replaces=replaces
                         )
                 with suppress(BusError):  # It may have been stored just then.
                     await self.agent.interrupt(message_id)

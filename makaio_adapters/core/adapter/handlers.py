@@ -17,7 +17,7 @@ from makaio_adapters.stores import StoreError
 from makaio_contracts.adapter import Forward, Forwarded, ReadOverflow
 from makaio_contracts.semantic import ToolApproval
 
-from ..agent import admission, commands, reads
+from ..agent import admission, commands, reads, rewind
 from ..calls.gate import forward_to_approver, unknown_approval
 from ..errors import TurnError, store_failure
 from ..session.runtime import Runtime
@@ -34,7 +34,7 @@ _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.SendMessage: admission.send,
     c.Interrupt: commands.interrupt,
-    c.Rewind: commands.rewind,
+    c.Rewind: rewind.rewind,
     c.Compact: commands.compact,
     c.StopAgent: commands.stop,
     c.ChangeModel: commands.change_model,

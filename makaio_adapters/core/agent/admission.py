@@ -12,7 +12,9 @@ sender was told of the failure must not run then, so further records undo it.
 import asyncio
 from contextlib import suppress
 from contextvars import Context, ContextVar
+from hashlib import sha256
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 import makaio_contracts as c
@@ -25,6 +27,7 @@ from ..session.inputs import accepted, invalid
 from ..session.runtime import Runtime
 from ..session.screening import Screener
 from ..state import records as r
+from . import rewind
 from .agent import Agent
 from .commands import check_running, fail_turn
 
@@ -37,15 +40,21 @@ async def send(runtime: Runtime, agent: Agent, request: c.SendMessage) -> c.Mess
     message = accepted(runtime, request)
     if message.external_tools:
         await check_external_tools(runtime, agent.state, message.external_tools)
-    await submit(runtime, agent, message)
+    await submit(runtime, agent, message, request.replaces)
     return c.MessageAccepted(message.message_id)
 
 
-async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
-    """Store a message as the hook leaves it, or else its outcome."""
+async def submit(
+    runtime: Runtime, agent: Agent, message: r.Accepted, replaces: str | None = None
+) -> None:
+    """Store a message as the hook leaves it, or else its outcome. An edit `replaces` another."""
+    if replaces:
+        await rewind.come_to_rest(agent)
     if await _was_sent(agent, message.message_id):
-        return
+        return await _check_same(runtime, agent, message)
     _check(runtime, agent, message)
+    if replaces:
+        rewind.check(agent, replaces, busy=bool(agent.arrivals))
     callers, key = runtime.bus.callers, agent.journal.key
     sender, deps = callers.sender(), callers.deps(key, message.message_id)
     toolsets = tuple(runtime.catalogs.toolsets(agent.state))
@@ -55,7 +64,9 @@ async def submit(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
     )
     # Nothing may be awaited from here until the verdict is written, or another could overtake it.
     if isinstance(verdict, r.Accepted):
-        return await _store(agent, verdict, sender)
+        if verdict.message != message.message:
+            agent.rewritten[message.message_id] = _digest(message.message)
+        return await _store(agent, verdict, sender, replaces)
     if verdict:
         agent.decline(message.message_id, verdict)
     elif not agent.state.knows(message.message_id):
@@ -79,6 +90,30 @@ async def _was_sent(agent: Agent, message_id: str) -> bool:
             await agent.store_and_wake()
             if state.knows(message_id):
                 return True
+
+
+async def _check_same(runtime: Runtime, agent: Agent, again: r.Accepted) -> None:
+    """Refuse an id that comes again with other content, or that content would be lost unseen."""
+    message_id, digest = again.message_id, _digest(again.message)
+    # Nothing is kept of a message that the hook ended, so it has the same outcome again.
+    if (stored := agent.state.sent.get(message_id)) is None or digest == _digest(stored):
+        return
+    if message_id in agent.rewritten:
+        same = digest == agent.rewritten[message_id]
+    elif same := runtime.hooks.before_turn is not None:
+        # What the hook removed is stored nowhere, not even as a digest, so ask it again.
+        sender, name = runtime.bus.callers.sender(), again.active_agent or agent.state.agent_name
+        now = await Screener(runtime, agent.session_id, agent.state, sender, name).message(again)
+        same = isinstance(now, r.Accepted) and _digest(now.message) == _digest(stored)
+    if not same:
+        why = f"The id {message_id!r} belongs to another message. Give this one a new id."
+        raise BusError("message_exists", why)
+
+
+def _digest(message: c.Message) -> bytes:
+    """Text counts as a whole, since a front end may send back several blocks of it as one."""
+    media = [each for each in message.blocks if not isinstance(each, c.TextBlock)]
+    return sha256(encode((message.text, media))).digest()
 
 
 def _check(runtime: Runtime, agent: Agent, message: r.Accepted) -> None:
@@ -152,10 +187,14 @@ async def _unloaded(agent: Agent) -> Exception:
     return agent.journal.closed_by or OwnershipLost()
 
 
-async def _store(agent: Agent, message: r.Accepted, sender: Caller) -> None:
+async def _store(agent: Agent, message: r.Accepted, sender: Caller, replaces: str | None) -> None:
     """Store a message, and what its delivery mode does to the others."""
+    if replaces:
+        rewind.write_rewind(agent, replaces)
     agent.write(message)
     agent.runtime.bus.callers.accept(agent.journal.key, message.message_id, sender)
+    if replaces:
+        return await rewind.store(agent)
     agent.release_callers()
     try:
         await agent.store_and_wake()

@@ -13,7 +13,7 @@ from makaio_adapters.bus import BusError
 
 from ..calls.subagents import wake_parent
 from ..errors import StorageError, safe_text
-from ..session.inputs import invalid, position_of, unknown_message
+from ..session.inputs import invalid, unknown_message
 from ..session.options import configured, in_force, own_options
 from ..session.runtime import Runtime
 from ..state import records as r
@@ -66,30 +66,6 @@ async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
         agent.cancel()
         await _turn_ended(agent)
     await agent.sync()
-    return DONE
-
-
-async def rewind(runtime: Runtime, agent: Agent, request: c.Rewind) -> c.Done:
-    """Take a user's message and all after it out of the history."""
-    state = agent.state
-    while agent.turns.running and state.status == "paused" and not agent.unloading:
-        await agent.settled.wait(0.1)
-    check_running(agent)
-    if state.busy or agent.arrivals:
-        message = "A turn or a background call is running. Wait for it, or interrupt the turn."
-        raise BusError("turn_active", message)
-    position = position_of(state, request.message_id)
-    ending = r.Ending("cancelled", "The conversation was rewound.")
-    if state.turn:
-        agent.status.paused_on = None
-        agent.turns.end(state.turn, ending)
-    agent.write(*state.queue.drop(ending))
-    agent.turns.background.take_back(position, ending)
-    agent.write(r.Rewound(request.message_id))
-    agent.release_callers()
-    await agent.store_and_wake()
-    while state.orphans and not agent.unloading:
-        await agent.settled.wait()
     return DONE
 
 

@@ -12,7 +12,7 @@ from makaio_contracts import ContextWindowUpdated, Retry
 
 from ..connector.base import ModelRequest
 from ..connector.estimate import tokens
-from ..errors import ProviderError
+from ..errors import ProviderError, TurnError
 from ..events.publisher import ReasoningOnly
 from ..history import Response
 from ..session.answer import withholds_text
@@ -84,7 +84,7 @@ class RequestSender:
         return Attempt(state.model, view, budget)
 
     async def _resend(self, failed: Attempt, sent: ModelRequest, error: ProviderError) -> Response:
-        state, resends = self._journal.state, 0
+        state, resends, first = self._journal.state, 0, sent
         attempts = smaller(state, self._turn, failed, sent, error)
         while resends < MAX_RESENDS and (attempt := next(attempts, None)):
             request = await self._request(attempt)
@@ -93,6 +93,9 @@ class RequestSender:
             resends += 1
             self._retrying(resends, error, 0, request.model)
             try:
+                unexplained = error.category == "provider" and not error.suspect
+                if unexplained and (whole := await self._outage_ended(request, first)):
+                    return whole
                 response = await self._stream(request)
             except ProviderError as latest:
                 if (latest.category, latest.suspect) != (error.category, error.suspect):
@@ -103,6 +106,22 @@ class RequestSender:
                 self._journal.write(*attempt.records)
                 return response
         raise error
+
+    async def _outage_ended(self, smaller: ModelRequest, whole: ModelRequest) -> Response | None:
+        """The response to the whole request, if the smaller one passed only as an outage ended.
+
+        A 5xx does not say which it was. So nobody is shown the smaller request's response, and the
+        whole one is sent again. If the smaller one fails, its error is raised.
+        """
+        await ModelAccess(self._runtime, self._journal, self._turn, self._deadline).ask(smaller)
+        try:
+            return await self._stream(whole)
+        except ProviderError as error:
+            if error.category != "provider" or error.began:
+                # It says nothing against the history, so no smaller request may follow.
+                raise TurnError(error.category, str(error)) from None
+            self._retrying(1, error, 0, smaller.model)
+            return None
 
     async def _request(self, attempt: Attempt) -> ModelRequest:
         runtime, journal, turn = self._runtime, self._journal, self._turn

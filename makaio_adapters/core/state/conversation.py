@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from makaio_contracts import Message, TextBlock, ToolOutputBlock
+from makaio_contracts import ContextChange, Message, TextBlock, ToolOutputBlock
 
 from ..history import Entry, Part, Withholdable
 from .records import Checkpoint, Label, Summary
@@ -78,6 +78,20 @@ class Conversation:
             or (last.agent, last.removed) != (agent, now.removed)
         ):
             self.checkpoints.append(now)
+
+    def change_since(self, message_id: str, change: ContextChange) -> None:
+        """Give a background call's change to each later checkpoint, as all keep its outcome."""
+        ids = [label.id for label in self.labels]
+        if message_id not in ids:
+            return  # Its step has not ended, so no checkpoint follows it.
+        start = ids.index(message_id) + 1
+        later = sorted({start, *(at.position for at in self.checkpoints if at.position > start)})
+        changed = []
+        for position in later:
+            written, agent = self.checkpoint(position)
+            written = written.changed(change)
+            changed.append(Checkpoint(position, written.values, agent, written.removed))
+        self.checkpoints = [*(at for at in self.checkpoints if at.position < start), *changed]
 
     def checkpoint(self, position: int) -> tuple[Written, str | None]:
         """The context and the active agent just before the message at this position."""

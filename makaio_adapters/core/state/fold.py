@@ -49,6 +49,7 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
     match record:
         case r.Accepted():
             state.queue[record.message_id] = record
+            state.sent[record.message_id] = record.message
             if state.turn and state.turn.approvals:
                 state.delayed |= {record.message_id}
         case r.Began():
@@ -163,6 +164,7 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
                 state.written = state.written.changed(record.context)
             if record.context and call.background:
                 state.settled_written = state.settled_written.changed(record.context)
+                state.conversation.change_since(call.origin.results_id, record.context)
             if record.usage:
                 usage = None if record.usage == TokenUsage() else record.usage
                 _add_usage(usage, state, turn, call.origin.chain)

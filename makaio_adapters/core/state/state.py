@@ -13,6 +13,7 @@ from makaio_contracts import (
     Approval,
     Citation,
     Limits,
+    Message,
     SessionOptions,
     TokenUsage,
     ToolCallSummary,
@@ -81,6 +82,8 @@ class State:
     origins: dict[str, str] = field(default_factory=dict)
     # The failed calls whose sub-agents are still to be stopped and counted.
     orphans: dict[str, CallState] = field(default_factory=dict)
+    # Each message that was accepted, to tell a repeat from another message with its id.
+    sent: dict[str, Message] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.

@@ -86,15 +86,14 @@ class Thread:
         found = await self.client.settled(message_id)
         return replace(found, result=found.result and redacted(self.ctx.caller, found.result))
 
-    async def knows(self, message_id: str) -> bool:
-        """Whether a message with this id was ever accepted."""
+    async def knows(self, message_id: str) -> c.MessageResult | None:
+        """What has come of the message with this id, if there ever was one."""
         try:
-            await self.client.result(message_id)
+            return await self.client.result(message_id)
         except BusError as error:
             if error.code not in (*NO_THREAD, "unknown_message"):
                 raise
-            return False
-        return True
+            return None
 
     async def check(self, message: NewMessage) -> c.SendMessage:
         """The request that sends this message. One that the agent cannot take is refused."""
@@ -104,11 +103,12 @@ class Thread:
             agent_id=self.client.agent_id,
             message=message.content,
             message_id=message.id,
+            replaces=message.replaces,
             session_context=message.context,
             external_tools=(agent.served.client_tools and list(message.tools)) or None,
         )
         read_request(c.SendMessage, pack_request(c.SendMessage, request, agent.bus.max_payload))
-        # The adapter would refuse it too, but only after an edit's rewind.
+        # The adapter would refuse it too, but only after the answers that came with it.
         if message.needs and (lacking := message.needs - await agent.capabilities()):
             raise invalid(f"This agent does not take {min(lacking)}.")
         return request
@@ -117,12 +117,16 @@ class Thread:
         """Send a message, creating the thread if need be. False means that it was sent before."""
         request = await self.check(message)
         if await self.knows(message.id):
+            # It runs no second time, but is refused if it is not the same message.
+            await request_with_retry(self.agent.bus, c.SendMessage, msgspec.to_builtins(request))
             return False
         before = await self.snapshot(limit=1)
         if before.status == "paused" and not message.replaces:
             why = "This thread waits for an answer to a call. Answer it, or interrupt the turn."
             raise HttpError(409, "approval_pending", why)
-        start = partial(self._deliver, request, message.replaces)
+        if message.replaces and before == empty_history():
+            raise HttpError(404, "unknown_message", "That message is gone. Load the thread again.")
+        start = partial(self._deliver, request)
         try:
             await self.ctx.activity.run_turn(self.owner, start, partial(self.settled, message.id))
         except BusError as error:
@@ -133,10 +137,16 @@ class Thread:
             raise
         return True
 
-    async def _deliver(self, request: c.SendMessage, replaces: str | None) -> None:
-        # Only after every check, so that a refused edit loses nothing.
-        if replaces:
-            await self.client.rewind(replaces)
+    async def is_repeat(self, message: NewMessage) -> bool:
+        """Whether this is the message that was sent under its id, before any hook changed it."""
+        try:
+            return bool(await self.knows(message.id)) and not await self.send(message)
+        except BusError as error:
+            if error.code != "message_exists":
+                raise
+            return False
+
+    async def _deliver(self, request: c.SendMessage) -> None:
         # This creates the session, or gives it the agent's current options.
         await self.client.attach()
         self.ctx.accepted = True

@@ -124,9 +124,12 @@ const stories = {
   async repeated_request() {
     const first = await send(open({ generateId: () => "m1" }), "one");
     await send(open(), "confirm");
-    const again = await send(open({ generateId: () => "m1" }), "other");
+    const again = await send(open({ generateId: () => "m1" }), "one");
     assert.deepEqual([again.lastMessage.id, texts(again)[1]], [first.lastMessage.id, "Echo: one"]);
     assert.equal(parts(again).at(-1).type, "text");
+    const other = open({ generateId: () => "m1" });
+    await other.sendMessage({ text: "other" });
+    assert.match(other.error.message, /message_exists/);
   },
   async retry() {
     const chat = await send(open(), "retry");

@@ -1,16 +1,15 @@
 """How the ids that a client sees follow from those in the history."""
 
 import re
-
-from makaio_adapters.ids import new_id
+from hashlib import sha256
 
 _EDITED = re.compile(r"~edit_[0-9a-f]{24}\Z")
 _ANSWER = "-answer"
 
 
-def edit_id(client_id: str) -> str:
-    """A new id for an edit. The client sends it under the old id, which cannot be used again."""
-    return f"{client_id}~{new_id('edit')}"
+def edit_id(client_id: str, previous: str) -> str:
+    """The id of the edit after `previous`. The client sends each under its first id."""
+    return f"{client_id}~edit_{sha256(previous.encode()).hexdigest()[:24]}"
 
 
 def client_id(message_id: str) -> str:

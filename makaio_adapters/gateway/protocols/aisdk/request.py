@@ -68,9 +68,9 @@ async def decode(thread: Thread, body: ChatInput) -> tuple[Action, list[Part]]:
     content = c.Message(blocks=[_block(p) for p in parts if not p.type.startswith("data-")])
     if regenerates:
         answered = answered_id(body.message_id or "")
-        return _regenerate(await _sent(thread), message.id, content, answered), []
+        return await _regenerate(thread, message.id, content, answered), []
     if message.id == body.message_id:
-        return _edit(await _sent(thread), message.id, content), []
+        return await _edit(thread, message.id, content), []
     return Action(message=NewMessage(content, message.id), rejoin=message.id), []
 
 
@@ -108,27 +108,42 @@ async def _sent(thread: Thread) -> dict[str, c.Message]:
     return {client_id(each.id or ""): each for each in sent if not each.kind}
 
 
-def _edit(sent: dict[str, c.Message], shown: str, content: c.Message) -> Action:
+async def _edit(thread: Thread, shown: str, content: c.Message) -> Action:
     """Replace the message that the client knows as `shown`, unless this repeats the last edit."""
-    if sent and shown == next(reversed(sent)):
-        last = sent[shown]
-        if last.id != shown and last.blocks == content.blocks:
-            return Action(rejoin=last.id)
-    return _replace(sent.get(shown), shown, content)
+    sent = await _sent(thread)
+    old = sent.get(shown)
+    edited = old.id if old and old.id != shown and shown == next(reversed(sent)) else None
+    if edited and await thread.is_repeat(NewMessage(content, edited)):
+        return Action(rejoin=edited)
+    return await _replace(thread, old, shown, content)
 
 
-def _regenerate(
-    sent: dict[str, c.Message], shown: str, content: c.Message, answered: str | None
+async def _regenerate(
+    thread: Thread, shown: str, content: c.Message, answered: str | None
 ) -> Action:
     """`answered` is the message whose answer the client named. It identifies a repeated request."""
-    old = sent.get(shown)
-    if old is None or answered in (None, old.id):
-        return _replace(old, shown, content)
-    if old.blocks == content.blocks:
+    old = (await _sent(thread)).get(shown)
+    if old is None or old.id is None or answered in (None, old.id):
+        return await _replace(thread, old, shown, content)
+    if await thread.is_repeat(NewMessage(content, old.id)):
         return Action(rejoin=old.id)
     raise HttpError(404, "unknown_message", "That message has been edited. Load the thread again.")
 
 
-def _replace(old: c.Message | None, shown: str, content: c.Message) -> Action:
-    # The history lacks the message if the gateway, a hook or the provider refused it.
-    return Action(message=NewMessage(content, edit_id(shown), replaces=old.id if old else None))
+async def _replace(thread: Thread, old: c.Message | None, shown: str, content: c.Message) -> Action:
+    """The new id follows from the old one, so that a request which is sent twice runs once."""
+    replaces = old.id if old else None
+    # The history also lacks a message that the gateway, a hook or the provider refused.
+    if old is None and (found := await thread.knows(shown)) and not _was_refused(found):
+        raise HttpError(404, "unknown_message", "That message is gone. Load the thread again.")
+    message_id = edit_id(shown, replaces or shown)
+    while (found := await thread.knows(message_id)) and _was_refused(found):
+        message_id = edit_id(shown, message_id)
+    return Action(message=NewMessage(content, message_id, replaces=replaces), rejoin=message_id)
+
+
+def _was_refused(found: c.MessageResult) -> bool:
+    done = found.result
+    return (
+        done is not None and done.outcome != "completed" and not (done.message or done.tool_calls)
+    )

@@ -1,0 +1,57 @@
+"""The AI SDK sends each edit under its message's first id, and a repeat must run once."""
+
+import asyncio
+
+import httpx2
+import pytest
+
+from makaio_adapters import Assistant, Hooks, Reject
+from makaio_adapters.gateway import Caller, Gateway, Tokens
+from makaio_adapters.testing import ScriptedModel
+
+
+def screen(ctx, message):
+    return Reject("No.") if message.text == "bad" else message.text.replace("1", "*")
+
+
+@pytest.fixture
+async def chat():
+    async with ScriptedModel(lambda request: "OK.") as model:
+        desk = Assistant("m", base_url=model.url, hooks=Hooks(before_turn=screen))
+        async with (
+            Gateway({"desk": desk}, auth=Tokens({"t": Caller("ann")})) as gateway,
+            httpx2.AsyncClient(
+                transport=httpx2.ASGITransport(gateway),
+                base_url="http://localhost",
+                headers={"authorization": "Bearer t"},
+            ) as http,
+        ):
+
+            async def send(text, id="u1", edit=True):
+                message = {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
+                body = {"id": "t", "messages": [message]} | ({"messageId": id} if edit else {})
+                return (await http.post("/agents/desk/ai-sdk", json=body)).status_code
+
+            send.seen = lambda: [[each.text for each in r.messages] for r in model.requests]
+            yield send
+
+
+@pytest.mark.parametrize("first", ["Hello", "bad"])
+async def test_an_edit_that_a_hook_rewrites_runs_once_however_it_is_repeated(chat, first):
+    await chat(first, edit=False)
+    before = len(chat.seen())
+    await chat("bad")
+    assert 200 in await asyncio.gather(chat("card 1"), chat("card 1"))
+    assert [await chat("card 1"), await chat("other")] == [200, 200]
+    assert chat.seen()[before:] == [["card *"], ["other"]]
+
+
+async def test_an_edit_of_a_message_that_another_tab_removed_is_refused(chat):
+    await chat("one", edit=False)
+    await chat("two", "u2", edit=False)
+    await chat("edited")
+    assert (await chat("three", "u2"), len(chat.seen())) == (404, 3)
+
+
+async def test_a_new_message_under_an_old_id_is_refused(chat):
+    assert [await chat(text, edit=False) for text in ("one", "one", "two")] == [200, 200, 409]
