@@ -38,7 +38,8 @@ class Chain:
         if limits.max_total_tokens is not None and self.tokens >= limits.max_total_tokens:
             return f"maxTotalTokens ({limits.max_total_tokens})"
         if limits.max_cost is not None and self.cost >= limits.max_cost:
-            return f"maxCost ({limits.max_cost})"
+            # A sub-agent's limit is a difference, such as 0.04999999999999999.
+            return f"maxCost ({limits.max_cost:.10g})"
         return None
 
     def ended(self, limits: Limits) -> str | None:

@@ -87,3 +87,17 @@ async def test_a_sub_agent_can_spend_only_what_its_caller_has_left(limits):
         with pytest.raises(AgentError, match="reached max"):
             await parent.ask("Go", limits=limits)
     assert [each.model for each in model.requests] == ["m", "child", "child", "child"]
+
+
+async def test_what_a_sub_agent_had_left_is_said_as_a_round_number():
+    def script(request):
+        name = "ship" if request.model == "child" else "sub"
+        return Answer(Call(name, {"number": 1} if name == "ship" else {"task": "Go"}), usage=USAGE)
+
+    async with ScriptedModel(script) as model:
+        child = Assistant("child", [ship], base_url=model.url)
+        tools = [child.as_tool(name="sub", description="d")]
+        parent = Assistant("m", tools, base_url=model.url, prices=PRICES)
+        with pytest.raises(AgentError) as failed:
+            await parent.ask("Go", limits={"max_cost": 0.15})
+    assert "maxCost (0.05)" in failed.value.reply.tool_calls[0].result
