@@ -212,8 +212,12 @@ class DeleteSession(SessionRequest[Done], frozen=True, kw_only=True):
     `keepAudit` makes it a user's delete. That keeps the audit of the calls that a person decided or
     that may have had an effect, and is refused as `call_in_progress` while a call runs or has an
     unknown outcome. Any other delete also removes what was kept under this id.
+
+    `whenSettled`, with `keepAudit`, leaves a session that has work or a parked call as it is, and
+    has its adapter delete it once it has neither.
     """
 
     subject: ClassVar[str] = "session.delete"
     if_idle_since: int | None = None
     keep_audit: bool = False
+    when_settled: bool = False

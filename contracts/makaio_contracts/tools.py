@@ -100,6 +100,7 @@ class ToolResult(Payload, frozen=True, kw_only=True):
     """How a call ended. `usage` is what the tool itself spent on models.
 
     With `waitingOn` it has not ended: its sub-agent is paused, and it is sent again later.
+    `usage` is then the total so far.
     """
 
     success: bool

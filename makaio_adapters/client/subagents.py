@@ -75,7 +75,8 @@ def agent_tool(
         ) as child:
             reply = await _ask(child, args["task"], name)
             if reply.outcome == "paused":
-                return _waiting_result(reply, bus.max_payload)
+                used = (await child.history(limit=1)).usage
+                return replace(_waiting_result(reply, bus.max_payload), usage=used)
             await child.stop()
         return _final_result(reply, name)
 

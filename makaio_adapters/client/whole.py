@@ -13,7 +13,7 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import read_reply
-from makaio_contracts.adapter import Overflow, ReadOverflow
+from makaio_adapters.bus.paging import read_overflow
 from makaio_contracts.base import Json
 from makaio_contracts.parked import OMITTED, without_arguments
 
@@ -34,7 +34,6 @@ R = TypeVar(
 # A replica that dies while it has a request never answers it, and a read is safe to repeat.
 _FIRST_TRY_SECONDS = 10
 _TRIES = 4
-_PART_SECONDS = 10
 # The replica that kept the reply has dropped it, or is out of reach, so repeat the request.
 _ASK_AGAIN = {"overflow_expired", "no_handler", "timeout", "connection_lost", "disconnected"}
 
@@ -49,19 +48,11 @@ async def request_whole(
         if reply.overflow is None:
             return reply
         try:
-            whole: R = read_reply(subject, await _read(bus, reply.overflow))
+            whole: R = read_reply(subject, await read_overflow(bus, reply.overflow))
             return whole
         except BusError as error:
             if (tries := tries + 1) == _TRIES or error.code not in _ASK_AGAIN:
                 raise
-
-
-async def _read(bus: Bus, overflow: Overflow) -> bytes:
-    body = bytearray()
-    while len(body) < overflow.size:
-        request = ReadOverflow(replica_id=overflow.replica_id, key=overflow.key, offset=len(body))
-        body += (await bus.request(request, timeout=_PART_SECONDS)).data
-    return bytes(body)
 
 
 async def get_result(bus: Bus, fields: Json, timeout: float | None = 60) -> c.MessageResult:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .adapter.adapter import Adapter
     from .adapter.discovery import ADAPTER_GROUP, AdapterDefinition, find_adapter, find_provider
     from .adapter.factory import AgentSetup
-    from .adapter.stored.serve import serve_store
+    from .adapter.stored.serve import is_stored, serve_store
     from .agent.agent import Agent
     from .config import AdapterOptions
     from .connector.base import Connector, ModelRequest, ToolSpec
@@ -24,7 +24,7 @@ _HOMES = {
     "adapter.adapter": ("Adapter",),
     "adapter.discovery": ("ADAPTER_GROUP", "AdapterDefinition", "find_adapter", "find_provider"),
     "adapter.factory": ("AgentSetup",),
-    "adapter.stored.serve": ("serve_store",),
+    "adapter.stored.serve": ("is_stored", "serve_store"),
     "agent.agent": ("Agent",),
     "config": ("AdapterOptions",),
     "connector.base": ("Connector", "ModelRequest", "ToolSpec"),
@@ -56,6 +56,7 @@ __all__ = [
     "find_adapter",
     "find_provider",
     "http_failure",
+    "is_stored",
     "read_start",
     "resolve_secret",
     "serve_store",

@@ -15,6 +15,7 @@ _STATUS_OF_CODE = {
     **dict.fromkeys(["turn_active", "too_early", "hash_mismatch", "agent_stopped"], 409),
     **dict.fromkeys(["approval_resolved", "approval_expired", "approval_cancelled"], 409),
     "message_exists": 409,
+    "call_in_progress": 409,
     "payload_too_large": 413,
     "queue_full": 429,
 }

@@ -34,6 +34,8 @@ class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True
     principal: Json | str | None = None
     # Tells this session from an earlier or a later one that has the same id.
     journal_id: str | None = None
+    # Whether it is to be deleted once it has no work and no approvals.
+    abandoned: bool = False
 
 
 def same_journal(stored: str | None, given: str | None) -> bool:

@@ -1,5 +1,6 @@
 """`sessions` and `audit` give the same through a bus as from the store."""
 
+from makaio_adapters import Sessions, Toolset, agent_tool
 from makaio_adapters.testing import Call
 from tests.core.rig import recorder, rig
 
@@ -34,3 +35,29 @@ def test_sessions_and_audit_on_a_store_and_through_a_bus(makaio, portal, nats_ur
         assert makaio("sessions", "delete", "a", *live).status == 1
     assert makaio("sessions", "delete", "b", *stored).status == 0
     assert makaio("sessions", "list", "--json", *stored).json == []
+
+
+def test_a_sub_agent_s_decisions_are_printed_once_and_after_a_user_s_delete(makaio, portal):
+    store = "sqlite:///sessions.db"
+    steps = Call("clerk", {"task": "Pay."}), Call("pay", {"amount": 1}), "Paid.", "Done."
+
+    async def chat(r):
+        clerk = agent_tool(r.bus, r.id, name="clerk", description="Pays.")
+        async with Toolset(r.bus, [clerk], name="team"), r.open("s") as agent:
+            await agent.ask("Pay.")
+
+    def rows(*command):
+        lines = makaio(*command, "--store", store).out.splitlines()[1:]
+        return [("clerk/pay" in line, "succeeded" in line) for line in lines]
+
+    with portal.wrap_async_context_manager(rig(*steps, tools=[recorder([])], store=store)) as r:
+        portal.call(chat, r)
+        assert rows("audit") == rows("audit", "s") == [(False, True), (True, True)]
+        [clerk] = makaio("sessions", "export", "s", "--store", store).json["subagents"]
+        assert "judged" in [each["type"] for each in clerk["records"]]
+        portal.call(lambda: Sessions(r.bus, r.id).delete("s", keep_audit=True))
+    assert rows("audit") == rows("audit", "s") == [(True, True)]
+    [listed] = makaio("sessions", "list", "--json", "--store", store).json
+    assert (listed["sessionId"], listed["status"]) == ("s", "deleted")
+    assert makaio("sessions", "delete", "s", "--store", store).status == 0
+    assert rows("audit") == []

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from makaio_adapters import BusError, Sessions
+from makaio_contracts import Allow, DeleteSession, ResolveApproval
 from tests.crash.rig import ADAPTER, SESSION, Trap, exit_code, until
 
 pytestmark = pytest.mark.processes
@@ -34,6 +35,37 @@ async def test_a_killed_delete_happens_wholly_or_not_at_all(new_site):
             assert site.effects == []
 
     await asyncio.gather(*(case(Trap(when, "Closed")) for when in ("before", "after")))
+
+
+async def deleted_by_its_user(app):
+    await app.ask(await app.open(), "pay once")
+    await Sessions(app.bus, ADAPTER).delete(SESSION, keep_audit=True)
+
+
+async def abandoned(app):
+    await app.ask(await app.open(), "pay confirm")
+    ids = {"adapter_id": ADAPTER, "session_id": SESSION}
+    await app.bus.request(DeleteSession(**ids, keep_audit=True, when_settled=True))
+
+
+@pytest.mark.parametrize("trap", ["after Closed", "before Kept", "after Kept", "after Abandoned"])
+async def test_a_killed_delete_keeps_the_audit_once(site, trap):
+    waits = trap.endswith("Abandoned")
+    await site.crash(abandoned if waits else deleted_by_its_user, Trap(*trap.split()))
+    async with site.running(unload_after=0.05) as app:
+        if waits:
+            [approval] = await app.approvals()
+            answer = {"approval_id": approval.approval_id, "decision": Allow()}
+            await app.bus.request(ResolveApproval(adapter_id=ADAPTER, **answer))
+
+        async def gone():
+            return not await app.store.read(ADAPTER, SESSION)
+
+        await until(gone)
+        [head] = await app.store.heads(ADAPTER)
+        audit = await Sessions(app.bus, ADAPTER).audit(SESSION)
+        assert (head.length, len(site.effects)) == (1, 1)
+        assert [each.status for each in audit] == ["succeeded"] * (3 if waits else 1)
 
 
 async def late(app):

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from makaio_adapters.stores import SqliteStore, StoreError
+from makaio_adapters.stores.sqlite import rebuilds
 from makaio_conformance import StoreSuite
 from tests.stores.helpers import approvals, disk_of, head, ids, opened, park_and_answer
 
@@ -43,6 +44,30 @@ async def test_a_deleted_session_leaves_no_text_behind(path):
         await store.append(head("s", 1, approvals=parked), [b"private" * 2000])
         await store.delete("one", "s")
     assert [b"private" in file.read_bytes() for file in path.parent.iterdir()] == [False]
+
+
+@pytest.mark.parametrize("by", ["closing", "another process's lease"])
+async def test_one_rebuild_serves_many_deletes(path, by, monkeypatch):
+    def rebuilt():
+        with closing(sqlite3.connect(path)) as db:
+            return db.execute("PRAGMA schema_version").fetchone()[0] - created
+
+    async with opened(SqliteStore(path)) as store:
+        created = 0
+        created = rebuilt()
+        await store.append(head("other", 1), [b"x" * 2**20])
+        for name in "abc":
+            await store.append(head(name, 1), [b"private"])
+            await store.delete_journal(head(name, 1))
+        await store.lease("replica", 2**50)
+        assert rebuilt() == 0
+        if by != "closing":
+            monkeypatch.setattr(rebuilds, "REBUILD_AFTER_SECONDS", 0)
+            async with opened(SqliteStore(path)) as other:
+                for _ in range(2):
+                    await other.lease("other", 2**50)
+                    assert rebuilt() == 1
+    assert rebuilt() == 1
 
 
 async def test_appends_that_wait_together_share_a_commit(path):

@@ -9,7 +9,7 @@ from makaio_adapters.bus import BusError
 
 from ..errors import CommandError
 from ..terminal.text import literal, moment, say_json, table
-from .sessions import all_sessions
+from .sessions import all_sessions, left_out
 from .target import Target
 
 
@@ -28,33 +28,37 @@ async def audit(target: Target, session_id: str | None, as_json: bool) -> None:
             ids = {"adapterId": each.adapter_id, "sessionId": each.session_id}
             say_json({**ids, **msgspec.to_builtins(each.audit)})
     else:
-        header = ["TIME", "SESSION", "TOOL", "ACTION", "BY", "BASIS", "ARGUMENTS"]
+        header = ["TIME", "SESSION", "TOOL", "ACTION", "BY", "BASIS", "STATUS", "ARGUMENTS"]
         table(header, [_audit_row(each.session_id, each.audit) for each in found])
     if faults:
-        lines = (f"The session {name!r} is left out: {why}" for name, why in faults.items())
-        raise CommandError("\n".join(lines))
+        raise CommandError("\n".join(faults))
 
 
-async def _decisions(target: Target, only: str | None) -> tuple[list[_Decision], dict[str, str]]:
-    """The decisions, and the error for each session that could not be read."""
-    found, faults = [], {}
+async def _decisions(target: Target, only: str | None) -> tuple[list[_Decision], list[str]]:
+    """The decisions, and a line for each session that could not be read."""
+    found, faults = [], []
     async with target.adapters(only) as adapters:
         for sessions in adapters:
             names = [only] if only else [each.session_id for each in await all_sessions(sessions)]
             for name in names:
                 try:
-                    decisions = await sessions.audit(name)
-                    found += [_Decision(sessions.adapter_id, name, each) for each in decisions]
+                    report = await sessions.audit_report(name)
                 except BusError as error:
                     if only or error.code not in ("storage", "unknown_session"):
                         raise
-                    faults[name] = str(error)
-    return found, faults
+                    faults.append(f"The session {name!r} is left out: {error}")
+                    continue
+                found += [_Decision(sessions.adapter_id, name, each) for each in report.decisions]
+                faults += map(left_out, report.missing)
+    # A sub-agent's session is listed too, but its decisions belong under its caller's.
+    below = {(sub.adapter_id, sub.session_id) for each in found if (sub := each.audit.subagent)}
+    return [each for each in found if (each.adapter_id, each.session_id) not in below], faults
 
 
 def _audit_row(session_id: str, each: c.Audit) -> list[str]:
     edit = "" if each.updated_input is None else f" → {literal(each.updated_input)}"
-    what = [moment(each.at), session_id, each.tool_name, each.action]
+    tool = f"{each.subagent.name}/{each.tool_name}" if each.subagent else each.tool_name
+    what = [moment(each.at), session_id, tool, each.action]
     party = f" ({each.to})" if each.to and each.action != "escalate" else ""
     by = (each.by or "-") + party
-    return [*what, by, each.basis or "-", literal(each.args) + edit]
+    return [*what, by, each.basis or "-", each.status or "-", literal(each.args) + edit]

@@ -7,7 +7,7 @@ from makaio_adapters.client.pages import pages
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
-from ..errors import BadInput
+from ..errors import BadInput, CommandError
 from ..terminal.text import clean, line, literal, moment, say, say_json, table, warn
 from .target import Target
 
@@ -47,8 +47,10 @@ def _principal(text: str | None) -> Json | str | None:
 async def all_sessions(
     sessions: Sessions, principal: Json | str | None = None
 ) -> list[c.SessionInfo]:
-    """Every page of an adapter's sessions, oldest first."""
-    listed = pages(lambda after: sessions.list(principal=principal, after=after, limit=1000))
+    """Every page of an adapter's sessions, oldest first, with those that left a kept audit."""
+    listed = pages(
+        lambda after: sessions.list(principal=principal, deleted=True, after=after, limit=1000)
+    )
     return [each async for page in listed for each in page.sessions][::-1]
 
 
@@ -86,10 +88,21 @@ def _describe(block: c.Block) -> str:
 
 
 async def export_session(target: Target, session_id: str) -> None:
-    """Print the whole journal as stored, even if this version cannot interpret its records."""
+    """Print the journal and its sub-agents' as stored, even if this version cannot read them."""
     async with target.adapter(session_id) as sessions:
         found = [page async for page in pages(lambda at: sessions.export(session_id, after=at))]
-    say_json({**found[-1].head, "records": [each for page in found for each in page.records]}, 2)
+    whole = {**found[-1].head, "records": [each for page in found for each in page.records]}
+    missing = [each for page in found for each in page.missing]
+    more = {"subagents": [each for page in found for each in page.subagents], "missing": missing}
+    say_json(whole | {key: each for key, each in more.items() if each}, 2)
+    if missing:
+        raise CommandError("\n".join(map(left_out, missing)))
+
+
+def left_out(subagent: c.SubAgent) -> str:
+    """What to tell someone whose output lacks this sub-agent."""
+    where = f"{subagent.session_id!r} on the adapter {subagent.adapter_id!r}"
+    return f"The sub-agent {where} is left out: it could not be read."
 
 
 async def delete_session(target: Target, session_id: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from makaio_adapters.bus import NoHandlerError
 from makaio_adapters.client.sessions import Sessions
-from makaio_adapters.core import serve_store
+from makaio_adapters.core import is_stored, serve_store
 
 from ..connect import make_bus, open_store
 from ..errors import BadInput, CommandError
@@ -55,7 +55,7 @@ class Target:
         async with open_store(self.store, create=False) as store, serve_store(store) as bus:
             ids = [self.adapter_id] if self.adapter_id else await store.adapters()
             if session_id is not None:
-                ids = [each for each in ids if await store.head(each, session_id)]
+                ids = [each for each in ids if await is_stored(store, each, session_id)]
                 if not ids:
                     message = f"The store has no session {session_id!r}. See makaio sessions list."
                     raise CommandError(message)

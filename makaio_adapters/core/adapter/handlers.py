@@ -28,7 +28,7 @@ from .retention import Retention
 from .start import AgentStarter
 from .stored import journals
 from .stored.agents import get_agent, list_agents
-from .stored.serve import PAGED_READS
+from .stored.serve import PAGED_READS, REPORTS
 
 _WithMessage = TypeVar("_WithMessage", c.StartAgent, c.SendMessage)
 _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
@@ -70,6 +70,7 @@ class RequestHandlers:
         handlers: dict[Any, Callable[..., Awaitable[Any]]] = {
             **self._routed,
             **dict.fromkeys(_STORED_PAGES, self._stored_page),
+            **{cls: partial(report, bus, self._store) for cls, report in REPORTS.items()},
             c.GetAgent: partial(get_agent, self._store),
             c.FetchResult: partial(journals.fetch_result, self._store),
             c.GetCapabilities: self._capabilities,

@@ -31,7 +31,7 @@ _EMPTY_PAGES: dict[type, dict[str, Any]] = {
     c.SessionList: {"sessions": []},
     c.AuditList: {"decisions": []},
     c.Timeline: {"turns": []},
-    c.SessionExport: {"records": [], "head": OMITTED},
+    c.SessionExport: {"records": [], "subagents": [], "head": OMITTED},
 }
 
 

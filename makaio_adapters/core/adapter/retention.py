@@ -15,11 +15,15 @@ from makaio_adapters.stores.listing import Selection, place_of
 from ..agent import commands
 from ..agent.agent import Agent
 from ..errors import OwnershipLost
+from ..session.inputs import invalid
 from ..session.runtime import Runtime
 from ..state import records as r
+from ..state.fold import fold
 from .ownership.pool import AgentPool
 from .stored.deletion import finish_delete
-from .stored.heads import is_deleted
+from .stored.heads import is_deleted, is_kept
+from .stored.kept import erase_kept
+from .stored.subagents import read_subagents
 from .stored.titles import recent
 
 _MAX_SWEEP_SECONDS = 60
@@ -37,15 +41,24 @@ class Retention:
 
     async def delete(self, request: c.DeleteSession, forwarded: bool = False) -> c.Done:
         """Have the session's owner stop it, mark it as deleted and remove it."""
+        if request.when_settled and not request.keep_audit:
+            raise invalid("`whenSettled` needs `keepAudit`.")
+        key = request.adapter_id, request.session_id
+        # Only this kind of delete is also meant for what earlier ones have left.
+        erase = not request.keep_audit and request.if_idle_since is None
         try:
-            head = await self._finish(request.session_id)
+            head = await self._finish(request.session_id, erase=erase)
+            if head is None and erase and await erase_kept(self._store, *key):
+                return commands.DONE
             if not (head and is_deleted(head)):
-                await self._ask_owner(request, forwarded, existed=head is not None)
+                existed = head is not None and not is_kept(head)
+                await self._ask_owner(request, forwarded, existed=existed)
         except DamagedError:
-            if request.if_idle_since is not None:
+            if not erase:
                 raise
             # It cannot be loaded, so it cannot be marked.
-            await self._store.delete(request.adapter_id, request.session_id)
+            await erase_kept(self._store, *key)
+            await self._store.delete(*key)
         return commands.DONE
 
     async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
@@ -61,18 +74,46 @@ class Retention:
 
     async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         state, since = agent.state, request.if_idle_since
+        if request.when_settled and (state.busy or state.approvals):
+            self._claim(agent)
+            agent.write(r.Abandoned())
+            await agent.sync()
+            return commands.DONE
+        if request.keep_audit and await self._call_in_progress(agent):
+            message = "A call is running, or its outcome is unknown. Try again later."
+            raise BusError("call_in_progress", message)
         updated_at = agent.journal.facts.updated_at or 0
         if since is not None and (state.busy or state.approvals or updated_at > since):
             raise BusError("session_active", "The session is not idle, so it was not deleted.")
-        if not agent.task:
-            self._pool.claim(agent, r.Loaded(self._pool.replica_id))
+        self._claim(agent)
         agent.close("The session was deleted.")
-        agent.write(r.Closed(deleted=True))
+        agent.write(r.Closed(deleted=True, keep_audit=request.keep_audit))
         await commands.stop(self._runtime, agent, None)
         head = await self._finish(agent.session_id)
         if agent.dirty and not (head and is_deleted(head)):
             raise OwnershipLost  # It was unloaded before its turn's end was stored.
         return commands.DONE
+
+    def _claim(self, agent: Agent) -> None:
+        if not agent.task:
+            self._pool.claim(agent, r.Loaded(self._pool.replica_id))
+
+    async def _call_in_progress(self, agent: Agent) -> bool:
+        """Whether a call runs or has an unknown outcome, here or in a sub-agent."""
+        state = agent.state
+        # A call stays parked while its sub-agent goes on, so only the sub-agent's journal can tell.
+        waiting = [
+            c.SubAgent(adapter_id=adapter_id, session_id=call.id, name=call.name, depth=1)
+            for call in state.calls
+            if call.delegated and (adapter_id := call.subagent_adapter)
+        ]
+        found = await read_subagents(self._runtime.bus, self._store, waiting)
+        states = [state, *(fold(each.records) for each in found.journals)]
+        return bool(found.missing) or any(
+            call.runnable or (call.approval and call.approval.kind == "outcome_unknown")
+            for each in states
+            for call in each.calls
+        )
 
     async def keep_sweeping(self) -> None:
         """Keep deleting the sessions that have been idle for `keep_for` seconds."""
@@ -98,9 +139,23 @@ class Retention:
             adapter_id=head.adapter_id, session_id=head.session_id, if_idle_since=since
         )
         try:
-            await self.delete(request)
+            if is_kept(head):
+                # Its id may have a new session, which is not idle.
+                if head == await self._store.head(head.adapter_id, head.session_id):
+                    await self._store.delete(head.adapter_id, head.session_id)
+            elif not await self._has_caller(head):
+                await self.delete(request)
         except (BusError, StoreError) as error:
             # Whatever is wrong with one session, the others must still be deleted.
             if getattr(error, "code", None) not in ("session_active", "unknown_session"):
                 log = logger(session_id=head.session_id)
                 log.warning("An idle session could not be deleted", error=str(error))
+
+    async def _has_caller(self, head: Head) -> bool:
+        """Whether it is a sub-agent of one of this adapter's sessions, and so goes with that."""
+        if head.agent_id != head.session_id:
+            return False
+        parent = fold(await self._store.read(head.adapter_id, head.session_id, 0, 1)).options.parent
+        if parent is None or parent.adapter_id != head.adapter_id:
+            return False
+        return await self._store.head(parent.adapter_id, parent.session_id) is not None

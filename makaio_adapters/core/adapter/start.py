@@ -34,7 +34,7 @@ from ..state.state import State
 from .fork import forked
 from .ownership.pool import AgentPool
 from .stored.deletion import finish_delete
-from .stored.heads import is_deleted, unknown
+from .stored.heads import KEPT_SUFFIX, is_deleted, session_head, unknown
 from .stored.journals import read_journal
 
 
@@ -49,6 +49,8 @@ class AgentStarter:
         self._message = None
         if request.mode in ("resume", "open", "find") and not request.session_id:
             raise invalid(f"The mode {request.mode} needs a `sessionId`.")
+        if (request.session_id or "").endswith(KEPT_SUFFIX):
+            raise invalid(f"A session's id may not end in {KEPT_SUFFIX}.")
         if (request.mode == "fork") != (request.source_session_id is not None):
             raise invalid("The mode fork and `sourceSessionId` go together.")
         if request.mode == "find" and request.initial_message is not None:
@@ -155,10 +157,9 @@ class AgentStarter:
         request, runtime = self._request, self._runtime
         if (source_id := request.source_session_id) is None:
             return State(), []
-        if (head := await self._store.head(request.adapter_id, source_id)) is None:
-            raise unknown("session", source_id)
+        head = await session_head(self._store, request.adapter_id, source_id)
         source, journal = await read_journal(self._store, head)
-        if is_deleted(head) or not journal:
+        if not journal:
             raise unknown("session", source_id)
         _check_principal(source, request)
         big_results = [r.decode(journal[position]) for position in source.big_results.values()]

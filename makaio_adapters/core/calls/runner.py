@@ -171,7 +171,7 @@ class CallRunner:
         elif result.error and result.error.code == "tool_changed" and call.parkings:
             self._journal.write(r.ToolChanged(call.id, never_ran=earlier is None))
         elif result.waiting_on:
-            self._journal.write(r.Parked(self._waiting(call, result)))
+            self._journal.write(r.Parked(self._waiting(call, result), usage=result.usage))
         else:
             self._finish(call, result, retried=earlier is not None)
 
@@ -197,7 +197,8 @@ class CallRunner:
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
         unsent = call.failed("Error: the call was not sent, because the store failed.")
-        terms = (tool.rerunnable, start_by, tool.info.annotations.delegates_to)
+        declared = tool.info.annotations
+        terms = (tool.rerunnable, start_by, declared.delegates_to, declared.read_only)
         self._journal.write(r.Dispatched(call.id, call.name, call.args, *terms))
         try:
             await self._journal.sync()
@@ -211,8 +212,8 @@ class CallRunner:
         seen, approval = call.signals, call.approval
         result = await self._send(call, tool, None)
         if approval and result.waiting_on:
-            fresh = self._waiting(call, result)
-            self._journal.write(r.Rechecked(replace(fresh, approval_id=approval.approval_id), seen))
+            fresh = replace(self._waiting(call, result), approval_id=approval.approval_id)
+            self._journal.write(r.Rechecked(fresh, seen, result.usage))
         else:
             self._finish(call, result, retried=False)
 

@@ -21,6 +21,7 @@ from .publisher import About, AdapterOutlets, EventPublisher
 
 # Never publish these unless they were stored.
 _ONLY_IF_STORED = (r.Judged, r.Dispatched)
+_WITH_USAGE = (r.Parked, r.Rechecked, r.Finished)
 _EVENTS = [
     cls
     for cls in c.SUBJECTS.values()
@@ -54,6 +55,8 @@ class RecordEvents:
     def publish(self, record: r.Record, subject: CallState | Turn | None) -> None:
         """Publish the events of a stored record, which is about this call or this turn."""
         if isinstance(subject, CallState):
+            if isinstance(record, _WITH_USAGE) and (record.usage or subject.subagent_usage):
+                self._counted(subject.id, subject.about)
             return self._call(record, subject)
         events, turn = self._events, subject
         about = turn.about if turn else (None, None)
@@ -76,6 +79,8 @@ class RecordEvents:
             case r.Used():
                 about = (None, None) if record.outside_turn else about
                 self._usage(record.model, record.usage, about)
+            case r.Collected():
+                self._counted(record.call_id, about)
             case r.Compacted():
                 events.publish(c.Compacted, about, through_id=record.summary.through)
             case r.Configured():
@@ -169,15 +174,20 @@ class RecordEvents:
     def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
         events, principal = self._events, self._state.options.principal
         events.publish_local(s.ResponseUsage, model=model, usage=usage, principal=principal)
-        fields = asdict(usage) | {"principal": principal}
+        fields = asdict(usage) | {"principal": principal, "session_usage": self._state.total_usage}
         events.publish(c.Usage, about, provider=self._models.provider, model=model, **fields)
-        events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.usage)
+        events.publish_for_adapter(c.AdapterSessionUsage, usage=self._state.total_usage)
         if size := self._models.window(model) or self._models.window(self._state.model):
             used = usage.input_tokens + usage.output_tokens
             percentage = 100 * used / size
             level = "critical" if percentage >= 80 else "warn" if percentage >= 60 else "ok"
             fill = {"current_tokens": used, "max_tokens": size, "percentage": percentage}
             events.publish(c.ContextWindowUpdated, about, level=level, **fill)
+
+    def _counted(self, call_id: str, about: About) -> None:
+        events, total = self._events, self._state.total_usage
+        events.publish(c.SubAgentCounted, about, tool_call_id=call_id, session_usage=total)
+        events.publish_for_adapter(c.AdapterSessionUsage, usage=total)
 
     def _ended(self, message_id: str, about: About) -> None:
         events = self._events

@@ -195,6 +195,8 @@ class Journal:
             wake_at = 0
         elif approvals:
             wake_at = min(approval.expires_at for approval in approvals)
+        elif state.abandoned:
+            wake_at = self.facts.updated_at
         elif state.closed_at and state.options.ephemeral:
             wake_at = state.closed_at + EPHEMERAL_KEPT_MS
         return Head(
@@ -212,6 +214,7 @@ class Journal:
             title=session_title(state),
             principal=state.options.principal,
             journal_id=self.facts.journal_id,
+            abandoned=state.abandoned,
         )
 
 

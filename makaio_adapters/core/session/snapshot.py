@@ -52,7 +52,7 @@ def _without_messages(state: State, stream: StreamPosition) -> c.History:
         waiting=[replace(each.message, id=each.message_id, at=each.at) for each in sent],
         approvals=state.approvals,
         context=state.context,
-        usage=state.usage,
+        usage=state.total_usage,
         epoch=stream.epoch,
         seq=stream.seq,
         message_id=turn.message.message_id if turn else None,

@@ -19,6 +19,7 @@ from makaio_contracts import (
     ExternalTool,
     Message,
     TextBlock,
+    TokenUsage,
     ToolCallBlock,
     ToolCallSummary,
     ToolOutputBlock,
@@ -126,6 +127,8 @@ class CallState:
     signals_seen: int = 0
     dispatched: r.Dispatched | None = None
     result: r.Finished | None = None
+    # What its sub-agent had used when it last paused.
+    subagent_usage: TokenUsage | None = None
 
     @property
     def id(self) -> str:
@@ -196,12 +199,14 @@ class CallState:
                 self.approval, self.parkings = approval, self.parkings + 1
                 self.schema = record.schema or self.schema
                 self.confirmations, self.also = record.confirmations, record.also
+                self.subagent_usage = record.usage or self.subagent_usage
                 # Check it once straight away, in case the signal came before the call was parked.
                 self.signals, self.signals_seen = int(approval.signal is not None), 0
             case r.Nudged():
                 self.signals += 1
             case r.Rechecked(approval):
                 self.approval, self.signals_seen = approval, record.seen
+                self.subagent_usage = record.usage or self.subagent_usage
 
     def output(self) -> list[Part]:
         """Its result as a part of the history, followed by its images."""

@@ -7,7 +7,7 @@ second result for a call, raises an error, so a damaged journal is refused and n
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -67,6 +67,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
             state.owner = None
         case r.Closed():
             state.closed_at = record.at
+        case r.Abandoned():
+            state.abandoned = True
         case r.Reopened():
             state.closed_at, state.agent_id = None, record.agent_id
         case r.Configured():
@@ -334,14 +336,22 @@ def _readable(version: int) -> int:
     return version
 
 
-def fold(journal: Iterable[bytes]) -> State:
-    """The state after these records. A record that cannot be read raises `StorageError`."""
+def fold(
+    journal: Iterable[bytes],
+    note: Callable[[r.Record, CallState | Turn | None], None] | None = None,
+) -> State:
+    """The state after these records. A record that cannot be read raises `StorageError`.
+
+    `note` is given each record once it is applied, and what it is about.
+    """
     state = State()
     try:
         for data in journal:
             if not state.length:
                 _readable(msgspec.json.decode(data, type=_Versioned).version)
-            apply(state, r.decode(data))
+            subject = apply(state, record := r.decode(data))
+            if note:
+                note(record, subject)
     except (ValueError, LookupError, RecursionError, msgspec.DecodeError) as error:
         raise StorageError(
             f"Record {state.length} of the session's journal cannot be read: {error}. Either it "

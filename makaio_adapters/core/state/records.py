@@ -153,6 +153,21 @@ class Closed(_Record, frozen=True, tag="closed"):
     """The agent was stopped. With `deleted` that is for good, and the session is to be removed."""
 
     deleted: bool = False
+    # From format 3: it is a user's delete, so its audit is copied first.
+    keep_audit: bool = False
+
+
+class Abandoned(_Record, frozen=True, tag="abandoned"):
+    """The session is to be deleted, keeping its audit, once it has no work and no parked call."""
+
+
+class Kept(_Record, frozen=True, tag="kept"):
+    """The audit that a user's delete kept of the journal `journal_id`. It is in no session's."""
+
+    version: int
+    journal_id: str | None
+    principal: Json | str | None
+    decisions: list[Audit]
 
 
 class Reopened(_Record, frozen=True, tag="reopened"):
@@ -346,6 +361,8 @@ class Parked(_Record, frozen=True, tag="parked"):
     # The yeses that still count, and the escalations that the approver may not repeat.
     confirmations: list[Confirmation] = []
     also: list[Escalate] = []
+    # From format 3: what its paused sub-agent has used so far.
+    usage: TokenUsage | None = None
 
     @property
     def call_id(self) -> str:
@@ -371,6 +388,7 @@ class Rechecked(_Record, frozen=True, tag="rechecked"):
 
     approval: Approval
     seen: int
+    usage: TokenUsage | None = None
 
     @property
     def call_id(self) -> str:
@@ -387,6 +405,8 @@ class Dispatched(_Record, frozen=True, tag="dispatched"):
     rerunnable: bool = False
     start_by: int | None = None
     delegates_to: str | None = None
+    # From format 3. An older call counts as one that may have had an effect.
+    read_only: bool = False
 
 
 class Stored(_Record, frozen=True, tag="stored"):
@@ -450,6 +470,8 @@ Record = (
     | Loaded
     | Released
     | Closed
+    | Abandoned
+    | Kept
     | Reopened
     | Configured
     | Accepted

@@ -58,6 +58,7 @@ class State:
     agent_id: str = ""
     owner: str | None = None
     closed_at: int | None = None
+    abandoned: bool = False
     # The options in force, and the latest ones. They differ only during a turn.
     options: AgentOptions = field(default_factory=AgentOptions)
     next_options: AgentOptions = field(default_factory=AgentOptions)
@@ -126,6 +127,19 @@ class State:
     def calls(self) -> list[CallState]:
         """The calls of the turn's latest response, and then those in the background."""
         return [*(self.turn.calls.values() if self.turn else ()), *self.background.values()]
+
+    @property
+    def uncounted(self) -> list[CallState]:
+        """The calls whose sub-agents, if they have any, are not in `usage` yet."""
+        return [*(call for call in self.calls if not call.result), *self.orphans.values()]
+
+    @property
+    def total_usage(self) -> TokenUsage:
+        """`usage`, and what the uncounted sub-agents had used when they last paused."""
+        total = self.usage
+        for call in self.uncounted:
+            total += call.subagent_usage
+        return msgspec.structs.replace(total, cost=None) if self.unpriced else total
 
     @property
     def approvals(self) -> list[Approval]:

@@ -6,14 +6,11 @@ from msgspec import Meta
 from starlette.responses import Response
 
 import makaio_contracts as c
-from makaio_adapters.client.follow.history import all_messages, answered_in, calls_in
-from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import new_id
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Name, Payload, Strict
 from makaio_contracts.sessions import SessionStatus
 
-from ..errors import HttpError
 from ..http.context import Context
 from ..http.routing import Route, as_response
 from ..http.sse import EventStream, frame, frames_of
@@ -30,7 +27,10 @@ class OwnerQuery(Payload, frozen=True):
 
 
 class ThreadsQuery(OwnerQuery, frozen=True):
-    """An operator may ask for `all` owners' threads. The filters are those of `session.list`."""
+    """An operator may ask for `all` owners' threads. The filters are those of `session.list`.
+
+    With `all` or an `owner`, the list includes the threads that are `deleted`.
+    """
 
     all: bool = False
     owner_contains: Annotated[str, Meta(max_length=1024)] = ""
@@ -92,12 +92,14 @@ class RewindBody(Strict, frozen=True):
 async def list_threads(ctx: Context, query: ThreadsQuery) -> c.SessionList:
     """Threads, newest first. A thread's id is the last part of its `sessionId`."""
     agent = ctx.agent()
-    ctx.require("operator" if query.all or query.owner else "user")
+    as_operator = bool(query.all or query.owner or query.status == "deleted")
+    ctx.require("operator" if as_operator else "user")
     owner = query.owner or (None if query.all else ctx.caller.subject)
     return await agent.sessions.list(
         principal=owner,
         prefix=session_prefix(agent, owner),
         status=query.status,
+        deleted=as_operator,
         after=query.after,
         limit=query.limit,
     )
@@ -109,12 +111,9 @@ async def get_thread(ctx: Context, query: HistoryQuery) -> c.History:
 
 
 async def delete_thread(ctx: Context, query: OwnerQuery) -> c.Done:
-    """Delete the thread. Only an operator may while a call runs or has an unknown outcome."""
-    thread = _thread(ctx, query.owner)
-    if "operator" not in ctx.caller.roles and _may_have_effect(await thread.whole_snapshot()):
-        message = "A call in this thread is running, or its outcome is unknown. Try again later."
-        raise HttpError(409, "call_in_progress", message)
-    await thread.agent.sessions.delete(thread.session_id)
+    """Delete the thread. A user's delete keeps the audit, and is refused while a call runs."""
+    thread, is_user = _thread(ctx, query.owner), "operator" not in ctx.caller.roles
+    await thread.agent.sessions.delete(thread.session_id, keep_audit=is_user)
     return c.Done(success=True)
 
 
@@ -151,9 +150,9 @@ async def watch_thread(ctx: Context, query: SnapshotQuery) -> EventStream:
 
 
 async def get_audit(ctx: Context, query: OwnerQuery) -> c.AuditList:
-    """For operators: every decision about a call."""
+    """For operators: every decision about a call, also after a user has deleted the thread."""
     thread = _operators_thread(ctx, query.owner)
-    return c.AuditList(decisions=await thread.agent.sessions.audit(thread.session_id))
+    return await thread.agent.sessions.audit_report(thread.session_id)
 
 
 async def get_timeline(ctx: Context, query: PageQuery) -> c.Timeline:
@@ -176,20 +175,6 @@ def _thread(ctx: Context, owner: str | None = None) -> Thread:
 
 def _operators_thread(ctx: Context, owner: str | None) -> Thread:
     return _thread(ctx, owner or ctx.caller.subject)
-
-
-def _may_have_effect(history: c.History) -> bool:
-    """Whether a call has an unknown outcome, or has no result and is not parked."""
-    if any(each.kind == "outcome_unknown" for each in answerable(history.approvals)):
-        return True
-    messages = all_messages(history)
-    results = answered_in(messages)
-    # A background call's first result is only a note. Its outcome is a message with its id.
-    results -= {call_id for message in messages for call_id in message.background}
-    results |= {message.id for message in messages if message.id and message.call}
-    return bool(
-        calls_in(messages).keys() - results - {each.tool_call_id for each in history.approvals}
-    )
 
 
 _THREAD = "/agents/{agent}/threads/{thread}"

@@ -160,9 +160,8 @@ class Thread:
         for each in listed.sessions:
             if each.session_id == self.session_id and not (history.total or history.waiting):
                 ids = {"adapterId": self.agent.adapter_id, "sessionId": self.session_id}
-                await self.agent.bus.request(
-                    c.DeleteSession, ids | {"ifIdleSince": each.updated_at}
-                )
+                terms = {"ifIdleSince": each.updated_at, "keepAudit": True}
+                await self.agent.bus.request(c.DeleteSession, ids | terms)
 
 
 def _hash(text: str) -> str:

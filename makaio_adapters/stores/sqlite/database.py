@@ -33,7 +33,6 @@ _ERROR_MESSAGES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
 }
 _NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
-_MAX_REBUILT_BYTES = 32 * 2**20
 _creating = threading.Lock()
 
 
@@ -79,14 +78,14 @@ class Connection:
         self._thread.submit(self._checkpoint)
         return await self.write(job)
 
-    async def rebuild(self) -> None:
-        """Write the file anew, if it is small enough for writes to wait that long."""
+    async def outside_transaction(self, job: Job[None]) -> None:
+        """Run upkeep, such as `VACUUM`, between two commits. A failure is only logged."""
         if not self._closed:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._vacuum)
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._upkeep, job)
 
-    async def empty_log(self) -> bool:
+    async def empty_log(self, timeout: float | None = None) -> bool:
         """Merge and empty the write-ahead log. False means that others kept on using it."""
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + (timeout or self._timeout)
         loop = asyncio.get_running_loop()
         # Each try is short, so that this connection's writes go on meanwhile.
         while not self._closed:
@@ -117,13 +116,12 @@ class Connection:
             if self._db:
                 self._db.execute("PRAGMA wal_checkpoint(RESTART)")
 
-    def _vacuum(self) -> None:
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    def _upkeep(self, job: Job[None]) -> None:
         try:
-            if self._db and self._db.execute(query).fetchone()[0] <= _MAX_REBUILT_BYTES:
-                self._db.execute("VACUUM")
+            if self._db:
+                job(self._db)
         except sqlite3.Error as error:
-            logger().warning("The database could not be rebuilt after a delete", error=str(error))
+            logger().warning("The database's upkeep failed", error=str(error))
 
     def _truncate_log(self) -> bool:
         with suppress(sqlite3.Error):

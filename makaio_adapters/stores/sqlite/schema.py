@@ -42,6 +42,7 @@ _OBJECTS = [
     """TRIGGER delete_edits AFTER DELETE ON heads BEGIN
         DELETE FROM edits WHERE adapter = old.adapter AND session = old.session; END""",
     "TABLE leases (owner TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID",
+    "TABLE deletes (at REAL PRIMARY KEY) WITHOUT ROWID",
 ]
 _SETTINGS = """
     PRAGMA journal_mode = WAL;

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ..codec import DamagedError, UnreadableError, decode_head, encode_head, war
 from ..edits import EditLog
 from ..head import Head, same_journal
 from ..listing import Selection
+from . import rebuilds
 from .database import Connection
 from .listing import recent_query
 from .schema import PRINCIPAL, UNSTOPPED, field
@@ -23,6 +24,7 @@ from .schema import PRINCIPAL, UNSTOPPED, field
 # The casts keep damaged text from failing a whole query.
 _HEADS = "SELECT CAST(session AS BLOB), parked, crc, CAST(data AS BLOB) FROM heads"
 _Row = tuple[bytes, bool, int, bytes]
+_SHORT_WAIT_SECONDS = 0.5
 _SESSION = "WHERE adapter = ? AND session = ?"
 _TAIL = f"SELECT length, parked, {field('journalId')} FROM heads {_SESSION}"
 
@@ -40,6 +42,7 @@ class SqliteStore:
         self._timeout = timeout
         # A reader and a writer, so that a read never waits for a commit or a lock.
         self._connections: tuple[Connection, ...] = ()
+        self._owes_rebuild = False
 
     async def open(self) -> None:
         if not self._connections:
@@ -52,8 +55,8 @@ class SqliteStore:
 
     async def close(self) -> None:
         connections, self._connections = self._connections, ()
-        # Close one at a time: the last to close merges the write-ahead log into the file.
-        await asyncio.shield(_close(connections))
+        rebuild, self._owes_rebuild = self._owes_rebuild, False
+        await asyncio.shield(_close(connections, rebuild))
 
     async def append(self, head: Head, records: Sequence[bytes]) -> None:
         key = head.adapter_id, head.session_id
@@ -151,42 +154,41 @@ class SqliteStore:
         return await self._reader.read(lambda db: [name for (name,) in db.execute(query)])
 
     async def delete(self, adapter_id: str, session_id: str) -> bool:
-        return await self._delete((adapter_id, session_id), None, rebuild=False)
+        return await self._delete((adapter_id, session_id), None)
 
     async def delete_journal(self, head: Head) -> bool:
-        return await self._delete((head.adapter_id, head.session_id), head.journal_id, rebuild=True)
+        return await self._delete((head.adapter_id, head.session_id), head.journal_id)
 
     async def lease(self, owner: str, until: int | None) -> None:
-        def lease(db: sqlite3.Connection) -> None:
+        def lease(db: sqlite3.Connection) -> bool:
             now = time.time() * 1000
             db.execute("DELETE FROM leases WHERE owner = ? OR until < ?", (owner, now))
             if until is not None:
                 db.execute("INSERT INTO leases VALUES (?, ?)", (owner, until))
+            return rebuilds.is_due(db)
 
-        await self._writer.write(lease)
+        # Every adapter keeps renewing its lease, so the store needs no timer of its own.
+        writer = self._writer
+        if await writer.write(lease):
+            # A long wait for the log would make the next renewal late.
+            await _clear_traces(writer, rebuild=True, timeout=_SHORT_WAIT_SECONDS)
 
     async def leases(self) -> dict[str, int]:
         return await self._reader.read(lambda db: dict(db.execute("SELECT * FROM leases")))
 
-    async def _delete(self, key: tuple[str, str], journal_id: str | None, rebuild: bool) -> bool:
-        def delete(db: sqlite3.Connection) -> bool:
+    async def _delete(self, key: tuple[str, str], journal_id: str | None) -> bool:
+        def delete(db: sqlite3.Connection) -> tuple[bool, bool]:
             row = db.execute(_TAIL, key).fetchone()
             if row and not same_journal(row[2], journal_id):
-                return False
+                return False, False
             db.execute(f"DELETE FROM records {_SESSION}", key)
-            return db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0
+            if deleted := db.execute(f"DELETE FROM heads {_SESSION}", key).rowcount > 0:
+                rebuilds.note_delete(db)
+            return deleted, rebuilds.is_due(db)
 
-        writer = self._writer
-        deleted = await writer.make_room(delete)
-        if deleted and rebuild:
-            # `secure_delete` zeroes a row, but not the copy that it left when it moved in its tree.
-            await writer.rebuild()
-        # The log still has the pages' earlier versions.
-        if not await writer.empty_log():
-            logger(session_id=key[1]).warning(
-                "A deleted session's text stays in SQLite's write-ahead log until the next delete, "
-                "because another program is using the database or the disk is full."
-            )
+        writer, self._owes_rebuild = self._writer, True
+        deleted, due = await writer.make_room(delete)
+        await _clear_traces(writer, rebuild=due)
         return deleted
 
     async def _one(self, query: str, adapter_id: str, name: str) -> Head | None:
@@ -221,9 +223,23 @@ def from_url(url: str) -> SqliteStore:
     return store
 
 
-async def _close(connections: Iterable[Connection]) -> None:
+async def _close(connections: Sequence[Connection], rebuild: bool) -> None:
+    if connections and rebuild:
+        await _clear_traces(connections[1], rebuild=True)
+    # Close one at a time: the last to close merges the write-ahead log into the file.
     for connection in connections:
         await connection.close()
+
+
+async def _clear_traces(writer: Connection, *, rebuild: bool, timeout: float | None = None) -> None:
+    if rebuild:
+        await writer.outside_transaction(rebuilds.rebuild)
+    # The log still has the pages' earlier versions.
+    if not await writer.empty_log(timeout):
+        logger().warning(
+            "A deleted session's text stays in SQLite's write-ahead log until the next delete, "
+            "because another program is using the database or the disk is full."
+        )
 
 
 def _length(db: sqlite3.Connection, key: tuple[str, str]) -> int:

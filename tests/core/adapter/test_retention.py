@@ -8,6 +8,7 @@ import pytest
 from makaio_adapters import BusError, Sessions, Toolset, agent_tool, tool
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import MemoryStore, SqliteStore
+from makaio_adapters.stores.sqlite import rebuilds
 from makaio_adapters.testing import Answer, Call, Hold
 from makaio_contracts import Allow, Confirm, Escalate, ListApprovals, SessionClosed
 from tests.core.rig import recorder, refusal, rig
@@ -157,7 +158,8 @@ async def test_deletes_that_race_turns_leave_no_half_session(tmp_path, seed):
         assert await store.heads(r.id) == await store.read(r.id, "s") == []
 
 
-async def test_a_deleted_text_is_in_none_of_sqlite_s_files(tmp_path):
+async def test_a_deleted_text_is_in_none_of_sqlite_s_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(rebuilds, "REBUILD_AFTER_SECONDS", 0)
     dice = random.Random(1)
     async with rig(lambda request: request.text, store=f"sqlite:///{tmp_path}/s.db") as r:
         names = [f"{n}-private-{n}" for n in dice.sample(range(100, 999), 30)]

@@ -21,7 +21,7 @@ from makaio_adapters.bus.tasks import Job, repeat
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, StoreError
-from makaio_contracts import Done, Interrupt, MessageResult, Request
+from makaio_contracts import DeleteSession, Done, Interrupt, MessageResult, Request
 
 from ...agent.agent import Agent
 from ...agent.reads import needs_no_agent
@@ -223,7 +223,11 @@ class AgentPool:
             return
         self._wake_retries.pop(head.session_id, None)
         try:
-            if head.status != "closed":
+            if head.abandoned and head.wake_at and not head.approvals:
+                ids = {"adapterId": self._adapter_id, "sessionId": head.session_id}
+                terms = {"keepAudit": True, "ifIdleSince": head.updated_at}
+                await self._runtime.bus.request(DeleteSession, ids | terms)
+            elif head.status != "closed":
                 await self._load(head)
             elif is_deleted(head):
                 await remove(self._runtime.bus, self._store, head)

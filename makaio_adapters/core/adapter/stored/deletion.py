@@ -1,75 +1,114 @@
 """Removes a session that is marked as deleted, after its sub-agents' sessions.
 
 The mark is a stored record. From then on nobody can use the session, and if this process dies,
-the next search for due sessions finishes the removal.
+the next search for due sessions finishes the removal. The mark says whether the audit is kept, and
+nothing is removed until that is stored.
 """
 
-from collections.abc import Iterable
 from contextlib import suppress
-
-import msgspec
 
 from makaio_adapters.bus import Bus, BusError, NoHandlerError
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
-from makaio_adapters.stores import Head, Store
+from makaio_adapters.stores import ConflictError, Head, Store
 from makaio_adapters.stores.codec import DamagedError
 from makaio_adapters.stores.leases import is_loaded
-from makaio_contracts import DeleteSession, Done
+from makaio_contracts import DeleteSession, Done, SubAgent
 
-from ...state import records as r
+from .audit import journal_audit
 from .heads import is_deleted, unknown
+from .kept import add_kept, erase_kept, keeps_audit, read_kept
+from .subagents import started_in
 
 # An adapter that has been away this long may never come back, so a removal stops waiting for it.
 GIVE_UP_MS = 24 * 3_600_000
 _TIMEOUT = 30
 
 
-async def delete_unloaded(store: Store, request: DeleteSession) -> Done:
+async def delete_unloaded(no_adapters: Bus, store: Store, request: DeleteSession) -> Done:
     """Remove a session that no replica has loaded, in one try and without marking it."""
-    if (head := await store.head(request.adapter_id, request.session_id)) is None:
-        raise unknown("session", request.session_id)
-    if request.if_idle_since is not None:
-        raise BusError("invalid_request", "`ifIdleSince` needs the session's running adapter.")
-    if await is_loaded(store, head):
+    key = request.adapter_id, request.session_id
+    if request.if_idle_since is not None or request.keep_audit:
+        message = "`ifIdleSince` and `keepAudit` need the session's running adapter."
+        raise BusError("invalid_request", message)
+    if (head := await store.head(*key)) is None:
+        if not await erase_kept(store, *key):
+            raise unknown("session", request.session_id)
+    elif await is_loaded(store, head):
         raise BusError(
             "session_active",
             f"A running process has {head.session_id!r} loaded. Stop it first, or use its bus.",
         )
-    async with Bus() as no_adapters:
-        await remove(no_adapters, store, head, last_try=True)
+    else:
+        await remove(no_adapters, store, head, erase=True, last_try=True)
     return Done(success=True)
 
 
-async def finish_delete(bus: Bus, store: Store, adapter_id: str, session_id: str) -> Head | None:
+async def finish_delete(
+    bus: Bus, store: Store, adapter_id: str, session_id: str, *, erase: bool = False
+) -> Head | None:
     """Remove the session if it is marked as deleted. Returns the head that it had, in any case."""
     if (head := await store.head(adapter_id, session_id)) and is_deleted(head):
-        await remove(bus, store, head)
+        await remove(bus, store, head, erase=erase)
     return head
 
 
-async def remove(bus: Bus, store: Store, head: Head, *, last_try: bool = False) -> None:
-    """Remove the sub-agents' sessions, and then this one. It is safe to repeat.
+async def remove(
+    bus: Bus, store: Store, head: Head, *, erase: bool = False, last_try: bool = False
+) -> None:
+    """Keep or erase the audit, remove the sub-agents' sessions, and then this one.
 
-    If a sub-agent is out of reach, the session stays for another try, unless this is the last.
+    It is safe to repeat. `erase` overrules a mark that keeps the audit. If a sub-agent is out of
+    reach, the session stays for another try, unless this is the last.
     """
     journal: list[bytes] = []
     with suppress(DamagedError):
         journal = await store.read(head.adapter_id, head.session_id)
     if not await _unchanged(store, head):
         return  # Someone else has removed it, so the journal may be a new session's.
-    missed = []
-    for adapter_id, session_id in _subagents(journal):
+    last_try = last_try or (is_deleted(head) and now() > head.updated_at + GIVE_UP_MS)
+    unread: list[SubAgent] = []
+    if not erase and keeps_audit(journal):
+        unread = await _keep_audit(bus, store, head, journal, last_try)
+    elif erase or journal:
+        await erase_kept(store, head.adapter_id, head.session_id)
+    missed = [f"{_named(each)} (its audit cannot be read)" for each in unread]
+    for each in started_in(journal):
         try:
-            await _delete_subagent(bus, store, adapter_id, session_id)
+            await _delete_subagent(bus, store, each.adapter_id, each.session_id)
         except BusError as error:
-            missed.append(f"the session {session_id} on the adapter {adapter_id} ({error})")
-    overdue = is_deleted(head) and now() > head.updated_at + GIVE_UP_MS
-    if missed and not (last_try or overdue):
-        raise BusError("delete_pending", f"A sub-agent could not be deleted yet: {missed[0]}")
-    for each in missed:
-        logger(session_id=head.session_id).error("A sub-agent was not deleted", error=each)
+            missed.append(f"{_named(each)} ({error})")
+    if missed and not last_try:
+        raise _pending(missed[0])
+    for why in missed:
+        logger(session_id=head.session_id).error("A sub-agent was not deleted", error=why)
     await store.delete_journal(head)
+
+
+async def _keep_audit(
+    bus: Bus, store: Store, head: Head, journal: list[bytes], last_try: bool
+) -> list[SubAgent]:
+    """Store the kept audit, unless an earlier try did. Returns the sub-agents that it lacks."""
+    while True:
+        # Read first: if another try stores it and removes sub-agents meanwhile, ours conflicts.
+        copies = await read_kept(store, head.adapter_id, head.session_id)
+        if any(each.journal_id == head.journal_id for each in copies):
+            return []
+        audit = await journal_audit(bus, store, journal, only_kept=True)
+        if audit.missing and not last_try:
+            raise _pending(f"{_named(audit.missing[0])} (its audit cannot be read)")
+        with suppress(ConflictError):
+            if audit.decisions and await _unchanged(store, head):
+                await add_kept(store, head, len(copies), audit.decisions)
+            return audit.missing
+
+
+def _named(subagent: SubAgent) -> str:
+    return f"the session {subagent.session_id} on the adapter {subagent.adapter_id}"
+
+
+def _pending(why: str) -> BusError:
+    return BusError("delete_pending", f"A sub-agent could not be deleted yet: {why}")
 
 
 async def _unchanged(store: Store, head: Head) -> bool:
@@ -91,13 +130,3 @@ async def _delete_subagent(bus: Bus, store: Store, adapter_id: str, session_id: 
     except BusError as error:
         if error.code != "unknown_session":
             raise
-
-
-def _subagents(journal: Iterable[bytes]) -> set[tuple[str, str]]:
-    """The adapter and the session of each sub-agent. A damaged record does not stop a delete."""
-    found = set()
-    for data in journal:
-        with suppress(msgspec.DecodeError):
-            if isinstance(record := r.decode(data), r.Dispatched) and record.delegates_to:
-                found.add((record.delegates_to, record.call_id))
-    return found

@@ -1,14 +1,22 @@
-"""Finding heads. A session that is marked as deleted counts as gone."""
+"""Finding heads. A session that is marked as deleted counts as gone, as a kept audit does."""
 
 from typing import Literal
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.stores import Head, Store
 
+# A session's id and this make the id of its kept audit.
+KEPT_SUFFIX = "#kept-audit"
+
 
 def is_deleted(head: Head) -> bool:
     """Whether the session is marked as deleted, and only waits to be removed."""
     return head.status == "closed" and head.wake_at == 0
+
+
+def is_kept(head: Head) -> bool:
+    """Whether this is the head of a kept audit, and not of a session."""
+    return head.session_id.endswith(KEPT_SUFFIX)
 
 
 def unknown(kind: Literal["agent", "session"], name: str) -> BusError:
@@ -22,7 +30,7 @@ def unknown(kind: Literal["agent", "session"], name: str) -> BusError:
 async def session_head(store: Store, adapter_id: str, session_id: str) -> Head:
     """The session's head, or the error `unknown_session`."""
     head = await store.head(adapter_id, session_id)
-    if head is None or is_deleted(head):
+    if head is None or is_deleted(head) or is_kept(head):
         raise unknown("session", session_id)
     return head
 
@@ -30,6 +38,6 @@ async def session_head(store: Store, adapter_id: str, session_id: str) -> Head:
 async def agent_head(store: Store, adapter_id: str, agent_id: str) -> Head:
     """The head of the agent's session, or the error `unknown_agent`."""
     head = await store.find(adapter_id, agent_id)
-    if head is None or is_deleted(head):
+    if head is None or is_deleted(head) or is_kept(head):
         raise unknown("agent", agent_id)
     return head

@@ -1,13 +1,15 @@
 """The `session.*` requests that are answered from a stored journal, without loading it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_adapters.bus import BusError
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 from makaio_adapters.stores import Head, Store
 from makaio_adapters.tools.big_results.fetch import fetch
@@ -22,7 +24,9 @@ from ...state.fold import fold
 from ...state.journal_facts import JournalFacts
 from ...state.state import State
 from ...state.timeline import turns_of
-from .heads import session_head, unknown
+from .audit import whole_audit
+from .heads import KEPT_SUFFIX, session_head, unknown
+from .subagents import SubAgentJournal, read_subagents, started_in
 
 T = TypeVar("T")
 
@@ -33,34 +37,94 @@ async def history(store: Store, request: c.GetSessionHistory, max_payload: int) 
     return history_page(state, stored_position(state), request, max_payload)
 
 
-async def audit(store: Store, request: c.GetAudit, max_payload: int) -> c.AuditList:
+async def audit(bus: Bus, store: Store, request: c.GetAudit) -> c.AuditList:
     """A page of the session's decisions."""
-    _, journal = await _read(store, request)
-    decisions = [each.audit for each in map(r.decode, journal) if isinstance(each, r.Judged)]
-    page, after = _page(request, max_payload, decisions[request.after :], len(decisions))
-    return c.AuditList(decisions=page, next=after)
+    whole = await whole_audit(bus, store, request.adapter_id, request.session_id)
+    rest, total = whole.decisions[request.after :], len(whole.decisions)
+    page, after = _page(request, bus.max_payload, rest, total)
+    return replace(whole, decisions=page, next=after)
 
 
-async def timeline(store: Store, request: c.GetTimeline, max_payload: int) -> c.Timeline:
+async def timeline(bus: Bus, store: Store, request: c.GetTimeline) -> c.Timeline:
     """A page of the session's turns."""
-    _, journal = await _read(store, request)
+    state, journal = await _read(store, request)
     turns = turns_of(map(r.decode, journal))
-    page, after = _page(request, max_payload, turns[request.after :], len(turns))
-    return c.Timeline(turns=page, total=len(turns), next=after)
+    wanted = turns[request.after :][: request.limit]
+    calls = {span.tool_call_id for turn in wanted for span in turn.spans}
+    started = [each for each in started_in(journal) if each.session_id in calls]
+    found = await read_subagents(bus, store, started)
+    spans = {each.subagent.session_id: _spans(each) for each in found.journals}
+    wanted = [
+        replace(turn, spans=list(_with_subagents(turn.spans, spans)), usage=_usage(turn, state))
+        for turn in wanted
+    ]
+    page, after = _page(request, bus.max_payload, wanted, len(turns))
+    return c.Timeline(turns=page, total=len(turns), missing=found.missing, next=after)
 
 
-async def export(store: Store, request: c.ExportSession, max_payload: int) -> c.SessionExport:
+def _usage(turn: c.TimelineTurn, state: State) -> c.TokenUsage | None:
+    """The turn's usage, with that of its sub-agents that are not counted yet."""
+    usage = turn.usage
+    for call in state.uncounted:
+        if call.origin.turn_id == turn.turn_id and call.subagent_usage:
+            usage = call.subagent_usage + usage
+    return usage
+
+
+def _spans(journal: SubAgentJournal) -> list[c.TimelineSpan]:
+    records: list[r.Record] = []
+    fold(journal.records, lambda record, _: records.append(record))
+    spans = [span for turn in turns_of(records) for span in turn.spans]
+    return [replace(span, subagent=journal.subagent) for span in spans]
+
+
+def _with_subagents(
+    spans: list[c.TimelineSpan], unplaced: dict[str, list[c.TimelineSpan]]
+) -> Iterator[c.TimelineSpan]:
+    """These spans, with each sub-agent's after the span that started it."""
+    for span in spans:
+        yield span
+        if span.kind == "call" and span.tool_call_id:
+            yield from _with_subagents(unplaced.pop(span.tool_call_id, []), unplaced)
+
+
+async def export(bus: Bus, store: Store, request: c.ExportSession) -> c.SessionExport:
     """A page of the journal, even if this release cannot interpret its records."""
     head = await session_head(store, request.adapter_id, request.session_id)
-    stored = await store.read(head.adapter_id, head.session_id, request.after, request.limit)
+    key = head.adapter_id, head.session_id
+    stored = await store.read(*key, request.after, request.limit)
     if not stored and request.after < head.length:
         raise unknown("session", head.session_id)
+    # A call that is sent again starts no second sub-agent, even on a later page.
+    earlier = await store.read(*key, 0, request.after) if started_in(stored) else []
+    seen = set(started_in(earlier))
+    page = c.SessionExport(head=msgspec.to_builtins(head), records=[], subagents=[], missing=[])
+    room = bus.max_payload - RESERVED_BYTES
+    for data in stored:
+        started = set(started_in([data])) - seen
+        seen |= started
+        found = await read_subagents(bus, store, started)
+        theirs = [
+            c.SubAgentExport(
+                subagent=each.subagent, head=each.head, records=[*map(_as_json, each.records)]
+            )
+            for each in found.journals
+        ]
+        room -= len(data) + len(encode([theirs, found.missing]))
+        if room < 0 and page.records:
+            break
+        page.records.append(_as_json(data))
+        page.subagents.extend(theirs)
+        page.missing.extend(found.missing)
+    end = request.after + len(page.records)
+    return replace(page, next=end if end < head.length else None)
+
+
+def _as_json(record: bytes) -> Json:
     try:
-        records = [msgspec.json.decode(each, type=Json) for each in stored]
+        return msgspec.json.decode(record, type=Json)
     except msgspec.DecodeError as error:
         raise StorageError(f"The session's journal is damaged: {error}.") from None
-    page, after = _page(request, max_payload, records, head.length)
-    return c.SessionExport(head=msgspec.to_builtins(head), records=page, next=after)
 
 
 async def fetch_result(store: Store, request: c.FetchResult) -> c.Fetched:
@@ -85,7 +149,8 @@ async def read_journal(store: Store, head: Head) -> tuple[State, list[bytes]]:
 
 async def _read(store: Store, request: SessionRequest[Any]) -> tuple[State, list[bytes]]:
     """The state and the records. A journal that this release cannot interpret is refused."""
-    journal = await store.read(request.adapter_id, request.session_id)
+    is_session = not request.session_id.endswith(KEPT_SUFFIX)
+    journal = await store.read(request.adapter_id, request.session_id) if is_session else []
     state = fold(journal)
     if not journal or JournalFacts().read(journal).deleted:
         raise unknown("session", request.session_id)

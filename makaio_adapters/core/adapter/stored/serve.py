@@ -13,6 +13,7 @@ from ...errors import store_failure
 from . import journals
 from .approvals import list_approvals
 from .deletion import delete_unloaded
+from .heads import KEPT_SUFFIX
 from .session_list import list_sessions
 
 # Large enough for any record, so that no reply has to be read in parts.
@@ -21,6 +22,9 @@ _MAX_PAYLOAD = 2**40
 PAGED_READS: dict[Any, Callable[..., Awaitable[Any]]] = {
     c.ListSessions: list_sessions,
     c.ListApprovals: list_approvals,
+}
+# These also read sub-agents, whose adapters they may have to ask.
+REPORTS: dict[Any, Callable[..., Awaitable[Any]]] = {
     c.GetAudit: journals.audit,
     c.GetTimeline: journals.timeline,
     c.ExportSession: journals.export,
@@ -37,12 +41,20 @@ async def serve_store(store: Store) -> AsyncIterator[Bus]:
         raise TypeError("serve_store takes an open store, such as a SqliteStore, and not a URL.")
     reads = PAGED_READS | {c.GetSessionHistory: journals.history}
     reads[c.ListSessions] = partial(list_sessions, read_only=True)
-    async with Bus(max_payload=_MAX_PAYLOAD) as bus:
+    async with Bus(max_payload=_MAX_PAYLOAD) as bus, Bus(max_payload=_MAX_PAYLOAD) as no_adapters:
         for subject, read in reads.items():
             bus.handle(subject, partial(_answer, read, store, max_payload=_MAX_PAYLOAD))
+        for subject, report in REPORTS.items():
+            bus.handle(subject, partial(_answer, report, no_adapters, store))
         bus.handle(c.FetchResult, partial(_answer, journals.fetch_result, store))
-        bus.handle(c.DeleteSession, partial(_answer, delete_unloaded, store))
+        bus.handle(c.DeleteSession, partial(_answer, delete_unloaded, no_adapters, store))
         yield bus
+
+
+async def is_stored(store: Store, adapter_id: str, session_id: str) -> bool:
+    """Whether the store has this session, or an audit that was kept of it."""
+    ids = session_id, session_id + KEPT_SUFFIX
+    return any([await store.head(adapter_id, each) for each in ids])
 
 
 async def _answer(handler: Callable[..., Awaitable[Any]], *args: object, **more: int) -> Any:

@@ -8,7 +8,7 @@ from makaio_adapters.stores import Head, Selection, Store
 from makaio_adapters.stores.listing import Place, place_of, principal_key
 
 from ...session.inputs import invalid
-from .heads import is_deleted
+from .heads import KEPT_SUFFIX, is_deleted, is_kept
 from .titles import recent, recent_read_only
 
 
@@ -19,14 +19,14 @@ async def list_sessions(
     selection = Selection(
         principal=None if request.principal is None else principal_key(request.principal),
         prefix=request.prefix,
-        status=request.status,
+        status="closed" if request.status == "deleted" else request.status,
         before=None if request.after is None else _read_cursor(request.after),
     )
     select = recent_read_only if read_only else recent
     heads: list[Head] = []
     while len(heads) <= request.limit:
         page = await select(store, request.adapter_id, selection, request.limit + 1)
-        heads += [head for head in page if not is_deleted(head)]
+        heads += [head for head in page if await _is_listed(store, request, head)]
         if len(page) <= request.limit:
             break
         selection = replace(selection, before=place_of(page[-1]))
@@ -34,6 +34,18 @@ async def list_sessions(
     count = count_fitting(sessions, max_payload - RESERVED_BYTES)
     after = "{}:{}".format(*place_of(heads[count - 1])) if count < len(heads) else None
     return c.SessionList(sessions=sessions[:count], next=after)
+
+
+async def _is_listed(store: Store, request: c.ListSessions, head: Head) -> bool:
+    if not is_kept(head):
+        return not is_deleted(head) and request.status != "deleted"
+    session_id = head.session_id.removesuffix(KEPT_SUFFIX)
+    wanted = request.status == "deleted" or (request.deleted and request.status is None)
+    if not (wanted and session_id.startswith(request.prefix)):
+        return False
+    # An id that is in use again is listed once, as that session, whose audit includes this one.
+    live = await store.head(head.adapter_id, session_id)
+    return live is None or is_deleted(live)
 
 
 def _read_cursor(cursor: str) -> Place:
@@ -45,11 +57,11 @@ def _read_cursor(cursor: str) -> Place:
 
 def _info(head: Head) -> c.SessionInfo:
     return c.SessionInfo(
-        session_id=head.session_id,
+        session_id=head.session_id.removesuffix(KEPT_SUFFIX),
         agent_id=head.agent_id,
         principal=head.principal,
         title=head.title or "",
-        status=head.status,
+        status="deleted" if is_kept(head) else head.status,
         role=head.role,
         model=head.model,
         updated_at=head.updated_at,

@@ -110,14 +110,15 @@ async def _turn(
 
 
 async def _clean_up(thread: Thread, message_id: str) -> None:
-    """Stop the turn, which no client can rejoin. Keep its session only for the audit."""
-    sessions = thread.agent.sessions
+    """Stop the turn, which no client can rejoin. Of its session, keep only the audit."""
+    ids = {"adapterId": thread.agent.adapter_id, "sessionId": thread.session_id}
     try:
         if await thread.knows(message_id):
             await thread.client.interrupt(message_id)
             await thread.settled(message_id)
-        if not await sessions.audit(thread.session_id):
-            await sessions.delete(thread.session_id)
+        # A background call, or one whose outcome is unknown, must first be answered.
+        terms = {"keepAudit": True, "whenSettled": True}
+        await request_with_retry(thread.agent.bus, c.DeleteSession, ids | terms)
     except BusError as error:
         if error.code not in NO_THREAD:
             logger(session_id=thread.session_id, code=error.code).warning("A chat was not removed")

@@ -82,7 +82,7 @@ async def test_reasoning_is_apart_from_the_text(shop, connect):
     assert (message.reasoning_content, message.content) == ("Hm.", "One two.")
 
 
-async def test_a_pause_waits_for_the_console_and_its_session_is_kept(start, connect):
+async def test_a_pause_waits_for_the_console_and_only_its_audit_is_kept(start, connect):
     shop = await start({"self_approve": True})
     stream = await chat(connect(shop), user("confirm"), stream=True)
     assert await read(stream, "]") == "[Waiting for an answer in the console: refund.]"
@@ -90,7 +90,9 @@ async def test_a_pause_waits_for_the_console_and_its_session_is_kept(start, conn
     assert shop.paid == []
     await shop.answer("approver", await parked(shop), "allow")
     assert await read(stream) == "\n\nTool said: Refunded 250"
-    assert len(await threads(shop)) == 1
+    assert await threads(shop) == []
+    _, listed = await shop.call("operator", "GET", "/agents/shop/threads?all=true")
+    assert [each["status"] for each in listed["sessions"]] == ["deleted"]
 
 
 async def test_the_end_of_the_wait_stops_the_turn(start, connect):

@@ -1,0 +1,73 @@
+"""A journal's decisions about calls, and which of them outlive a user's delete. No I/O."""
+
+from collections.abc import Iterable
+from heapq import merge
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from makaio_contracts import Audit, SubAgent
+
+from . import records as r
+from .calls import CallState
+from .fold import fold
+
+
+def audit_of(
+    journal: Iterable[bytes], subagent: SubAgent | None = None, *, only_kept: bool = False
+) -> list[Audit]:
+    """The decisions, each with its call's status.
+
+    `only_kept` leaves those about calls that a person decided, or that may have had an effect.
+    """
+    decisions: list[Audit] = []
+    calls: dict[str, CallState] = {}
+    kept: set[str] = set()
+
+    def note(record: r.Record, subject: object) -> None:
+        if isinstance(subject, CallState):
+            calls[subject.id] = subject
+            if _may_have_effect(record):
+                kept.add(subject.id)
+        if isinstance(record, r.Judged):
+            decisions.append(record.audit)
+
+    fold(journal, note)
+    kept.update(_decided_by_people(decisions))
+    return [
+        replace(each, status=_status(calls[each.tool_call_id]), subagent=subagent)
+        for each in decisions
+        if not only_kept or each.tool_call_id in kept
+    ]
+
+
+def by_time(audits: Iterable[list[Audit]]) -> list[Audit]:
+    """Several sessions' decisions as one list. Each session's keep their order."""
+    return list(merge(*audits, key=attrgetter("at")))
+
+
+def _status(call: CallState) -> str:
+    if call.approval:
+        return "unknown" if call.approval.kind == "outcome_unknown" else "waiting"
+    if not call.result:
+        return "running"
+    return "denied" if call.denied else "failed" if call.result.is_error else "succeeded"
+
+
+def _may_have_effect(record: r.Record) -> bool:
+    if isinstance(record, r.Parked):
+        return record.approval.kind == "external"
+    # A sub-agent's effects are its own calls, and its task is part of the conversation.
+    return isinstance(record, r.Dispatched) and not (record.read_only or record.delegates_to)
+
+
+def _decided_by_people(decisions: list[Audit]) -> Iterable[str]:
+    """The calls whose wait a person ended. An expiry, or the approver after a signal, may too."""
+    deferred_by: dict[str, str | None] = {}
+    for each in decisions:
+        expired = each.basis == "expired" and each.by is None
+        by_approver = each.by is not None and each.by == deferred_by.get(each.tool_call_id)
+        if each.approval_id and not (expired or by_approver):
+            yield each.tool_call_id
+        if each.action == "defer":
+            deferred_by[each.tool_call_id] = each.by
