@@ -16,6 +16,7 @@ from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
 from makaio_contracts.errors import ErrorCode
+from makaio_contracts.options import Budget
 
 from ..errors import StorageError, safe_text
 from ..session.catalog import AvailableTool
@@ -242,7 +243,7 @@ class CallRunner:
                 principal=options.principal,
                 context=self._state.context,
                 depth=options.parent.depth if options.parent else 0,
-                budget=call.origin.chain.left(self._state.limits_for(call)),
+                budget=self._budget(call) if tool.info.annotations.delegates_to else None,
                 callers=calling_turns(self._runtime, self._journal, call),
             ),
         )
@@ -258,6 +259,14 @@ class CallRunner:
                 message = f"No result came from {call.name}, which may have run. {safe_text(error)}"
                 failure = ToolFailure("timeout" if error.code in _LOST else error.code, message)
             return ToolResult(success=False, error=failure)
+
+    def _budget(self, call: CallState) -> Budget | None:
+        """Sub-agents that may run at once share what is left, or each could spend all of it."""
+        chain = call.origin.chain
+        others = [each for each in self._state.calls if each.origin.chain is chain]
+        tools = [self._gate.tool(each) for each in others if not each.result]
+        sharing = sum(1 for each in tools if each and each.info.annotations.delegates_to)
+        return chain.share(self._state.limits_for(call), max(1, sharing))
 
     def _finish(self, call: CallState, result: ToolResult, *, retried: bool) -> None:
         text = result.error.message if result.error else as_text(result.data)

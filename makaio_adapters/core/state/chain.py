@@ -47,12 +47,12 @@ class Chain:
         too_long = limits.max_steps and len(self.turns) >= limits.max_steps
         return f"maxSteps ({limits.max_steps})" if too_long else self.spent(limits)
 
-    def left(self, limits: Limits) -> Budget | None:
-        """What a sub-agent may still spend. That is nothing if the cost so far is unknown."""
+    def share(self, limits: Limits, among: int) -> Budget | None:
+        """An equal share of what is left to spend, which is nothing if the cost is unknown."""
         cost, tokens = limits.max_cost, limits.max_total_tokens
         if cost is None and tokens is None:
             return None
         return Budget(
-            max_cost=cost and (0 if self.unpriced else max(0, cost - self.cost)),
-            max_total_tokens=tokens and max(0, tokens - self.tokens),
+            max_cost=cost and (0 if self.unpriced else max(0, cost - self.cost) / among),
+            max_total_tokens=tokens and max(0, tokens - self.tokens) // among,
         )

@@ -101,3 +101,18 @@ async def test_what_a_sub_agent_had_left_is_said_as_a_round_number():
         with pytest.raises(AgentError) as failed:
             await parent.ask("Go", limits={"max_cost": 0.15})
     assert "maxCost (0.05)" in failed.value.reply.tool_calls[0].result
+
+
+async def test_sub_agents_that_run_at_once_share_what_is_left():
+    def script(request):
+        three = [Call("sub", {"task": task}) for task in "abc"]
+        calls = [Call("ship", {"number": 1})] if request.model == "child" else three
+        return Answer(*calls, usage=USAGE)
+
+    async with ScriptedModel(script) as model:
+        usual = {"base_url": model.url, "prices": PRICES}
+        child = Assistant("child", [ship], **usual)
+        parent = Assistant("m", [child.as_tool(name="sub", description="d")], **usual)
+        with pytest.raises(AgentError, match="reached maxCost") as caught:
+            await parent.ask("Go", limits={"max_cost": 0.65})
+    assert caught.value.reply.usage.cost == pytest.approx(0.7)
