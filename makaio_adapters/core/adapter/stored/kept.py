@@ -43,17 +43,18 @@ async def add_kept(store: Store, head: Head, position: int, decisions: list[c.Au
         principal=head.principal,
         decisions=decisions,
     )
-    own_head = msgspec.structs.replace(
-        head,
+    # Not a copy of the session's head, which tells of the conversation.
+    own_head = Head(
+        adapter_id=head.adapter_id,
         session_id=head.session_id + KEPT_SUFFIX,
         agent_id=new_id("audit"),
         length=position + 1,
-        owner=None,
-        wake_at=None,
-        approvals=(),
-        abandoned=False,
+        status="closed",
+        role=head.role,
+        model=head.model,
+        updated_at=head.updated_at,
         title="",
-        journal_id=None,
+        principal=head.principal,
     )
     await store.append(own_head, [r.encode(record)])
 
