@@ -48,10 +48,19 @@ async def abandoned(app):
     await app.bus.request(DeleteSession(**ids, keep_audit=True, when_settled=True))
 
 
-@pytest.mark.parametrize("trap", ["after Closed", "before Kept", "after Kept", "after Abandoned"])
+# The matrix expects a session to be there afterwards, so these records have their kills here.
+DELETE_TRAPS = [
+    Trap("after", "Closed"),
+    Trap("before", "Kept"),
+    Trap("after", "Kept"),
+    Trap("after", "Abandoned"),
+]
+
+
+@pytest.mark.parametrize("trap", DELETE_TRAPS, ids=str)
 async def test_a_killed_delete_keeps_the_audit_once(site, trap):
-    waits = trap.endswith("Abandoned")
-    await site.crash(abandoned if waits else deleted_by_its_user, Trap(*trap.split()))
+    waits = trap.kind == "Abandoned"
+    await site.crash(abandoned if waits else deleted_by_its_user, trap)
     async with site.running(unload_after=0.05) as app:
         if waits:
             [approval] = await app.approvals()
