@@ -8,7 +8,7 @@ from .base import SUBJECTS, Done, Event, Payload, Request
 from .events import *
 from .messages import *
 from .options import *
-from .parked import Approval, Audit, SubAgent
+from .parked import Approval, Audit, SubAgent, UnknownCalls
 from .sessions import *
 from .tools import *
 
@@ -107,6 +107,7 @@ __all__ = [
     "ReasoningDelta",
     "ReasoningEffort",
     "RefusedMessage",
+    "ReportLateResult",
     "Request",
     "Resolution",
     "ResolveApproval",
@@ -161,6 +162,7 @@ __all__ = [
     "TurnCompleted",
     "TurnEnd",
     "TurnStarted",
+    "UnknownCalls",
     "UrlSource",
     "Usage",
     "UserMessageAcknowledged",

@@ -5,8 +5,9 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from .base import Event, Json, Key, Name, Payload, R, Request
-from .messages import Message, TokenUsage
+from .messages import Message, TokenUsage, ToolCallSummary
 from .options import AppendPrompt, Limits, SessionContext, SessionOptions, Settings
+from .parked import Approval
 
 PageSize = Annotated[int, Meta(ge=1, le=10_000)]
 
@@ -53,10 +54,15 @@ class StartAgent(SessionOptions, Request[AgentStarted], frozen=True, kw_only=Tru
 
 
 class Stopped(Payload, frozen=True):
-    """The agent has stopped. `usage` is all that its session has used."""
+    """The agent has stopped. `usage` is all that its session has used.
+
+    `unsettled` are the unknown outcomes that stay open, and `settled` how a sub-agent's have ended.
+    """
 
     success: bool
     usage: TokenUsage | None = None
+    unsettled: list[Approval] = []
+    settled: list[ToolCallSummary] = []
 
 
 class StopAgent(AdapterRequest[Stopped], frozen=True, kw_only=True):

@@ -108,6 +108,7 @@ class ToolApprove(Request[Decision], frozen=True, kw_only=True):
     """May this call run? Asked for every call whose arguments fit the tool's schema.
 
     `confirmations` has each yes to these arguments, oldest first. `confirmed` is one of them.
+    `mayHaveRun` says that the same call had an unknown outcome, or that one of this tool has now.
     """
 
     subject: ClassVar[str] = "agent.toolApprove"
@@ -130,6 +131,7 @@ class ToolApprove(Request[Decision], frozen=True, kw_only=True):
     context: Json = {}
     confirmed: Confirmation | None = None
     confirmations: list[Confirmation] = []
+    may_have_run: bool = False
 
 
 class ApprovalList(Payload, frozen=True):

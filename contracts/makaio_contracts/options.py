@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from .base import Count, Json, Key, Name, Strict
 from .messages import Message
+from .parked import UnknownCalls
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "extra-high", "max"]
 DeliveryMode = Literal["enqueue", "replace", "immediate", "steer"]
@@ -102,6 +103,7 @@ class Parent(Strict, frozen=True, kw_only=True):
     depth: Count
     budget: Budget | None = None
     callers: list[CallingTurn] = []
+    unknown: UnknownCalls | None = None
 
 
 class AgentOptions(Strict, frozen=True, kw_only=True, gc=False):

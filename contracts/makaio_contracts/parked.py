@@ -11,6 +11,9 @@ from .base import Json, Strict
 OMITTED_TEXT = "[Not shown: too large for one message on the bus.]"
 OMITTED: Json = {"$omitted": OMITTED_TEXT}
 
+# The `expiresAt` of a wait that does not expire: the start of the year 9999.
+NEVER = 253_370_764_800_000
+
 WaitKind = Literal["confirm", "escalate", "defer", "outcome_unknown", "external", "subagent"]
 Answer = Literal["allow", "result", "deny"]
 
@@ -33,7 +36,8 @@ class Approval(Strict, frozen=True, kw_only=True):
     `kind` is `confirm`, `escalate`, `defer`, `outcome_unknown`, `external` for a call that someone
     else runs, or `subagent` for a call whose sub-agent waits on the approvals in `waitingOn`. A
     `background` call pauses no turn. `fromMessage` marks a tool from a message's `externalTools`.
-    Times are Unix milliseconds.
+    Times are Unix milliseconds. An `outcome_unknown` never expires. A call that may have run has
+    `fingerprints`: digests of its tool with its arguments, as asked and as edited.
 
     Only the gateway sets `answers`, to those that its caller may give, and `mayExplain`, if the
     model would be told that caller's own reason for a denial.
@@ -57,8 +61,24 @@ class Approval(Strict, frozen=True, kw_only=True):
     waiting_on: "list[Approval]" = []
     background: bool = False
     from_message: bool = False
+    fingerprints: list[str] = []
     answers: list[Answer] = []
     may_explain: bool = False
+
+
+class UnknownCalls(Strict, frozen=True, kw_only=True):
+    """The calls that may have run, by their fingerprints.
+
+    `unsettled` has the tool's name of each that must not run again yet, and `earlier` has all.
+    """
+
+    unsettled: dict[str, str] = {}
+    earlier: list[str] = []
+
+
+def expiry_of(approval: Approval) -> int:
+    """When a wait expires. An older release gave an unknown outcome a time, which is ignored."""
+    return NEVER if approval.kind == "outcome_unknown" else approval.expires_at
 
 
 def answer_fault(approval: Approval, action: str) -> str | None:

@@ -4,10 +4,10 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
-from .base import Event, Json, Key, Name, Payload, Request, Strict
+from .base import Done, Event, Json, Key, Name, Payload, Request, Strict
 from .messages import ImageBlock, TokenUsage
 from .options import Budget, CallingTurn
-from .parked import Approval
+from .parked import Approval, UnknownCalls
 
 
 class ToolAnnotations(Strict, frozen=True, kw_only=True, omit_defaults=False):
@@ -60,8 +60,8 @@ class ListTools(Request[ToolList], frozen=True, kw_only=True):
 class CallContext(Strict, frozen=True, kw_only=True):
     """Whose call this is. `depth` counts the agents above the caller.
 
-    `budget` and `callers` are for a sub-agent's `parent`. The call's own turn is among the
-    `callers` without its context, which is in `context`.
+    `budget`, `callers` and `unknown` are for a sub-agent's `parent`. The call's own turn is among
+    the `callers` without its context, which is in `context`.
     """
 
     adapter_id: str | None = None
@@ -76,6 +76,7 @@ class CallContext(Strict, frozen=True, kw_only=True):
     depth: int = 0
     budget: Budget | None = None
     callers: list[CallingTurn] = []
+    unknown: UnknownCalls | None = None
 
 
 class ToolFailure(Payload, frozen=True):
@@ -101,6 +102,7 @@ class ToolResult(Payload, frozen=True, kw_only=True):
 
     With `waitingOn` it has not ended: its sub-agent is paused, and it is sent again later.
     `usage` is then the total so far.
+    `unsettled` are the unknown outcomes that its stopped sub-agent has left.
     """
 
     success: bool
@@ -110,6 +112,7 @@ class ToolResult(Payload, frozen=True, kw_only=True):
     context: ContextChange | None = None
     usage: TokenUsage | None = None
     waiting_on: list[Approval] = []
+    unsettled: list[Approval] = []
 
 
 class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
@@ -128,6 +131,20 @@ class ExecuteTool(Request[ToolResult], frozen=True, kw_only=True):
     start_by: int | None = None
     deps_of: Name | None = None
     schema_digest: str | None = None
+
+
+class ReportLateResult(Request[Done], frozen=True, kw_only=True):
+    """A tool has ended after its call was cancelled or timed out. This settles an unknown outcome.
+
+    It is ignored if the call has been settled, or was run a second time.
+    """
+
+    subject: ClassVar[str] = "tool.lateResult"
+    address: ClassVar[str | None] = "adapter_id"
+    adapter_id: Key
+    agent_id: Key
+    tool_call_id: str
+    result: ToolResult
 
 
 class MendedInput(Payload, frozen=True, kw_only=True):

@@ -12,13 +12,14 @@ from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
 from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
-from makaio_contracts import Parent, TokenUsage, ToolFailure, ToolResult
+from makaio_contracts import Parent, StopAgent, TokenUsage, ToolFailure, ToolResult
 from makaio_contracts.base import Json
 from makaio_contracts.parked import without_arguments
 
 from .client import AgentClient
 from .options import SubAgentOptions
 from .reply import AgentError, Reply
+from .retry import request_with_retry
 
 _TASK = {
     "type": "object",
@@ -62,6 +63,7 @@ def agent_tool(
             session_id=call.session_id or key,
             depth=call.depth + 1,
             budget=call.budget,
+            unknown=call.unknown,
             callers=[
                 replace(each, context=call.context) if each.tool_call_id == key else each
                 for each in call.callers
@@ -77,8 +79,9 @@ def agent_tool(
             if reply.outcome == "paused":
                 used = (await child.history(limit=1)).usage
                 return replace(_waiting_result(reply, bus.max_payload), usage=used)
-            await child.stop()
-        return _final_result(reply, name)
+            ids = {"adapterId": adapter_id, "agentId": key}
+            stopped = await request_with_retry(bus, StopAgent, ids, repeatable=False)
+        return replace(_final_result(reply, name), unsettled=stopped.unsettled)
 
     made = Tool.from_schema(
         name=name,

@@ -5,7 +5,8 @@ hangs cannot be cancelled, for example: it keeps running in its thread after its
 
 So every failure becomes a `ToolResult` that says which case it is. `invalid_arguments` and
 `too_late` mean that the tool was not run. After `timeout` or `execution_error`, it may have had an
-effect. Only the caller's own cancellation is raised.
+effect. Only the caller's own cancellation is raised. A tool that ends after it was cancelled or
+timed out has its result reported with `tool.lateResult`.
 """
 
 import asyncio
@@ -13,28 +14,30 @@ import inspect
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from makaio_adapters.bus import Bus
+from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.callers import GONE
 from makaio_adapters.log import logger
-from makaio_contracts import CallContext, ExecuteTool, ToolProgress, ToolResult
+from makaio_contracts import CallContext, ExecuteTool, ReportLateResult, ToolProgress, ToolResult
 
 from .context import ToolContext, changes
 from .definition import Tool
 from .deps import DepsSource
 from .results import failure, reason, to_json, valid_text
-from .threads import Threads
+from .threads import Outcome, Threads
 
 T = TypeVar("T")
 OnError = Callable[[Exception], str]
 
 # How long a cancelled call has to unwind before its toolset leaves without it.
 UNWIND_SECONDS = 1.0
+_REPORT_SECONDS = 30
 
 
 class _TooLate(Exception):
@@ -50,6 +53,8 @@ class _Execution:
         self.limit = asyncio.timeout(tool.annotations.timeout_seconds)
         self.ended: asyncio.Future[None] = self.loop.create_future()
         self.queued = True
+        # How a plain function ends, once it has a thread.
+        self.outcome: asyncio.Future[Outcome] | None = None
         self.answered = self.abandoned = False
 
     def start(self, bound: Callable[[], Any]) -> Any:
@@ -98,22 +103,67 @@ class Runner:
         self._bus, self._deps, self._on_error = bus, deps, on_error
         self._threads = Threads(max_threads)
         self._calls: set[_Execution] = set()
+        self._closed = False
+        self._reports: set[asyncio.Task[None]] = set()
 
     async def run(self, tool: Tool, request: ExecuteTool) -> ToolResult:
         """Run a call. Only the caller's own cancellation is raised."""
         call = _Execution(self._bus, tool, request)
         ctx = ToolContext(self._deps.shared, request.context_overrides, call.progress)
         self._calls.add(call)
+        cancels = _cancels()
         try:
             async with call.limit:
                 value = await self._attempt(call, ctx)
         except TimeoutError:
+            self._report_when_done(call, ctx)
             return call.out_of_time()
+        except asyncio.CancelledError:
+            if call.queued:
+                why = f"{tool.name} was not run: it was cancelled before it started."
+                self._report(call, failure("too_late", why))
+            self._report_when_done(call, ctx)
+            raise
         finally:
             call.answered = True
             call.ended.set_result(None)
             self._calls.remove(call)
-        return self._package(tool.name, value, ctx)
+        result = self._package(tool.name, value, ctx)
+        if _cancels() > cancels:  # The tool went on although it was cancelled.
+            self._report(call, result)
+        return result
+
+    def _report_when_done(self, call: _Execution, ctx: ToolContext[Any]) -> None:
+        """Report the result of a plain function that nobody waits for any more."""
+
+        def report(outcome: asyncio.Future[Outcome]) -> None:
+            name, (value, error) = call.tool.name, outcome.result()
+            if error is not None:
+                value = self._failure(name, error)
+            if not inspect.isawaitable(value):
+                self._report(call, self._package(name, value, ctx))
+
+        if call.outcome:
+            call.outcome.add_done_callback(report)
+
+    def _report(self, call: _Execution, result: ToolResult) -> None:
+        ids, notes = call.request.context_overrides, call.tool.annotations
+        if self._closed or notes.read_only or notes.idempotent:
+            return
+        if ids.adapter_id and ids.agent_id and ids.tool_call_id:
+            report = ReportLateResult(
+                adapter_id=ids.adapter_id,
+                agent_id=ids.agent_id,
+                tool_call_id=ids.tool_call_id,
+                result=result,
+            )
+            task = asyncio.create_task(self._send(report))
+            self._reports.add(task)
+            task.add_done_callback(self._reports.discard)
+
+    async def _send(self, report: ReportLateResult) -> None:
+        with suppress(BusError):  # The outcome then stays unknown, for an operator to settle.
+            await self._bus.request(report, timeout=_REPORT_SECONDS)
 
     async def drain(self, seconds: float) -> None:
         """Let the running calls finish, and after `seconds` answer the rest as timed out."""
@@ -128,6 +178,10 @@ class Runner:
             self._threads.close()
         if self._calls:
             await asyncio.wait([call.ended for call in self._calls], timeout=UNWIND_SECONDS)
+        self._closed = True
+        if reports := list(self._reports):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*reports), UNWIND_SECONDS)
 
     async def _attempt(self, call: _Execution, ctx: ToolContext[Any]) -> Any:
         """What the tool returned, or a failed result."""
@@ -142,14 +196,17 @@ class Runner:
             call.queued = False
             async with self._deps.open(ctx.call, self._own_deps(call.request)) as ctx.deps:
                 return await self._call(call, bound)
-        except _TooLate:
-            return failure("too_late", f"{name} was not run: its start deadline had passed.")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A tool may let out the cancellation of a task of its own, which is only a failure.
             if _cancels() > cancels:
                 raise asyncio.CancelledError from error
-            logger(tool=name).warning("tool raised", exc_info=error)
-            return failure("execution_error", self._word(name, error))
+            return self._failure(name, error)
+
+    def _failure(self, name: str, error: BaseException) -> ToolResult:
+        if isinstance(error, _TooLate):
+            return failure("too_late", f"{name} was not run: its start deadline had passed.")
+        logger(tool=name).warning("tool raised", exc_info=error)
+        return failure("execution_error", self._word(name, error))
 
     async def _call(self, call: _Execution, bound: Callable[[], Any]) -> Any:
         call.queued = call.tool.threaded
@@ -162,9 +219,9 @@ class Runner:
         return self._bus.callers.deps(key, request.deps_of, GONE) if request.deps_of else None
 
     async def _in_thread(self, call: _Execution, bound: Callable[[], Any]) -> Any:
-        outcome = await self._threads.start(partial(call.start, bound))
+        call.outcome = await self._threads.start(partial(call.start, bound))
         call.queued = False
-        value, error = await outcome
+        value, error = await asyncio.shield(call.outcome)
         if error is not None:
             raise error
         return value

@@ -16,6 +16,7 @@ from makaio_adapters import AgentError, BusError, Sessions, ToolContext, tool
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import apply
 from makaio_adapters.core.state.state import State
+from makaio_adapters.ids import now
 from makaio_adapters.stores import StoreError, make_store
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold
 
@@ -243,6 +244,7 @@ async def test_the_rules_hold(seed, tmp_path):
         limits = {"compactAtTokens": 600} if seed % 5 > 2 else None
         async with r.agent(session_id="s", limits=limits) as agent:
             await world.drive(r, agent)
+        await settle_the_rest(agent)
         journal = [records.decode(data) for data in await world.store.read("a", "s")]
         for fork in world.deleted:
             await check_deleted(world, r, fork)
@@ -265,8 +267,21 @@ async def test_the_rules_hold(seed, tmp_path):
     check_calls(world, r, ever)
     check_background_calls(r, journal, ever)
     assert not set(world.rewound) & {message.id for message in messages_of(state)}
+    parked = [each.approval for each in journal if isinstance(each, records.Parked)]
+    unknown = {each.tool_call_id for each in parked if each.kind == "outcome_unknown"}
     for history in (messages_of(state), *world.forks):
-        check_outcomes_follow_their_calls(history)
+        check_outcomes_follow_their_calls(history, unknown)
+
+
+async def settle_the_rest(agent):
+    """Only unknown outcomes outlive a stop."""
+    for approval in (await agent.history()).approvals:
+        assert (approval.kind, approval.background) == ("outcome_unknown", True)
+        await asyncio.sleep(max(0, (approval.not_before or 0) + 5 - now()) / 1000)
+        with refused_as("storage", "approval_resolved"):
+            await agent.resolve(approval.approval_id, c.Deny())
+        await agent.wait(approval.tool_call_id)
+    await agent.stop()
 
 
 async def check_deleted(world, r, fork):
@@ -300,13 +315,17 @@ def replay(journal):
     return state, list(ever.values())
 
 
-def check_outcomes_follow_their_calls(history):
-    """In a history with no open call, each background call has one outcome, and no other has."""
+def check_outcomes_follow_their_calls(history, unknown):
+    """In a history with no open call, each background call has one outcome.
+
+    No other has, except one whose outcome was unknown when a rewind removed it.
+    """
     waiting = set()
     for message in history:
         waiting.update(message.background)
         if message.kind == "result":
-            waiting.remove(message.id)
+            assert message.id in waiting | unknown
+            waiting.discard(message.id)
     assert not waiting
 
 

@@ -44,10 +44,10 @@ class View:
         return ids.index(message_id) if message_id in ids else None
 
     def before(self, position):
-        """The history up to a position, and the later outcomes of the calls in that part."""
-        kept = self.history[:position]
-        calls = {call_id for each in kept for call_id in each.background}
-        return kept + tuple(each for each in self.history[position:] if each.id in calls)
+        """The history up to a position, and the later outcomes whose calls do not come later."""
+        kept, rest = self.history[:position], self.history[position:]
+        gone = {call_id for each in rest for call_id in each.background}
+        return kept + tuple(each for each in rest if each.is_outcome and each.id not in gone)
 
 
 @dataclass

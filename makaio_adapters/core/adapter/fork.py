@@ -8,8 +8,11 @@ from ..history import Entry
 from ..session.inputs import position_of
 from ..state.state import State
 
+# Each call in a fork reads the heads of this many ancestors, for their unknown outcomes.
+MAX_SOURCES = 20
 
-def forked(source: State, own: SessionOptions, message_id: str | None) -> State:
+
+def forked(source: State, source_id: str, own: SessionOptions, message_id: str | None) -> State:
     """The source without its running turn, or without this user's message and all after it."""
     if message_id is None:
         position = source.turn.start if source.turn else len(source.history)
@@ -24,4 +27,11 @@ def forked(source: State, own: SessionOptions, message_id: str | None) -> State:
             conversation.add(Entry.of(source.queue[call_id].message), source.result_label(call_id))
     conversation.abandon_background_calls()
     own = replace(own, ephemeral=None, parent=None)
-    return State(own=own, conversation=conversation, written=written, active_agent=agent)
+    return State(
+        own=own,
+        conversation=conversation,
+        written=written,
+        active_agent=agent,
+        sources=(*source.sources, source_id)[-MAX_SOURCES:],
+        doubted=source.doubted,
+    )

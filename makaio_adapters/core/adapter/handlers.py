@@ -37,6 +37,7 @@ _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.Rewind: rewind.rewind,
     c.Compact: commands.compact,
     c.StopAgent: commands.stop,
+    c.ReportLateResult: commands.take_late_result,
     c.ChangeModel: commands.change_model,
     c.GetHistory: reads.history,
     c.GetResult: reads.result,

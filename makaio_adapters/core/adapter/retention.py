@@ -14,6 +14,7 @@ from makaio_adapters.stores.listing import Selection, place_of
 
 from ..agent import commands
 from ..agent.agent import Agent
+from ..calls.subagents import wake_parent
 from ..errors import OwnershipLost
 from ..session.inputs import invalid
 from ..session.runtime import Runtime
@@ -89,6 +90,8 @@ class Retention:
         agent.close("The session was deleted.")
         agent.write(r.Closed(deleted=True, keep_audit=request.keep_audit))
         await commands.stop(self._runtime, agent, None)
+        if state.doubted:  # Its caller may list its unknown outcomes.
+            await wake_parent(self._runtime.bus, state)
         head = await self._finish(agent.session_id)
         if agent.dirty and not (head and is_deleted(head)):
             raise OwnershipLost  # It was unloaded before its turn's end was stored.

@@ -133,6 +133,8 @@ class AgentStarter:
             own,
             given,
             written.removed,
+            sources=source.sources,
+            doubted=tuple(sorted(source.doubted)),
         )
         agent = self._pool.make_agent(session_id, State(), options.principal)
         self._pool.claim(agent, opened, *big_results)
@@ -163,9 +165,8 @@ class AgentStarter:
             raise unknown("session", source_id)
         _check_principal(source, request)
         big_results = [r.decode(journal[position]) for position in source.big_results.values()]
-        return forked(
-            source, own_options(runtime, source), request.fork_point_message_id
-        ), big_results
+        own = own_options(runtime, source)
+        return forked(source, source_id, own, request.fork_point_message_id), big_results
 
     def _own(self, state: State) -> c.SessionOptions:
         """The session's own options, with this request's."""

@@ -7,12 +7,14 @@ have a file of their own, `admission.py`.
 """
 
 import asyncio
+from functools import partial
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 
-from ..calls.subagents import wake_parent
-from ..errors import StorageError, safe_text
+from ..calls.runner import CallRunner
+from ..calls.subagents import refresh_inherited, stopped_reply, wake_parent
+from ..errors import OwnershipLost, StorageError, safe_text
 from ..session.inputs import invalid, unknown_message
 from ..session.options import configured, in_force, own_options
 from ..session.runtime import Runtime
@@ -93,7 +95,7 @@ async def stop(runtime: Runtime, agent: Agent, request: c.StopAgent | None) -> c
         await _turn_ended(agent)
         await agent.store_and_wake()
         await asyncio.wait([agent.task])
-    return c.Stopped(success=True, usage=agent.state.usage)
+    return stopped_reply(agent.state, runtime.bus.max_payload)
 
 
 async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -> c.Done:
@@ -122,6 +124,10 @@ async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) ->
     try:
         async with agent.resolving.hold(request.approval_id):
             await _store_answer(agent, await agent.turns.gate.resolve(request))
+    except BusError as error:
+        if error.code == "approval_resolved" and agent.state.closed_at:
+            await wake_parent(runtime.bus, agent.state)  # Its caller may have missed the signal.
+        raise
     finally:
         # Even a refused answer may have found that other calls have expired.
         agent.wake()
@@ -140,9 +146,30 @@ async def _store_answer(agent: Agent, call: CallState) -> None:
         raise
 
 
+async def take_late_result(runtime: Runtime, agent: Agent, report: c.ReportLateResult) -> c.Done:
+    """Settle an unknown outcome with the result that its tool has reported after all."""
+    find = partial(agent.state.find_call, report.tool_call_id)
+    # The report may come before the call that was cut off has been parked.
+    while (call := find()) and call.stage == "dispatched" and not call.repeated:
+        if agent.unloading:
+            raise OwnershipLost
+        await agent.settled.wait(0.05)
+    if call:
+        CallRunner(runtime, agent.journal, agent.turns.gate).take_late_result(call, report.result)
+        await agent.store_and_wake()
+        await wake_parent(runtime.bus, agent.state)
+    return DONE
+
+
 async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> c.Signalled:
     """Have this session's calls that wait for the signal checked again."""
     woken = agent.turns.gate.signal(request.signal) if agent.state.approvals else 0
+    if request.signal in agent.state.inherited:
+        try:
+            async with agent.resolving.hold(request.signal):
+                woken += await refresh_inherited(runtime.bus, agent.journal, request.signal)
+        finally:
+            agent.wake()
     await agent.store_and_wake()
     if woken:
         await wake_parent(runtime.bus, agent.state)

@@ -92,11 +92,16 @@ class _AgentTask:
             await stop_orphans(agent.runtime.bus, agent.journal)
             agent.settled.notify()
         elif state.closed_at and not turn:
+            if agent.journal.facts.deleted:  # Nobody can settle its unknown outcomes any more.
+                left = [call for call in state.background.values() if not call.result]
+                for call in left:
+                    agent.write(call.failed("The session was deleted."))
             stopped = r.Ending("cancelled", "The agent was stopped.")
             for call_id in state.queue.results:
                 agent.write(r.Dropped(call_id, stopped))
             # Stay loaded until all records are stored, or recovery repeats the turn.
-            return agent.dirty and not agent.draining and await self._wait_for_work()
+            needed = (agent.dirty and not agent.draining) or bool(agent.resolving)
+            return needed and await self._wait_for_work()
         elif turn and not turn.paused:
             await self._work_on(turn)
         elif state.queue and not turn and not (agent.draining and agent.runtime.store.durable):

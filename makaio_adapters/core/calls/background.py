@@ -18,6 +18,7 @@ from ..session.toolsets import ToolsetWait
 from ..state import records as r
 from ..state.calls import CallState
 from ..waiting import Notifier
+from .cut_off import cut_off
 from .gate import Gate
 from .runner import CallRunner
 
@@ -77,11 +78,10 @@ class BackgroundCalls:
                 self._tasks[call.id] = task
 
     def cancel(self, call: CallState, why: str) -> None:
-        """Stop the call. Unless it has a result, it fails with this message."""
+        """Stop the call. It ends with this message, unless it has a result or may have run."""
         if task := self._tasks.get(call.id):
             task.cancel()
-        if not call.result:
-            self._journal.write(call.failed(why))
+        self._journal.write(*cut_off(self._journal, call, why))
 
     def take_back(self, position: int, ending: r.Ending) -> None:
         """For a rewind: end the calls that were made from this position in the history on."""
@@ -89,7 +89,8 @@ class BackgroundCalls:
         kept = state.conversation.background_calls(position)
         for call in [call for call in state.background.values() if call.id not in kept]:
             self.cancel(call, "The call was cancelled by a rewind.")
-            self._journal.write(r.Dropped(call.id, ending))
+            if call.result and not call.doubted:
+                self._journal.write(r.Dropped(call.id, ending))
 
     async def stop(self) -> None:
         """Cancel the tasks, and leave their calls for the session's next owner."""
@@ -128,5 +129,5 @@ class BackgroundCalls:
             await asyncio.sleep(STORE_RETRY_SECONDS)
         except Exception as error:
             logger(session_id=journal.key[1]).error("A background call failed", exc_info=error)
-            if not (call.result or journal.closed_by):
-                journal.write(call.failed(f"Error: {safe_text(error)}"))
+            if not journal.closed_by:
+                journal.write(*cut_off(journal, call, f"Error: {safe_text(error)}"))

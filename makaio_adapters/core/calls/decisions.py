@@ -12,19 +12,24 @@ from makaio_adapters.bus.codec import canonical, encode
 from makaio_adapters.ids import new_id, now
 from makaio_contracts.approvals import unless_answered, yes_to
 from makaio_contracts.base import Json
-from makaio_contracts.parked import WaitKind
+from makaio_contracts.parked import NEVER, WaitKind
 
 from ..errors import safe_text
 from ..session.catalog import FROM_MESSAGE, AvailableTool
 from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import State
+from ..state.unknown import unsettled_tools
 
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
 MAX_PARKINGS = 20
 _WAITS: dict[type, WaitKind] = {c.Confirm: "confirm", c.Defer: "defer", c.Escalate: "escalate"}
 _CHANGED = "The tool's parameters changed while this call waited, so no earlier yes counts. "
+_UNSETTLED = (
+    "This call was not run, because the same one was made before and may have run. It cannot be "
+    "made again until an operator has settled the outcome of that one."
+)
 _NOTE = (
     "This call has not run. It waits for a decision, and its outcome will come in a later message. "
     "Do not make it again."
@@ -36,6 +41,7 @@ class CallReview:
     """A call that is being decided, with the arguments that the decision is about.
 
     `yeses` are those that people have given to these arguments, and to the tool as it is.
+    `in_sources` has the unsettled calls of the sessions that this one is a fork of.
     """
 
     adapter_id: str
@@ -44,6 +50,7 @@ class CallReview:
     call: CallState
     args: Json
     yeses: list[c.Confirmation]
+    in_sources: dict[str, str] | None = None
 
     def digest(self, args: Json) -> str:
         """The hash that binds an approval to this session, call, tool and arguments."""
@@ -75,6 +82,7 @@ class CallReview:
         self, kind: WaitKind, args: Json, ms: int | None = None, **details: Any
     ) -> c.Approval:
         """A new, single-use approval."""
+        may_have_run = kind == "outcome_unknown" or self.call.in_doubt
         return c.Approval(
             approval_id=new_id(self.state.agent_id),
             adapter_id=self.adapter_id,
@@ -86,7 +94,8 @@ class CallReview:
             args=args,
             hash=self.digest(args),
             kind=kind,
-            expires_at=now() + (ms or PARKED_MS),
+            expires_at=NEVER if kind == "outcome_unknown" else now() + (ms or PARKED_MS),
+            fingerprints=self.call.fingerprints(args) if may_have_run else [],
             background=self.call.background,
             **details,
         )
@@ -103,8 +112,41 @@ class CallReview:
         """The record that ends the call's turn. A background call ends no turn."""
         return [] if self.call.background else [r.Stopping(ending)]
 
+    def unknown_calls(self) -> c.UnknownCalls | None:
+        """The other calls that may have run: here, in a sub-agent, a caller or a fork's source."""
+        state, parent = self.state, self.state.next_options.parent
+        above = parent.unknown if parent else None
+        if not (state.doubted or above or self.in_sources):
+            return None
+        above = above or c.UnknownCalls()
+        others = [each for each in state.approvals if each.tool_call_id != self.call.id]
+        return c.UnknownCalls(
+            unsettled=above.unsettled | (self.in_sources or {}) | unsettled_tools(others),
+            earlier=sorted(state.doubted.union(above.earlier)),
+        )
+
+    def unsettled_repeat(self) -> r.Finished | None:
+        """The result for a call that is the same as one whose outcome is unknown."""
+        known = self.unknown_calls()
+        if known and known.unsettled.keys() & self.call.fingerprints(self.args):
+            return None if self.call.doubted else self.call.failed(_UNSETTLED)
+        return None
+
+    def warning(self, args: Json) -> str:
+        """What whoever approves the call with these arguments must know of earlier ones."""
+        call, known = self.call, self.unknown_calls() or c.UnknownCalls()
+        if call.dispatched:
+            return "An earlier attempt may have run. "
+        if known.earlier and set(known.earlier).intersection(call.fingerprints(self.args, args)):
+            return "The same call was made before, and may have run. "
+        if call.name in known.unsettled.values():
+            return f"An earlier call of {call.name}, with other arguments, may have run. "
+        return ""
+
     def duplicate(self) -> r.Finished | None:
-        """The result for a new call that repeats one whose outcome the model has yet to see."""
+        """The result for a call that repeats one whose outcome the model has yet to see."""
+        if repeat := self.unsettled_repeat():
+            return repeat
         if self.call.stage != "new" or self.call.parkings or not self.state.background:
             return None
         mine = {canonical(self.call.block.args), canonical(self.args)}
@@ -191,9 +233,8 @@ class CallReview:
         return not needs_a_yes or bool(self._yeses_after(verdict))
 
     def _park(self, wait: c.Confirm | c.Defer | c.Escalate, tool: AvailableTool) -> list[r.Record]:
-        why = ""
-        if self.call.tool_changed or self.call.outdated(tool.digest):
-            why = _CHANGED + ("An earlier attempt may have run. " if self.call.dispatched else "")
+        changed = self.call.tool_changed or self.call.outdated(tool.digest)
+        why = (_CHANGED if changed else "") + self.warning(self._args_after(wait))
         details: Json
         match wait:
             case c.Confirm():
@@ -201,7 +242,11 @@ class CallReview:
             case c.Escalate():
                 details = {"to": wait.to, "prompt": why + wait.reason}
             case c.Defer():
-                details = {"ms": wait.timeout_ms, "signal": wait.signal}
+                details = {
+                    "ms": wait.timeout_ms,
+                    "signal": wait.signal,
+                    "prompt": why.strip() or None,
+                }
         approval = self.approval(_WAITS[type(wait)], self._args_after(wait), **details)
         terms = tool.digest, self._yeses_after(wait), self._also(wait)
         if wait.background and self._may_leave_its_turn():

@@ -24,7 +24,7 @@ from makaio_contracts.parked import answer_fault
 from makaio_contracts.semantic import ToolApproval
 
 from ..connector.draft import too_deep
-from ..errors import safe_text
+from ..errors import safe_text, store_failure
 from ..events.publisher import EventPublisher
 from ..session.catalog import AvailableTool
 from ..session.journal import Journal
@@ -32,6 +32,7 @@ from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import WhyUsed
+from ..state.unknown import unsettled_tools
 from .arguments import InvalidArguments, fitting
 from .big_results import as_text, shorten
 from .decisions import CallReview, edit_notice, tampered
@@ -51,18 +52,32 @@ _WHY_USED: dict[WhyUsed, str] = {
 class Gate:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
-    __slots__ = ("_events", "_journal", "_runtime", "_state")
+    __slots__ = ("_events", "_in_sources", "_journal", "_runtime", "_state")
 
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
         self._events = events
+        self._in_sources: dict[str, str] | None = None
 
     def review(self, call: CallState) -> CallReview:
         """The call under review, with the arguments that it waits or runs with."""
         args = call.approval.args if call.approval else call.args
-        return CallReview(*self._journal.key, self._state, call, args, call.confirmations)
+        key, yeses = self._journal.key, call.confirmations
+        return CallReview(*key, self._state, call, args, yeses, self._in_sources)
+
+    async def read_sources(self) -> None:
+        """For a fork: find out which calls are unsettled in the sessions that it descends from."""
+        waits: list[c.Approval] = []
+        for session_id in self._state.sources:
+            try:
+                head = await self._runtime.store.head(self._runtime.adapter_id, session_id)
+            except Exception as error:
+                raise store_failure(error) from error
+            if head and head.principal == self._state.options.principal:
+                waits += head.approvals
+        self._in_sources = unsettled_tools(waits) or None
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
@@ -149,6 +164,9 @@ class Gate:
         self, review: CallReview, approval: c.Approval, yes: c.Allow, by: str | None
     ) -> None:
         call = review.call
+        if self._state.closed_at:
+            message = "The agent was stopped, so the call cannot run again. Give a result, or deny."
+            raise BusError("agent_stopped", message)
         if review.digest(approval.args) != approval.hash:
             raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
         if (tool := self.tool(call)) is None:
@@ -178,7 +196,10 @@ class Gate:
             )
             raise BusError("approver_unavailable", message) from None
         decision, fault = await self._mend_edit(decision, tool)
-        self._find(approval.approval_id)  # Raises if it expired or was cancelled meanwhile.
+        # This raises if it expired or was cancelled meanwhile.
+        found, approval = self._find(approval.approval_id)
+        if found is not call or self._state.closed_at:  # An unknown outcome outlives its turn.
+            return await self._confirm(self.review(found), approval, yes, by)
         decision, decided_by = _verdict(asked, decision, tool, self._approver)
         self._journal.write(
             review.audit(yes, by, approval),
@@ -190,7 +211,8 @@ class Gate:
     def signal(self, name: str) -> int:
         """Have the calls that wait for this signal checked again. Returns their number."""
         self.expire()
-        waiting = [each.tool_call_id for each in self._state.approvals if each.signal == name]
+        calls = self._state.calls
+        waiting = [call.id for call in calls if call.approval and call.approval.signal == name]
         self._journal.write(*map(r.Nudged, waiting))
         return len(waiting)
 
@@ -198,7 +220,11 @@ class Gate:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
         left = []
         for call in self._state.calls:
-            if not (approval := call.approval) or (call.delegated and call.runnable):
+            if (
+                not (approval := call.approval)
+                or call.unknown
+                or (call.delegated and call.runnable)
+            ):
                 continue
             if (ms := approval.expires_at - now()) > 0:
                 left.append(ms / 1000)
@@ -217,6 +243,8 @@ class Gate:
         self.expire()
         for call in self._state.calls:
             if call.approval and call.approval.approval_id == approval_id:
+                if self._state.stopping(call) and call.unknown:
+                    raise BusError("too_early", "This call's turn is ending. Answer again.")
                 if self._state.stopping(call):
                     raise _already_used("approval_cancelled")
                 return call, call.approval
@@ -261,6 +289,7 @@ class Gate:
             context=self._state.context,
             confirmed=confirmed,
             confirmations=review.yeses,
+            may_have_run=bool(review.warning(review.args)),
         )
         return await self._runtime.namespace.request(question, timeout=None)
 

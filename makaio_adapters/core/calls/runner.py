@@ -33,7 +33,7 @@ from .decisions import edit_notice, tampered
 from .deps import deps_of
 from .gate import Gate
 from .handoffs import hand_off
-from .subagents import calling_turns, stop_orphans
+from .subagents import calling_turns, inheritance, stop_orphans
 
 # We wait this much longer than the tool's own timeout.
 MARGIN_SECONDS = 5
@@ -107,6 +107,8 @@ class CallRunner:
 
     async def advance(self, call: CallState) -> None:
         """Return when the call is done or parked, or when its turn must end."""
+        if self._state.sources:
+            await self._gate.read_sources()
         while call.runnable and not self._state.stopping(call):
             if call.stage == "new" and not call.parkings and self._refused(call):
                 break
@@ -161,10 +163,14 @@ class CallRunner:
     async def _run(self, call: CallState, tool: AvailableTool) -> None:
         if self._gate.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
+        if repeat := self._gate.review(call).unsettled_repeat():
+            return self._journal.write(repeat)
         if tool.info.external:
             return self._journal.write(self._gate.review(call).hand_over(tool))
         earlier = call.dispatched
         result = await self._start(call, tool)
+        if call.result or call.placeholder:
+            return None  # It was cut off, and its tool did not let itself be cancelled.
         if result.error and result.error.code == "timeout" and not tool.rerunnable:
             self._journal.write(
                 self._gate.review(call).park_unknown(safe_text(result.error.message))
@@ -198,6 +204,7 @@ class CallRunner:
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
         unsent = call.failed("Error: the call was not sent, because the store failed.")
+        first = not (call.dispatched or tool.rerunnable)
         declared = tool.info.annotations
         terms = (tool.rerunnable, start_by, declared.delegates_to, declared.read_only)
         self._journal.write(r.Dispatched(call.id, call.name, call.args, *terms))
@@ -205,6 +212,11 @@ class CallRunner:
             await self._journal.sync()
         except StorageError:
             self._journal.write(unsent)
+            raise
+        except asyncio.CancelledError:
+            if first and self._state.stopping(call) and not self._journal.closed_by:
+                why = "The turn ended before the call was sent."
+                self._journal.write(r.Finished(call.id, call.name, why, is_error=True))
             raise
         return start_by
 
@@ -245,6 +257,7 @@ class CallRunner:
                 depth=options.parent.depth if options.parent else 0,
                 budget=self._budget(call) if tool.info.annotations.delegates_to else None,
                 callers=calling_turns(self._runtime, self._journal, call),
+                unknown=self._gate.review(call).unknown_calls() if call.subagent_adapter else None,
             ),
         )
         timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS
@@ -268,11 +281,22 @@ class CallRunner:
         sharing = sum(1 for each in tools if each and each.info.annotations.delegates_to)
         return chain.share(self._state.limits_for(call), max(1, sharing))
 
-    def _finish(self, call: CallState, result: ToolResult, *, retried: bool) -> None:
+    def take_late_result(self, call: CallState, result: ToolResult) -> None:
+        """Settle an unknown outcome. After a second run, nobody knows which one this is from."""
+        if call.approval and call.in_doubt and not (call.repeated or result.waiting_on):
+            self._finish(call, result, retried=False, late=True)
+
+    def _finish(
+        self, call: CallState, result: ToolResult, *, retried: bool, late: bool = False
+    ) -> None:
         text = result.error.message if result.error else as_text(result.data)
         text = shorten(self._journal, text, self._runtime.config.big_result_bytes)
         if retried and not result.success:
             text += " An earlier attempt may have run."
+        if result.unsettled and call.subagent_adapter:
+            names = ", ".join(sorted({each.tool_name for each in result.unsettled}))
+            text += f"\n[Its call of {names} may have run. An operator will settle the outcome.]"
+            self._journal.write(*inheritance(self._journal, call, result.unsettled))
         text = edit_notice(call) + text
         images = result.images
         if images and "images" not in self._runtime.connector.capabilities:
@@ -287,7 +311,7 @@ class CallRunner:
             logger(tool=call.name).warning("A change to the context was refused", why=fault)
         failed = not result.success
         self._journal.write(
-            r.Finished(call.id, call.name, text, failed, images, change, result.usage)
+            r.Finished(call.id, call.name, text, failed, images, change, result.usage, late=late)
         )
 
 

@@ -1,22 +1,32 @@
 """Tells a sub-agent of its callers, wakes its parent, and stops and counts abandoned ones.
 
 A sub-agent's id is the id of the call that started it. That id is also the signal that wakes the
-call.
+call. A stopped sub-agent keeps its unknown outcomes, and its caller lists them in a wait of the
+kind `subagent`. When one is settled, the signal has the caller ask the sub-agent what is left.
 """
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from makaio_adapters.bus import Bus, BusError
-from makaio_contracts import CallingTurn, SignalApprovals, StopAgent, TokenUsage
+from makaio_adapters.bus.codec import encode
+from makaio_adapters.bus.paging import RESERVED_BYTES
+from makaio_contracts import Approval, CallingTurn, SignalApprovals, StopAgent, Stopped, TokenUsage
+from makaio_contracts.parked import NEVER, OMITTED, without_arguments
 
 from ..errors import StorageError
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state.calls import CallState
-from ..state.records import Collected
+from ..state.records import Collected, Inherited
 from ..state.state import State
+from ..state.unknown import unsettled
+from .decisions import CallReview
 
 _TIMEOUT = 5
+# How much of a settled call's result its callers are told.
+_RESULT_LENGTH = 2000
 
 
 def calling_turns(runtime: Runtime, journal: Journal, call: CallState) -> list[CallingTurn]:
@@ -60,15 +70,54 @@ async def stop_orphans(bus: Bus, journal: Journal) -> None:
     with suppress(StorageError):
         await journal.sync()
     for call in list(orphans.values()):
-        usage = await _stop(bus, call)
+        stopped = await _stop(bus, call.subagent_adapter or "", call.id)
         if call.id in orphans:  # Another task may have counted it meanwhile.
-            journal.write(Collected(call.id, usage))
+            left = stopped.unsettled if stopped else list(unsettled(call.waited_on))
+            usage = stopped.usage if stopped else None
+            journal.write(*inheritance(journal, call, left), Collected(call.id, usage))
 
 
-async def _stop(bus: Bus, call: CallState) -> TokenUsage | None:
-    """Stop a call's sub-agent. Returns its usage, or `None` if that is unknown."""
-    request = StopAgent(adapter_id=call.subagent_adapter or "", agent_id=call.id)
+def inheritance(journal: Journal, call: CallState, left: list[Approval]) -> list[Inherited]:
+    """The record that passes a stopped sub-agent's unknown outcomes, if any, to its caller."""
+    if not left:
+        return []
+    review = CallReview(*journal.key, journal.state, call, call.args, [])
+    wait = review.approval("subagent", call.args, signal=call.id, waiting_on=left)
+    wait = replace(wait, expires_at=NEVER, background=True)
+    return [Inherited(wait, call.subagent_adapter or "")]
+
+
+async def refresh_inherited(bus: Bus, journal: Journal, call_id: str) -> bool:
+    """Ask a stopped sub-agent which of its outcomes are still unknown. Returns whether it could."""
+    if (was := journal.state.inherited.get(call_id)) is None:
+        return False
+    if (stopped := await _stop(bus, was.adapter_id, call_id)) is None:
+        return False
+    before = {each.tool_call_id for each in was.approval.waiting_on}
+    settled = [each for each in stopped.settled if each.tool_call_id in before]
+    if stopped.unsettled != was.approval.waiting_on:
+        wait = replace(was.approval, waiting_on=stopped.unsettled)
+        journal.write(Inherited(wait, was.adapter_id, settled))
+    return True
+
+
+def stopped_reply(state: State, max_payload: int) -> Stopped:
+    """The answer to `adapter.stopAgent`, from which a caller learns of unknown outcomes."""
+    left = list(unsettled(state.approvals))
+    labels = state.conversation.labels if state.options.parent else []
+    settled = [
+        replace(each.call, result=each.call.result[:_RESULT_LENGTH]) for each in labels if each.call
+    ]
+    if len(encode((left, settled))) > max_payload // 2 - RESERVED_BYTES:
+        left = [without_arguments(each) for each in left]
+        settled = [replace(each, args=OMITTED) for each in settled]
+    return Stopped(True, state.usage, left, settled)
+
+
+async def _stop(bus: Bus, adapter_id: str, agent_id: str) -> Stopped | None:
+    """Stop a sub-agent, which is safe to repeat. Returns `None` if it is out of reach."""
+    request = StopAgent(adapter_id=adapter_id, agent_id=agent_id)
     try:
-        return (await bus.request(request, timeout=_TIMEOUT)).usage
+        return await bus.request(request, timeout=_TIMEOUT)
     except BusError as error:
-        return TokenUsage() if error.code == "unknown_agent" else None
+        return Stopped(True, TokenUsage()) if error.code == "unknown_agent" else None

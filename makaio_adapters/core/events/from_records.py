@@ -92,6 +92,8 @@ class RecordEvents:
                 events.publish(c.Retry, about, attempt=turn.corrections, **why)
             case r.Withheld():
                 events.publish(c.Withheld, about, what=record.what, reason=record.reason)
+            case r.Inherited(wait) if wait.waiting_on:
+                events.publish(c.Paused, (wait.tool_call_id, None), approvals=[wait])
             case r.HandedOff():
                 events.publish(c.Handoff, about, from_=record.previous, to=record.to)
             case r.Opened():

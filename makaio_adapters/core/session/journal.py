@@ -16,6 +16,7 @@ from msgspec.structs import force_setattr
 
 from makaio_adapters.ids import now
 from makaio_adapters.stores import ConflictError, Head, Store
+from makaio_contracts.parked import expiry_of
 
 from ..errors import OwnershipLost, store_failure
 from ..state.calls import CallState
@@ -191,14 +192,16 @@ class Journal:
         state, (adapter_id, session_id) = self.state, self.key
         status, approvals = state.status, state.approvals
         wake_at = None
-        if status == "running" or state.busy or self.facts.deleted:
+        if self.facts.deleted:
+            wake_at, approvals = 0, []
+        elif status == "running" or state.busy:
             wake_at = 0
         elif approvals:
-            wake_at = min(approval.expires_at for approval in approvals)
+            wake_at = min(map(expiry_of, approvals))
         elif state.abandoned:
             wake_at = self.facts.updated_at
         elif state.closed_at and state.options.ephemeral:
-            wake_at = state.closed_at + EPHEMERAL_KEPT_MS
+            wake_at = max(state.closed_at, self.facts.updated_at or 0) + EPHEMERAL_KEPT_MS
         return Head(
             adapter_id=adapter_id,
             session_id=session_id,

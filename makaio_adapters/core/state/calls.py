@@ -6,6 +6,7 @@ and any other record is refused, both when it is written and when a journal is r
 allowed call is ever dispatched, and nothing follows a result.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,6 +30,7 @@ from makaio_contracts.base import Json
 from ..history import Entry, Part
 from . import records as r
 from .chain import Chain
+from .unknown import fingerprints
 
 Stage = Literal["new", "parked", "allowed", "dispatched", "done"]
 
@@ -111,8 +113,15 @@ class CallState:
     background: bool = False
     # Whether it only holds the place, in its turn, of a call that went to the background.
     placeholder: bool = False
+    # Whether it went to the background because its turn ended while it may have been running.
+    cut_off: bool = False
+    # Whether its outcome was ever unknown, and whether it was sent again after that.
+    doubted: bool = False
+    repeated: bool = False
     stage: Stage = "new"
     approval: Approval | None = None
+    # What its sub-agent was last known to wait for.
+    waited_on: Sequence[Approval] = ()
     parkings: int = 0
     # The yeses to the arguments that it waits with, and the escalations that it must still pass.
     confirmations: list[Confirmation] = field(default_factory=list)
@@ -162,6 +171,22 @@ class CallState:
         """Whether it is parked until someone else has run it."""
         return self.approval is not None and self.approval.kind == "external"
 
+    @property
+    def unknown(self) -> bool:
+        """Whether it is parked until someone settles its outcome."""
+        return self.approval is not None and self.approval.kind == "outcome_unknown"
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it has no result, and may have had an effect that is not safe to repeat."""
+        sent = self.dispatched
+        unsafe = sent is not None and not (sent.rerunnable or sent.delegates_to)
+        return not self.result and (self.doubted or unsafe)
+
+    def fingerprints(self, *others: Json) -> list[str]:
+        """Its fingerprints as it was asked for, as it would run, and with these arguments."""
+        return fingerprints(self.name, self.block.args, self.args, *others)
+
     def outdated(self, schema: str) -> bool:
         """Whether it has waited, and its tool's schema is no longer the one that it had then."""
         return self.parkings > 0 and self.schema not in (None, schema)
@@ -177,6 +202,7 @@ class CallState:
             name = type(record).__name__
             raise ValueError(f"the call {self.id} is {self.stage}, so it takes no {name} record")
         self.stage = stage
+        self.waited_on = self.approval.waiting_on if self.approval else self.waited_on
         match record:
             case r.Judged(audit):
                 self.edited = self.edited or audit.updated_input not in (None, audit.args)
@@ -189,14 +215,15 @@ class CallState:
                 self.approval, self.args, self.hash = None, record.args, record.hash
                 self.schema = record.schema
             case r.Dispatched():
-                self.dispatched = record
+                self.dispatched, self.repeated = record, self.doubted
             case r.Finished():
                 self.approval, self.result = None, record
             case r.Backgrounded():
                 self.approval, self.placeholder = None, True
-                self.result = r.Finished(self.id, self.name, record.note)
+                self.result = r.Finished(self.id, self.name, record.note, record.cut_off)
             case r.Parked(approval):
                 self.approval, self.parkings = approval, self.parkings + 1
+                self.doubted = self.doubted or self.unknown
                 self.schema = record.schema or self.schema
                 self.confirmations, self.also = record.confirmations, record.also
                 self.subagent_usage = record.usage or self.subagent_usage
@@ -227,11 +254,7 @@ class CallState:
         """
         assert self.result
         status = "denied" if self.denied else "failed" if self.result.is_error else "succeeded"
-        facts = {"tool": self.name, "arguments": self.args, "status": status}
-        # With `<` escaped, a tool's text cannot close the element.
-        data = msgspec.json.encode(facts | {"result": self.result.output}).decode()
-        data = data.replace("<", "\\u003c")
-        text = f"<background_result>\n{data}\n</background_result>\n{_RESULT_NOTICE}"
+        text = outcome_text(self.summary(), status)
         message = Message(blocks=[TextBlock(text), *self.result.images])
         sent = self.origin.message
         settings = sent.settings
@@ -240,3 +263,11 @@ class CallState:
         # It keeps the options of the message that made the call, but none of what that brought.
         own = {"message_id": self.id, "message": message, "mode": r.RESULT, "settings": settings}
         return replace(sent, **own, history=(), active_agent=None, external_tools=(), at=None)
+
+
+def outcome_text(call: ToolCallSummary, status: str) -> str:
+    """What the model is told of a call that has ended apart from its turn."""
+    facts = {"tool": call.tool_name, "arguments": call.args, "status": status}
+    # With `<` escaped, a tool's text cannot close the element.
+    data = msgspec.json.encode(facts | {"result": call.result}).decode().replace("<", "\\u003c")
+    return f"<background_result>\n{data}\n</background_result>\n{_RESULT_NOTICE}"

@@ -16,6 +16,7 @@ from .written import Written
 
 TITLE_LENGTH = 80
 NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
+_UNKNOWN_IN_A_FORK = "This call was cut off in another conversation. The tool may have run."
 
 
 @dataclass(slots=True)
@@ -118,13 +119,13 @@ class Conversation:
     def before(self, position: int) -> "Conversation":
         """A copy without the messages from this position on.
 
-        A background call that stays keeps its outcome, or the model would make the call again.
+        A background call's outcome goes only with the call, or the model would make it again.
         """
         kept = Conversation(self.entries[:], self.labels[:], self.checkpoints, self.summaries)
         kept.truncate(position)
-        calls = kept.background_calls()
+        gone = self.background_calls() - kept.background_calls()
         for entry, label in zip(self.entries[position:], self.labels[position:], strict=True):
-            if label.kind == "result" and label.id in calls:
+            if label.kind == "result" and label.id not in gone:
                 # A copy, because an entry's cached encoding may depend on those before it.
                 kept.add(replace(entry), label)
         return kept
@@ -162,5 +163,6 @@ def _of_kind(entry: Entry, kind: str | None) -> Entry:
 
 def _abandoned(part: Part, call_ids: set[str]) -> Part:
     if isinstance(part.block, ToolOutputBlock) and part.block.tool_call_id in call_ids:
-        return replace(part, block=replace(part.block, output=NOT_IN_A_FORK))
+        note = _UNKNOWN_IN_A_FORK if part.block.is_error else NOT_IN_A_FORK
+        return replace(part, block=replace(part.block, output=note))
     return part

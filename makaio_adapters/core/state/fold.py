@@ -21,11 +21,12 @@ from makaio_contracts import (
 from ..errors import StorageError
 from ..history import Entry, Part
 from . import records as r
-from .calls import CallState
+from .calls import CallState, outcome_text
 from .chain import Chain
 from .conversation import Conversation
-from .state import Outcome, State
+from .state import Outcome, State, WhyUsed
 from .turn import Turn
+from .unknown import unsettled_tools
 from .written import Written
 
 RESULT_ID_LENGTH = 12
@@ -95,6 +96,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
             waited = state.turn and state.turn.id == call.origin.turn_id and not call.background
             if record.usage != TokenUsage():
                 _add_usage(record.usage, state, state.turn if waited else None, call.origin.chain)
+        case r.Inherited():
+            _inherit(state, record)
         case r.HandedOff():
             state.active_agent = record.to
             if state.turn:
@@ -142,10 +145,18 @@ def _apply_to_turn(state: State, record: r.Record) -> bool:
 def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
     approval, turn = call.approval, None if call.background else state.turn
     if isinstance(record, r.Backgrounded):
-        state.background[call.id] = dataclasses.replace(call, background=True)
+        state.background[call.id] = dataclasses.replace(
+            call, background=True, cut_off=record.cut_off
+        )
         sent = call.origin.message.message_id
         state.origins[call.id] = state.origins.get(sent, sent)
         call.origin.chain.turns.add(call.origin.turn_id)
+    elif isinstance(record, r.Parked):
+        state.doubted = state.doubted.union(unsettled_tools([record.approval]))
+        if approval and record.approval.kind == "outcome_unknown":
+            state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
+    elif isinstance(record, r.Finished) and call.external and record.is_error and not call.denied:
+        state.doubted = state.doubted.union(call.fingerprints())
     call.apply(record)
     match record:
         case r.Judged(audit) if approval and audit.approval_id:
@@ -161,7 +172,8 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
             _delay_all(state)
         case r.Finished():
             if approval:
-                state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
+                why: WhyUsed = "approval_resolved" if record.late else "approval_cancelled"
+                state.used_approvals.setdefault(approval.approval_id, why)
             if record.context:
                 state.written = state.written.changed(record.context)
             if record.context and call.background:
@@ -180,10 +192,34 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
         state.conversation.add(*results)
 
 
+def _inherit(state: State, record: r.Inherited) -> None:
+    wait = record.approval
+    if wait.waiting_on:
+        state.inherited[wait.tool_call_id] = record
+        state.doubted = state.doubted.union(unsettled_tools([wait]))
+    else:
+        state.inherited.pop(wait.tool_call_id, None)
+    state.settled_labels += tuple(
+        r.Label(call.tool_call_id, record.at, kind="result", call=call) for call in record.settled
+    )
+    if not state.turn:
+        _add_settled(state)
+
+
+def _add_settled(state: State) -> None:
+    """Tell the model how its sub-agents' unknown outcomes were settled."""
+    for label in state.settled_labels:
+        assert label.call
+        text = outcome_text(label.call, "succeeded" if label.call.success else "unknown")
+        state.conversation.add(Entry.user(text), label)
+    state.settled_labels = ()
+
+
 def _open(state: State, record: r.Opened) -> None:
     state.version, state.epoch = record.version, 1
     state.agent_id, state.owner = record.agent_id, record.owner
     state.options = state.next_options = record.options
+    state.sources, state.doubted = record.sources, frozenset(record.doubted)
     state.active_agent = state.settled_agent = record.active_agent
     # The older formats have one context. What a fork copied must not follow the host's.
     is_fork = record.checkpoints or (record.version == 1 and record.history)
@@ -323,6 +359,7 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         model,
     )
     state.turn, state.options = None, state.next_options
+    _add_settled(state)
     state.settled_written, state.settled_agent = state.written, state.active_agent
 
 

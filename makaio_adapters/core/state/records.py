@@ -132,6 +132,10 @@ class Opened(_Record, frozen=True, tag="opened"):
     given: Json = {}
     removed: tuple[str, ...] = ()
 
+    # For a fork: the sessions that it descends from, and their calls that may have run so far.
+    sources: tuple[str, ...] = ()
+    doubted: tuple[str, ...] = ()
+
 
 class Upgraded(_Record, frozen=True, tag="upgraded"):
     """The records after this one have a newer format than `Opened` said."""
@@ -375,6 +379,17 @@ class Backgrounded(_Record, frozen=True, tag="backgrounded"):
 
     call_id: str
     note: str
+    # Whether it was cut off, and may have run. The note is then an error.
+    cut_off: bool = False
+
+
+class Inherited(_Record, frozen=True, tag="inherited"):
+    """A stopped sub-agent's unknown outcomes are now those in `waitingOn`, and these have ended."""
+
+    approval: Approval
+    # The sub-agent's.
+    adapter_id: str
+    settled: list[ToolCallSummary] = []
 
 
 class Nudged(_Record, frozen=True, tag="nudged"):
@@ -426,6 +441,8 @@ class Finished(_Record, frozen=True, tag="finished"):
     images: list[ImageBlock] = []
     context: ContextChange | None = None
     usage: TokenUsage | None = None
+    # Whether the tool reported it after the call had been cut off.
+    late: bool = False
 
 
 class HandedOff(_Record, frozen=True, tag="handedoff"):
@@ -484,6 +501,7 @@ Record = (
     | Responded
     | Used
     | Collected
+    | Inherited
     | Timed
     | Corrected
     | Trimmed

@@ -85,6 +85,14 @@ class State:
     orphans: dict[str, CallState] = field(default_factory=dict)
     # Each message that was accepted, to tell a repeat from another message with its id.
     sent: dict[str, Message] = field(default_factory=dict)
+    # The waits for the unknown outcomes that stopped sub-agents have left, by their calls' ids.
+    inherited: dict[str, r.Inherited] = field(default_factory=dict)
+    # The labels of those that were settled during the turn. They enter the history after it.
+    settled_labels: tuple[r.Label, ...] = ()
+    # The fingerprints of all calls that may have run, settled or not.
+    doubted: frozenset[str] = frozenset()
+    # For a fork: the sessions that it descends from, the nearest last.
+    sources: tuple[str, ...] = ()
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # The messages that have waited through a pause or a takeover. Their approver and their
     # toolsets may have been restarted since, and may not be up yet.
@@ -143,8 +151,9 @@ class State:
 
     @property
     def approvals(self) -> list[Approval]:
-        """The parked calls."""
-        return [call.approval for call in self.calls if call.approval]
+        """The parked calls, and the waits that stopped sub-agents have left."""
+        own = [call.approval for call in self.calls if call.approval]
+        return own + [each.approval for each in self.inherited.values()]
 
     @property
     def agent_name(self) -> str | None:

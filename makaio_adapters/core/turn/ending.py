@@ -11,6 +11,7 @@ import asyncio
 from makaio_adapters.log import logger
 from makaio_contracts import TextBlock
 
+from ..calls.cut_off import cut_off
 from ..calls.subagents import stop_orphans
 from ..errors import REFUSALS, Rejected, StorageError, TurnError, safe_text
 from ..history import Part, Response
@@ -88,7 +89,7 @@ def storage_ending(error: StorageError) -> r.Ending:
 def end_turn(running: RunningTurn, ending: r.Ending) -> None:
     """Write a result for every call that has none, and then the turn's outcome."""
     _, journal, events, turn = running
-    unanswered = _fail_open_calls(turn, ending)
+    unanswered = _cut_off_calls(running, ending)
     partial, failed = events.take_partial(), journal.take_failed_requests()
     journal.write(*unanswered, r.Ended(ending, partial, _is_forgotten(turn, ending), failed))
     events.current_turn = (None, None)
@@ -100,13 +101,14 @@ async def stop_subagents(running: RunningTurn, ending: r.Ending) -> None:
     if any(call.subagent_adapter and not call.result for call in turn.calls.values()):
         # With `Stopping`, a next owner ends the turn too, and does not ask the model again.
         stopping = [] if turn.ending else [r.Stopping(ending)]
-        journal.write(*stopping, *_fail_open_calls(turn, ending))
+        journal.write(*stopping, *_cut_off_calls(running, ending))
     await stop_orphans(runtime.bus, journal)
 
 
-def _fail_open_calls(turn: Turn, ending: r.Ending) -> list[r.Finished]:
+def _cut_off_calls(running: RunningTurn, ending: r.Ending) -> list[r.Record]:
     why = f"The turn ended ({ending.category or ending.outcome}) before the call had a result."
-    return [call.failed(why) for call in turn.calls.values() if not call.result]
+    calls = running.turn.calls.values()
+    return [record for call in calls for record in cut_off(running.journal, call, why)]
 
 
 def _is_forgotten(turn: Turn, ending: r.Ending) -> bool:

@@ -62,7 +62,7 @@ class TurnRunner:
         return self._deadline is not None
 
     def begin(self) -> None:
-        """Start the next waiting message's turn, unless it is an outcome that is past a limit."""
+        """Start the next waiting message's turn, unless it is an outcome that gets none."""
         state = self._state
         # A message that a hook may still reject must not be reported as merged.
         began = state.queue.begin(merge=not self._runtime.hooks.before_turn)
@@ -70,6 +70,10 @@ class TurnRunner:
         if call and (limit := call.origin.chain.ended(state.limits_for(call))):
             why = f"The call has ended, but no turn follows, as its message reached {limit}."
             return self._journal.write(r.Dropped(call.id, r.Ending("error", why, "limit")))
+        # A sub-agent's caller takes only one answer, and a late result must not undo a stop.
+        if call and (state.options.parent or (call.cut_off and call.result and call.result.late)):
+            why = "The call has ended, but no turn follows, as its own turn was cut off."
+            return self._journal.write(r.Dropped(call.id, r.Ending("cancelled", why)))
         self._journal.write(began)
 
     async def run(self, turn: Turn) -> None:

@@ -177,7 +177,7 @@ async def test_it_keeps_its_turns_agent_but_not_the_sessions_old_tool_lists():
         assert (refused.code, ran) == ("tool_unavailable", [1])
 
 
-async def test_while_it_runs_a_rewind_is_refused_and_a_stop_says_that_it_may_have_run():
+async def test_while_it_runs_a_rewind_is_refused_and_a_stop_leaves_its_outcome_unknown():
     running = Hold()
 
     async def pay(amount: int) -> None:
@@ -190,7 +190,8 @@ async def test_while_it_runs_a_rewind_is_refused_and_a_stop_says_that_it_may_hav
         await running.reached()
         assert (await refusal(agent.rewind(reply.message_id))).code == "turn_active"
         await agent.stop()
-        assert "may have run" in (await outcomes(agent))[0].result
+        [wait] = (await agent.history()).approvals
+        assert (wait.kind, await outcomes(agent)) == ("outcome_unknown", [])
 
 
 async def test_an_answer_that_could_not_be_stored_runs_nothing():

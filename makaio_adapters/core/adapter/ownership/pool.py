@@ -21,7 +21,16 @@ from makaio_adapters.bus.tasks import Job, repeat
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 from makaio_adapters.stores import Head, StoreError
-from makaio_contracts import DeleteSession, Done, Interrupt, MessageResult, Request
+from makaio_contracts import (
+    DeleteSession,
+    Done,
+    Interrupt,
+    MessageResult,
+    ReportLateResult,
+    Request,
+    ResolveApproval,
+    SignalApprovals,
+)
 
 from ...agent.agent import Agent
 from ...agent.reads import needs_no_agent
@@ -40,6 +49,8 @@ from .replica import Replica, Unanswered
 Q = TypeVar("Q", bound=Request[Any])
 
 _TRIES = 8
+# These may settle an unknown outcome, so they load even a stopped session that has one.
+_SETTLING = (ResolveApproval, ReportLateResult, SignalApprovals)
 # How long a stopped turn has to clean up and store its end before its task is cancelled.
 _UNWIND_SECONDS = 10
 
@@ -162,7 +173,8 @@ class AgentPool:
         agent = self.make_agent(head.session_id, state, state.options.principal)
         agent.journal.facts.read(journal, head.updated_at)
         read_only = needs_no_agent(request, state, head)
-        if not (read_only or state.status == "closed"):
+        settling = state.approvals and isinstance(request, _SETTLING)
+        if not read_only and (state.status != "closed" or settling):
             today = configured(self._runtime, state, state.own) if state.own else []
             self.claim(agent, r.Loaded(self.replica_id), *today)
         elif read_only and head != await self._store.head(self._adapter_id, head.session_id):
@@ -231,6 +243,8 @@ class AgentPool:
                 await self._load(head)
             elif is_deleted(head):
                 await remove(self._runtime.bus, self._store, head)
+            elif head.approvals:
+                pass  # It is kept for its unknown outcomes.
             elif head == await self._store.head(self._adapter_id, head.session_id):
                 await self._store.delete(self._adapter_id, head.session_id)
         except OwnershipLost:

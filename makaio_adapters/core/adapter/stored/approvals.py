@@ -6,6 +6,7 @@ import makaio_contracts as c
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting, page_of
 from makaio_adapters.ids import agent_of, now
 from makaio_adapters.stores import Head, Store
+from makaio_contracts.parked import expiry_of
 
 
 async def list_approvals(
@@ -22,7 +23,7 @@ async def list_approvals(
             if request.approval_id in (None, approval.approval_id)
             and request.principal in (None, approval.principal)
             and request.to in (None, approval.to)
-            and (approval.expires_at > now() or approval.kind == "subagent")
+            and (expiry_of(approval) > now() or approval.kind == "subagent")
         ]
 
     def page_within(head: Head | None, at_end: str | None = None) -> c.ApprovalList:

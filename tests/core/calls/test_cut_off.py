@@ -1,0 +1,246 @@
+"""A call that may have run stays until it is settled, and is not made again meanwhile."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+
+import makaio_contracts as c
+from makaio_adapters import AgentClient, AgentError, Toolset, agent_tool, tool
+from makaio_adapters.client.reply import answerable
+from makaio_adapters.ids import now
+from makaio_adapters.stores import MemoryStore
+from makaio_adapters.testing import Call
+from tests.core.rig import refusal, rig
+
+
+def respond(request):
+    """`pay N` calls the tool, `help TASK` a sub-agent, and all else gets an answer."""
+    word, _, rest = request.messages[-1].text.partition(" ")
+    if word == "help":
+        return Call("helper", {"task": rest})
+    return Call("pay", {"amount": int(rest)}) if word == "pay" else "ok"
+
+
+class Bank:
+    """Its first payment never answers."""
+
+    def __init__(self, **options):
+        self.paid, self.started = [], asyncio.Event()
+
+        @tool(**options)
+        async def pay(amount: int) -> str:
+            """Pay."""
+            self.paid.append(amount)
+            if not self.started.is_set():
+                self.started.set()
+                await asyncio.Event().wait()
+            return "paid"
+
+        self.pay = pay
+
+
+@asynccontextmanager
+async def shop(pay, **options):
+    async with rig(respond, tools=[pay], **options) as r:
+        helper = agent_tool(r.bus, r.id, name="helper", description="Help.")
+        async with Toolset(r.bus, [helper], name="helpers"):
+            yield r
+
+
+async def listed(r, agent):
+    found = await r.request(c.ListApprovals, sessionId=agent.session_id)
+    return answerable(found.approvals)
+
+
+async def interrupted(r, agent, bank, text="pay 9"):
+    await agent.send(text, message_id="first")
+    await bank.started.wait()
+    await agent.interrupt()
+    [wait] = await listed(r, agent)
+    return wait
+
+
+async def outcomes(agent):
+    return [each.call.result for each in (await agent.history()).messages if each.call]
+
+
+@pytest.mark.parametrize("how", ["interrupt", "immediate", "stop", "limit"])
+async def test_a_running_call_that_is_cut_off_waits_in_the_background(how):
+    bank = Bank()
+    async with shop(bank.pay) as r, r.open("s") as agent:
+        limits = c.Limits(timeout_seconds=1.5) if how == "limit" else None
+        await agent.send("pay 9", message_id="first", limits=limits)
+        await bank.started.wait()
+        if how == "immediate":
+            await agent.ask("now", delivery_mode="immediate")
+        elif how == "limit":
+            with pytest.raises(AgentError, match="timeoutSeconds"):
+                await agent.wait("first")
+        else:
+            await getattr(agent, how)()
+        [wait] = await listed(r, agent)
+        assert (wait.kind, wait.background) == ("outcome_unknown", True)
+        await agent.attach()
+        [again] = (await agent.ask("pay 9")).tool_calls
+        assert "may have run" in r.model.requests[-1].messages[2].blocks[0].output
+        assert ("until an operator" in again.result, bank.paid) == (True, [9])
+
+
+@pytest.mark.parametrize("safe", ["read_only", "idempotent"])
+async def test_a_call_that_is_safe_to_repeat_just_ends(safe):
+    bank = Bank(**{safe: True})
+    async with shop(bank.pay) as r, r.agent() as agent:
+        await agent.send("pay 9")
+        await bank.started.wait()
+        await agent.interrupt()
+        assert await listed(r, agent) == []
+
+
+@pytest.mark.parametrize("how", ["interrupt", "rewind", "edit", "stop"])
+async def test_a_parked_unknown_outcome_keeps_its_id_and_its_settling_enters_the_history(how):
+    bank = Bank(timeout=0.05)
+    async with shop(bank.pay) as r, r.open("s") as agent:
+        [wait] = (await agent.ask("pay 9", message_id="first")).approvals
+        if how == "edit":
+            await agent.ask("pay 9", replaces="first")
+        else:
+            await (agent.rewind("first") if how == "rewind" else getattr(agent, how)())
+        assert [each.approval_id for each in await listed(r, agent)] == [wait.approval_id]
+        await agent.resolve(wait.approval_id, c.Result("receipt 7"))
+        await agent.wait(wait.tool_call_id)
+        assert (await outcomes(agent), await listed(r, agent)) == (["receipt 7"], [])
+        assert bank.paid == [9]
+
+
+async def test_settling_reopens_no_stopped_session_and_nothing_runs_there():
+    bank = Bank()
+    async with shop(bank.pay) as r, r.open("s") as agent:
+        wait = await interrupted(r, agent, bank)
+        await agent.stop()
+        refused = await refusal(agent.resolve(wait.approval_id, c.Allow()))
+        assert (refused.code, "cannot run again" in refused.message) == ("agent_stopped", True)
+        await agent.resolve(wait.approval_id, c.Deny())
+        assert (await agent.wait(wait.tool_call_id)).outcome == "cancelled"
+        assert ((await agent.history()).status, len(r.model.requests)) == ("closed", 1)
+
+
+async def test_it_never_expires_and_an_ephemeral_session_is_kept_for_it(monkeypatch):
+    bank, store, later = Bank(), MemoryStore(), now() + 400 * 86_400_000
+    async with shop(bank.pay, store=store) as r, r.open("s", ephemeral=True) as agent:
+        wait = await interrupted(r, agent, bank)
+        await r.until(c.SessionClosed)
+        assert await store.heads(r.id, due=later) == []
+        for module in "calls.gate", "adapter.stored.approvals":
+            monkeypatch.setattr(f"makaio_adapters.core.{module}.now", lambda: later)
+        assert await listed(r, agent) == [wait]
+        await agent.resolve(wait.approval_id, c.Result("receipt 7"))
+
+
+async def test_a_full_background_takes_it_all_the_same(monkeypatch):
+    monkeypatch.setattr("makaio_adapters.core.calls.decisions.MAX_BACKGROUND_CALLS", 0)
+    bank = Bank()
+    async with shop(bank.pay) as r, r.agent() as agent:
+        assert (await interrupted(r, agent, bank)).kind == "outcome_unknown"
+
+
+@pytest.mark.parametrize("how", ["interrupt", "stop", "timeout"])
+async def test_a_result_that_still_comes_settles_it(how, where):
+    started, go_on = threading.Event(), threading.Event()
+
+    @tool(timeout=0.3 if how == "timeout" else 60)
+    def pay(amount: int) -> str:
+        """Pay."""
+        started.set()
+        go_on.wait(20)
+        return "paid late"
+
+    async with shop(pay, **where) as r, r.open("s") as agent:
+        await agent.send("pay 9", message_id="first")
+        await asyncio.to_thread(started.wait, 20)
+        await (agent.wait("first") if how == "timeout" else getattr(agent, how)())
+        [wait] = await listed(r, agent)
+        go_on.set()
+        await r.until(c.Complete, 1 if how == "timeout" else 2)
+        assert r.of(c.ToolCompleted)[-1].result == "paid late"
+        # Only a turn that was not stopped goes on.
+        assert (await listed(r, agent), len(r.model.requests)) == ([], 1 + (how == "timeout"))
+        late = await refusal(agent.resolve(wait.approval_id, c.Allow()))
+        assert late.code == "approval_resolved"
+
+
+async def test_whoever_approves_is_told_and_edited_arguments_count_as_the_same_call():
+    bank = Bank()
+
+    async def approved(agent, text, answer):
+        [asked] = (await agent.ask(text)).approvals
+        await agent.resolve(asked.approval_id, answer)
+        return asked
+
+    async with shop(bank.pay, approve=lambda call: c.Confirm("Sure?")) as r, r.agent() as agent:
+        asked = await approved(agent, "pay 120", c.Allow(updated_input={"amount": 12}))
+        assert (asked.prompt, r.asked[0].may_have_run) == ("Sure?", False)
+        await bank.started.wait()
+        await agent.interrupt()
+        [wait] = await listed(r, agent)
+        for text in "pay 120", "pay 12":
+            assert "until an operator" in (await agent.ask(text)).tool_calls[0].result
+        other = await approved(agent, "pay 5", c.Allow(updated_input={"amount": 12}))
+        assert "with other arguments, may have run" in other.prompt
+        await r.until(c.Complete, 4)
+        await agent.resolve(wait.approval_id, c.Deny())
+        await agent.wait(wait.tool_call_id)
+        [repeat] = (await agent.ask("pay 12")).approvals
+        assert "made before, and may have run" in repeat.prompt and r.asked[-1].may_have_run
+        assert bank.paid == [12]
+
+
+async def test_a_fork_and_a_sub_agent_do_not_repeat_it_until_it_is_settled():
+    bank = Bank()
+    async with shop(bank.pay) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank)
+        source = {"source_session_id": agent.session_id, "fork_point_message_id": "first"}
+        async with AgentClient(r.bus, r.id, mode="fork", **source) as fork:
+            for each, text in (agent, "help pay 9"), (fork, "pay 9"), (fork, "help help pay 9"):
+                await each.ask(text)
+            assert bank.paid == [9]
+            await agent.resolve(wait.approval_id, c.Deny())
+            await fork.ask("pay 9")
+            assert (bank.paid, r.asked[-1].may_have_run) == ([9, 9], True)
+
+
+@pytest.mark.parametrize("text", ["help pay 9", "help help pay 9"])
+@pytest.mark.parametrize("stopped", [False, True])
+async def test_a_sub_agents_passes_to_its_caller(text, stopped):
+    bank = Bank()
+    async with shop(bank.pay) as r, r.open("s") as agent:
+        wait = await interrupted(r, agent, bank, text)
+        assert (wait.kind, wait.tool_name) == ("outcome_unknown", "pay")
+        await agent.rewind("first")
+        for again in "pay 9", text:
+            await agent.ask(again)
+        if stopped:
+            await agent.stop()
+        await agent.resolve(wait.approval_id, c.Result("receipt 7"))
+        assert (await listed(r, agent), await outcomes(agent)) == ([], ["receipt 7"])
+        assert bank.paid == [9]
+
+
+async def test_a_sub_agent_that_reaches_its_own_limit_passes_it_on():
+    bank = Bank()
+    async with rig(respond, tools=[bank.pay]) as r:
+        limits = c.Limits(timeout_seconds=1.5)
+        helper = agent_tool(r.bus, r.id, name="helper", description="Help.", limits=limits)
+        async with Toolset(r.bus, [helper], name="helpers"), r.agent() as agent:
+            [call] = (await agent.ask("help pay 9")).tool_calls
+            assert "Its call of pay may have run" in call.result
+            assert [each.kind for each in await listed(r, agent)] == ["outcome_unknown"]
+
+
+async def test_deleting_a_sub_agent_frees_its_caller():
+    bank = Bank()
+    async with shop(bank.pay) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank, "help pay 9")
+        await r.request(c.DeleteSession, sessionId=wait.session_id)
+        assert await listed(r, agent) == []
