@@ -20,6 +20,7 @@ from ..session.inputs import invalid
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.fold import fold
+from ..state.unknown import unsettled_tools
 from .ownership.pool import AgentPool
 from .stored.deletion import finish_delete
 from .stored.heads import is_deleted, is_kept
@@ -113,9 +114,10 @@ class Retention:
         found = await read_subagents(self._runtime.bus, self._store, waiting)
         states = [state, *(fold(each.records) for each in found.journals)]
         return bool(found.missing) or any(
-            call.runnable or (call.approval and call.approval.kind == "outcome_unknown")
+            any(call.runnable for call in each.calls)
+            or each.orphans
+            or unsettled_tools(each.approvals)
             for each in states
-            for call in each.calls
         )
 
     async def keep_sweeping(self) -> None:
