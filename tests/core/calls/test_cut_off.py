@@ -1,6 +1,7 @@
 """A call that may have run stays until it is settled, and is not made again meanwhile."""
 
 import asyncio
+import json
 import threading
 from contextlib import asynccontextmanager
 
@@ -20,7 +21,7 @@ def respond(request):
     word, _, rest = request.messages[-1].text.partition(" ")
     if word == "help":
         return Call("helper", {"task": rest})
-    return Call("pay", {"amount": int(rest)}) if word == "pay" else "ok"
+    return Call("pay", {"amount": json.loads(rest)}) if word == "pay" else "ok"
 
 
 class Bank:
@@ -184,11 +185,11 @@ async def test_whoever_approves_is_told_and_edited_arguments_count_as_the_same_c
         await bank.started.wait()
         await agent.interrupt()
         [wait] = await listed(r, agent)
-        for text in "pay 120", "pay 12":
+        for text in "pay 120", "pay 12", "pay 12.0":
             assert "until an operator" in (await agent.ask(text)).tool_calls[0].result
         other = await approved(agent, "pay 5", c.Allow(updated_input={"amount": 12}))
         assert "with other arguments, may have run" in other.prompt
-        await r.until(c.Complete, 4)
+        await r.until(c.Complete, 5)
         await agent.resolve(wait.approval_id, c.Deny())
         await agent.wait(wait.tool_call_id)
         [repeat] = (await agent.ask("pay 12")).approvals
