@@ -28,6 +28,7 @@ from .http.routing import Route, as_response, error_response
 from .protocols import agui, aisdk, openai
 from .routes import approvals, general, threads
 from .served import ConnectedAgent, Served, check_name
+from .threads.share import counting_turns
 
 
 async def describe() -> Json:
@@ -109,6 +110,8 @@ class Gateway:
             stack.push_async_callback(self._activity.close)
             connecting = (served.connect(name) for name, served in self._served.items())
             self._agents = {agent.name: agent for agent in await enter_all(stack, connecting)}
+            for agent in self._agents.values():
+                stack.enter_context(counting_turns(self._activity, agent))
             self._stack = stack.pop_all()
         return self
 

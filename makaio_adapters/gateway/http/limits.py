@@ -1,10 +1,11 @@
 """The gateway's limits, and the count of what each subject has under way in this process."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import Context
 from dataclasses import asdict, dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict, TypeVar
 
 import anyio
 
@@ -12,6 +13,8 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.bus.tasks import Job, Tasks
 
 from ..errors import HttpError
+
+T = TypeVar("T")
 
 
 class LimitOptions(TypedDict, total=False):
@@ -44,43 +47,75 @@ class GatewayLimits:
                 raise ValueError(f"The gateway's {name} must be a number above 0.")
 
 
+class TurnKey(NamedTuple):
+    """A turn, in the share of the user with this key."""
+
+    user: str
+    session_id: str
+    message_id: str
+
+
 class Activity:
     """The running turns and the open streams."""
 
     def __init__(self, limits: GatewayLimits) -> None:
         self.draining = False
         self._limits = limits
-        self._turns: Counter[str] = Counter()
+        # By user. A turn may be counted for several reasons at once, and takes one place.
+        self._turns: defaultdict[str, Counter[TurnKey]] = defaultdict(Counter)
         self._streams: Counter[str] = Counter()
         self._scopes: set[anyio.CancelScope] = set()
         self._waiters = Tasks()
 
-    async def run_turn(self, subject: str, start: Job, settled: Job) -> None:
-        """Start a turn, and count it until it ends or pauses, even if its caller has left."""
-        with ExitStack() as stack:
-            stack.enter_context(self.turn(subject))
-            await start()
-            counted = stack.pop_all()
+    def admit(self, turn: TurnKey, *, with_answers: bool = False) -> None:
+        """Refuse a new turn that has no place. One that comes with answers shares theirs."""
+        if self.draining:
+            raise HttpError(503, "gateway_closing", "The gateway is stopping. Send this again.")
+        if not with_answers:
+            self._check_share(turn.user)
+
+    def admit_answer(self, turn: TurnKey) -> None:
+        """Refuse a user's answer that has no place, unless its thread already has one.
+
+        A thread runs one turn at a time, and its queued messages keep their places until it does.
+        """
+        if all(each.session_id != turn.session_id for each in self._turns.get(turn.user, ())):
+            self._check_share(turn.user)
+
+    def _check_share(self, user: str) -> None:
+        if len(self._turns.get(user, ())) >= (limit := self._limits.max_turns):
+            message = f"You have {limit} turns running, which is the limit. Wait for one to end."
+            raise HttpError(429, "too_many_turns", message)
+
+    async def run_turn(self, turn: TurnKey, start: Callable[[], Awaitable[T]], settled: Job) -> T:
+        """Set a turn going, and count it until it ends or pauses, even if its caller has left."""
+        with self.counted(turn):
+            started = await start()
+            self.count_until(turn, settled)
+        return started
+
+    def count_until(self, turn: TurnKey, settled: Job) -> None:
+        """Count a turn from now until `settled` returns or fails."""
 
         async def wait() -> None:
             with suppress(BusError):
                 await settled()
 
-        self._waiters.spawn(wait()).add_done_callback(lambda _: counted.close())
+        counted = ExitStack()
+        counted.enter_context(self.counted(turn))
+        self._waiters.spawn(wait(), Context()).add_done_callback(lambda _: counted.close())
 
     @contextmanager
-    def turn(self, subject: str) -> Iterator[None]:
-        """Count a turn, or refuse it."""
-        if self.draining:
-            raise HttpError(503, "gateway_closing", "The gateway is stopping. Send this again.")
-        if self._turns[subject] >= (limit := self._limits.max_turns):
-            message = f"You have {limit} turns running, which is the limit. Wait for one to end."
-            raise HttpError(429, "too_many_turns", message)
-        self._turns[subject] += 1
+    def counted(self, turn: TurnKey) -> Iterator[None]:
+        """Count a turn while the block runs."""
+        turns = self._turns[turn.user]
+        turns[turn] += 1
         try:
             yield
         finally:
-            _release(self._turns, subject)
+            _release(turns, turn)
+            if not turns:
+                del self._turns[turn.user]
 
     @contextmanager
     def stream(self, subject: str) -> Iterator[anyio.CancelScope]:
@@ -105,7 +140,7 @@ class Activity:
         await self._waiters.close()
 
 
-def _release(counts: Counter[str], subject: str) -> None:
-    counts[subject] -= 1
-    if not counts[subject]:
-        del counts[subject]
+def _release(counts: Counter[T], key: T) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

@@ -1,8 +1,8 @@
 """The parked calls of the gateway's threads: listing, watching and answering them."""
 
-import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import aclosing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,13 +20,11 @@ from ..access.permissions import checked_answer, may_see
 from ..errors import HttpError, invalid
 from ..http.context import Context
 from ..http.routing import Route
-from ..http.sse import EventStream, frame
+from ..http.sse import EventStream, frame, frames_of
 from ..served import ConnectedAgent
+from ..threads.share import give_answer
 from ..threads.thread import session_prefix
-
-# A stream reads the list again after each of these events, but at most once in this interval.
-_CHANGES = (c.Decided, c.Paused, c.Resumed, c.Complete, c.Rewound, c.SessionClosed)
-_MIN_INTERVAL_SECONDS = 0.2
+from .inbox import Inbox, page_of, take
 
 
 class ApprovalsQuery(Payload, frozen=True):
@@ -38,36 +36,25 @@ class ApprovalsQuery(Payload, frozen=True):
 
 async def list_approvals(ctx: Context, query: ApprovalsQuery) -> c.ApprovalList:
     """A page of the parked calls that the caller may see. A sub-agent's are in `waitingOn`."""
-    # An adapter's own cursor could name a session that the caller may not see.
-    after, agents = query.after or "", sorted(ctx.agents, key=session_prefix)
-    if after and not (after.isprintable() and after.startswith(tuple(map(session_prefix, agents)))):
-        raise invalid("after must be the next of an earlier page.")
-    found: list[c.Approval] = []
-    threads: set[str] = set()
-    for agent in agents:
-        start = session_prefix(agent)
-        if after > start and not after.startswith(start):
-            continue
-        async with aclosing(_visible(ctx, agent, after=max(after, _scope(ctx, agent)))) as calls:
-            async for call in calls:
-                threads.add(call.session_id)
-                if len(threads) > query.limit:
-                    return c.ApprovalList(found, found[-1].session_id)
-                found.append(call)
-    return c.ApprovalList(found)
+    threads = await take(_listing(ctx, _checked_after(ctx, query)), query.limit + 1)
+    return page_of(threads, query.limit)
 
 
 async def watch_approvals(ctx: Context, query: ApprovalsQuery) -> EventStream:
     """The event `approvals` with that page, at once and whenever it changes."""
-    return EventStream(ctx, _changes(ctx, query))
+    prefixes = tuple(_scope(ctx, agent) for agent in ctx.agents)
+    after = _checked_after(ctx, query)
+    inbox = Inbox(partial(_listing, ctx), partial(_in_thread, ctx), prefixes, after, query.limit)
+    changes = inbox.pages({agent.bus for agent in ctx.agents})
+    return EventStream(ctx, frames_of(changes, partial(frame, event="approvals")))
 
 
 async def answer_approval(ctx: Context, body: c.Resolution) -> c.Resolved:
     """Answer a parked call. The first answer wins."""
     agent, approval_id = ctx.agent(), ctx.request.path_params["approval"]
-    approval = await _find(ctx, agent, approval_id)
+    call, approval = await _find(ctx, agent, approval_id)
     decision = checked_answer(ctx.caller, agent.served, approval, body)
-    await agent.resolve(approval, decision, by=ctx.caller.subject)
+    await give_answer(ctx, agent, call, approval, decision)
     return c.Resolved(success=True, outcome="runs")
 
 
@@ -91,12 +78,36 @@ def _scope(ctx: Context, agent: ConnectedAgent) -> str:
     return session_prefix(agent, None if staff else ctx.caller.subject)
 
 
+def _checked_after(ctx: Context, query: ApprovalsQuery) -> str:
+    # An adapter's own cursor could name a session that the caller may not see.
+    after, prefixes = query.after or "", tuple(map(session_prefix, ctx.agents))
+    if after and not (after.isprintable() and after.startswith(prefixes)):
+        raise invalid("after must be the next of an earlier page.")
+    return after
+
+
+async def _listing(ctx: Context, after: str) -> AsyncGenerator[c.Approval, None]:
+    """The calls that the caller may see in every agent's threads past this session id."""
+    for agent in sorted(ctx.agents, key=session_prefix):
+        start = session_prefix(agent)
+        if after <= start or after.startswith(start):
+            async with aclosing(_visible(ctx, agent, max(after, _scope(ctx, agent)))) as calls:
+                async for call in calls:
+                    yield call
+
+
+async def _in_thread(ctx: Context, session_id: str) -> list[c.Approval]:
+    """The calls that the caller may see in one thread."""
+    agent = next(each for each in ctx.agents if session_id.startswith(session_prefix(each)))
+    return [call async for call in _visible(ctx, agent, sessionId=session_id)]
+
+
 async def _visible(
-    ctx: Context, agent: ConnectedAgent, after: str | None = None, approval_id: str | None = None
+    ctx: Context, agent: ConnectedAgent, after: str | None = None, **filters: str | None
 ) -> AsyncGenerator[c.Approval, None]:
     """The parked calls that the caller may see, in the order of their sessions' ids."""
     prefix = _scope(ctx, agent)
-    fields: Json = {"adapterId": agent.adapter_id, "approvalId": approval_id}
+    fields: Json = {"adapterId": agent.adapter_id, **filters}
     if prefix != session_prefix(agent):
         fields["principal"] = ctx.caller.subject
 
@@ -111,12 +122,16 @@ async def _visible(
                 yield replace(call, waiting_on=seen) if call.waiting_on else call
 
 
-async def _find(ctx: Context, agent: ConnectedAgent, approval_id: str) -> c.Approval:
+async def _find(
+    ctx: Context, agent: ConnectedAgent, approval_id: str
+) -> tuple[c.Approval, c.Approval]:
+    """A thread's parked call, and the approval with this id: its own, or its sub-agent's."""
     # A sub-agent's approval is found only through its parent's.
     for only in (approval_id, None):
-        for each in answerable([call async for call in _visible(ctx, agent, approval_id=only)]):
-            if each.approval_id == approval_id:
-                return each
+        for call in [call async for call in _visible(ctx, agent, approvalId=only)]:
+            for each in answerable([call]):
+                if each.approval_id == approval_id:
+                    return call, each
     if await _was_open(ctx, agent, approval_id):
         raise HttpError(409, "approval_resolved", "This call no longer waits for an answer.")
     raise HttpError(404, "unknown_approval", "You have no approval with this id.")
@@ -131,29 +146,6 @@ async def _was_open(ctx: Context, agent: ConnectedAgent, approval_id: str) -> bo
         return False
     listed = await agent.bus.request(c.ListApprovals, ids | {"approvalId": approval_id})
     return found.agent.session_id.startswith(_scope(ctx, agent)) and not listed.approvals
-
-
-async def _changes(ctx: Context, query: ApprovalsQuery) -> AsyncGenerator[bytes, None]:
-    changed, sent = asyncio.Event(), b""
-    prefixes = tuple(_scope(ctx, agent) for agent in ctx.agents)
-
-    def note(event: c.AgentEvent) -> None:
-        if event.session_id.startswith(prefixes):
-            changed.set()
-
-    with ExitStack() as stack:
-        for bus in {agent.bus for agent in ctx.agents}:
-            for subject in _CHANGES:
-                stack.enter_context(bus.on(subject, note, on_gap=lambda _: changed.set()))
-            await bus.flush()
-        while True:
-            changed.clear()
-            if (latest := frame(await list_approvals(ctx, query), "approvals")) != sent:
-                yield (sent := latest)
-            await asyncio.sleep(_MIN_INTERVAL_SECONDS)
-            # A call of a session that is not loaded expires without an event.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), 60)
 
 
 ROUTES = [

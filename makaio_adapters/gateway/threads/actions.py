@@ -19,6 +19,7 @@ from makaio_contracts.parked import answer_fault
 from ..access.permissions import checked_answer
 from ..errors import HttpError, invalid
 from .message import NewMessage
+from .share import give_answer
 from .thread import Thread
 
 _SPENT = ("approval_resolved", "approval_expired", "approval_cancelled")
@@ -52,14 +53,15 @@ async def act(thread: Thread, action: Action) -> Start:
     # The messages whose turns this action starts or continues.
     moved: list[str] = []
     for approval, decision in answers:
+        call = next(each for each in before.approvals if approval in answerable([each]))
         try:
-            await thread.agent.resolve(approval, decision, by=thread.ctx.caller.subject)
+            await give_answer(thread.ctx, thread.agent, call, approval, decision)
         except BusError as error:
             if error.code not in _SPENT:
                 raise
             stale = True
         moved.append(approval.tool_call_id if approval.background else before.message_id or "")
-    if action.message and await thread.send(action.message):
+    if action.message and await thread.send(action.message, with_answers=bool(answers)):
         moved.append(action.message.id)
     if not moved:
         rejoin = action.rejoin or (action.message and await _if_declined(thread, action.message.id))

@@ -26,6 +26,7 @@ from makaio_contracts.base import Json
 from ..access.permissions import redacted
 from ..errors import INVALID, NO_THREAD, HttpError, invalid
 from ..http.context import Context
+from ..http.limits import TurnKey
 from ..served import ConnectedAgent
 from .message import NewMessage
 
@@ -34,7 +35,12 @@ _THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 def session_prefix(agent: ConnectedAgent, owner: str | None = None) -> str:
     """How the session ids of this agent's threads start, or those of one owner's."""
-    return f"web/{agent.name}/" + ("" if owner is None else f"{_hash(owner)}/")
+    return f"web/{agent.name}/" + ("" if owner is None else f"{user_key(owner)}/")
+
+
+def user_key(subject: str) -> str:
+    """What stands for a user in their threads' session ids."""
+    return _hash(subject)
 
 
 class Thread:
@@ -113,7 +119,7 @@ class Thread:
             raise invalid(f"This agent does not take {min(lacking)}.")
         return request
 
-    async def send(self, message: NewMessage) -> bool:
+    async def send(self, message: NewMessage, *, with_answers: bool = False) -> bool:
         """Send a message, creating the thread if need be. False means that it was sent before."""
         request = await self.check(message)
         if await self.knows(message.id):
@@ -127,8 +133,10 @@ class Thread:
         if message.replaces and before == empty_history():
             raise HttpError(404, "unknown_message", "That message is gone. Load the thread again.")
         start = partial(self._deliver, request)
+        turn = TurnKey(user_key(self.owner), self.session_id, message.id)
+        self.ctx.activity.admit(turn, with_answers=with_answers)
         try:
-            await self.ctx.activity.run_turn(self.owner, start, partial(self.settled, message.id))
+            await self.ctx.activity.run_turn(turn, start, partial(self.settled, message.id))
         except BusError as error:
             # Only a session can check a client's tools, so a new thread is created first.
             if error.code in INVALID and before == empty_history():

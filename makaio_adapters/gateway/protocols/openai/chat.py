@@ -17,12 +17,13 @@ from makaio_contracts.base import Json
 
 from ...errors import NO_THREAD, HttpError, invalid
 from ...http.context import Context
+from ...http.limits import TurnKey
 from ...http.sse import EventStream, frame
 from ...served import ConnectedAgent
 from ...threads.actions import Action
 from ...threads.follow import follow_thread
 from ...threads.message import NewMessage
-from ...threads.thread import Thread
+from ...threads.thread import Thread, user_key
 from .completion import Completion
 from .messages import Body, message_of, text_of
 from .waiting import run_to_end
@@ -137,8 +138,10 @@ async def _task(
         "history": messages[:-1],
         "prompt": messages[-1].text,
     }
+    turn = TurnKey(user_key(ctx.caller.subject), "", new_id("task"))
+    ctx.activity.admit(turn)
     try:
-        with ctx.activity.turn(ctx.caller.subject):
+        with ctx.activity.counted(turn):
             ctx.accepted = True
             yield next(completion.encode(Began(None)))
             answer = await request_with_retry(
