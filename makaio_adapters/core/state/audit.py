@@ -1,6 +1,6 @@
 """A journal's decisions about calls, and which of them outlive a user's delete. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from heapq import merge
 from operator import attrgetter
 
@@ -14,11 +14,12 @@ from .fold import fold
 
 
 def audit_of(
-    journal: Iterable[bytes], subagent: SubAgent | None = None, *, only_kept: bool = False
+    journal: Iterable[bytes], subagent: SubAgent | None, only_kept: bool, read: Container[str]
 ) -> list[Audit]:
     """The decisions, each with its call's status.
 
     `only_kept` leaves those about calls that a person decided, or that may have had an effect.
+    `read` has the ids of the sub-agents whose own journals are at hand.
     """
     decisions: list[Audit] = []
     calls: dict[str, CallState] = {}
@@ -27,7 +28,7 @@ def audit_of(
     def note(record: r.Record, subject: object) -> None:
         if isinstance(subject, CallState):
             calls[subject.id] = subject
-            if _may_have_effect(record):
+            if _may_have_effect(record, read):
                 kept.add(subject.id)
         if isinstance(record, r.Judged):
             decisions.append(record.audit)
@@ -54,11 +55,11 @@ def _status(call: CallState) -> str:
     return "denied" if call.denied else "failed" if call.result.is_error else "succeeded"
 
 
-def _may_have_effect(record: r.Record) -> bool:
+def _may_have_effect(record: r.Record, read: Container[str]) -> bool:
     if isinstance(record, r.Parked):
         return record.approval.kind == "external"
     # A sub-agent's effects are its own calls, and its task is part of the conversation.
-    return isinstance(record, r.Dispatched) and not (record.read_only or record.delegates_to)
+    return isinstance(record, r.Dispatched) and not (record.read_only or record.call_id in read)
 
 
 def _decided_by_people(decisions: list[Audit]) -> Iterable[str]:

@@ -36,7 +36,8 @@ async def journal_audit(
     bus: Bus, store: Store, journal: Sequence[bytes], *, only_kept: bool
 ) -> c.AuditList:
     """The decisions of this journal and of its sub-agents, oldest first."""
-    own = audit_of(journal, only_kept=only_kept)
     found = await read_subagents(bus, store, started_in(journal))
-    theirs = [audit_of(each.records, each.subagent, only_kept=only_kept) for each in found.journals]
+    read = {each.subagent.session_id for each in found.journals}
+    own = audit_of(journal, None, only_kept, read)
+    theirs = [audit_of(each.records, each.subagent, only_kept, read) for each in found.journals]
     return c.AuditList(decisions=by_time([own, *theirs]), missing=found.missing)

@@ -137,6 +137,15 @@ async def test_one_that_is_out_of_reach_is_named_and_its_audit_is_waited_for():
         assert await r.sessions.audit("s") == audit[1:]
 
 
+async def test_the_call_that_started_one_is_kept_if_its_own_session_is_gone():
+    async with team() as r:
+        await pay(r, "far pay")
+        started, *_ = await r.sessions.audit("s")
+        await Sessions(r.bus, "far").delete(started.tool_call_id)
+        await r.sessions.delete("s", keep_audit=True)
+        assert await r.sessions.audit("s") == [started]
+
+
 async def test_keep_for_leaves_them_as_long_as_their_caller():
     async with team(keep_for=1) as r:
         await pay(r, "near pay")
