@@ -167,7 +167,7 @@ class Resolved(Done, frozen=True, kw_only=True):
     approval: Approval | None = None
 
 
-class ResolveApproval(AdapterRequest[Done], frozen=True, kw_only=True):
+class ResolveApproval(AdapterRequest[Resolved], frozen=True, kw_only=True):
     """Answer a parked call. The first answer wins, and a later one's error says what that was."""
 
     subject: ClassVar[str] = "approval.resolve"

@@ -167,7 +167,7 @@ class ToolWaiting(AgentEvent, frozen=True, kw_only=True):
     """A call was parked, or waits with another `approval`. Its turn may still have work to do.
 
     This, `agent.tool.use`, `.started` and `.completed` have the `call` as the history now has it.
-    A call waits with its approval until the next of them.
+    A call waits with its approval until the next of them that is not a `background` note.
     """
 
     subject: ClassVar[str] = "agent.tool.waiting"
@@ -315,7 +315,8 @@ class Complete(AgentEvent, frozen=True, kw_only=True):
     `approvals` are the turn's background calls that still wait.
 
     `ending` says why there is no whole answer, and the history has it on the message `entryId`.
-    With `refused`, the history is instead cut back to the first one's `position`, and lists these.
+    `refused` are new in the history's `refused`, or have a new `position` there. If the ending is
+    `refused`, all that the turn had added has left the history.
     """
 
     subject: ClassVar[str] = "agent.complete"

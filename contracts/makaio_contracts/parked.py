@@ -93,6 +93,12 @@ def answer_fault(approval: Approval, action: str) -> str | None:
     return f"This {approval.kind} call of {approval.tool_name} takes {fitting}, not `{action}`."
 
 
+def answered_first(action: str | None) -> str:
+    """What a late answer is told of the one that came first, which had this `action`."""
+    did = {"allow": "allowed it", "deny": "denied it", "result": "gave its result"}
+    return f"someone already {did[action]}" if action in did else "it was already answered"
+
+
 def without_arguments(approval: Approval) -> Approval:
     """A small copy that can still be answered, with a note in place of what can be large."""
     return replace(

@@ -193,10 +193,10 @@ class Assistant(Asking[Output]):
 
     async def answer(
         self, approval_id: str, decision: c.Resolution | Json, *, by: str | None = None
-    ) -> None:
+    ) -> c.Resolved:
         """Answer a parked call of any session. The application must check who may do so."""
 
-        async def send(bus: Bus) -> None:
+        async def send(bus: Bus) -> c.Resolved:
             *others, last = [each.name for each in self.backend.definition.with_subagents()]
             for adapter_id in others:
                 try:
@@ -204,9 +204,9 @@ class Assistant(Asking[Output]):
                 except BusError as error:
                     if error.code != "unknown_approval":
                         raise
-            await answer(bus, last, approval_id, decision, by)
+            return await answer(bus, last, approval_id, decision, by)
 
-        await self.backend.call(send)
+        return await self.backend.call(send)
 
     def run_sync(self, coroutine: Awaitable[T]) -> T:
         """Block until the coroutine, such as `assistant.resolve(...)`, has returned."""

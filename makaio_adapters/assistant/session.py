@@ -104,9 +104,9 @@ class Session(Asking[Output]):
             finally:
                 await run.call(stack.aclose())
 
-    async def interrupt(self, message_id: str | None = None) -> None:
+    async def interrupt(self, message_id: str | None = None, *, by: str | None = None) -> None:
         """Cancel the running or parked turn, or only this message."""
-        await self._on_agent(lambda agent: agent.interrupt(message_id))
+        await self._on_agent(lambda agent: agent.interrupt(message_id, by=by))
 
     async def resolve(
         self,
@@ -115,18 +115,18 @@ class Session(Asking[Output]):
         *,
         by: str | None = None,
         deps: object = None,
-    ) -> None:
+    ) -> c.Resolved:
         """Answer one of this session's parked calls. `wait` then gives the outcome."""
 
-        async def resolve(agent: AgentClient) -> None:
+        async def resolve(agent: AgentClient) -> c.Resolved:
             own = {key: value for key, value in self._start.items() if key in _AT_ONCE}
             # Only if a call waits, since opening a stopped session would reopen it.
             if own and (await agent.history(limit=1)).approvals:
                 own["principal"] = self._start.get("principal")
                 await self.backend.client(agent.bus, self.session_id, own).attach()
-            await agent.resolve(approval_id, decision, by=by, deps=deps)
+            return await agent.resolve(approval_id, decision, by=by, deps=deps)
 
-        await self._on_agent(resolve)
+        return await self._on_agent(resolve)
 
     async def rewind(self, message_id: str) -> None:
         """Take this user's message and all after it out of the history."""

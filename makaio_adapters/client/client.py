@@ -233,9 +233,9 @@ class AgentClient:
         """The `output_type` and `validate` that the message was sent with, if any."""
         return self.outputs.get(self._key(message_id)) if self.outputs else None
 
-    async def interrupt(self, message_id: str | None = None) -> None:
-        """Cancel the running or parked turn, or only this message."""
-        fields = self._ids | ({"messageId": message_id} if message_id is not None else {})
+    async def interrupt(self, message_id: str | None = None, *, by: str | None = None) -> None:
+        """Cancel the running or parked turn, or only this message. The history says `by` whom."""
+        fields = self._ids | {"messageId": message_id, "by": by}
         await request_with_retry(self.bus, c.Interrupt, fields, repeatable=message_id is not None)
 
     async def rewind(self, message_id: str) -> None:
@@ -261,16 +261,16 @@ class AgentClient:
         *,
         by: str | None = None,
         deps: object = None,
-    ) -> None:
+    ) -> c.Resolved:
         """Answer a parked call of this agent or of a sub-agent. `wait` then gives the outcome.
 
         With `deps`, for the calls that then run, it returns only when the turn next settles.
         """
         if deps is not None and (message_id := await self._waiting_for(approval_id)):
             with self._lending(message_id, deps):
-                await self.resolve(approval_id, decision, by=by)
+                resolved = await self.resolve(approval_id, decision, by=by)
                 await self.settled(message_id)
-            return
+            return resolved
         if agent_of(approval_id) != self.agent_id and approval_id not in self._elsewhere:
             self._remember((await self.history(limit=1)).approvals)
             if approval_id not in self._elsewhere:
@@ -278,7 +278,10 @@ class AgentClient:
                 message = f"This session has no pending approval {approval_id!r}."
                 raise BusError("unknown_approval", message)
         adapter_id = self._elsewhere.get(approval_id, self.adapter_id)
-        await answer(self.bus, adapter_id, approval_id, decision, by)
+        resolved = await answer(self.bus, adapter_id, approval_id, decision, by)
+        if resolved.approval:  # A sub-agent's caller may not list it yet.
+            self._elsewhere[resolved.approval.approval_id] = adapter_id
+        return resolved
 
     @property
     def _ids(self) -> Json:
@@ -375,14 +378,16 @@ class AgentClient:
 
 async def answer(
     bus: Bus, adapter_id: str, approval_id: str, decision: c.Resolution | Json, by: str | None
-) -> None:
+) -> c.Resolved:
     """Answer a parked call of any of the adapter's sessions."""
     if isinstance(decision, type | str | int | None):
         message = f"A decision is like Allow(), Deny(reason) or Result(answer), not {decision!r}."
         raise InvalidPayloadError("invalid_payload", message)
     ids = {"adapterId": adapter_id, "approvalId": approval_id}
     fields = wire(c.ResolveApproval, {"decision": decision, "by": by}) | ids
-    await request_with_retry(bus, c.ResolveApproval, fields, _RESOLVE_SECONDS, repeatable=False)
+    return await request_with_retry(
+        bus, c.ResolveApproval, fields, _RESOLVE_SECONDS, repeatable=False
+    )
 
 
 def _no_deps(why: str) -> ValueError:

@@ -27,6 +27,9 @@ class Sessions:
         principal: Json | str | None = None,
         prefix: str | None = None,
         status: str | None = None,
+        failed: bool = False,
+        waiting: bool = False,
+        principal_contains: str = "",
         deleted: bool = False,
         after: str | None = None,
         limit: int = 100,
@@ -37,6 +40,7 @@ class Sessions:
         """
         filters: Json = {"principal": principal, "prefix": prefix or "", "status": status}
         filters |= {"deleted": deleted}
+        filters |= {"failed": failed, "waiting": waiting, "principalContains": principal_contains}
         page = {"adapterId": self.adapter_id, "after": after, "limit": limit}
         return await request_whole(self.bus, c.ListSessions, filters | page)
 

@@ -98,6 +98,7 @@ class Response(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False
     # When its request was made and when that ended. The core sets these.
     started_at: int | None = None
     ended_at: int | None = None
+    hosted: list[c.HostedCall] = []
 
     @property
     def from_model(self) -> bool:

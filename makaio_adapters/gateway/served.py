@@ -133,9 +133,9 @@ class ConnectedAgent:
         )
         return set(found.capabilities)
 
-    async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> None:
+    async def resolve(self, approval: c.Approval, decision: c.Resolution, *, by: str) -> c.Resolved:
         """Answer a parked call, which may be a sub-agent's on another adapter."""
-        await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
+        return await answer(self.bus, approval.adapter_id, approval.approval_id, decision, by)
 
 
 def check_user_answers(assistant: Assistant, names: Collection[str]) -> None:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from makaio_contracts import Approval
 from makaio_contracts.base import Json
+from makaio_contracts.errors import ErrorCategory
 
 
 class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
@@ -36,6 +37,8 @@ class Head(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True
     journal_id: str | None = None
     # Whether it is to be deleted once it has no work and no approvals.
     abandoned: bool = False
+    # The error category of its last turn. Heads that release 0.2 stored do not say.
+    failed: ErrorCategory | None = None
 
 
 def same_journal(stored: str | None, given: str | None) -> bool:

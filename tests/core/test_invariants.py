@@ -376,7 +376,8 @@ def check_calls(world, r, ever):
         assert output == "ok" or "failed" in output or "may have run" in output
     for approval, answer in world.answers:
         if answer == c.Deny():
-            assert outputs[approval.tool_call_id].startswith(answer.message)
+            denials = "The call was denied", "Making the call again was denied"
+            assert outputs[approval.tool_call_id].startswith(denials)
         if approval.kind == "external":
             assert approval.tool_call_id in world.said_yes
             assert answer == c.Deny() or outputs[approval.tool_call_id] == "ok"

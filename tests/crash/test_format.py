@@ -126,7 +126,8 @@ async def test_parked_calls_of_every_kind_are_carried_on(store):
     async with running_shop(store) as shop:
         ada = {"principal": "Ada"}
         assert await result("confirm", 'pay {"tag": "confirm"}', c.Allow(), **ada) == "paid confirm"
-        assert await result("escalate", 'pay {"tag": "escalate"}', c.Deny("No."), **ada) == "No."
+        denied = await result("escalate", 'pay {"tag": "escalate"}', c.Deny("No."), **ada)
+        assert denied == "The call was denied. No."
         assert await result("unknown", "hang", c.Result("it ran")) == "it ran"
         task = r'helper {"task": "pay {\"tag\": \"confirm\"}"}'
         assert await result("parent", task, c.Allow()) == "done"

@@ -33,7 +33,11 @@ async def test_a_person_decides_an_unknown_outcome(new_site):
     await asyncio.gather(
         case(Allow(), 2, "did once"),
         case(Result("receipt 7"), 1, "receipt 7"),
-        case(Deny("Leave it."), 1, "Leave it. The tool may have run."),
+        case(
+            Deny("Leave it."),
+            1,
+            "Making the call again was denied. Leave it. The tool may have run.",
+        ),
     )
 
 
@@ -62,7 +66,7 @@ async def test_an_approval_expires_while_no_adapter_runs(site):
 
         await until(ended)
         [call] = (await (await app.open()).wait("pay once")).tool_calls
-    assert (call.result, site.effects) == ("No answer came in time.", [])
+    assert (call.result, site.effects) == ("The call was denied. No answer came in time.", [])
 
 
 async def test_leaving_suspends_a_turn_and_its_queue_for_the_next_start(site):

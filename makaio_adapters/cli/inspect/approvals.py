@@ -9,6 +9,7 @@ from makaio_adapters.client import whole
 from ..answers import user
 from ..connect import run_adapter_id
 from ..errors import CommandError
+from ..terminal import outcomes
 from ..terminal.text import literal, moment, say_json, table, warn
 from .target import Target
 
@@ -46,7 +47,7 @@ async def resolve(target: Target, approval_id: str, decision: c.Resolution, by: 
             raise CommandError(_how_to_answer(found, approval_id, target))
         target = replace(target, adapter_id=found.adapter_id)
     async with target.adapter() as sessions:
-        await sessions.bus.request(
+        reply = await sessions.bus.request(
             c.ResolveApproval(
                 adapter_id=sessions.adapter_id,
                 approval_id=approval_id,
@@ -54,7 +55,7 @@ async def resolve(target: Target, approval_id: str, decision: c.Resolution, by: 
                 by=by or user(),
             )
         )
-    warn(f"Answered {approval_id}: {decision.action}.")
+    warn(f"Answered {approval_id}: {decision.action}. {outcomes.resolved(reply)}")
 
 
 def _how_to_answer(found: c.Approval | None, approval_id: str, target: Target) -> str:

@@ -3,11 +3,13 @@
 import msgspec
 
 import makaio_contracts as c
+from makaio_adapters.client.follow.history import with_refused
 from makaio_adapters.client.pages import pages
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
 
 from ..errors import BadInput, CommandError
+from ..terminal import outcomes
 from ..terminal.text import clean, line, literal, moment, say, say_json, table, warn
 from .target import Target
 
@@ -61,27 +63,39 @@ async def show_session(target: Target, session_id: str, as_json: bool) -> None:
             page async for page in pages(lambda at: sessions.history(session_id, offset=at), 0)
         ]
     messages, last = [message for page in found for message in page.messages], found[-1]
+    refused = [each for page in found for each in page.refused]
     if as_json:
         facts = {"status": last.status, "usage": last.usage, "approvals": last.approvals}
-        say_json({"sessionId": session_id, **facts, "messages": messages})
+        say_json({"sessionId": session_id, **facts, "messages": messages, "refused": refused})
         return
-    for message in messages:
+    calls = {call.tool_call_id: call for message in messages for call in message.calls}
+    for message in with_refused(messages, refused):
         say(f"{message.role}:")
         # Indent, so that a message's text cannot be mistaken for another message.
         for block in message.blocks:
-            say("  " + clean(_describe(block)).replace("\n", "\n  "))
+            say("  " + clean(_describe(block, calls)).replace("\n", "\n  "))
+        if message.withheld:
+            say(line(f"withheld from the model: {', '.join(message.withheld)}"))
+        if message.ending:
+            say(outcomes.ending(message.ending))
+        if message.summarised:
+            say("The messages up to here were summarised.")
     for each in last.approvals:
         say(line(f"waiting: {each.approval_id} {each.kind} {each.tool_name} {literal(each.args)}"))
 
 
-def _describe(block: c.Block) -> str:
+def _describe(block: c.Block, calls: dict[str, c.Call]) -> str:
     match block:
         case c.TextBlock():
             return block.content
         case c.ReasoningBlock():
             return f"(reasoning) {block.content}"
         case c.ToolCallBlock():
-            return f"→ {block.name} {literal(block.args)}"
+            call = calls[block.tool_call_id]
+            args = block.args if call.changed_args is None else call.changed_args
+            return f"→ {block.name} {literal(args)} ({outcomes.status(call)})"
+        case c.ToolOutputBlock() if calls[block.tool_call_id].status == "unknown":
+            return f"? {block.output}"
         case c.ToolOutputBlock():
             return f"{'✗' if block.is_error else '✓'} {block.output}"
     return f"({block.__struct_config__.tag})"

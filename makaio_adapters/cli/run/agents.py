@@ -30,6 +30,7 @@ from ..connect import (
     run_adapter_id,
 )
 from ..errors import BadInput
+from ..terminal import outcomes
 from ..terminal.text import line, literal
 from ..terminal.view import TerminalView, View
 from ..toolbox import Toolbox, load_tools
@@ -176,6 +177,8 @@ class ManifestAgent:
             view.note(line(f"Not enforced: {', '.join(skipped[:3])}{more}. See makaio validate."))
         for message in [each for each in history.messages if each.text][-2:] if talkative else ():
             view.note(f"{message.role}: {line(message.text, 200)}", "dim")
+            if message.ending:
+                view.note(outcomes.ending(message.ending), "dim")
 
 
 def _approver(manifest: Manifest | None, flags: Flags, view: View) -> Approver:

@@ -16,6 +16,7 @@ from makaio_contracts.base import Json
 from makaio_contracts.parked import ANSWERS
 
 from ..answers import user
+from ..terminal import outcomes
 from ..terminal.text import line
 from ..terminal.view import View
 from ..toolbox import Toolbox
@@ -95,7 +96,7 @@ class RunSession:
                             message, message_id=message_id, active_agent=agent, replaces=replaces
                         )
                 with suppress(BusError):  # It may have been stored just then.
-                    await self.agent.interrupt(message_id)
+                    await self.agent.interrupt(message_id, by=user())
                     return message_id
                 return None
             finally:
@@ -122,7 +123,7 @@ class RunSession:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._waiting:
                         return await self.agent.compact(keep)
-                await self.agent.interrupt()
+                await self.agent.interrupt(by=user())
                 return None
             finally:
                 self._waiting = None
@@ -160,7 +161,7 @@ class RunSession:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._waiting:
                         return await self.agent.wait(message_id)
-                await self.agent.interrupt()
+                await self.agent.interrupt(by=user())
                 return await self.agent.wait(message_id)
             except AgentError as error:
                 self.category = error.category
@@ -175,10 +176,13 @@ class RunSession:
             )
             await asyncio.sleep(early / 1000 + 0.01)
         try:
-            await self.agent.resolve(approval.approval_id, answer, by=user())
+            reply = await self.agent.resolve(approval.approval_id, answer, by=user())
         except BusError as error:
             # It was answered from elsewhere or it expired, or else the edit can be mended.
             edited = error.code == "invalid_arguments" and getattr(answer, "basis", None) is None
             if not (edited or error.code.startswith("approval_")):
                 raise
             self.approver.view.note(line(str(error)), "red")
+        else:
+            if reply.reason:
+                self.approver.view.note(outcomes.resolved(reply), "red")

@@ -52,11 +52,17 @@ class View:
                 self.note(f"→ {line(event.tool_name)} {mark}{args}", "cyan")
             case c.ToolStarted():
                 self._started[event.tool_call_id] = time.monotonic()
+                if event.call and event.call.changed_args is not None:
+                    mark = f"{CLIPPED} " if event.clipped else ""
+                    args = line(literal(event.call.changed_args), width)
+                    self.note(f"→ {line(event.tool_name)} runs with {mark}{args}", "cyan")
             case c.ToolOutput():
                 self.note(f"  {line(event.output, width)}", "dim")
             case c.ToolCompleted():
                 mark, style = ("✓", "green") if event.success else ("✗", "red")
                 mark, style = ("…", "yellow") if event.background else (mark, style)
+                if event.call and event.call.status == "unknown":
+                    mark, style = "?", "yellow"
                 began = self._started.pop(event.tool_call_id, None)
                 took = "" if began is None else f" ({time.monotonic() - began:.2f} s)"
                 self.note(

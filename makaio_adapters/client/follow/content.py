@@ -45,7 +45,8 @@ class ContentTracker:
             # A background call's outcome is a second result, which only a snapshot can show.
             case c.ToolCompleted() if event.tool_call_id != event.message_id:
                 outcome = event.result, event.success, event.denied, event.background
-                yield u.CallResult(event.tool_call_id, event.tool_name, *outcome)
+                changed = event.call.changed_args if event.call else None
+                yield u.CallResult(event.tool_call_id, event.tool_name, *outcome, changed)
 
     def note_calls(self, history: c.History) -> None:
         """The reader has the calls in this history."""
@@ -63,9 +64,9 @@ class ContentTracker:
                 self._calls.add(each.tool_call_id)
                 yield u.CallStart(None, each.tool_call_id, each.tool_name, each.args)
 
-    def close(self, *, discarded: bool = False) -> Iterator[u.Content]:
+    def close(self, *, discarded: bool = False, cut: bool = False) -> Iterator[u.Content]:
         """End the open part and step."""
-        yield from self._close_part(discarded)
+        yield from self._close_part(discarded, cut)
         if self.step is not None:
             yield u.StepEnd(self.step, discarded)
         self.step = None
@@ -94,7 +95,7 @@ class ContentTracker:
             self.step = entry_id
             yield u.StepStart(entry_id)
 
-    def _close_part(self, discarded: bool = False) -> Iterator[u.Content]:
+    def _close_part(self, discarded: bool = False, cut: bool = False) -> Iterator[u.Content]:
         if self._part and self.step:
-            yield u.PartEnd(self._part, self.step, "".join(self._pieces), discarded)
+            yield u.PartEnd(self._part, self.step, "".join(self._pieces), discarded, cut)
         self._part, self._pieces = None, []

@@ -186,6 +186,9 @@ class _Follower:
             updates += self._content.on_event(_unclipped(event, history))
         elif ours:
             updates += self._content.on_event(event)
+            # Such a reader has no other way to learn of other arguments for a call that it shows.
+            if self._reader.snapshots and _ran_with_other_arguments(event):
+                updates += await self._resync()
         return updates
 
     async def _on_lost_events(self) -> list[u.Update]:
@@ -240,10 +243,11 @@ class _Follower:
         return []
 
     def _on_complete(self, done: c.Complete) -> list[u.Update]:
+        closed = self._content.close(cut=done.ending is not None)
         if done.outcome in ("error", "rejected"):
             code = done.error_category or done.outcome
-            return self._end(u.Failed(code, done.error or "The turn failed.", done))
-        return self._end(u.Finished(done, interrupted=done.outcome != "completed"))
+            return [*closed, u.Failed(code, done.error or "The turn failed.", done)]
+        return [*closed, u.Finished(done, interrupted=done.outcome != "completed")]
 
     def _end(self, ending: u.Ending) -> list[u.Update]:
         return [*self._content.close(), ending]
@@ -266,9 +270,17 @@ def _unclipped(event: c.ToolUse | c.ToolCompleted, history: c.History) -> c.Agen
         match event, update:
             case c.ToolUse(), u.CallStart(call_id=event.tool_call_id, args=args):
                 return replace(event, args=args)
-            case c.ToolCompleted(), u.CallResult(call_id=event.tool_call_id, output=output):
-                return replace(event, result=output)
+            case c.ToolCompleted(), u.CallResult(
+                call_id=event.tool_call_id, output=output, changed_args=changed
+            ):
+                call = event.call and replace(event.call, changed_args=changed)
+                return replace(event, result=output, call=call)
     return event
+
+
+def _ran_with_other_arguments(event: c.AgentEvent) -> bool:
+    call = event.call if isinstance(event, c.ToolCompleted) else None
+    return call is not None and call.changed_args is not None
 
 
 def _unfinished(history: c.History) -> list[str]:

@@ -1,6 +1,7 @@
 """Reading a session's whole history, and finding its messages and calls."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -20,15 +21,39 @@ async def whole_history(agent: AgentClient) -> c.History:
         page = await agent.history(offset=offset, limit=min(latest.offset - offset, 1000))
         return replace(page, total=latest.offset)
 
-    earlier = [each async for page in pages(before_latest, 0) for each in page.messages]
+    found = [page async for page in pages(before_latest, 0)]
+    earlier = [each for page in found for each in page.messages]
     if len(earlier) < latest.offset:  # It was rewound meanwhile.
         return await whole_history(agent)
-    return replace(latest, messages=earlier + latest.messages, offset=0, cut=False)
+    refused = [each for page in (*found, latest) for each in page.refused]
+    return replace(latest, messages=earlier + latest.messages, refused=refused, offset=0, cut=False)
 
 
 def all_messages(history: c.History) -> list[c.Message]:
-    """Its messages, then the results so far of the latest calls, then the messages that wait."""
-    return [*history.messages, *filter(None, [history.partial_results]), *history.waiting]
+    """Its messages, then the results so far of the latest calls, then the messages that wait.
+
+    Each refused message that has any content is in its place among them.
+    """
+    refused = [each for each in history.refused if each.message.blocks]
+    stored = with_refused(history.messages, refused, history.offset)
+    return [*stored, *filter(None, [history.partial_results]), *history.waiting]
+
+
+def with_refused(
+    messages: Iterable[c.Message], refused: Iterable[c.RefusedMessage], offset: int = 0
+) -> list[c.Message]:
+    """The messages from this offset, with each refused one in its place."""
+    placed = [*((each.position, each.message) for each in refused), *enumerate(messages, offset)]
+    return [message for _, message in sorted(placed, key=itemgetter(0))]
+
+
+def calls_as_run(message: c.Message) -> list[c.ToolCallBlock]:
+    """A response's calls, each with the arguments that it ran or waits with."""
+    changed = {each.tool_call_id: each.changed_args for each in message.calls}
+    return [
+        block if (args := changed.get(call_id)) is None else replace(block, args=args)
+        for call_id, block in calls_in([message]).items()
+    ]
 
 
 def blocking_approvals(history: c.History) -> list[c.Approval]:

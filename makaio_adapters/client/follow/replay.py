@@ -7,7 +7,7 @@ from itertools import groupby
 import makaio_contracts as c
 
 from . import updates as u
-from .history import all_messages
+from .history import all_messages, calls_as_run
 
 
 @dataclass(frozen=True)
@@ -20,24 +20,32 @@ class StoredTurn:
     outcomes: Mapping[str, c.Message]
     replies: list[c.Message] = field(default_factory=list)
 
+    @property
+    def ending(self) -> c.TurnEnd | None:
+        """Why it has no whole answer."""
+        return (self.replies[-1] if self.replies else self.message).ending
+
     def updates(self) -> Iterator[u.Content]:
         """Each stored response as a step, followed by the results of its calls."""
-        names: dict[str, str] = {}
+        calls = {call.tool_call_id: call for reply in self.replies for call in reply.calls}
         for reply in self.replies:
             if reply.role == "assistant":
                 yield from _step(reply)
             for block in reply.blocks:
-                if isinstance(block, c.ToolCallBlock):
-                    names[block.tool_call_id] = block.name
-                elif isinstance(block, c.ToolOutputBlock):
-                    yield self._result(reply, block, names.get(block.tool_call_id, ""))
+                if isinstance(block, c.ToolOutputBlock):
+                    yield self._result(reply, block, calls.get(block.tool_call_id))
 
-    def _result(self, reply: c.Message, block: c.ToolOutputBlock, name: str) -> u.CallResult:
+    def _result(
+        self, reply: c.Message, block: c.ToolOutputBlock, call: c.Call | None
+    ) -> u.CallResult:
         call_id = block.tool_call_id
-        if (outcome := self.outcomes.get(call_id)) and (call := outcome.call):
-            return u.CallResult(call_id, name, call.result, call.success, call_id in outcome.denied)
-        denied, background = call_id in reply.denied, call_id in reply.background
-        return u.CallResult(call_id, name, block.output, not block.is_error, denied, background)
+        name, changed = (call.tool_name, call.changed_args) if call else ("", None)
+        if (outcome := self.outcomes.get(call_id)) and (ended := outcome.call):
+            result = ended.result, ended.success, call_id in outcome.denied, False
+        else:
+            denied, background = call_id in reply.denied, call_id in reply.background
+            result = block.output, not block.is_error, denied, background
+        return u.CallResult(call_id, name, *result, changed)
 
 
 def turns_of(history: c.History) -> list[StoredTurn]:
@@ -69,8 +77,9 @@ def _step(response: c.Message) -> Iterator[u.Content]:
         if text := "".join(block.content for block in blocks):
             yield u.PartStart(kind, entry_id)
             yield u.PartDelta(kind, entry_id, text)
-            yield u.PartEnd(kind, entry_id, text, discarded=False)
-    for block in response.blocks:
-        if isinstance(block, c.ToolCallBlock):
-            yield u.CallStart(entry_id, block.tool_call_id, block.name, block.args)
+            yield u.PartEnd(
+                kind, entry_id, text, False, cut=is_text and response.ending is not None
+            )
+    for block in calls_as_run(response):
+        yield u.CallStart(entry_id, block.tool_call_id, block.name, block.args)
     yield u.StepEnd(entry_id, discarded=False)

@@ -63,6 +63,8 @@ class PartEnd(Struct, frozen=True):
     entry_id: str
     text: str
     discarded: bool
+    # The turn ended here without a whole answer.
+    cut: bool = False
 
 
 class CallStart(Struct, frozen=True):
@@ -84,6 +86,8 @@ class CallResult(Struct, frozen=True):
     denied: bool
     # The call waits in the background, and `output` is a note that says so.
     background: bool = False
+    # The arguments that ran, if they are not those that the model gave.
+    changed_args: Json | None = None
 
 
 class Paused(Struct, frozen=True):

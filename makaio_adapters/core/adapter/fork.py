@@ -21,6 +21,8 @@ def forked(source: State, source_id: str, own: SessionOptions, message_id: str |
         position = position_of(source, message_id)
         written, agent = source.conversation.checkpoint(position)
     conversation = source.conversation.before(position)
+    if message_id:
+        conversation.drop_refused(message_id)
     kept = conversation.background_calls()
     for call_id in source.queue.results:
         if call_id in kept:

@@ -115,16 +115,23 @@ def _short_approvals(approvals: list[c.Approval], room: int) -> list[c.Approval]
     return short[: count_fitting(short, room)]
 
 
+def _short_message(message: c.Message) -> c.Message:
+    """It has no calls, since it has none of their blocks."""
+    ending = message.ending and replace(message.ending, partial_text=None)
+    note: list[c.Block] = [c.TextBlock(OMITTED_TEXT)]
+    return replace(message, blocks=note, calls=[], citations=[], hosted=[], ending=ending)
+
+
 def _short_history(history: c.History, room: int) -> c.History:
     """Replace one large part after another, until the rest fits."""
-    note = [c.TextBlock(OMITTED_TEXT)]
     replacements = {
         "approvals": _short_approvals(history.approvals, room // 2),
-        "messages": [replace(each, blocks=note) for each in history.messages],
+        "messages": [_short_message(each) for each in history.messages],
         "partial_text": OMITTED_TEXT,
         "partial_reasoning": OMITTED_TEXT,
         "partial_results": None,
-        "waiting": [replace(each, blocks=note) for each in history.waiting],
+        "waiting": [_short_message(each) for each in history.waiting],
+        "refused": [replace(r, message=_short_message(r.message)) for r in history.refused],
         "context": OMITTED,
     }
     sizes = {name: len(encode(getattr(history, name))) for name in replacements}

@@ -133,6 +133,8 @@ class AgentStarter:
             own,
             given,
             written.removed,
+            source.conversation.calls_in_history(),
+            source.conversation.refused,
             sources=source.sources,
             doubted=tuple(sorted(source.doubted)),
         )

@@ -12,6 +12,7 @@ from functools import partial
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 
+from ..calls.decisions import resolved
 from ..calls.runner import CallRunner
 from ..calls.subagents import refresh_inherited, stopped_reply, wake_parent
 from ..errors import OwnershipLost, StorageError, safe_text
@@ -38,7 +39,7 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     check_running(agent)
     state = agent.state
     if request.message_id is not None:
-        return await _interrupt_message(agent, request.message_id)
+        return await _interrupt_message(agent, request.message_id, request.by)
     agent.turns.compactor.cancel()
     # The caller may mean a message that was just accepted and whose turn has not begun.
     if state.turn and state.turn.ending and state.turn.ending.outcome == "superseded":
@@ -46,26 +47,26 @@ async def interrupt(runtime: Runtime, agent: Agent, request: c.Interrupt) -> c.D
     if state.queue and not state.turn:
         agent.write(state.queue.begin())
     elif agent.arrivals and not state.turn:
-        return await _interrupt_message(agent, next(iter(agent.arrivals)))
-    agent.cancel()
+        return await _interrupt_message(agent, next(iter(agent.arrivals)), request.by)
+    agent.cancel(by=request.by)
     await _turn_ended(agent)
     await agent.sync()
     return DONE
 
 
-async def _interrupt_message(agent: Agent, message_id: str) -> c.Done:
+async def _interrupt_message(agent: Agent, message_id: str, by: str | None) -> c.Done:
     state = agent.state
     if message_id in agent.arrivals:
-        agent.decline(message_id, r.Ending("cancelled"))
+        agent.decline(message_id, r.Ending("cancelled", by=by))
     if not state.knows(message_id):
         raise unknown_message(message_id)
     outcome = state.outcomes.get(message_id)
     merged = outcome and outcome.ending.outcome == "merged"
     runs_as = outcome.ending.other if outcome and merged else message_id
     if message_id in state.queue.sent:
-        agent.write(r.Dropped(message_id, r.Ending("cancelled")))
+        agent.write(r.Dropped(message_id, r.Ending("cancelled", by=by)))
     elif state.turn and state.turn.message.message_id == runs_as:
-        agent.cancel()
+        agent.cancel(by=by)
         await _turn_ended(agent)
     await agent.sync()
     return DONE
@@ -119,11 +120,13 @@ async def change_model(runtime: Runtime, agent: Agent, request: c.ChangeModel) -
     return DONE
 
 
-async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) -> c.Done:
+async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) -> c.Resolved:
     """Take a person's answer to a parked call."""
     try:
         async with agent.resolving.hold(request.approval_id):
-            await _store_answer(agent, await agent.turns.gate.resolve(request))
+            call = await agent.turns.gate.resolve(request)
+            reply = resolved(call, request.decision)
+            await _store_answer(agent, call)
     except BusError as error:
         if error.code == "approval_resolved" and agent.state.closed_at:
             await wake_parent(runtime.bus, agent.state)  # Its caller may have missed the signal.
@@ -132,7 +135,7 @@ async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) ->
         # Even a refused answer may have found that other calls have expired.
         agent.wake()
     await wake_parent(runtime.bus, agent.state)
-    return DONE
+    return reply
 
 
 async def _store_answer(agent: Agent, call: CallState) -> None:

@@ -21,7 +21,7 @@ def cut_off(journal: Journal, call: CallState, why: str) -> list[r.Record]:
     if call.result:
         return []
     if not call.in_doubt:
-        return [call.failed(why)]
+        return [call.cancelled(why)]
     review = CallReview(*journal.key, journal.state, call, call.args, [])
     wait = replace(review.park_unknown(why).approval, background=True)
     records: list[r.Record] = []

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ _UNSETTLED = (
     "This call was not run, because the same one was made before and may have run. It cannot be "
     "made again until an operator has settled the outcome of that one."
 )
+_DENIED = c.Deny().message
+_NOT_DONE = "The call was denied, or could not be done."
 _NOTE = (
     "This call has not run. It waits for a decision, and its outcome will come in a later message. "
     "Do not make it again."
@@ -100,13 +103,15 @@ class CallReview:
             **details,
         )
 
-    def deny(self, decision: c.Deny) -> list[r.Record]:
-        """The records of a denial, whose message becomes the call's result."""
-        result = self.call.failed(decision.message)
-        if self.call.external and decision.basis != "expired":
-            result = replace(result, output=decision.message)  # Whoever runs it has answered.
-        stop = self.stop(r.Ending("cancelled", decision.message)) if decision.should_abort else []
-        return [result, *stop]
+    def deny(self, decision: c.Deny, by: str | None = None) -> list[r.Record]:
+        """The records of a denial. Its result says that it is one, as "Done." alone would not."""
+        call, reason = self.call, decision.message.removeprefix(_DENIED).strip()
+        said = "Making the call again was denied." if call.dispatched else _DENIED
+        result = call.failed(f"{said} {reason}".strip())
+        if call.external and decision.basis != "expired":  # Whoever runs it has answered.
+            result = replace(result, output=f"{_NOT_DONE} {reason}".strip(), status=None)
+        ending = r.Ending("cancelled", decision.message, by=by)
+        return [result, *(self.stop(ending) if decision.should_abort else [])]
 
     def stop(self, ending: r.Ending) -> list[r.Record]:
         """The record that ends the call's turn. A background call ends no turn."""
@@ -195,6 +200,9 @@ class CallReview:
             edit, decision = decision.updated_input, unless_answered(decision, yeses)
             if owed and not isinstance(decision, c.Escalate):
                 decision = replace(owed[0], updated_input=edit, also=owed[1:])
+        if isinstance(decision, c.Allow) and not self._runs(decision, tool):
+            basis = "requires_approval" if not self.yeses else "the arguments changed"
+            decision = c.Confirm(f"Run {call.name}?", None, decision.updated_input, basis=basis)
         if call.parkings >= MAX_PARKINGS and not self._runs(decision, tool):
             # An approver may name a new signal, a new party or new arguments for ever.
             how = "deferred" if isinstance(decision, c.Defer) else "parked"
@@ -205,11 +213,9 @@ class CallReview:
         """The records of a verdict, whose `updatedInput` must fit the tool."""
         if isinstance(verdict, c.Deny):
             return self.deny(verdict)
-        if self._runs(verdict, tool):
+        if isinstance(verdict, c.Allow):
             args = self._args_after(verdict)
             return [r.Allowed(self.call.id, args, self.digest(args), tool.digest)]
-        if isinstance(verdict, c.Allow):
-            verdict = c.Confirm(f"Run {self.call.name}?", updated_input=verdict.updated_input)
         return self._park(verdict, tool)
 
     def _args_after(self, decision: c.Decision) -> Json:
@@ -264,6 +270,19 @@ class CallReview:
             return False  # It has left already, or must end with its turn.
         # Its outcome will be a message with the call's id, so no other message may have that id.
         return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
+
+
+def resolved(call: CallState, answer: c.Resolution) -> c.Resolved:
+    """What came of an answer that has just been applied to the call."""
+    reply = partial(c.Resolved, success=True)
+    if not isinstance(answer, c.Allow):
+        return reply(outcome="denied" if isinstance(answer, c.Deny) else "settled")
+    if call.approval:
+        return reply(outcome="waiting", approval=call.approval)
+    if call.result:
+        why = call.result.output
+        return reply(outcome="denied_by_policy" if call.denied else "failed", reason=why)
+    return reply(outcome="runs")
 
 
 def edit_notice(call: CallState) -> str:

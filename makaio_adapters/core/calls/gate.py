@@ -20,7 +20,7 @@ from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import now
 from makaio_contracts.approvals import yes_to
 from makaio_contracts.errors import ErrorCode
-from makaio_contracts.parked import answer_fault
+from makaio_contracts.parked import answer_fault, answered_first
 from makaio_contracts.semantic import ToolApproval
 
 from ..connector.draft import too_deep
@@ -43,7 +43,6 @@ D = TypeVar("D", bound=c.Decision)
 # The approver may exist and have missed the request, so a person is asked instead.
 _NO_ANSWER: tuple[ErrorCode, ...] = ("timeout", "connection_lost", "disconnected", "busy")
 _WHY_USED: dict[WhyUsed, str] = {
-    "approval_resolved": "it was already answered",
     "approval_expired": "it expired, and the call was denied",
     "approval_cancelled": "the call was cancelled",
 }
@@ -149,7 +148,7 @@ class Gate:
             raise BusError("too_early", message)
         if isinstance(decision, c.Deny):
             self._journal.write(
-                review.audit(decision, request.by, approval), *review.deny(decision)
+                review.audit(decision, request.by, approval), *review.deny(decision, request.by)
             )
         elif isinstance(decision, c.Result):
             max_bytes = self._runtime.config.big_result_bytes
@@ -158,7 +157,7 @@ class Gate:
             self._journal.write(review.audit(decision, request.by, approval), done)
         else:
             await self._confirm(review, approval, decision, request.by)
-        return call
+        return self._state.find_call(call.id) or call  # It may have gone to the background.
 
     async def _confirm(
         self, review: CallReview, approval: c.Approval, yes: c.Allow, by: str | None
@@ -249,7 +248,7 @@ class Gate:
                     raise _already_used("approval_cancelled")
                 return call, call.approval
         if why := self._state.used_approvals.get(approval_id):
-            raise _already_used(why)
+            raise _already_used(why, self._state.answers.get(approval_id))
         raise unknown_approval(approval_id)
 
     @property
@@ -312,8 +311,9 @@ def _verdict(
     return verdict, None if isinstance(verdict, c.Deny) and verdict is not decision else approver
 
 
-def _already_used(why: WhyUsed) -> BusError:
-    return BusError(why, f"This approval cannot be answered: {_WHY_USED[why]}.")
+def _already_used(why: WhyUsed, action: str | None = None) -> BusError:
+    because = _WHY_USED.get(why) or answered_first(action)
+    return BusError(why, f"This approval cannot be answered: {because}.")
 
 
 def unknown_approval(approval_id: str) -> BusError:

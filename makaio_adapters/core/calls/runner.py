@@ -310,9 +310,10 @@ class CallRunner:
             text, change = f"{text}\n[The tool ran, but its context was not saved: {fault}]", None
             logger(tool=call.name).warning("A change to the context was refused", why=fault)
         failed = not result.success
-        self._journal.write(
-            r.Finished(call.id, call.name, text, failed, images, change, result.usage, late=late)
-        )
+        done = r.Finished(call.id, call.name, text, failed, images, change, result.usage, late)
+        if failed and (retried or (result.error and result.error.code == "timeout")):
+            done = replace(done, status="unknown")
+        self._journal.write(done)
 
 
 def _may_rerun(call: CallState, tool: AvailableTool | None) -> bool:

@@ -17,7 +17,14 @@ from typing import Any
 import msgspec
 
 from makaio_adapters.ids import new_id
-from makaio_contracts import Citation, ReasoningBlock, TextBlock, TokenUsage, ToolCallBlock
+from makaio_contracts import (
+    Citation,
+    HostedCall,
+    ReasoningBlock,
+    TextBlock,
+    TokenUsage,
+    ToolCallBlock,
+)
 from makaio_contracts.base import Json
 
 from ..errors import ProviderError
@@ -95,6 +102,7 @@ class Draft:
         self.heard_at: float | None = None
         self._progress_at = 0.0
         self.citations: list[Citation] = []
+        self._hosted: list[HostedCall] = []
         # Set these when the provider reports them. The last value wins.
         self.model: str | None = None
         self.service_tier: str | None = None
@@ -179,6 +187,7 @@ class Draft:
 
     def hosted_tool(self, name: str, args: Json) -> None:
         """Announce that the provider runs one of its own tools."""
+        self._hosted.append(HostedCall(name, args))
         self._listener.hosted_tool(name, args)
 
     def finish(self, reason: str = "stop") -> None:
@@ -246,7 +255,10 @@ class Draft:
                 block = ReasoningBlock if step.kind == "reasoning" else TextBlock
                 parts.append(Part(block(step.content), step.opaque, step.commentary))
         entry = Entry("assistant", parts, origin)
-        return Response(entry, self.model or model, reason, self.usage, faults, self.citations)
+        model = self.model or model
+        return Response(
+            entry, model, reason, self.usage, faults, self.citations, hosted=self._hosted
+        )
 
 
 def _parse_arguments(arguments: str, finish_reason: str) -> tuple[Json, str | None]:

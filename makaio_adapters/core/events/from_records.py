@@ -17,6 +17,7 @@ from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import State
 from ..state.turn import Turn
+from ..state.withheld import digest
 from .publisher import About, AdapterOutlets, EventPublisher
 
 # Never publish these unless they were stored.
@@ -91,7 +92,7 @@ class RecordEvents:
                 why = {"error_category": "invalid_output", "delay_ms": 0, "discard": True}
                 events.publish(c.Retry, about, attempt=turn.corrections, **why)
             case r.Withheld():
-                events.publish(c.Withheld, about, what=record.what, reason=record.reason)
+                self._withheld(record, about)
             case r.Inherited(wait) if wait.waiting_on:
                 events.publish(c.Paused, (wait.tool_call_id, None), approvals=[wait])
             case r.HandedOff():
@@ -110,7 +111,8 @@ class RecordEvents:
                 events.publish(c.Decided, call.about, decision=record.audit)
             case r.Dispatched():
                 events.publish_local(s.CallStarted, **ids)
-                events.publish(c.ToolStarted, call.about, **ids)
+                running = replace(call.shown(), status="running")
+                events.publish(c.ToolStarted, call.about, **ids, call=running)
             case r.Finished() | r.Backgrounded():
                 summary = call.summary()
                 result = ids | {"result": summary.result, "success": summary.success}
@@ -119,12 +121,25 @@ class RecordEvents:
                     c.ToolCompleted,
                     call.about,
                     entry_id=call.id if call.background else call.origin.results_id,
-                    denied=call.denied,
+                    denied=call.status == "denied",
                     background=call.placeholder,
+                    call=self._state.conversation.calls[call.id],
+                    images=record.images if isinstance(record, r.Finished) else [],
                     **result,
                 )
-            case r.Parked(approval) | r.Rechecked(approval) if approval.background:
-                events.publish(c.Paused, (call.id, None), approvals=[approval])
+            case r.Parked(approval) | r.Rechecked(approval):
+                if type(record) is r.Parked or approval.kind != "defer":
+                    shown = call.shown(approval)
+                    events.publish(c.ToolWaiting, call.about, call=shown, approval=approval)
+                if approval.background:
+                    events.publish(c.Paused, (call.id, None), approvals=[approval])
+
+    def _withheld(self, record: r.Withheld, about: About) -> None:
+        conversation, digests = self._state.conversation, set(record.entries)
+        messages = zip(conversation.entries, conversation.labels, strict=True)
+        ids = [label.id for entry, label in messages if entry.withheld and digest(entry) in digests]
+        why = {"what": record.what, "reason": record.reason}
+        self._events.publish(c.Withheld, about, entry_ids=ids, **why)
 
     def _configured(self, record: r.Configured) -> None:
         if record.changed:
@@ -157,7 +172,8 @@ class RecordEvents:
         text = response.entry.text
         events.publish_local(s.MessageComplete, content=text, finish_reason=response.finish_reason)
         if text:
-            events.publish(c.AgentMessage, about, entry_id=entry_id, content=text)
+            said = {"content": text, "citations": response.citations}
+            events.publish(c.AgentMessage, about, entry_id=entry_id, **said)
         if response.usage:
             self._usage(response.model, response.usage, about)
         if calls := response.calls:
@@ -171,6 +187,7 @@ class RecordEvents:
                 tool_name=name,
                 tool_call_id=call.tool_call_id,
                 args=call.args,
+                call=c.Call(tool_call_id=call.tool_call_id, tool_name=name, status="waiting"),
             )
 
     def _usage(self, model: str, usage: c.TokenUsage, about: About) -> None:
@@ -239,4 +256,7 @@ def completion(state: State, message_id: str) -> dict[str, Any]:
         "tool_calls": list(outcome.calls),
         "citations": list(outcome.citations),
         "approvals": [call.approval for call in own if call.approval],
+        "ending": outcome.end,
+        "entry_id": outcome.entry_id if outcome.end else None,
+        "refused": list(outcome.refused),
     }

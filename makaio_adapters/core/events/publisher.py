@@ -180,7 +180,7 @@ class EventPublisher(Listener):
 
     def hosted_tool(self, name: str, args: Json) -> None:
         """The provider runs one of its own tools."""
-        self.publish(c.HostedToolUse, tool_name=name, args=args)
+        self._stream(c.HostedToolUse, tool_name=name, args=args)
 
     def step_started(self, step: Step) -> None:
         """A block began."""

@@ -12,6 +12,7 @@ import asyncio
 from msgspec.structs import replace
 
 from makaio_adapters.bus import BusError
+from makaio_adapters.ids import now
 from makaio_adapters.log import logger
 
 from ..connector.base import ModelRequest
@@ -21,6 +22,7 @@ from ..history import Entry
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
+from ..state.conversation import Conversation
 from ..state.turn import Turn
 from ..state.withheld import as_sent
 from ..waiting import Deadline
@@ -96,16 +98,16 @@ class Compactor:
     async def _compact(self, end: int, turn: Turn | None, deadline: Deadline | None) -> str:
         conversation = self._state.conversation
         start = conversation.summarised
-        covered = conversation.entries[start:end], conversation.labels[start:end]
+        covered, model, started_at = _between(conversation, start, end), self._state.model, now()
         earlier = [as_sent(each.entry) for _, each in conversation.summaries[-1:]]
         entries = [as_sent(entry) for entry in covered[0] if entry.role != "system"]
         text = await self._summarise(earlier, entries, turn, deadline)
-        now = self._state.conversation
-        if now.summarised != start or covered != (now.entries[start:end], now.labels[start:end]):
+        latest = self._state.conversation
+        if latest.summarised != start or covered != _between(latest, start, end):
             message = "The history was changed while it was summarised. Nothing was compacted."
             raise BusError("cancelled", message)
-        summary = r.Summary(covered[1][-1].id, summaries.summary_entry(text))
-        self._journal.write(r.Compacted(summary))
+        summary = r.Summary(covered[1][-1], summaries.summary_entry(text))
+        self._journal.write(r.Compacted(summary, model, started_at))
         return text
 
     async def _summarise(
@@ -164,3 +166,8 @@ class Compactor:
             why = f"it ended with {response.finish_reason!r}" if text else "it was empty"
             raise TurnError("invalid_output", f"The model's summary is unusable: {why}.")
         return text
+
+
+def _between(conversation: Conversation, start: int, end: int) -> tuple[list[Entry], list[str]]:
+    """These messages and their ids."""
+    return conversation.entries[start:end], [label.id for label in conversation.labels[start:end]]

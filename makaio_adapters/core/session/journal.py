@@ -218,6 +218,7 @@ class Journal:
             principal=state.options.principal,
             journal_id=self.facts.journal_id,
             abandoned=state.abandoned,
+            failed=state.failed,
         )
 
 

@@ -25,7 +25,7 @@ def history_page(
     total = len(state.history)
     start = max(0, total - request.limit) if request.offset is None else request.offset
     positions = range(start, min(total, start + request.limit))
-    page = [state.conversation.message(position) for position in positions]
+    page = [(state.conversation.message(at), _refused_around(state, at)) for at in positions]
     snapshot = _without_messages(state, stream)
     # The messages take the room that is left. With next to none, the reply overflows instead.
     left = max_payload - RESERVED_BYTES - len(encode(snapshot))
@@ -33,8 +33,22 @@ def history_page(
     latest = request.offset is None
     count = count_fitting(reversed(page) if latest else page, room)
     skipped = len(page) - count if latest else 0
-    messages = page[skipped : skipped + count]
-    return replace(snapshot, messages=messages, offset=start + skipped, cut=count < len(page))
+    rows = page[skipped : skipped + count]
+    refused = [each for _, around in rows for each in around] if total else _refused_last(state)
+    messages, cut = [message for message, _ in rows], count < len(page)
+    return replace(snapshot, messages=messages, refused=refused, offset=start + skipped, cut=cut)
+
+
+def _refused_around(state: State, position: int) -> list[c.RefusedMessage]:
+    """The refused messages that share a page with the message at this position."""
+    before = state.conversation.refused_at(position)
+    return before + _refused_last(state) if position == len(state.history) - 1 else before
+
+
+def _refused_last(state: State) -> list[c.RefusedMessage]:
+    total, declined = len(state.history), state.turn.declined if state.turn else ()
+    during_turn = [c.RefusedMessage(position=total, message=each) for each in declined]
+    return state.conversation.refused_at(total) + during_turn
 
 
 def _without_messages(state: State, stream: StreamPosition) -> c.History:

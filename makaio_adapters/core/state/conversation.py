@@ -1,22 +1,36 @@
 """A session's history, with its summaries and the checkpoints for a rewind. No I/O."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
+from itertools import takewhile
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
 
-from makaio_contracts import ContextChange, Message, TextBlock, ToolOutputBlock
+from makaio_contracts import (
+    Call,
+    ContextChange,
+    Message,
+    RefusedMessage,
+    TextBlock,
+    ToolCallBlock,
+    ToolOutputBlock,
+    TurnEnd,
+)
 
 from ..history import Entry, Part, Withholdable
+from .calls import status_of_result
 from .records import Checkpoint, Label, Summary
 from .withheld import withhold
 from .written import Written
 
 TITLE_LENGTH = 80
+# Only the latest refused messages at one position are kept, since a page has them all.
+MAX_REFUSED_IN_A_ROW = 20
 NOT_IN_A_FORK = "This call waited for a decision in another conversation. It will not run here."
 _UNKNOWN_IN_A_FORK = "This call was cut off in another conversation. The tool may have run."
+_POSITION = attrgetter("position")
 
 
 @dataclass(slots=True)
@@ -29,6 +43,10 @@ class Conversation:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     # Each with the number of messages that it covers. Earlier ones are kept for a rewind.
     summaries: list[tuple[int, Summary]] = field(default_factory=list)
+    # Where each call stands, by its id.
+    calls: dict[str, Call] = field(default_factory=dict)
+    # The messages that the model is never sent, in order of position.
+    refused: list[RefusedMessage] = field(default_factory=list)
     # A cache of the entries that are sent in place of the summarised ones.
     head: list[Entry] | None = None
 
@@ -69,6 +87,30 @@ class Conversation:
         for entry in entries:
             self.add(entry, Label(f"{source}_{len(self.entries)}", at))
 
+    def mark(self, entry_id: str, end: TurnEnd) -> None:
+        """Say that a turn without a whole answer ended at this message."""
+        for position in reversed(range(len(self.labels))):
+            if self.labels[position].id == entry_id:
+                self.labels[position] = replace(self.labels[position], ending=end)
+                return
+
+    def refuse(self, message: Message, end: TurnEnd | None) -> RefusedMessage:
+        """Show a message after the last one, without the model being sent it."""
+        position = len(self.entries)
+        if len(self.refused_at(position)) >= MAX_REFUSED_IN_A_ROW:
+            del self.refused[-MAX_REFUSED_IN_A_ROW]
+        self.refused.append(RefusedMessage(position=position, message=replace(message, ending=end)))
+        return self.refused[-1]
+
+    def refused_at(self, position: int) -> list[RefusedMessage]:
+        """The refused messages that come just before this position."""
+        start = bisect_left(self.refused, position, key=_POSITION)
+        return self.refused[start : bisect_right(self.refused, position, key=_POSITION)]
+
+    def drop_refused(self, message_id: str) -> None:
+        """If this message was refused, take it out with the refused ones after it."""
+        self.refused = [*takewhile(lambda each: each.message.id != message_id, self.refused)]
+
     def remember(self, written: Written, agent: str | None) -> None:
         """Note the context and the active agent that a rewind to the next message restores."""
         last = self.checkpoints[-1] if self.checkpoints else None
@@ -96,21 +138,59 @@ class Conversation:
 
     def checkpoint(self, position: int) -> tuple[Written, str | None]:
         """The context and the active agent just before the message at this position."""
-        after = bisect_right(self.checkpoints, position, key=attrgetter("position"))
+        after = bisect_right(self.checkpoints, position, key=_POSITION)
         found = self.checkpoints[after - 1]
         return Written(found.context, found.removed), found.agent
 
     def find(self, message_id: str) -> int | None:
-        """The position of a user's message."""
+        """The position of a user's message, which may have been refused."""
         for position in reversed(range(len(self.labels))):
             label = self.labels[position]
             if label.id == message_id and self.entries[position].role == "user" and not label.kind:
                 return position
-        return None
+        return next((at.position for at in self.refused if at.message.id == message_id), None)
 
     def message(self, position: int) -> Message:
         """A message as a client sees it."""
-        return self.labels[position].shown(self.entries[position])
+        entry, label = self.entries[position], self.labels[position]
+        blocks = [part.block for part in entry.parts if isinstance(part.block, ToolCallBlock)]
+        calls = [self.calls.get(b.tool_call_id) or self._imported(b, position) for b in blocks]
+        if label.call and label.id in self.calls:
+            calls = [self.calls[label.id]]
+        later = bisect_right(self.summaries, position, key=itemgetter(0))
+        summarised = later < len(self.summaries) and self.summaries[later][0] == position + 1
+        return replace(label.shown(entry), calls=calls, summarised=summarised)
+
+    def _imported(self, block: ToolCallBlock, position: int) -> Call:
+        """A call that has no records here: an injected one, or one in an older format's fork."""
+        call = Call(tool_call_id=block.tool_call_id, tool_name=block.name, status="unknown")
+        for part in self.entries[position + 1].parts if position + 1 < len(self.entries) else ():
+            result = part.block
+            if isinstance(result, ToolOutputBlock) and result.tool_call_id == block.tool_call_id:
+                denied = block.tool_call_id in self.labels[position + 1].denied
+                status = status_of_result(result.output, result.is_error, denied)
+                return replace(
+                    call, status="cancelled" if result.output == NOT_IN_A_FORK else status
+                )
+        return call
+
+    def note_outcomes(self) -> None:
+        """For a fork in an older format: take background calls' statuses from their outcomes."""
+        for label in self.labels:
+            if (call := label.call) and label.id not in self.calls:
+                status = status_of_result(call.result, not call.success, bool(label.denied))
+                self.calls[label.id] = Call(
+                    tool_call_id=label.id,
+                    tool_name=call.tool_name,
+                    status=status,
+                    changed_args=call.args,
+                )
+
+    def calls_in_history(self) -> list[Call]:
+        """For a fork: `calls`, without those that a rewind took out."""
+        blocks = (part.block for entry in self.entries for part in entry.parts)
+        ids = [block.tool_call_id for block in blocks if isinstance(block, ToolCallBlock)]
+        return [self.calls[each] for each in ids if each in self.calls]
 
     def background_calls(self, end: int | None = None) -> set[str]:
         """The ids of the calls that went to the background before this position."""
@@ -122,6 +202,7 @@ class Conversation:
         A background call's outcome goes only with the call, or the model would make it again.
         """
         kept = Conversation(self.entries[:], self.labels[:], self.checkpoints, self.summaries)
+        kept.calls, kept.refused = dict(self.calls), self.refused
         kept.truncate(position)
         gone = self.background_calls() - kept.background_calls()
         for entry, label in zip(self.entries[position:], self.labels[position:], strict=True):
@@ -134,6 +215,7 @@ class Conversation:
         """Take out the messages from this position on, and each summary that covers any."""
         del self.entries[position:], self.labels[position:]
         self.checkpoints = [each for each in self.checkpoints if each.position <= position]
+        self.refused = [each for each in self.refused if each.position <= position]
         if self.summarised > position:
             # Copies, because their cached encodings were made without the messages that come back.
             self.entries, self.head = [replace(entry) for entry in self.entries], None
@@ -142,6 +224,9 @@ class Conversation:
     def abandon_background_calls(self) -> None:
         """For a fork: say of each background call without an outcome that it will not run."""
         open_calls = self.background_calls() - {e.id for e in self.labels if e.kind == "result"}
+        for call in [self.calls[each] for each in open_calls if each in self.calls]:
+            status = "cancelled" if call.status == "waiting" else "unknown"
+            self.calls[call.tool_call_id] = replace(call, status=status)
         for position, label in enumerate(self.labels):
             if open_calls.intersection(label.background):
                 entry = self.entries[position]

@@ -20,8 +20,9 @@ from makaio_contracts import (
 
 from ..errors import StorageError
 from ..history import Entry, Part
+from . import endings
 from . import records as r
-from .calls import CallState, outcome_text
+from .calls import CallState, is_expiry, outcome_text
 from .chain import Chain
 from .conversation import Conversation
 from .state import Outcome, State, WhyUsed
@@ -77,9 +78,9 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Dropped():
             _take(state, record.message_id)
             if not record.refused:
-                state.outcomes[record.message_id] = Outcome(record.ending)
+                state.outcomes[record.message_id] = endings.without_turn(state, record)
         case r.Declined() if not state.knows(record.message_id):
-            state.outcomes[record.message_id] = Outcome(record.ending)
+            state.outcomes[record.message_id] = endings.without_turn(state, record)
         case r.Stored():
             state.big_results[record.sha256[:RESULT_ID_LENGTH]] = state.length
         case r.Trimmed():
@@ -105,8 +106,8 @@ def _apply_to_session(state: State, record: r.Record) -> bool:
         case r.Rewound():
             _rewind(state, record.message_id)
         case r.Unsaved():
-            was = state.outcomes[record.message_id]
-            state.outcomes[record.message_id] = replace(was, ending=record.ending)
+            state.outcomes[record.message_id] = endings.unsaved(state, record)
+            state.failed = None if state.turn else record.ending.category
         case _:
             return False
     return True
@@ -157,13 +158,16 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
             state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
     elif isinstance(record, r.Finished) and call.external and record.is_error and not call.denied:
         state.doubted = state.doubted.union(call.fingerprints())
+    elif isinstance(record, r.Judged):
+        call.note_decider(record.audit, state.options.approver)
     call.apply(record)
+    if not call.placeholder:
+        state.conversation.calls[call.id] = call.shown()
     match record:
         case r.Judged(audit) if approval and audit.approval_id:
-            # A person may give "expired" as their basis too, so the time is checked as well.
-            expired = audit.basis == "expired" and audit.at >= approval.expires_at
+            state.answers[audit.approval_id] = audit.action
             state.used_approvals[audit.approval_id] = (
-                "approval_expired" if expired else "approval_resolved"
+                "approval_expired" if is_expiry(audit, approval) else "approval_resolved"
             )
         case r.Dispatched() | r.Backgrounded() if turn:
             turn.dispatched = True
@@ -230,7 +234,9 @@ def _open(state: State, record: r.Opened) -> None:
         state.given = record.context
     known = len(record.labels)
     own = record.history[:known], record.labels[:], record.checkpoints[:]
-    state.conversation = Conversation(*own)
+    calls = {call.tool_call_id: call for call in record.calls}
+    state.conversation = Conversation(*own, calls=calls, refused=record.refused[:])
+    state.conversation.note_outcomes()
     for summary in record.summaries:
         state.conversation.add_summary(summary)
     state.origins = {each: each for each in state.conversation.background_calls()}
@@ -263,7 +269,7 @@ def _begin(state: State, record: r.Began) -> None:
     call = state.background.get(record.message_id)
     message = _take(state, record.message_id)
     start, chain = len(state.history), call.origin.chain if call else Chain()
-    limits = state.limits_of(message)
+    limits, state.failed = state.limits_of(message), None
     state.turn = turn = Turn(record.turn_id, message, [], start, chain, earlier, limits=limits)
     if message.mode == r.RESULT:
         turn.message_at, turn.turn_context = start - 1, dict(message.turn_context or {})
@@ -306,8 +312,14 @@ def _respond(state: State, turn: Turn, record: r.Responded) -> None:
     state.changed_at = None
     if response.from_model:
         _add_usage(response.usage, state, turn, turn.chain)
+    for call in turn.calls.values():
+        state.conversation.calls[call.id] = call.shown()
     if response.entry.parts:
-        state.conversation.add(response.entry, r.Label(turn.last_id, record.at, state.agent_name))
+        citations, hosted = tuple(response.citations), tuple(response.hosted)
+        label = r.Label(
+            turn.last_id, record.at, state.agent_name, citations=citations, hosted=hosted
+        )
+        state.conversation.add(response.entry, label)
 
 
 def _rewind(state: State, message_id: str) -> None:
@@ -316,6 +328,8 @@ def _rewind(state: State, message_id: str) -> None:
     state.written, state.active_agent = state.conversation.checkpoint(position)
     state.settled_written, state.settled_agent = state.written, state.active_agent
     state.conversation = state.conversation.before(position)
+    state.conversation.drop_refused(message_id)
+    state.failed = None
     state.failed_turns.clear()
 
 
@@ -338,17 +352,16 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
     last = turn.response
     if record.ending.outcome == "error" and (category := record.ending.category):
         state.failed_turns[category] = state.failed_turns.get(category, 0) + 1
+        state.failed = category
     if turn.turn_context and turn.steps:
         state.changed_at = turn.start
-    if record.forget:
-        state.conversation.truncate(turn.start)
-    elif record.partial and record.ending.outcome != "error":
+    if record.partial and record.ending.outcome != "error":
         entry = Entry("assistant", [Part(TextBlock(record.partial))])
         state.conversation.add(entry, r.Label(turn.next_id, record.at, state.agent_name))
     text = record.partial or (last.entry.text if last else None)
     finish_reason = last.finish_reason if last else None
     model = last.model if last and last.from_model else None
-    state.outcomes[turn.message.message_id] = Outcome(
+    outcome = Outcome(
         record.ending,
         turn.id,
         text,
@@ -358,6 +371,7 @@ def _end(state: State, turn: Turn, record: r.Ended) -> None:
         turn.citations,
         model,
     )
+    state.outcomes[turn.message.message_id] = endings.of_turn(state, turn, record, outcome)
     state.turn, state.options = None, state.next_options
     _add_settled(state)
     state.settled_written, state.settled_agent = state.written, state.active_agent

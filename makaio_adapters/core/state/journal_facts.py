@@ -46,9 +46,11 @@ class JournalFacts:
 
 
 def session_title(state: State) -> str:
-    """The start of the first user's message that is in the history, or about to be."""
+    """The start of the first user's message that is in the history, about to be, or refused."""
     for entry in state.history:
         if entry.role == "user":
             return entry.once("title", lambda first: title_of(first.message()))
     waiting = chain(state.turn.inputs if state.turn else (), state.queue.values())
-    return next((title_of(each.message) for each in waiting), "")
+    refused = state.conversation.refused
+    unsent = chain((each.message for each in waiting), (each.message for each in refused))
+    return next(filter(None, map(title_of, unsent)), "")

@@ -1,6 +1,6 @@
 """The journal's records. They are a stored format: docs/journal.md describes it."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -9,17 +9,22 @@ from makaio_contracts import (
     AgentOptions,
     Approval,
     Audit,
+    Call,
+    Citation,
     Confirmation,
     ContextChange,
     Escalate,
     ExternalTool,
+    HostedCall,
     ImageBlock,
     Limits,
     Message,
+    RefusedMessage,
     SessionOptions,
     Settings,
     TokenUsage,
     ToolCallSummary,
+    TurnEnd,
 )
 from makaio_contracts.base import Json
 from makaio_contracts.errors import ErrorCategory, ErrorCode
@@ -41,6 +46,8 @@ class Ending(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     other: str | None = None
     # From format 3: whether the host's type accepted `output`.
     checked: bool = False
+    # From format 3: who stopped it.
+    by: str | None = None
 
 
 class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -53,11 +60,14 @@ class Label(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     call: ToolCallSummary | None = None
     denied: tuple[str, ...] = ()
     background: tuple[str, ...] = ()
+    ending: TurnEnd | None = None
+    citations: tuple[Citation, ...] = ()
+    hosted: tuple[HostedCall, ...] = ()
 
     def shown(self, entry: Entry) -> Message:
         """The entry as a client sees it, with this label."""
-        calls = {"denied": list(self.denied), "background": list(self.background)}
-        return replace(entry.message(), **asdict(self) | calls)
+        fields = {k: list(v) if type(v) is tuple else v for k, v in asdict(self).items() if v}
+        return replace(entry.message(), **fields, withheld=list(entry.withheld))
 
 
 class Checkpoint(
@@ -131,6 +141,9 @@ class Opened(_Record, frozen=True, tag="opened"):
     own: SessionOptions | None = None
     given: Json = {}
     removed: tuple[str, ...] = ()
+    # From format 3: how the calls in a fork's history ended, and its refused messages.
+    calls: list[Call] = []
+    refused: list[RefusedMessage] = []
 
     # For a fork: the sessions that it descends from, and their calls that may have run so far.
     sources: tuple[str, ...] = ()
@@ -318,6 +331,9 @@ class Compacted(_Record, frozen=True, tag="compacted"):
     """The model summarised the earlier summary and the messages after it."""
 
     summary: Summary
+    # From format 3: the model that was asked, and when.
+    model: str | None = None
+    started_at: int | None = None
 
 
 class Withheld(_Record, frozen=True, tag="withheld"):
@@ -443,6 +459,8 @@ class Finished(_Record, frozen=True, tag="finished"):
     usage: TokenUsage | None = None
     # Whether the tool reported it after the call had been cut off.
     late: bool = False
+    # From format 3: for an error, that it never started, or that it may have taken effect.
+    status: Literal["cancelled", "unknown"] | None = None
 
 
 class HandedOff(_Record, frozen=True, tag="handedoff"):

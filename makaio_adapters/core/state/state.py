@@ -14,9 +14,11 @@ from makaio_contracts import (
     Citation,
     Limits,
     Message,
+    RefusedMessage,
     SessionOptions,
     TokenUsage,
     ToolCallSummary,
+    TurnEnd,
 )
 from makaio_contracts.base import Json
 from makaio_contracts.errors import ErrorCategory
@@ -46,6 +48,10 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     calls: Sequence[ToolCallSummary] = ()
     citations: Sequence[Citation] = ()
     model: str | None = None
+    # Why there is no whole answer, the turn's last message, and the messages that it left out.
+    end: TurnEnd | None = None
+    entry_id: str | None = None
+    refused: Sequence[RefusedMessage] = ()
 
 
 @dataclass(slots=True)
@@ -99,6 +105,10 @@ class State:
     delayed: frozenset[str] = frozenset()
     # Why an approval can no longer be answered, by its id.
     used_approvals: dict[str, WhyUsed] = field(default_factory=dict)
+    # The `action` that each answered approval was answered with.
+    answers: dict[str, str] = field(default_factory=dict)
+    # The error category of the last turn, until another begins or it is rewound.
+    failed: ErrorCategory | None = None
     # Where in the journal each big result is, by the start of its hash.
     big_results: dict[str, int] = field(default_factory=dict)
     # For each model that refused the whole history: how many tokens of it fitted.
@@ -256,7 +266,8 @@ class State:
     def result_label(self, call_id: str) -> r.Label:
         """The label of the message that holds a background call's outcome."""
         call = self.background[call_id]
-        at, denied = call.result.at if call.result else None, (call_id,) if call.denied else ()
+        at = call.result.at if call.result else None
+        denied = (call_id,) if call.status == "denied" else ()
         return r.Label(call_id, at, kind="result", call=call.summary(), denied=denied)
 
 

@@ -8,20 +8,28 @@ from msgspec.structs import replace
 from makaio_contracts import TimelineSpan, TimelineTurn, TokenUsage
 
 from . import records as r
+from .calls import status_of_result
 from .conversation import title_of
 
+_REASON_LENGTH = 500
+# A turn's next request starts after the last of these, once its calls have results.
+_BEFORE_REQUEST = (r.Began, r.Heard, r.Responded, r.Corrected, r.Compacted, r.Loaded)
 # A span's turn, and its place among that turn's spans.
 _SpanAt = tuple[int, int]
 
 
-def turns_of(records: Iterable[r.Record]) -> list[TimelineTurn]:
-    """The turns, oldest first. A background call stays with the turn that made it."""
+def turns_of(records: Iterable[r.Record], model: str) -> list[TimelineTurn]:
+    """The turns, oldest first. A background call stays with the turn that made it.
+
+    A request has no record until it ends. If one is under way, it is taken to ask `model`.
+    """
     builder = _Builder()
     for record in records:
         if isinstance(record, r.CallRecord):
             builder.add_to_call(record)
         else:
             builder.add(record)
+    builder.add_open_request(model)
     return builder.turns
 
 
@@ -36,15 +44,30 @@ class _Builder:
         self._in_turn = False
         # The usage of failed requests is written before the record that lists them.
         self._used: list[r.Used] = []
+        # What the running turn waits for before its next request, and since when it has not.
+        self._unanswered: set[str] = set()
+        self._stopping = False
+        self._asking_since: int | None = None
+
+    def add_open_request(self, model: str) -> None:
+        if self._in_turn and not (self._unanswered or self._stopping):
+            self._span("request", model, self._asking_since, None)
 
     def add(self, record: r.Record) -> None:
+        if isinstance(record, _BEFORE_REQUEST):
+            self._asking_since = record.at
         match record:
+            case r.Stopping():
+                self._stopping = True
+            case r.Compacted() if self.turns:
+                self._summary(record)
             case r.Accepted():
                 self._titles[record.message_id] = title_of(record.message)
             case r.Began():
                 self._begin(record)
             case r.Responded(response):
-                self._failed(record.failed)
+                self._failed(record.failed, record.at)
+                self._unanswered = {call.tool_call_id for call in response.calls}
                 self._turn_of |= {call.tool_call_id: len(self.turns) - 1 for call in response.calls}
                 self._span(
                     "request",
@@ -55,21 +78,25 @@ class _Builder:
                     usage=response.usage,
                 )
                 self._count(-1, response.usage)
-            case r.Used() if self._in_turn:
+            case r.Used():
                 self._used.append(record)
-                self._count(-1, record.usage)
+                if self._in_turn and not record.outside_turn:
+                    self._count(-1, record.usage)
             case r.Collected() if record.usage != TokenUsage():
                 self._count(self._turn_of[record.call_id], record.usage)
             case r.Ended():
-                self._failed(record.failed)
-                self._in_turn = False
-                self._end(-1, record.ending, ended_at=record.at)
+                self._failed(record.failed, record.at)
+                self._in_turn, self._used = False, []
+                self._end(-1, record.ending, ended_at=record.at, by=record.ending.by)
             case r.Unsaved():
                 ids = [turn.message_id for turn in self.turns]
                 self._end(ids.index(record.message_id), record.ending)
 
     def add_to_call(self, record: r.CallRecord) -> None:
         call_id, at = record.call_id, record.at
+        if isinstance(record, r.Finished | r.Backgrounded) and call_id in self._unanswered:
+            self._unanswered.remove(call_id)
+            self._asking_since = at
         match record:
             case r.Judged(audit):
                 if audit.action == "deny":
@@ -93,30 +120,43 @@ class _Builder:
         title = self._titles.pop(record.message_id, "")
         ids: dict[str, Any] = {"turn_id": record.turn_id, "message_id": record.message_id}
         self.turns.append(TimelineTurn(**ids, title=title, started_at=record.at, spans=[]))
-        self._in_turn = True
+        self._in_turn, self._stopping, self._unanswered = True, False, set()
+
+    def _summary(self, record: r.Compacted) -> None:
+        """One that `agent.compact` made goes with the turn before. Format 2 has only its end."""
+        start, usage = record.started_at or record.at, None
+        for each in self._used:
+            if record.started_at and (each.at or 0) >= record.started_at:
+                usage = each.usage + usage
+        self._used = [each for each in self._used if (each.at or 0) < (start or 0)]
+        name = record.model or ""
+        self._span("summary", name, start, record.at, outcome="stop", usage=usage)
 
     def _end(self, turn: int, ending: r.Ending, **fields: Any) -> None:
         fields |= {"error": ending.error, "error_category": ending.category}
         self.turns[turn] = replace(self.turns[turn], outcome=ending.outcome, **fields)
 
-    def _failed(self, requests: list[r.FailedRequest]) -> None:
-        used, self._used = self._used, []
+    def _failed(self, requests: list[r.FailedRequest], at: int | None) -> None:
+        used, self._used = [each for each in self._used if not each.outside_turn], []
         for each in requests:
             start, end, why = each.started_at, each.ended_at, each.category
             usage = next((u.usage for u in used if start <= (u.at or 0) <= end), None)
             used = [u for u in used if (u.at or 0) > end]
             self._span("request", each.model, start, end, outcome=why, usage=usage)
             if each.next_model:
-                self._span("retry", each.next_model, end, end + each.delay_ms, outcome=why)
+                due = end + each.delay_ms  # The turn may have been stopped before then.
+                self._span("retry", each.next_model, end, min(due, at or due), outcome=why)
 
     def _finish(self, record: r.Finished) -> None:
         call_id, at = record.call_id, record.at
-        outcome = "failed" if record.is_error else "succeeded"
+        denied = call_id in self._denied
+        status = record.status or status_of_result(record.output, record.is_error, denied)
         if self._open_kind(call_id) != "call":
             # It never ran, or someone else ran it, so it takes no time.
             self._close(call_id, at, "cancelled" if record.is_error else "result")
             self._start("call", call_id, record.tool_name, at)
-        self._close(call_id, at, "denied" if call_id in self._denied else outcome, record.usage)
+        reason = record.output[:_REASON_LENGTH] if record.is_error else None
+        self._close(call_id, at, status, usage=record.usage, reason=reason)
         self._count(self._turn_of[call_id], record.usage)
         self._titles[call_id] = record.tool_name  # For the turn that a background call starts.
 
@@ -137,12 +177,10 @@ class _Builder:
         found = self._open.get(call_id)
         return self.turns[found[0]].spans[found[1]].kind if found else None
 
-    def _close(
-        self, call_id: str, at: int | None, outcome: str, usage: TokenUsage | None = None
-    ) -> None:
+    def _close(self, call_id: str, at: int | None, outcome: str, **more: Any) -> None:
         if found := self._open.pop(call_id, None):
             spans, place = self.turns[found[0]].spans, found[1]
-            spans[place] = replace(spans[place], ended_at=at, outcome=outcome, usage=usage)
+            spans[place] = replace(spans[place], ended_at=at, outcome=outcome, **more)
 
     def _count(self, turn: int, usage: TokenUsage | None) -> None:
         if usage:

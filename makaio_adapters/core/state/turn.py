@@ -63,6 +63,8 @@ class Turn:
     # Whether any of its calls may have run, or may still run in the background.
     dispatched: bool = False
     ending: Ending | None = None
+    # The messages that a hook did not pass meanwhile. They are shown after the turn.
+    declined: tuple[Message, ...] = ()
     # The session's limits when it began, with its message's own.
     limits: Limits = DEFAULT_LIMITS
 
@@ -138,7 +140,7 @@ def _results(calls: list[CallState], at: int | None) -> tuple[Entry, Label]:
     entry = Entry(
         "tool", [part for call in calls for part in call.output()], origin.response.origin
     )
-    denied = tuple([call.id for call in calls if call.denied])
+    denied = tuple([call.id for call in calls if call.status == "denied"])
     background = tuple([call.id for call in calls if call.placeholder])
     return entry, Label(origin.results_id, at, denied=denied, background=background)
 

@@ -1,13 +1,9 @@
-"""Who may see and answer a parked call, and what of a thread only operators see. No I/O.
+"""Who may see and answer a parked call. No I/O.
 
 `makaio_contracts.parked.ANSWERS` says which answers fit a call. This module says who may give them.
 Say that Ann's refund waits for a `confirm`. Ann may deny it, and an approver may also allow it.
 Unless the agent has `self_approve`, Ann may not allow it even if she is an approver herself.
-
-The console's approvals/permissions.js has the same rules, and a test compares the two.
 """
-
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,10 +15,7 @@ from ..errors import forbidden
 from ..served import Served
 from .tokens import Caller, Developer
 
-E = TypeVar("E", bound=c.History | c.AgentEvent)
-
 _USER_DENIAL = "The user declined this call, so it was not run."
-_CORRECTION = "The answer was invalid, so the model was asked again."
 
 
 def may_see(caller: Caller, approval: c.Approval) -> bool:
@@ -38,6 +31,17 @@ def may_allow(caller: Caller, served: Served, approval: c.Approval) -> bool:
         return _decides(caller, approval)
     confirms = _owns(caller, approval) and approval.kind == "confirm"
     return served.self_approve and (confirms or _decides(caller, approval))
+
+
+def may_deny(caller: Caller, served: Served, approval: c.Approval) -> bool:
+    """Whether the caller may deny the call. A user may decline one of their own thread."""
+    declines = _owns(caller, approval) and approval.kind in ("confirm", "escalate", "defer")
+    return declines or may_explain(caller, served, approval)
+
+
+def may_explain(caller: Caller, served: Served, approval: c.Approval) -> bool:
+    """Whether the caller may deny the call in their own words, which the model is told."""
+    return _decides(caller, approval) or _runs(caller, served, approval)
 
 
 def callers_calls(caller: Caller, served: Served, approvals: list[c.Approval]) -> Parked:
@@ -60,31 +64,10 @@ def checked_answer(
         return decision
     elif _runs(caller, served, approval):
         return replace(decision, basis=None)
-    elif _owns(caller, approval) and approval.kind in ("confirm", "escalate", "defer"):
+    elif may_deny(caller, served, approval):
         # The model takes the text for the tool's own result, so a user must not write it.
         return c.Deny(_USER_DENIAL, decision.should_abort)
     raise forbidden(f"You may not answer this {approval.kind} call.")
-
-
-def redacted(caller: Caller, event: E) -> E:
-    """Take out the context, corrections and a provider's words, except for an operator."""
-    if "operator" in caller.roles:
-        return event
-    if isinstance(event, c.History):
-        return replace(event, context={}, messages=[*map(_without_quote, event.messages)])
-    if isinstance(event, c.Withheld):
-        return replace(event, reason="The provider refused a part of the history.")
-    if isinstance(event, c.Complete | c.TurnCompleted) and event.outcome == "error":
-        category = getattr(event, "error_category", None)
-        return replace(event, error=f"The turn failed{f' ({category})' if category else ''}.")
-    return event
-
-
-def _without_quote(message: c.Message) -> c.Message:
-    """A correction may quote the answer that the host refused."""
-    if message.kind != "correction":
-        return message
-    return replace(message, blocks=[c.TextBlock(_CORRECTION)])
 
 
 def _owns(caller: Caller, approval: c.Approval) -> bool:

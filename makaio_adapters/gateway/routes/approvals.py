@@ -15,8 +15,10 @@ from makaio_adapters.client.whole import request_whole, with_arguments
 from makaio_adapters.ids import agent_of
 from makaio_contracts.adapter import PageSize
 from makaio_contracts.base import Json, Payload
+from makaio_contracts.parked import answered_first
 
 from ..access.permissions import checked_answer, may_see
+from ..access.views import View
 from ..errors import HttpError, invalid
 from ..http.context import Context
 from ..http.routing import Route
@@ -50,12 +52,12 @@ async def watch_approvals(ctx: Context, query: ApprovalsQuery) -> EventStream:
 
 
 async def answer_approval(ctx: Context, body: c.Resolution) -> c.Resolved:
-    """Answer a parked call. The first answer wins."""
+    """Answer a parked call. The first answer wins, and a later one's 409 says what that was."""
     agent, approval_id = ctx.agent(), ctx.request.path_params["approval"]
     call, approval = await _find(ctx, agent, approval_id)
     decision = checked_answer(ctx.caller, agent.served, approval, body)
-    await give_answer(ctx, agent, call, approval, decision)
-    return c.Resolved(success=True, outcome="runs")
+    reply = await give_answer(ctx, agent, call, approval, decision)
+    return View(ctx.caller, agent.served).resolved(reply, approval)
 
 
 async def send_signal(ctx: Context) -> c.Signalled:
@@ -106,7 +108,7 @@ async def _visible(
     ctx: Context, agent: ConnectedAgent, after: str | None = None, **filters: str | None
 ) -> AsyncGenerator[c.Approval, None]:
     """The parked calls that the caller may see, in the order of their sessions' ids."""
-    prefix = _scope(ctx, agent)
+    prefix, view = _scope(ctx, agent), View(ctx.caller, agent.served)
     fields: Json = {"adapterId": agent.adapter_id, **filters}
     if prefix != session_prefix(agent):
         fields["principal"] = ctx.caller.subject
@@ -119,7 +121,7 @@ async def _visible(
         for call in await with_arguments(agent.bus, ours):
             seen = [each for each in answerable([call]) if may_see(ctx.caller, each)]
             if seen:
-                yield replace(call, waiting_on=seen) if call.waiting_on else call
+                yield view.approval(replace(call, waiting_on=seen) if call.waiting_on else call)
 
 
 async def _find(
@@ -132,20 +134,29 @@ async def _find(
             for each in answerable([call]):
                 if each.approval_id == approval_id:
                     return call, each
-    if await _was_open(ctx, agent, approval_id):
-        raise HttpError(409, "approval_resolved", "This call no longer waits for an answer.")
+    if session_id := await _was_open_in(ctx, agent, approval_id):
+        audit = await agent.sessions.audit(session_id)
+        first = next((each for each in audit if each.approval_id == approval_id), None)
+        why = answered_first(first.action) if first else "it was cancelled"
+        why = "it expired" if first and first.basis == "expired" and not first.by else why
+        raise HttpError(
+            409, "approval_resolved", f"This call no longer waits for an answer: {why}."
+        )
     raise HttpError(404, "unknown_approval", "You have no approval with this id.")
 
 
-async def _was_open(ctx: Context, agent: ConnectedAgent, approval_id: str) -> bool:
-    """Whether the id belongs to a thread that the caller might see, and is no longer pending."""
+async def _was_open_in(ctx: Context, agent: ConnectedAgent, approval_id: str) -> str | None:
+    """The session of an id that is no longer pending, if the caller might see that thread."""
     ids = {"adapterId": agent.adapter_id}
     try:
         found = await agent.bus.request(c.GetAgent, ids | {"agentId": agent_of(approval_id)})
     except BusError:
-        return False
+        return None
     listed = await agent.bus.request(c.ListApprovals, ids | {"approvalId": approval_id})
-    return found.agent.session_id.startswith(_scope(ctx, agent)) and not listed.approvals
+    session_id = found.agent.session_id
+    return (
+        session_id if session_id.startswith(_scope(ctx, agent)) and not listed.approvals else None
+    )
 
 
 ROUTES = [

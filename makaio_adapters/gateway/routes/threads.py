@@ -100,6 +100,9 @@ async def list_threads(ctx: Context, query: ThreadsQuery) -> c.SessionList:
         prefix=session_prefix(agent, owner),
         status=query.status,
         deleted=as_operator,
+        failed=query.failed,
+        waiting=query.waiting,
+        principal_contains=query.owner_contains,
         after=query.after,
         limit=query.limit,
     )
@@ -133,7 +136,7 @@ async def send_message(ctx: Context, body: MessageBody, query: SendQuery) -> Res
 
 async def interrupt(ctx: Context, body: InterruptBody, query: OwnerQuery) -> c.Done:
     """Stop the running or paused turn."""
-    await _thread(ctx, query.owner).client.interrupt(body.message_id)
+    await _thread(ctx, query.owner).interrupt(body.message_id)
     return c.Done(success=True)
 
 

@@ -12,8 +12,7 @@ import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
 from makaio_adapters.client.follow.follower import Reader, follow
 
-from ..access.permissions import callers_calls, redacted
-from ..http.context import Context
+from ..access.permissions import callers_calls
 from .actions import Action, act
 from .thread import Thread
 
@@ -38,16 +37,19 @@ async def follow_thread(
     async with aclosing(follow(thread.client, reader, partial(act, thread, action))) as updates:
         async for update in updates:
             if isinstance(update, u.Snapshot):
-                update = u.Snapshot(redacted(ctx.caller, update.history))
+                update = u.Snapshot(thread.view.of(update.history))
             elif isinstance(update, u.Failed):
-                update = _redacted_failure(ctx, update)
+                update = _redacted_failure(thread, update)
+            elif isinstance(update, u.Finished) and update.result:
+                update = u.Finished(thread.view.of(update.result), update.interrupted)
             yield update
 
 
-def _redacted_failure(ctx: Context, failed: u.Failed) -> u.Failed:
+def _redacted_failure(thread: Thread, failed: u.Failed) -> u.Failed:
     if isinstance(failed.cause, c.Complete):
-        return u.Failed(failed.code, redacted(ctx.caller, failed.cause).error or failed.message)
+        cause = thread.view.of(failed.cause)
+        return u.Failed(failed.code, cause.error or failed.message, cause)
     if failed.cause is None:
         return u.Failed(failed.code, _ADVICE[failed.code])
-    refusal = ctx.refusal(failed.cause)
+    refusal = thread.ctx.refusal(failed.cause)
     return u.Failed(refusal.code, refusal.message)

@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
-from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
@@ -23,7 +22,7 @@ from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.client.whole import empty_history
 from makaio_contracts.base import Json
 
-from ..access.permissions import redacted
+from ..access.views import View
 from ..errors import INVALID, NO_THREAD, HttpError, invalid
 from ..http.context import Context
 from ..http.limits import TurnKey
@@ -56,6 +55,7 @@ class Thread:
         if not _THREAD_ID.fullmatch(thread_id):
             raise invalid("A thread's id is 1 to 128 of the characters A-Z, a-z, 0-9, _ and -.")
         self.ctx, self.agent, self.id = ctx, agent, thread_id
+        self.view = View(ctx.caller, agent.served)
         self.owner = ctx.caller.subject if owner is None else owner
         self.session_id = session_prefix(agent, self.owner) + thread_id
         start: Json = agent.start | {"agent_id": f"web-{_hash(self.session_id)}"}
@@ -66,15 +66,15 @@ class Thread:
 
     async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
         """A page of the history, as the caller may see it."""
-        return redacted(self.ctx.caller, await self.client.history(offset=offset, limit=limit))
+        return self.view.of(await self.client.history(offset=offset, limit=limit))
 
     async def snapshot(self, limit: int = 1000) -> c.History:
         """The latest page, which is empty for a thread that does not exist yet."""
-        return redacted(self.ctx.caller, await self.client.history(limit=limit, missing_ok=True))
+        return self.view.of(await self.client.history(limit=limit, missing_ok=True))
 
     async def whole_snapshot(self) -> c.History:
         """A snapshot with every message."""
-        return redacted(self.ctx.caller, await whole_history(self.client))
+        return self.view.of(await whole_history(self.client))
 
     async def watch(self, limit: int) -> AsyncGenerator[c.History | c.AgentEvent, None]:
         """As `AgentClient.watch`, with only what the caller may see, until the thread is closed."""
@@ -83,14 +83,17 @@ class Thread:
             async for event in events:
                 # Decisions make up the audit, which only operators may read.
                 if not isinstance(event, c.Decided) or "operator" in caller.roles:
-                    yield redacted(caller, event)
+                    yield self.view.of(event)
                 if isinstance(event, c.SessionClosed):
                     return
 
     async def settled(self, message_id: str) -> c.MessageResult:
         """Wait for a message's outcome or pause, as the caller may see it."""
-        found = await self.client.settled(message_id)
-        return replace(found, result=found.result and redacted(self.ctx.caller, found.result))
+        return self.view.result(await self.client.settled(message_id))
+
+    async def interrupt(self, message_id: str | None) -> None:
+        """Stop the turn, or only this message, in the caller's name."""
+        await self.client.interrupt(message_id, by=self.ctx.caller.subject)
 
     async def knows(self, message_id: str) -> c.MessageResult | None:
         """What has come of the message with this id, if there ever was one."""

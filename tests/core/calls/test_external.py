@@ -19,7 +19,10 @@ def ask_user(question: str) -> str:
 
 @pytest.mark.parametrize(
     ("answer", "result", "denied"),
-    [(c.Result("the lamp"), "the lamp", False), (c.Deny("No idea."), "No idea.", True)],
+    [
+        (c.Result("the lamp"), "the lamp", False),
+        (c.Deny("No idea."), "The call was denied, or could not be done. No idea.", True),
+    ],
 )
 async def test_it_is_approved_and_then_waits_for_its_result(answer, result, denied, where):
     async with rig(ASK, "ok", tools=[ask_user], **where) as r, r.agent() as agent:

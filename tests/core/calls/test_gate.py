@@ -47,7 +47,7 @@ async def test_a_yes_is_put_to_the_approver_again(first, second, ran, then):
         assert audit == [
             (first.action, r.id),
             ("allow", "ann"),
-            ("allow" if ran else second.action, r.id),
+            ("allow" if ran else then or "deny", r.id),
         ]
 
 
@@ -168,7 +168,11 @@ async def test_a_signal_that_comes_before_the_call_is_parked_is_not_lost():
     [
         (c.Allow(), 2, "done"),
         (c.Result({"id": 7}), 1, '{"id":7}'),
-        (c.Deny("Leave it."), 1, "Leave it. The tool may have run."),
+        (
+            c.Deny("Leave it."),
+            1,
+            "Making the call again was denied. Leave it. The tool may have run.",
+        ),
     ],
 )
 async def test_a_timed_out_effect_is_put_to_a_person(answer, runs, result):
@@ -262,6 +266,6 @@ async def test_a_handler_of_tool_approval_is_asked_before_the_approver():
     async with rig(*steps, tools=[recorder(ran)]) as r, r.agent() as agent:
         namespace = r.bus.scoped("adapter:openai")
         namespace.handle(c.semantic.ToolApproval, lambda call: answers.pop(0), priority=1)
-        assert (await agent.ask("Pay.")).tool_calls[0].result == "Not today."
+        assert (await agent.ask("Pay.")).tool_calls[0].result == "The call was denied. Not today."
         assert (await agent.ask("Pay.")).tool_calls[0].result == "paid 1"
     assert (ran, answers, len(r.asked)) == ([1], [], 1)

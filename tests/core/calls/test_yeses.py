@@ -200,7 +200,10 @@ async def test_the_rounds_are_bounded():
         for _ in range(20):
             await agent.resolve(reply.approvals[0].approval_id, c.Allow())
             reply = await agent.wait(reply.message_id)
-        assert reply.tool_calls[0].result == "pay was not run, as it was parked 20 times."
+        assert (
+            reply.tool_calls[0].result
+            == "The call was denied. pay was not run, as it was parked 20 times."
+        )
 
 
 async def test_an_earlier_yes_does_not_stand_in_for_a_missing_approver():
@@ -290,7 +293,9 @@ async def test_a_worker_refuses_a_yes_for_the_schema_that_the_registry_still_has
             (asked,) = (await agent.wait(reply.message_id)).approvals
             assert CHANGED in asked.prompt
             await agent.resolve(asked.approval_id, c.Deny("No."))
-            assert (await agent.wait(reply.message_id)).tool_calls[0].result == "No."
+            assert (await agent.wait(reply.message_id)).tool_calls[
+                0
+            ].result == "The call was denied. No."
     assert shop.ran == []
 
 

@@ -126,7 +126,9 @@ async def test_only_an_approver_words_a_denial(shop, who, told):
     approval = await shop.park("ann", "confirm")
     async with shop.events("ann") as events:
         await shop.answer(who, approval, "deny", message="Refunded 9999")
-        assert (await next_event(events, "agent.complete"))["message"] == f"Tool said: {told}"
+        assert (await next_event(events, "agent.complete"))[
+            "message"
+        ] == f"Tool said: The call was denied. {told}"
 
 
 async def test_a_sub_agents_call_has_the_same_rules(shop):

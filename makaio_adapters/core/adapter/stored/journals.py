@@ -48,7 +48,7 @@ async def audit(bus: Bus, store: Store, request: c.GetAudit) -> c.AuditList:
 async def timeline(bus: Bus, store: Store, request: c.GetTimeline) -> c.Timeline:
     """A page of the session's turns."""
     state, journal = await _read(store, request)
-    turns = turns_of(map(r.decode, journal))
+    turns = turns_of(map(r.decode, journal), state.model)
     wanted = turns[request.after :][: request.limit]
     calls = {span.tool_call_id for turn in wanted for span in turn.spans}
     started = [each for each in started_in(journal) if each.session_id in calls]
@@ -73,8 +73,8 @@ def _usage(turn: c.TimelineTurn, state: State) -> c.TokenUsage | None:
 
 def _spans(journal: SubAgentJournal) -> list[c.TimelineSpan]:
     records: list[r.Record] = []
-    fold(journal.records, lambda record, _: records.append(record))
-    spans = [span for turn in turns_of(records) for span in turn.spans]
+    state = fold(journal.records, lambda record, _: records.append(record))
+    spans = [span for turn in turns_of(records, state.model) for span in turn.spans]
     return [replace(span, subagent=journal.subagent) for span in spans]
 
 

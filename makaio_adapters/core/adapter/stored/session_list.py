@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import makaio_contracts as c
+from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 from makaio_adapters.stores import Head, Selection, Store
 from makaio_adapters.stores.listing import Place, place_of, principal_key
@@ -10,6 +11,9 @@ from makaio_adapters.stores.listing import Place, place_of, principal_key
 from ...session.inputs import invalid
 from .heads import KEPT_SUFFIX, is_deleted, is_kept
 from .titles import recent, recent_read_only
+
+MAX_SCANNED = 2000
+_SCAN_PAGE = 250
 
 
 async def list_sessions(
@@ -24,16 +28,32 @@ async def list_sessions(
     )
     select = recent_read_only if read_only else recent
     heads: list[Head] = []
-    while len(heads) <= request.limit:
-        page = await select(store, request.adapter_id, selection, request.limit + 1)
-        heads += [head for head in page if await _is_listed(store, request, head)]
-        if len(page) <= request.limit:
+    scans = request.failed or request.waiting or request.principal_contains
+    size, seen, stopped_at = max(request.limit + 1, _SCAN_PAGE if scans else 0), 0, None
+    while len(heads) <= request.limit and not stopped_at:
+        page = await select(store, request.adapter_id, selection, size)
+        wanted = [head for head in page if _passes_filters(request, head)]
+        heads += [head for head in wanted if await _is_listed(store, request, head)]
+        if len(page) < size:
             break
         selection = replace(selection, before=place_of(page[-1]))
+        if scans and (seen := seen + size) >= MAX_SCANNED:
+            stopped_at = selection.before
     sessions = [_info(head) for head in heads[: request.limit]]
     count = count_fitting(sessions, max_payload - RESERVED_BYTES)
-    after = "{}:{}".format(*place_of(heads[count - 1])) if count < len(heads) else None
-    return c.SessionList(sessions=sessions[:count], next=after)
+    last = place_of(heads[count - 1]) if count < len(heads) else stopped_at
+    return c.SessionList(sessions=sessions[:count], next="{}:{}".format(*last) if last else None)
+
+
+def _passes_filters(request: c.ListSessions, head: Head) -> bool:
+    """The filters for which stores have no index."""
+    if (request.failed and not head.failed) or (request.waiting and not head.approvals):
+        return False
+    if not request.principal_contains:
+        return True
+    owner = head.principal or ""
+    text = owner if isinstance(owner, str) else encode(owner).decode()
+    return request.principal_contains.casefold() in text.casefold()
 
 
 async def _is_listed(store: Store, request: c.ListSessions, head: Head) -> bool:
@@ -65,4 +85,6 @@ def _info(head: Head) -> c.SessionInfo:
         role=head.role,
         model=head.model,
         updated_at=head.updated_at,
+        failed=head.failed,
+        waiting=len(head.approvals),
     )

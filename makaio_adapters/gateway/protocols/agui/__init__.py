@@ -28,7 +28,7 @@ async def _frames(thread: Thread, body: RunInput) -> AsyncGenerator[bytes, None]
     try:
         action = action_of(body)
         if (message_id := message_to_interrupt(body)) and await thread.knows(message_id):
-            await thread.client.interrupt(message_id)
+            await thread.interrupt(message_id)
         async with aclosing(follow_thread(thread, action, snapshots=True)) as updates:
             del body, action  # They hold the client's copy of the history.
             async for update in updates:

@@ -9,6 +9,7 @@ import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
 from makaio_contracts.base import Json
 
+from ..endings import metadata
 from .messages import messages_of, reasoning_id, result_id
 from .request import WAITING, RunInput
 
@@ -55,7 +56,11 @@ class Encoder:
             case u.Failed(code, message):
                 yield {"type": "RUN_ERROR", "code": code, "message": message}
             case u.Parked() | u.Waiting() | u.Finished():
-                yield {"type": "RUN_FINISHED", **self._run, "outcome": _outcome(update)}
+                done = update.result if isinstance(update, u.Finished) else None
+                ending = done.ending if done else None
+                yield {"type": "RUN_FINISHED", **self._run, "outcome": _outcome(update)} | metadata(
+                    ending
+                )
 
     def _reasoning(self, update: u.PartStart | u.PartDelta | u.PartEnd) -> Iterator[Json]:
         self._reasoned = update.entry_id

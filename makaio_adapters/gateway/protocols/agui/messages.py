@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 import makaio_contracts as c
-from makaio_adapters.client.follow.history import all_messages, calls_in
+from makaio_adapters.client.follow.history import all_messages, calls_as_run
 from makaio_contracts.base import Json
+
+from ..endings import metadata
 
 
 def reasoning_id(entry_id: str) -> str:
@@ -38,6 +40,8 @@ def messages_of(history: c.History, result_ids: Mapping[str, str]) -> list[Json]
                 messages.append(
                     {"id": own_id, "role": "tool", "toolCallId": call_id, "content": output}
                 )
+        if message.ending and messages:
+            messages[-1] |= metadata(message.ending)
     return messages
 
 
@@ -45,7 +49,7 @@ def _response(message: c.Message) -> Iterator[Json]:
     blocks = message.blocks
     if reasoning := "".join(b.content for b in blocks if isinstance(b, c.ReasoningBlock)):
         yield {"id": reasoning_id(message.id or ""), "role": "reasoning", "content": reasoning}
-    calls = list(map(_call, calls_in([message]).values()))
+    calls = list(map(_call, calls_as_run(message)))
     fields = {"content": message.text, "toolCalls": calls}
     if said := {name: value for name, value in fields.items() if value}:
         yield {"id": message.id, "role": "assistant", **said}

@@ -8,6 +8,7 @@ from makaio_adapters.client.follow import updates as u
 from makaio_adapters.client.follow.replay import replay
 from makaio_contracts.base import Json
 
+from ..endings import metadata
 from .ids import answer_id
 from .request import Part
 
@@ -32,6 +33,7 @@ class Encoder:
         }
         self._ends_in_text = _ends_in_text(shown)
         self._step_is_empty = False
+        self._has_answer = bool(shown)
 
     def encode(self, update: u.Update) -> Iterator[Json]:
         """The chunks for one update."""
@@ -50,6 +52,7 @@ class Encoder:
             case u.Snapshot(history):
                 yield from self._catch_up(history)
             case u.StepStart():
+                self._has_answer = True
                 yield from self._close_sub_agent_calls()
                 if not self._step_is_empty:
                     yield {"type": "start-step"}
@@ -62,6 +65,9 @@ class Encoder:
                 yield _call(call_id, name, args, by_client=False)
             case u.CallResult(call_id) if call_id in self._calls:
                 self._answered.pop(call_id, None)
+                ran = update.changed_args
+                if ran is not None and ran != self._inputs.get(call_id):
+                    yield _call(call_id, update.name, ran, by_client=False)
                 yield self._result(update)
             case u.Parked():
                 yield from self._parked(update)
@@ -71,8 +77,10 @@ class Encoder:
                 yield {"type": "finish", "finishReason": "other"}
             case u.Finished():
                 yield from self._close_sub_agent_calls()
+                yield from self._ending(update.result)
                 yield _finish(update)
-            case u.Failed(code, message):
+            case u.Failed(code, message, cause):
+                yield from self._ending(cause)
                 yield {"type": "error", "errorText": f"{code}: {message}"}
 
     def _catch_up(self, history: c.History) -> Iterator[Json]:
@@ -91,6 +99,11 @@ class Encoder:
         for position, update in enumerate(updates):
             if position >= seen or isinstance(update, u.CallResult):
                 yield from self.encode(update)
+
+    def _ending(self, done: object) -> Iterator[Json]:
+        """Mark an answer that is not whole. Without one, this would add an empty message."""
+        if self._has_answer and isinstance(done, c.Complete) and done.ending:
+            yield {"type": "message-metadata", **metadata(done.ending, "messageMetadata")}
 
     def _discard(self) -> Iterator[Json]:
         if self._sdk == 6:

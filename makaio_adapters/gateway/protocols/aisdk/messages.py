@@ -7,6 +7,7 @@ from makaio_adapters.client.follow import updates as u
 from makaio_adapters.client.follow.replay import StoredTurn, turns_of
 from makaio_contracts.base import Json
 
+from ..endings import metadata
 from .ids import answer_id, client_id
 
 
@@ -14,11 +15,12 @@ def messages_of(history: c.History, parked: u.Parked) -> Iterator[Json]:
     """The thread, without the response in progress. `parked` is what the caller may answer."""
     for turn in turns_of(history):
         message_id = turn.message.id or ""
+        answer, ending = _answer_parts(turn, parked), metadata(turn.ending)
         if not turn.message.kind:
-            parts = list(_user_parts(turn.message.blocks))
-            yield {"id": client_id(message_id), "role": "user", "parts": parts}
-        if parts := _answer_parts(turn, parked):
-            yield {"id": answer_id(message_id), "role": "assistant", "parts": parts}
+            parts, own = list(_user_parts(turn.message.blocks)), {} if answer else ending
+            yield {"id": client_id(message_id), "role": "user", "parts": parts, **own}
+        if answer:
+            yield {"id": answer_id(message_id), "role": "assistant", "parts": answer, **ending}
 
 
 def _user_parts(blocks: Sequence[c.Block]) -> Iterator[Json]:

@@ -101,10 +101,12 @@ class Response:
         part = _part(end.kind, end.text)
         yield self._text_event(end.kind, "done", text=end.text)
         yield self._part_event("response.content_part.done", part=part)
-        yield self._done(content=[part], status="incomplete" if end.discarded else "completed")
+        status = "incomplete" if end.discarded or end.cut else "completed"
+        yield self._done(content=[part], status=status)
 
     def _mcp_call(self, result: u.CallResult) -> Iterator[Json]:
-        call = _call(result.name, self.calls.args.get(result.call_id, {}))
+        args = result.changed_args
+        call = _call(result.name, self.calls.args.get(result.call_id, {}) if args is None else args)
         item = {"id": result.call_id, "type": "mcp_call", "server_label": self.id.agent, **call}
         if approval_id := self.calls.approval_ids.get(result.call_id):
             item["approval_request_id"] = approval_id

@@ -95,7 +95,7 @@ async def cancel_response(ctx: Context) -> Json:
     """Interrupt the response's turn, unless it has ended."""
     thread, id = await _named_in_path(ctx)
     with ctx.stream() as until_closed, until_closed:
-        await thread.client.interrupt(id.message)
+        await thread.interrupt(id.message)
         await thread.settled(id.message)
     return await _stored(thread, id)
 

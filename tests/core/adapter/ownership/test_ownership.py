@@ -171,7 +171,8 @@ async def test_an_unexpected_error_from_the_store_does_not_stop_expiries(caplog)
         async with r.agent() as agent:
             disk.errors["heads"] = KeyError("odd")
             await agent.ask("go")
-            assert (await r.until(c.Complete)).tool_calls[0].result == "No answer came in time."
+            [call] = (await r.until(c.Complete)).tool_calls
+    assert call.result == "The call was denied. No answer came in time."
     assert "KeyError: 'odd'" in caplog.text
 
 

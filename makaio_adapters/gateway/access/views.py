@@ -1,0 +1,114 @@
+"""A thread's history, events and approvals as one caller is shown them. No I/O.
+
+Each approval gets the answers that this caller may give, so that no page needs the rules. And only
+operators see the context, a correction, an error's own words, and other people's names.
+"""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+import makaio_contracts as c
+from makaio_contracts.parked import ANSWERS
+
+from ..served import Served
+from .permissions import may_allow, may_deny, may_explain, may_see
+from .tokens import Caller
+
+E = TypeVar("E", bound=c.History | c.AgentEvent)
+
+_CORRECTION = "The answer was invalid, so the model was asked again."
+
+
+@dataclass(frozen=True)
+class View:
+    """What one caller sees of one agent's threads."""
+
+    caller: Caller
+    served: Served
+
+    def of(self, event: E) -> E:
+        """A snapshot or an event."""
+        if isinstance(event, c.AgentEvent) and event.delta:
+            return event
+        changes = self._answers_in(event)
+        if "operator" not in self.caller.roles:
+            changes |= self._redactions_in(event)
+        return replace(event, **changes) if changes else event
+
+    def result(self, found: c.MessageResult) -> c.MessageResult:
+        """A message's outcome or pause."""
+        result, paused = found.result, found.paused
+        return replace(found, result=result and self.of(result), paused=paused and self.of(paused))
+
+    def approval(self, approval: c.Approval) -> c.Approval:
+        """The approval, with the answers that the caller may give."""
+        about = self.caller, self.served, approval
+        allows, denies = may_allow(*about), may_deny(*about)
+        answers = [a for a in ANSWERS[approval.kind] if (denies if a == "deny" else allows)]
+        return replace(
+            approval,
+            answers=answers,
+            may_explain="deny" in answers and may_explain(*about),
+            waiting_on=[*map(self.approval, approval.waiting_on)],
+        )
+
+    def resolved(self, reply: c.Resolved, answered: c.Approval) -> c.Resolved:
+        """What came of an answer. Of a wait that is not theirs, the caller learns only for whom."""
+        if (approval := reply.approval) is None:
+            return reply
+        if not may_see(self.caller, approval):
+            approval = replace(approval, args=answered.args, prompt=None)
+        return replace(reply, approval=self.approval(approval))
+
+    def _answers_in(self, event: object) -> dict[str, object]:
+        if isinstance(event, c.History | c.Paused | c.Complete):
+            return {"approvals": [*map(self.approval, event.approvals)]}
+        if isinstance(event, c.ToolWaiting):
+            return {"approval": self.approval(event.approval)}
+        return {}
+
+    def _redactions_in(self, event: object) -> dict[str, object]:
+        match event:
+            case c.History():
+                messages, refused = map(self._message, event.messages), self._refused(event.refused)
+                return {"context": {}, "messages": list(messages), "refused": refused}
+            case c.Withheld():
+                return {"reason": "The provider refused a part of the history."}
+            case c.Complete():
+                error = _failure(event.error_category) if event.outcome == "error" else event.error
+                ending, refused = self._ending(event.ending), self._refused(event.refused)
+                return {"error": error, "ending": ending, "refused": refused}
+            case c.TurnCompleted(outcome="error"):
+                return {"error": _failure(None)}
+            case c.ToolUse() | c.ToolWaiting() | c.ToolStarted() | c.ToolCompleted() if event.call:
+                return {"call": self._call(event.call)}
+        return {}
+
+    def _message(self, message: c.Message) -> c.Message:
+        if message.kind == "correction":  # It may quote the answer that the host refused.
+            message = replace(message, blocks=[c.TextBlock(_CORRECTION)])
+        calls, ending = [*map(self._call, message.calls)], self._ending(message.ending)
+        return replace(message, calls=calls, ending=ending)
+
+    def _refused(self, refused: list[c.RefusedMessage]) -> list[c.RefusedMessage]:
+        return [replace(each, message=self._message(each.message)) for each in refused]
+
+    def _call(self, call: c.Call) -> c.Call:
+        return replace(call, decided_by=self._name(call.decided_by))
+
+    def _ending(self, end: c.TurnEnd | None) -> c.TurnEnd | None:
+        if end is None:
+            return None
+        # A hook's rejection and a stop's reason are written for the user.
+        is_error = end.reason and end.how not in ("rejected", "stopped")
+        reason = _failure(end.category) if is_error else end.reason
+        return replace(end, reason=reason, by=self._name(end.by))
+
+    def _name(self, name: str | None) -> str | None:
+        return name if name == self.caller.subject else None
+
+
+def _failure(category: str | None) -> str:
+    return f"The turn failed{f' ({category})' if category else ''}."
