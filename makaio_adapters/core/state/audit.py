@@ -36,7 +36,7 @@ def audit_of(
     fold(journal, note)
     kept.update(_decided_by_people(decisions))
     return [
-        replace(each, status=_status(calls[each.tool_call_id]), subagent=subagent)
+        replace(each, status=calls[each.tool_call_id].status, subagent=subagent)
         for each in decisions
         if not only_kept or each.tool_call_id in kept
     ]
@@ -45,14 +45,6 @@ def audit_of(
 def by_time(audits: Iterable[list[Audit]]) -> list[Audit]:
     """Several sessions' decisions as one list. Each session's keep their order."""
     return list(merge(*audits, key=attrgetter("at")))
-
-
-def _status(call: CallState) -> str:
-    if call.approval:
-        return "unknown" if call.approval.kind == "outcome_unknown" else "waiting"
-    if not call.result:
-        return "running"
-    return "denied" if call.denied else "failed" if call.result.is_error else "succeeded"
 
 
 def _may_have_effect(record: r.Record, read: Container[str]) -> bool:

@@ -203,13 +203,16 @@ class CallState:
     @property
     def status(self) -> CallStatus:
         """Where it stands, as a client is told."""
-        if self.approval:
-            return status_while_parked(self.approval)
-        if self.placeholder or self.stage == "new":
-            return "waiting"
+        if self.approval or self.placeholder or self.stage == "new":
+            return self._open_status
         if (result := self.result) is None:
             return "running"
         return result.status or status_of_result(result.output, result.is_error, self.denied)
+
+    @property
+    def _open_status(self) -> CallStatus:
+        """A call that may have run stays unknown while it waits to be run again."""
+        return "unknown" if self.doubted else "waiting"
 
     def shown(self, approval: Approval | None = None) -> Call:
         """The call as a client sees it, or as it did while it was parked with this approval."""
@@ -218,7 +221,7 @@ class CallState:
         return Call(
             tool_call_id=self.id,
             tool_name=self.name,
-            status=status_while_parked(parked) if parked else self.status,
+            status=self._open_status if parked else self.status,
             changed_args=None if args is self.block.args or args == self.block.args else args,
             decider=self.decider,
             decided_by=self.decided_by,
@@ -330,11 +333,6 @@ def outcome_text(call: ToolCallSummary, status: str) -> str:
     # With `<` escaped, a tool's text cannot close the element.
     data = msgspec.json.encode(facts | {"result": call.result}).decode().replace("<", "\\u003c")
     return f"<background_result>\n{data}\n</background_result>\n{_RESULT_NOTICE}"
-
-
-def status_while_parked(approval: Approval) -> CallStatus:
-    """A parked call's status. One that may have run, and waits to run again, has fingerprints."""
-    return "unknown" if approval.kind == "outcome_unknown" or approval.fingerprints else "waiting"
 
 
 def status_of_result(output: str, is_error: bool, denied: bool) -> CallStatus:
