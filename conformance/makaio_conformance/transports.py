@@ -11,12 +11,12 @@ import pytest
 import pytest_asyncio
 
 from makaio_adapters.bus import BusError, Gap, Transport
-from makaio_contracts import Done, StopAgent, ToolProbe
+from makaio_contracts import Done, Interrupt, ToolProbe
 
 from .checks import Broken, check, refusal
 from .peers import Network
 
-_STOP = StopAgent(adapter_id="suite", agent_id="a")
+_INTERRUPT = Interrupt(adapter_id="suite", agent_id="a")
 _SUBJECTS = ["a", "a.b", "a.bc", "a.B", "a.b.c", "a.x.c", "a.x.y.c", "ab.c", "a.k-_:9"]
 _MATCHES = {
     "a.b": ["a.b"],
@@ -229,7 +229,7 @@ class TransportSuite:
         here, there = await network.bus(), await network.bus()
         started, cancelled = asyncio.Event(), asyncio.Event()
 
-        async def answer(request: StopAgent) -> Done:
+        async def answer(request: Interrupt) -> Done:
             if request.agent_id == "a":
                 return Done(True)
             started.set()
@@ -239,12 +239,12 @@ class TransportSuite:
                 cancelled.set()
 
         fix = "A request between two buses failed. Fix the transport's other failures first."
-        error = await network.within(refusal(fix, here.request(_STOP)), fix)
+        error = await network.within(refusal(fix, here.request(_INTERRUPT)), fix)
         _expect(error.code, "no_handler", fix)
-        there.handle(StopAgent, answer, adapter_id="suite")
+        there.handle(Interrupt, answer, adapter_id="suite")
         await there.flush()
-        _expect(await network.within(here.request(_STOP), fix), Done(True), fix)
-        caller = asyncio.create_task(here.request(StopAgent(adapter_id="suite", agent_id="stuck")))
+        _expect(await network.within(here.request(_INTERRUPT), fix), Done(True), fix)
+        caller = asyncio.create_task(here.request(Interrupt(adapter_id="suite", agent_id="stuck")))
         try:
             await network.within(started.wait(), fix)
         finally:
@@ -256,7 +256,7 @@ class TransportSuite:
         self, network: Network, cut: Callable[[], object]
     ) -> None:
         here, there = await network.bus(), await network.bus()
-        there.handle(StopAgent, lambda request: Done(True), adapter_id="suite")
+        there.handle(Interrupt, lambda request: Done(True), adapter_id="suite")
         fix = "The buses did not recover. `run` must end, and `close` and `connect` must then work."
         async with here.subscribe(ToolProbe) as ours, there.subscribe(ToolProbe) as theirs:
             await _call(cut)
@@ -264,6 +264,6 @@ class TransportSuite:
                 _expect(await network.within(anext(events), fix), Gap("reconnect"), fix)
             try:
                 await there.flush()
-                await network.within(here.request(_STOP), fix)
+                await network.within(here.request(_INTERRUPT), fix)
             except BusError as error:
                 raise Broken(fix) from error

@@ -247,7 +247,9 @@ CASES = [
     for when in ("before", "after")
 ]
 # `make test` runs each case on one store, and `make test-slow` runs it on the other two.
-SAMPLES = {store: CASES[start :: len(STORES)] for start, store in enumerate(STORES)}
+# The cases are dealt out by kind, so that each store gets kills of every kind.
+_BY_KIND = sorted(CASES, key=lambda case: (case[1].kind == "tool", case[1].when))
+SAMPLES = {store: _BY_KIND[start :: len(STORES)] for start, store in enumerate(STORES)}
 # The adapter's options, for the stories that need some.
 OPTIONS = {planned: {"hooks": Hooks(plan=plan)}, declined: {"hooks": Hooks(before_turn=screen)}}
 # The record whose presence changes a message's outcome from `completed`, and to what.
