@@ -76,12 +76,13 @@ class Retention:
 
     async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         state, since = agent.state, request.if_idle_since
-        if request.when_settled and (state.busy or state.approvals):
+        in_progress = request.keep_audit and await self._call_in_progress(agent)
+        if request.when_settled and (in_progress or state.busy or state.approvals):
             self._claim(agent)
             agent.write(r.Abandoned())
             await agent.sync()
             return commands.DONE
-        if request.keep_audit and await self._call_in_progress(agent):
+        if in_progress:
             message = "A call is running, or its outcome is unknown. Try again later."
             raise BusError("call_in_progress", message)
         updated_at = agent.journal.facts.updated_at or 0

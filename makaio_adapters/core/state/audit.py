@@ -28,13 +28,12 @@ def audit_of(
     def note(record: r.Record, subject: object) -> None:
         if isinstance(subject, CallState):
             calls[subject.id] = subject
-            if _may_have_effect(record, read):
+            if subject.decider == "person" or _may_have_effect(record, read):
                 kept.add(subject.id)
         if isinstance(record, r.Judged):
             decisions.append(record.audit)
 
     fold(journal, note)
-    kept.update(_decided_by_people(decisions))
     return [
         replace(each, status=calls[each.tool_call_id].status, subagent=subagent)
         for each in decisions
@@ -52,15 +51,3 @@ def _may_have_effect(record: r.Record, read: Container[str]) -> bool:
         return record.approval.kind == "external"
     # A sub-agent's effects are its own calls, and its task is part of the conversation.
     return isinstance(record, r.Dispatched) and not (record.read_only or record.call_id in read)
-
-
-def _decided_by_people(decisions: list[Audit]) -> Iterable[str]:
-    """The calls whose wait a person ended. An expiry, or the approver after a signal, may too."""
-    deferred_by: dict[str, str | None] = {}
-    for each in decisions:
-        expired = each.basis == "expired" and each.by is None
-        by_approver = each.by is not None and each.by == deferred_by.get(each.tool_call_id)
-        if each.approval_id and not (expired or by_approver):
-            yield each.tool_call_id
-        if each.action == "defer":
-            deferred_by[each.tool_call_id] = each.by

@@ -159,3 +159,28 @@ async def test_keep_for_leaves_them_as_long_as_their_caller():
             async with r.open("later"):
                 await until(swept)
         assert "max" in [each.by for each in await r.sessions.audit("s")]
+
+
+async def test_a_delete_can_wait_until_the_call_of_one_that_was_stopped_is_settled():
+    async with team(unload_after=0.05) as r:
+        await allow(r, "near pay")
+        await r.hold.reached()
+        await r.client.interrupt()
+        await r.request(c.DeleteSession, sessionId="s", keepAudit=True, whenSettled=True)
+        assert (await r.sessions.audit("s"))[-1].status == "unknown"
+
+        async def listed():
+            return await r.ours.heads("near", parked=True)
+
+        await until(listed)
+        approvals = (await r.request(c.ListApprovals)).approvals
+        [unknown] = [each for each in approvals if each.kind == "outcome_unknown"]
+        answer = {"approvalId": unknown.approval_id, "decision": c.Result("paid"), "by": "op"}
+        await r.request(c.ResolveApproval, **answer)
+
+        async def gone():
+            return not await r.ours.head("near", "s")
+
+        await until(gone)
+        last = (await r.sessions.audit("s"))[-1]
+        assert (last.by, last.status) == ("op", "succeeded")
