@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from makaio_adapters import AgentClient, Bus, ToolContext, Toolset, tool
+from makaio_adapters import AgentClient, Bus, ToolContext, Toolset, agent_tool, tool
 from makaio_adapters.core.state import records
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import JetStreamStore, PostgresStore, SqliteStore, StoreError
@@ -48,6 +48,8 @@ def respond(request):
         return Raw(
             b'data: {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}\n\n'
         )
+    if name == "helper" and request.messages[-1].text == request.text:
+        return Call(name, {"task": tag})
     if name in request.tools and request.messages[-1].text:
         return Call(name, {"tag": tag} if tag else {})
     return '{"fine": true}' if request.text.startswith("That answer is invalid") else "done"
@@ -150,10 +152,16 @@ class Site:
         def pick(tag: str) -> str:
             """Someone else runs it."""
 
-        return Toolset(bus, [pay, put, pick])
+        async def hang(tag: str, ctx: ToolContext[None]) -> None:
+            """Takes effect, and never answers."""
+            effect(tag, ctx)
+            await asyncio.Event().wait()
+
+        helper = agent_tool(bus, ADAPTER, name="helper", description="Helps.")
+        return Toolset(bus, [pay, put, pick, hang, helper])
 
     def approve(self, call):
-        tag = call.args["tag"]
+        tag = call.args.get("tag")
         if tag == "confirm":
             return Confirm("Really?")
         if tag == "later":

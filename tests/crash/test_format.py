@@ -379,7 +379,11 @@ async def test_old_parked_sessions_of_every_kind_are_rewound(store):
             await agent.ask("afresh")
             assert [message.text for message in shop.model.requests[-1].messages] == ["afresh"]
         left = (await shop.bus.request(c.ListApprovals(adapter_id=ADAPTER))).approvals
-        assert {each.session_id for each in left} <= {
+        [unknown] = [each for each in left if each.session_id == "unknown"]
+        assert (unknown.kind, unknown.background) == ("outcome_unknown", True)
+        [again] = (await (await shop.open("unknown")).ask("hang")).tool_calls
+        assert "until an operator has settled" in again.result
+        assert {each.session_id for each in left if each is not unknown} <= {
             "background",
             "planned",
             "upgraded",

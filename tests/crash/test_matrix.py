@@ -9,6 +9,7 @@ import pytest
 
 from makaio_adapters import AgentError, Hooks, Plan, Reject
 from makaio_adapters.bus import BusError
+from makaio_adapters.client.reply import answerable
 from makaio_adapters.core.state import records
 from makaio_adapters.ids import now
 from makaio_adapters.stores import Head
@@ -25,7 +26,7 @@ from makaio_contracts import (
     ToolInfo,
     ToolRegistryChanged,
 )
-from tests.crash.rig import ADAPTER, IMAGE, SESSION, STORES, Trap
+from tests.crash.rig import ADAPTER, IMAGE, SESSION, STORES, Trap, until
 from tests.crash.test_deletion import DELETE_TRAPS
 
 
@@ -133,6 +134,17 @@ async def interrupted(app):
     await agent.interrupt()
 
 
+async def cut_off(app, text="hang once"):
+    agent = await app.open()
+    await app.send(agent, text)
+    await until(lambda: app.site.effects)
+    await agent.interrupt()
+
+
+async def helper_cut_off(app):
+    await cut_off(app, "helper hang once")
+
+
 async def reopened(app):
     agent = await app.open()
     await app.ask(agent, "pay once")
@@ -227,6 +239,8 @@ MATRIX = {
     deferred: "Parked Rechecked Nudged",
     queued: "Dropped Steered",
     interrupted: "Stopping",
+    cut_off: "Backgrounded",
+    helper_cut_off: "Inherited Collected",
     reopened: "Configured Closed Released Loaded Reopened",
     handed_off: "HandedOff",
     corrected: "Corrected",
@@ -257,6 +271,8 @@ OUTCOMES = {
     (queued, "pay stale"): (records.Dropped, "superseded"),
     (queued, "hurry"): (records.Steered, "merged"),
     (interrupted, "pay confirm"): (records.Stopping, "cancelled"),
+    (cut_off, "hang once"): (records.Stopping, "cancelled"),
+    (helper_cut_off, "helper hang once"): (records.Stopping, "cancelled"),
     (rewound, "pay confirm"): (records.Rewound, "cancelled"),
     (outage, "pay once"): (records.Unsaved, "error"),
 }
@@ -310,6 +326,8 @@ async def check_recovery(app, story):
         before = [type(r) for r in takewhile(lambda r: type(r) is not records.Loaded, journal)]
         unknown = story is plain and records.Dispatched in before and records.Finished not in before
         assert asked == ["outcome_unknown"] * unknown
+    if story in (cut_off, helper_cut_off):
+        assert (asked, site.effects) == (["outcome_unknown"], ["once"])
     if story is declined:
         assert "pay never" not in [r.message_id for r in journal if isinstance(r, records.Accepted)]
         await agent.send("pay never", message_id="pay never")
@@ -371,7 +389,7 @@ async def act_as_a_person(app, agent):
     """Answer until nothing is parked, looking first whether an effect happened."""
     asked = []
     while (await app.at_rest()).approvals:
-        approval = (await app.approvals())[0]
+        approval = answerable(await app.approvals())[0]
         asked.append(approval.kind)
         happened = approval.args["tag"] in app.site.effects
         assert approval.kind == "outcome_unknown" or not happened

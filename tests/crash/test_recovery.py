@@ -41,6 +41,23 @@ async def test_a_person_decides_an_unknown_outcome(new_site):
     )
 
 
+async def test_an_approved_payment_that_a_crash_cut_off_is_not_made_again(new_site):
+    async def case(button):
+        site = new_site()
+        await site.crash(confirmed, Trap("after", "tool"))
+        async with site.running() as app:
+            [before] = (await app.at_rest()).approvals
+            agent = await app.open()
+            if button != "edit":
+                await (agent.interrupt() if button == "stop" else agent.rewind("pay confirm"))
+            again = {"replaces": "pay confirm"} if button == "edit" else {}
+            [call] = (await agent.ask("pay confirm", **again)).tool_calls
+            assert "may have run" in call.result and site.effects == ["confirm"]
+            assert [each.approval_id for each in await app.approvals()] == [before.approval_id]
+
+    await asyncio.gather(*map(case, ("stop", "rewind", "edit")))
+
+
 async def test_a_crash_during_recovery_repeats_nothing(site):
     await site.crash(plain, Trap("after", "tool"))
     for trap in Trap("after", "Loaded"), Trap("before", "Parked"), Trap("after", "Parked"):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import makaio_contracts as c
 from makaio_adapters.client import whole
+from makaio_contracts.parked import NEVER, expiry_of
 
 from ..answers import user
 from ..connect import run_adapter_id
@@ -25,7 +26,8 @@ async def list_approvals(target: Target, session_id: str | None, as_json: bool) 
 
 
 def _approval_row(each: c.Approval) -> list[str]:
-    ids = [each.approval_id, each.session_id, each.adapter_id, each.kind, moment(each.expires_at)]
+    expires = "never" if expiry_of(each) == NEVER else moment(each.expires_at)
+    ids = [each.approval_id, each.session_id, each.adapter_id, each.kind, expires]
     return [*ids, each.tool_name, literal(each.args), each.prompt or each.signal or ""]
 
 

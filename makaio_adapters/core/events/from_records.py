@@ -93,8 +93,8 @@ class RecordEvents:
                 events.publish(c.Retry, about, attempt=turn.corrections, **why)
             case r.Withheld():
                 self._withheld(record, about)
-            case r.Inherited(wait) if wait.waiting_on:
-                events.publish(c.Paused, (wait.tool_call_id, None), approvals=[wait])
+            case r.Inherited():
+                self._inherited(record)
             case r.HandedOff():
                 events.publish(c.Handoff, about, from_=record.previous, to=record.to)
             case r.Opened():
@@ -140,6 +140,20 @@ class RecordEvents:
         ids = [label.id for entry, label in messages if entry.withheld and digest(entry) in digests]
         why = {"what": record.what, "reason": record.reason}
         self._events.publish(c.Withheld, about, entry_ids=ids, **why)
+
+    def _inherited(self, record: r.Inherited) -> None:
+        for call in record.settled:
+            self._events.publish(
+                c.ToolCompleted,
+                (call.tool_call_id, None),
+                entry_id=call.tool_call_id,
+                tool_name=call.tool_name,
+                tool_call_id=call.tool_call_id,
+                result=call.result,
+                success=call.success,
+            )
+        if (wait := record.approval).waiting_on:
+            self._events.publish(c.Paused, (wait.tool_call_id, None), approvals=[wait])
 
     def _configured(self, record: r.Configured) -> None:
         if record.changed:

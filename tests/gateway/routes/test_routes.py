@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+from makaio_adapters.ids import now
 from makaio_contracts.parked import ANSWERS
 
 from ..conftest import THREAD, next_event
@@ -133,6 +134,34 @@ async def test_a_user_cannot_delete_a_thread_while_a_call_runs(shop):
         assert (status, reply["error"]["code"]) == (409, "call_in_progress")
         await next_event(events, "agent.complete")
     assert (await shop.call("ann", "DELETE", THREAD))[0] == 200
+
+
+async def test_only_an_operator_settles_a_call_that_a_user_stopped(shop):
+    await shop.call("ann", "POST", f"{THREAD}/messages", {"message": "slow_job", "messageId": "m"})
+    await shop.hold.reached()
+    await shop.call("ann", "POST", f"{THREAD}/interrupt")
+    await shop.call("ann", "POST", f"{THREAD}/rewind", {"messageId": "m"})
+    [wait] = (await shop.call("operator", "GET", "/approvals"))[1]["approvals"]
+    for action, more in ("allow", {}), ("deny", {}), ("result", {"output": "Done."}):
+        assert await shop.answer("ann", wait, action, **more) == 403
+    assert (await shop.call("ann", "DELETE", THREAD))[0] == 409
+    await asyncio.sleep((wait["notBefore"] + 10 - now()) / 1000)
+    async with shop.events("ann") as events:
+        assert await shop.answer("operator", wait, "deny") == 200
+        await next_event(events, "agent.complete")
+    assert (await shop.call("ann", "DELETE", THREAD))[0] == 200
+
+
+async def test_a_chat_that_is_left_during_a_call_leaves_it_to_the_operator(shop):
+    body = {"model": "shop", "stream": True, "messages": [{"role": "user", "content": "slow_job"}]}
+    async with shop.events("operator", "/approvals/events") as inbox:
+        headers = {"Authorization": "Bearer ann"}
+        async with shop.http.post("/v1/chat/completions", json=body, headers=headers):
+            await shop.hold.reached()
+        while not (listed := (await next_event(inbox))["approvals"]):
+            pass
+    assert listed[0]["kind"] == "outcome_unknown"
+    assert await shop.answer("ann", listed[0], "deny") == 403
 
 
 async def test_a_user_never_gets_the_words_of_a_sub_agents_provider(shop):
