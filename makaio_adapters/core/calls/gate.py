@@ -230,6 +230,9 @@ class Gate:
             elif call.delegated:
                 # This call does not expire: poll the sub-agent, in case its signal was lost.
                 self._journal.write(r.Nudged(call.id))
+            elif call.doubted:  # Its first run is still as unknown as it was.
+                why = f"{call.name} may have run, and nobody approved a second run in time."
+                self._journal.write(self.review(call).park_unknown(why))
             else:
                 review, denial = (
                     self.review(call),

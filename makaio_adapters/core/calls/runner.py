@@ -211,12 +211,13 @@ class CallRunner:
         try:
             await self._journal.sync()
         except StorageError:
-            self._journal.write(unsent)
+            if not call.doubted:  # Otherwise it is parked again, as after a crash.
+                self._journal.write(unsent)
             raise
         except asyncio.CancelledError:
             if first and self._state.stopping(call) and not self._journal.closed_by:
                 why = "The turn ended before the call was sent."
-                self._journal.write(r.Finished(call.id, call.name, why, is_error=True))
+                self._journal.write(r.Finished(call.id, call.name, why, True, status="cancelled"))
             raise
         return start_by
 

@@ -151,6 +151,7 @@ class RecordEvents:
                 tool_call_id=call.tool_call_id,
                 result=call.result,
                 success=call.success,
+                call=self._state.conversation.calls[call.tool_call_id],
             )
         if (wait := record.approval).waiting_on:
             self._events.publish(c.Paused, (wait.tool_call_id, None), approvals=[wait])

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from makaio_contracts import (
+    Call,
     ContextChange,
     TextBlock,
     TokenUsage,
@@ -22,7 +23,7 @@ from ..errors import StorageError
 from ..history import Entry, Part
 from . import endings
 from . import records as r
-from .calls import CallState, is_expiry, outcome_text
+from .calls import CallState, is_expiry, outcome_text, status_of_result
 from .chain import Chain
 from .conversation import Conversation
 from .state import Outcome, State, WhyUsed
@@ -203,9 +204,11 @@ def _inherit(state: State, record: r.Inherited) -> None:
         state.doubted = state.doubted.union(unsettled_tools([wait]))
     else:
         state.inherited.pop(wait.tool_call_id, None)
-    state.settled_labels += tuple(
-        r.Label(call.tool_call_id, record.at, kind="result", call=call) for call in record.settled
-    )
+    for call in record.settled:
+        key, status = call.tool_call_id, status_of_result(call.result, not call.success, False)
+        shown = Call(tool_call_id=key, tool_name=call.tool_name, status=status)
+        state.conversation.calls[key] = replace(shown, changed_args=call.args)
+        state.settled_labels += (r.Label(key, record.at, kind="result", call=call),)
     if not state.turn:
         _add_settled(state)
 
@@ -214,7 +217,7 @@ def _add_settled(state: State) -> None:
     """Tell the model how its sub-agents' unknown outcomes were settled."""
     for label in state.settled_labels:
         assert label.call
-        text = outcome_text(label.call, "succeeded" if label.call.success else "unknown")
+        text = outcome_text(label.call, state.conversation.calls[label.id].status)
         state.conversation.add(Entry.user(text), label)
     state.settled_labels = ()
 

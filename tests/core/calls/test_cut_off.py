@@ -197,6 +197,22 @@ async def test_whoever_approves_is_told_and_edited_arguments_count_as_the_same_c
         assert bank.paid == [12]
 
 
+async def test_a_second_run_that_nobody_approves_in_time_leaves_it_unknown():
+    bank = Bank()
+
+    def approve(call):
+        return c.Defer("never", 50) if call.may_have_run else c.Allow()
+
+    async with shop(bank.pay, approve=approve) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank)
+        await agent.resolve(wait.approval_id, c.Allow())
+        await r.until(c.ToolWaiting, 3)
+        assert ([each.kind for each in await listed(r, agent)], bank.paid) == (
+            ["outcome_unknown"],
+            [9],
+        )
+
+
 async def test_a_fork_and_a_sub_agent_do_not_repeat_it_until_it_is_settled():
     bank = Bank()
     async with shop(bank.pay) as r, r.agent() as agent:
