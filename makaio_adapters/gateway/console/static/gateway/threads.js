@@ -3,6 +3,12 @@
 import { request, url } from "./api.js";
 
 /** @import { Query } from "./api.js" */
+/** @import { Replies } from "./payloads.js" */
+
+/**
+ * @typedef {"/agents/{agent}/threads/{thread}"} Path
+ * @typedef {"timeline" | "export"} PagedRoute
+ */
 
 /**
  * A session's id is `web/AGENT/HASH-OF-THE-OWNER/THREAD`.
@@ -42,8 +48,10 @@ export class ThreadRoutes {
   }
 
   /**
-   * @param {string} route
+   * @template {"" | "audit" | PagedRoute} Route
+   * @param {Route} route
    * @param {Query} [query]
+   * @returns {Promise<Replies[Route extends "" ? `GET ${Path}` : `GET ${Path}/${Route}`]>}
    */
   get(route, query) {
     return request("GET", this.url(route, query));
@@ -63,11 +71,15 @@ export class ThreadRoutes {
 
   /**
    * Every page of a route, from the item `after` on.
-   * @param {string} route
+   * @template {PagedRoute} Route
+   * @param {Route} route
+   * @returns {Promise<Replies[`GET ${Path}/${Route}`][]>}
    */
   async pages(route, after = 0) {
-    const pages = [await this.get(route, { after })];
-    while (pages.at(-1).next) pages.push(await this.get(route, { after: pages.at(-1).next }));
+    const pages = [];
+    do {
+      pages.push(await request("GET", this.url(route, { after })));
+    } while ((after = pages.at(-1).next));
     return pages;
   }
 }

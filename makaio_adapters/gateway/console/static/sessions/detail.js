@@ -1,17 +1,28 @@
-// One session, live: its timeline or its messages, and the operator's actions.
+// One session, live: its timeline, its messages or its audit, and the operator's actions.
 
 import { transcript } from "../chat/transcript.js";
 import { watchThread } from "../chat/watch.js";
-import { fill, h, onChange, oncePerFrame } from "../ui/dom.js";
+import { fill, h, hasSelection, onChange, oncePerFrame } from "../ui/dom.js";
 import { errorLine } from "../ui/errors.js";
 import { joined, usageText, visible } from "../ui/format.js";
 import { paneHeader } from "../ui/panes.js";
-import { badge, button, confirmed, download } from "../ui/widgets.js";
+import { every, oneAtATime, sleep } from "../ui/tasks.js";
+import { badge, button, confirmed } from "../ui/widgets.js";
+import { activityLoader, isWorking } from "./activity.js";
+import { auditView } from "./audit.js";
+import { saveExport } from "./export.js";
+import { switcher } from "./switcher.js";
 import { timeline } from "./timeline.js";
+import { missingText } from "./words.js";
 
 /** @import { Thread } from "../chat/thread.js" */
 /** @import { ThreadRoutes } from "../gateway/threads.js" */
 /** @import { App } from "../shell.js" */
+/** @import { Activity } from "./activity.js" */
+
+// Each read goes through the whole journal, so a busy session is not read at every event.
+const LEAST_INTERVAL_MS = 300;
+const POLL_MS = 3_000;
 
 /**
  * @param {App} app
@@ -19,38 +30,81 @@ import { timeline } from "./timeline.js";
  * @param {{signal: AbortSignal, onMilestone: () => void, onDeleted: () => void}} options
  */
 export function sessionDetail(app, routes, { signal, onMilestone, onDeleted }) {
-  const error = errorLine();
-  const turns = timeline(routes, signal);
+  const owner = visible(routes.owner ?? "");
+  const [error, loadError] = [errorLine(), errorLine()];
+  const loader = activityLoader(routes);
+  const turns = timeline(signal, () => {
+    loader.reachBack();
+    refresh();
+  });
   const messages = transcript(app, routes);
+  const audit = auditView();
+  const views = switcher({
+    Timeline: turns.element,
+    Messages: messages.element,
+    Audit: audit.element,
+  });
   const state = h("span");
   const facts = h("span", { class: "muted" });
-  /** @type {Thread} */
+  const notice = h("p", { class: "outcome", role: "status" });
+  /** @type {Thread | undefined} */
   let thread;
+  /** @type {Activity | undefined} */
+  let activity;
 
   async function remove() {
     const effect = "Its messages, its audit and its waiting calls are removed for good.";
-    if (!(await confirmed("Delete this session?", effect, "Delete"))) return;
+    const question = `Delete the session ${routes.id} of ${owner}?`;
+    if (!(await confirmed(question, effect, "Delete"))) return;
     await routes.delete();
     onDeleted();
   }
 
-  const stop = () => routes.post("interrupt", { messageId: thread.messageId });
+  const stop = () => routes.post("interrupt", { messageId: thread?.messageId });
   const interrupt = button("Interrupt", () => error.attempt(stop));
   interrupt.disabled = true;
   const actions = h(
     "div",
     { class: "actions" },
     interrupt,
-    button("Export", () => error.attempt(() => saveJournal(routes))),
+    button("Export", () => error.attempt(() => saveExport(routes))),
     button("Delete", () => error.attempt(remove), "danger"),
   );
 
-  const showStatus = onChange((/** @type {string} */ status) => fill(state, badge(status, status)));
+  const showStatus = onChange((/** @type {string | undefined} */ status) =>
+    fill(state, status && badge(status, status)),
+  );
+  const showNotice = onChange((/** @type {string} */ text) => fill(notice, text));
+  const showOnly = onChange(views.showOnly);
   const draw = oncePerFrame(() => {
-    showStatus(thread.status);
-    fill(facts, joined(routes.id, usageText(thread.usage)));
-    interrupt.disabled = !thread.busy;
-    messages.update(thread);
+    const live = activity?.exists === false ? undefined : thread;
+    showStatus(live?.status ?? (activity?.kept.length && !activity.exists ? "deleted" : undefined));
+    fill(facts, joined(routes.id, usageText(live?.usage)));
+    interrupt.disabled = !live?.busy;
+    if (thread) messages.update(thread);
+  });
+
+  async function load() {
+    activity = await loader.load();
+    const { exists, kept } = activity;
+    turns.update(activity);
+    audit.update(activity);
+    showOnly(exists ? undefined : kept.length ? "Audit" : "nothing");
+    actions.hidden = !exists && !kept.length;
+    showNotice(noticeOf(activity));
+    draw();
+  }
+
+  const refresh = oneAtATime(async () => {
+    if (signal.aborted) return;
+    await loadError.attempt(load);
+    await sleep(LEAST_INTERVAL_MS);
+  });
+  every(POLL_MS, signal, () => {
+    // Deleting a closed session, or a kept audit, publishes no event.
+    const mayGo = activity?.exists ? thread?.status === "closed" : activity?.kept.length;
+    const mayChange = mayGo || loadError.element.textContent || (activity && isWorking(activity));
+    if (mayChange && !hasSelection()) refresh();
   });
   watchThread(routes, signal, {
     onChange(latest) {
@@ -58,43 +112,24 @@ export function sessionDetail(app, routes, { signal, onMilestone, onDeleted }) {
       draw();
     },
     onMilestone() {
-      turns.refresh();
+      refresh();
       onMilestone();
     },
     onRefused: error.show,
   });
 
-  const views = { Timeline: turns.element, Messages: messages.element };
   return [
-    paneHeader(h("h2", {}, visible(routes.owner ?? "")), state, actions),
-    h("div", { class: "sub-header" }, switcher(views), facts),
-    error.element,
-    ...Object.values(views),
+    paneHeader(h("h2", {}, owner), state, actions),
+    h("div", { class: "sub-header" }, views.buttons, facts),
+    h("div", { class: "notices" }, error.element, loadError.element, notice),
+    ...views.elements,
   ];
 }
 
-/**
- * Buttons that each show one of these elements, at first the first.
- * @param {Record<string, HTMLElement>} views
- */
-function switcher(views) {
-  const elements = Object.values(views);
-  const buttons = Object.keys(views).map((name, index) => button(name, () => show(index), "quiet"));
-  /** @param {number} chosen */
-  function show(chosen) {
-    elements.forEach((element, index) => {
-      element.hidden = index !== chosen;
-      buttons[index].ariaPressed = String(index === chosen);
-    });
-  }
-  show(0);
-  return h("div", { class: "switcher" }, ...buttons);
-}
-
-/** @param {ThreadRoutes} routes */
-async function saveJournal(routes) {
-  const pages = await routes.pages("export");
-  const journal = { head: pages.at(-1).head, records: pages.flatMap(({ records }) => records) };
-  const content = new Blob([JSON.stringify(journal, null, 2)], { type: "application/json" });
-  download(`${routes.agent}-${routes.id}.json`, content);
+/** @param {Activity} activity */
+function noticeOf({ exists, kept, missing }) {
+  if (exists) return missingText(missing);
+  return kept.length
+    ? "Its user deleted this thread. The messages are gone, and the audit of its calls is kept."
+    : "There is no such thread. It may have been deleted.";
 }

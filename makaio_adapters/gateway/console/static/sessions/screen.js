@@ -8,7 +8,12 @@ import { threadList } from "../ui/thread-list.js";
 import { choice, emptyState, field } from "../ui/widgets.js";
 import { sessionDetail } from "./detail.js";
 
+/** @import { Query } from "../gateway/api.js" */
 /** @import { App, Screen } from "../shell.js" */
+
+/** @type {Record<string, Query>} The choices of Status that are not a session's status. */
+const FILTERS = { failed: { failed: true }, waiting: { waiting: true } };
+const STATUSES = ["", "running", "paused", "idle", "closed", ...Object.keys(FILTERS), "deleted"];
 
 /**
  * @param {App} app
@@ -18,12 +23,18 @@ import { sessionDetail } from "./detail.js";
 export function sessionsScreen(app, signal) {
   const names = app.agents.map(({ name }) => name);
   const agents = choice("Agent", names, filter);
-  const statuses = choice("Status", ["", "running", "paused", "idle", "closed"], filter);
-  const owners = h("input", { type: "search", placeholder: "anyone", onchange: filter });
+  const statuses = choice("Status", STATUSES, filter);
+  const owners = h("input", {
+    type: "search",
+    placeholder: "any part of a name",
+    onchange: filter,
+  });
   const threads = threadList(signal);
   const controls = [agents.element, statuses.element, field("Owner", owners)];
   const form = h("div", { class: "list-controls filters" }, ...controls);
   const frame = panes("Sessions", signal, form, threads.element);
+
+  addEventListener("reconnected", threads.refresh, { signal });
 
   function filter() {
     const query = { owner: owners.value.trim(), status: statuses.select.value };
@@ -39,7 +50,7 @@ export function sessionsScreen(app, signal) {
       owners.value = owner ?? "";
       threads.show({
         agent,
-        query: { all: true, owner, status },
+        query: { all: true, ownerContains: owner, ...(FILTERS[status] ?? { status }) },
         withOwners: true,
         linkTo: ({ sessionId, principal }) =>
           link(["sessions", agent, threadOf(sessionId).id], {

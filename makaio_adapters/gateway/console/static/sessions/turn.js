@@ -1,57 +1,27 @@
 // Draws one turn: its model requests, calls and waits as bars on one time axis.
 
 import { fill, h, onChange } from "../ui/dom.js";
-import {
-  costText,
-  count,
-  dateTime,
-  duration,
-  exactJson,
-  joined,
-  usageText,
-  visible,
-} from "../ui/format.js";
+import { dateTime, duration, joined, usageText, visible } from "../ui/format.js";
 import { badge } from "../ui/widgets.js";
+import { decisionsBySpan } from "./decisions.js";
+import { decisionText, kindOf, spanText } from "./words.js";
 
 /** @import { Audit, TimelineSpan, TimelineTurn } from "../gateway/payloads.js" */
 
-/** @type {Record<string, string>} */
-const KINDS = { request: "Model", retry: "Retry", call: "Tool", wait: "Wait" };
-/** @type {Record<string, string>} */
-const DECIDED = {
-  allow: "Allowed",
-  deny: "Denied",
-  confirm: "Parked for approval",
-  escalate: "Escalated",
-  defer: "Deferred",
-  result: "Answered",
-};
-/** @type {Record<string, string>} By the approval's kind. */
-const WAITS = {
-  confirm: "an approver",
-  escalate: "an approver",
-  defer: "a signal",
-  external: "an answer",
-  outcome_unknown: "its outcome to be found out",
-  subagent: "its sub-agent",
-};
 // Any other outcome of a request is an error's category.
 const FINISH_REASONS = ["stop", "tool_calls", "length", "cancelled"];
 const TICKS = 4;
 
-/** @param {(callId: string) => Audit[]} decisionsOf */
-export function turnView(decisionsOf) {
+/** @param {() => Map<string, Audit[]>} decisionsByCall */
+export function turnView(decisionsByCall) {
   const element = h("li", { class: "turn" });
   /** @type {(turn: TimelineTurn, end: number) => void} */
   const draw = onChange((turn, end) => {
     const start = turn.startedAt;
     // Format 1 of the journal stored no times.
     const axis = start === undefined ? undefined : { start, length: Math.max(end - start, 1) };
-    const rows = turn.spans.map((span) => {
-      const id = span.toolCallId;
-      const isFirst = id && turn.spans.find((each) => each.toolCallId === id) === span;
-      return spanRow(span, axis, isFirst ? decisionsOf(id) : []);
-    });
+    const decisions = decisionsBySpan(turn.spans, decisionsByCall());
+    const rows = turn.spans.map((span) => spanRow(span, axis, decisions.get(span) ?? []));
     fill(
       element,
       heading(turn),
@@ -75,7 +45,7 @@ function endOf(turn) {
 }
 
 /** @param {TimelineTurn} turn */
-function heading({ title, outcome = "in progress", startedAt, endedAt, usage }) {
+function heading({ title, outcome = "in progress", by, startedAt, endedAt, usage }) {
   const began = startedAt !== undefined && dateTime(startedAt);
   const took = startedAt !== undefined && endedAt !== undefined && duration(endedAt - startedAt);
   return h(
@@ -83,6 +53,7 @@ function heading({ title, outcome = "in progress", startedAt, endedAt, usage }) 
     {},
     h("h3", {}, title || "Untitled"),
     badge(outcome, outcome),
+    by && h("span", {}, "Interrupted by ", h("bdi", {}, visible(by))),
     h("span", { class: "muted" }, joined(began, took, usageText(usage))),
   );
 }
@@ -104,7 +75,7 @@ function axisRow({ length }) {
  * @param {Audit[]} decisions
  */
 function spanRow(span, axis, decisions) {
-  const { kind, name, startedAt, endedAt } = span;
+  const { kind, name, subagent, startedAt, endedAt } = span;
   const track = h("div", { class: "track" });
   let took = "";
   if (axis && startedAt !== undefined) {
@@ -120,47 +91,23 @@ function spanRow(span, axis, decisions) {
     track.append(bar);
     took = duration(ms);
   }
-  // A yes is put to the approver once more, and its same answer is not shown twice.
-  const notes = [describe(span), ...new Set(decisions.map(decisionText))];
-  return h(
+  const whose = subagent && `Sub-agent ${visible(subagent.name)}`;
+  const notes = [joined(whose, spanText(span)), ...decisions.map(decisionText)];
+  const row = h(
     "li",
     { class: "span" },
-    h("div", { class: "name" }, h("small", {}, KINDS[kind] ?? kind), h("code", {}, visible(name))),
+    h("div", { class: "name" }, h("small", {}, kindOf(span)), h("code", {}, visible(name))),
     track,
     h("div", { class: "took" }, took),
     h("div", { class: "notes" }, ...notes.map((note) => h("p", {}, note))),
   );
-}
-
-/** @param {TimelineSpan} span */
-function describe({ kind, outcome, reason = "", usage }) {
-  if (kind === "retry") return `After ${outcome}`;
-  if (kind === "wait") {
-    const what = WAITS[reason] ?? reason;
-    return outcome
-      ? joined(`Waited for ${what}`, outcome === "cancelled" && outcome)
-      : `Waits for ${what}`;
-  }
-  const tokens =
-    usage && `${count(usage.inputTokens, "token")} in, ${count(usage.outputTokens, "token")} out`;
-  return joined(outcome ?? "running", tokens, costText(usage));
+  row.style.setProperty("--depth", String(subagent?.depth ?? 0));
+  return row;
 }
 
 /** @param {TimelineSpan} span */
 function failed({ kind, outcome }) {
-  if (kind === "request") return outcome !== undefined && !FINISH_REASONS.includes(outcome);
-  return kind === "call" && ["failed", "denied", "unknown"].includes(outcome ?? "");
-}
-
-/** @param {Audit} decision */
-function decisionText({ action, by, to, basis, updatedInput }) {
-  const parts = [
-    DECIDED[action] ?? action,
-    to && action === "escalate" && `to ${to}`,
-    by && `by ${by}`,
-    to && action !== "escalate" && `for ${to}`,
-    basis && `(${basis})`,
-    updatedInput && `with ${exactJson(updatedInput).slice(0, 500)}`,
-  ];
-  return visible(parts.filter(Boolean).join(" "));
+  if (!outcome) return false;
+  if (kind === "request" || kind === "summary") return !FINISH_REASONS.includes(outcome);
+  return kind === "call" && ["failed", "denied", "unknown"].includes(outcome);
 }

@@ -31,6 +31,11 @@ export function fill(element, ...children) {
   for (const child of children) if (child) element.append(child);
 }
 
+/** Whether the person has selected some text, which drawing it again would drop. */
+export function hasSelection() {
+  return getSelection()?.type === "Range";
+}
+
 /**
  * A function that calls `draw` only when its arguments differ from the last time, so that what has
  * not changed keeps its focus and its selection.
