@@ -31,7 +31,7 @@ async function start() {
     );
     if (signal.aborted) return;
     addEventListener("unauthorized", () => askForToken(REFUSED), { signal });
-    const app = { me, agents, inbox: new Inbox(me, agents, signal) };
+    const app = { me, agents, inbox: new Inbox(signal) };
     fill(document.body, ...shell(app, signal, signOut));
   } catch (error) {
     const refused = error instanceof RequestError && error.status === 401;

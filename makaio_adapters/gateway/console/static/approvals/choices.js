@@ -1,18 +1,17 @@
-// The buttons for each answer to a parked call. The gateway says which answers fit the call.
+// The buttons for each answer to a parked call. The gateway says which this person may give.
 
 import { parse } from "../gateway/json.js";
 import { InputError } from "../ui/errors.js";
 import { exactJson } from "../ui/format.js";
 
 /** @import { Approval, Resolution } from "../gateway/payloads.js" */
-/** @import { Parked } from "./inbox.js" */
 
 /**
  * @typedef {object} Choice
  * @property {string} label
  * @property {"primary" | "danger" | ""} look
  * @property {(text: string) => Resolution} decide
- * @property {string} done What to say once the answer is accepted.
+ * @property {string} done What to say if the answer has the effect that it asks for.
  * @property {Input} [input] What to ask for first. Without it, one click answers.
  */
 
@@ -30,18 +29,17 @@ const DENIALS = {
   external: { label: "Decline", done: "You declined to answer." },
   outcome_unknown: {
     label: "Leave it",
-    done: "You left it. The agent is told that it may have run.",
+    done: "You left it. Its outcome stays unknown, and the agent is told that it may have run.",
   },
 };
 
 /**
- * @param {Parked} parked
+ * @param {Approval} approval
  * @returns {Choice[]}
  */
-export function choicesFor({ approval, agent, may }) {
-  return agent.answersByKind[approval.kind].flatMap((answer) => {
-    if (answer === "deny") return may.deny ? denying(approval, may.explain) : [];
-    if (!may.allow) return [];
+export function choicesFor(approval) {
+  return (approval.answers ?? []).flatMap((answer) => {
+    if (answer === "deny") return denying(approval);
     return answer === "allow" ? allowing(approval) : givingResult(approval);
   });
 }
@@ -86,10 +84,9 @@ function givingResult({ kind }) {
 
 /**
  * @param {Approval} approval
- * @param {boolean} mayExplain
  * @returns {Choice}
  */
-function denying({ kind }, mayExplain) {
+function denying({ kind, mayExplain }) {
   const words = DENIALS[kind] ?? { label: "Deny", done: "You denied this call." };
   const reason = { label: "Reason, which the agent is told (optional)", submit: words.label };
   return {

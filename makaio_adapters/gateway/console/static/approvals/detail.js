@@ -7,6 +7,7 @@ import { link } from "../ui/routes.js";
 import { badge, emptyState, relativeTime } from "../ui/widgets.js";
 import { argumentList } from "./arguments.js";
 import { answerForm } from "./form.js";
+import { isTheirs } from "./inbox.js";
 import { kindLabel, whyItWaits } from "./words.js";
 
 /** @import { App } from "../shell.js" */
@@ -43,7 +44,7 @@ export function approvalDetail({ me, inbox }, id, signal) {
     } else if (!parked && form) {
       form.close();
       fill(state);
-      showNext(inbox.calls.find(({ may }) => may.allow)?.approval.approvalId);
+      showNext(inbox.calls.find(isTheirs)?.approval.approvalId);
     } else if (!parked) {
       const why = "It was answered, has expired, or is not one that you may see.";
       const more =
@@ -71,7 +72,7 @@ function describe({ approval, agent }, thread) {
       "dl",
       { class: "facts" },
       fact("For", h("bdi", {}, visible(String(principal))), thread),
-      fact("Agent", agent.name, h("small", {}, background ? "The chat goes on" : "The chat waits")),
+      fact("Agent", agent, h("small", {}, background ? "The chat goes on" : "The chat waits")),
       to && fact("Escalated to", visible(to)),
       fact("Expires", relativeTime(expiresAt), h("small", {}, dateTime(expiresAt))),
     ),
@@ -89,7 +90,7 @@ function linkToThread({ subject, roles }, { approval, agent, thread }) {
   const owner = String(approval.principal);
   const href =
     owner === subject && roles.includes("user")
-      ? link(["chat", agent.name, thread])
-      : roles.includes("operator") && link(["sessions", agent.name, thread], { of: owner });
+      ? link(["chat", agent, thread])
+      : roles.includes("operator") && link(["sessions", agent, thread], { of: owner });
   return href && h("small", {}, h("a", { href }, "Open the thread"));
 }

@@ -7,8 +7,10 @@ import { errorLine } from "../ui/errors.js";
 import { ignoreHeldEnter, isSendKey } from "../ui/keys.js";
 import { button, field } from "../ui/widgets.js";
 import { choicesFor } from "./choices.js";
-import { whoAnswers, whyItIsGone } from "./words.js";
+import { isTheirs } from "./inbox.js";
+import { otherOutcome, whoAnswers, whyItIsGone, whyItWasNotTaken } from "./words.js";
 
+/** @import { Resolved } from "../gateway/payloads.js" */
 /** @import { Choice, Input } from "./choices.js" */
 /** @import { Parked } from "./inbox.js" */
 
@@ -19,8 +21,8 @@ const GONE = ["approval_resolved", "approval_expired", "approval_cancelled", "un
  * @param {Parked} parked
  */
 export function answerForm(subject, parked) {
-  const { approval, agent, may } = parked;
-  const choices = choicesFor(parked);
+  const { approval, agent } = parked;
+  const choices = choicesFor(approval);
   const isQuestion = approval.kind === "external";
   const controls = h("fieldset", { "aria-label": `Answer ${approval.toolName}` });
   const outcome = h("p", { class: "outcome", role: "status", tabindex: -1 });
@@ -30,6 +32,8 @@ export function answerForm(subject, parked) {
   /** @type {Promise<void> | undefined} */
   let sending;
   let replyWasLost = false;
+  /** Whether the person's answer did not do what it asked for. */
+  let wentOtherwise = false;
 
   const buttons = choices.map((choice) => {
     const { input } = choice;
@@ -40,7 +44,7 @@ export function answerForm(subject, parked) {
   function showChoices() {
     typing = undefined;
     const others =
-      !may.allow && h("span", { class: "muted" }, `Waiting for ${whoAnswers(approval)}.`);
+      !isTheirs(parked) && h("span", { class: "muted" }, `Waiting for ${whoAnswers(approval)}.`);
     fill(controls, h("div", { class: "actions" }, others, ...buttons));
   }
 
@@ -104,18 +108,23 @@ export function answerForm(subject, parked) {
    * @param {string} text
    */
   async function answer(choice, text) {
-    const target = url(["agents", agent.name, "approvals", approval.approvalId]);
+    const target = url(["agents", agent, "approvals", approval.approvalId]);
+    /** @type {Resolved} */
+    let reply;
     try {
-      await request("POST", target, choice.decide(text));
+      reply = await request("POST", target, choice.decide(text));
     } catch (refusal) {
       if (!(refusal instanceof RequestError)) throw refusal;
       replyWasLost ||= !refusal.isFinal;
       if (!GONE.includes(refusal.code)) throw refusal;
-      return finish(whyItIsGone(approval, replyWasLost));
+      wentOtherwise = true;
+      return finish(whyItWasNotTaken(refusal, replyWasLost));
     }
     typing?.draft.set("");
     typing = undefined;
-    finish(choice.done);
+    const other = otherOutcome(reply);
+    wentOtherwise = Boolean(other);
+    finish(other ?? choice.done);
   }
 
   /** Call this when the call waits no more. */
@@ -142,11 +151,13 @@ export function answerForm(subject, parked) {
 
   // A question is ready for its answer.
   const [first] = choices;
-  if (isQuestion && may.allow && first.input) showInput(first, first.input);
+  if (isQuestion && isTheirs(parked) && first.input) showInput(first, first.input);
   else showChoices();
   const parts = [controls, error.element, outcome];
   const element = h("div", { class: "answer-form", onkeydown: ignoreHeldEnter }, ...parts);
   /** Put the cursor in a question's field. No button ever takes the focus unasked. */
   const focus = () => isQuestion && typing?.draft.area.focus();
-  return { element, close, hasUnsentText, focus };
+  /** Whether a closed form has something that the person must still see. */
+  const mustStay = () => wentOtherwise || hasUnsentText();
+  return { element, close, mustStay, focus };
 }

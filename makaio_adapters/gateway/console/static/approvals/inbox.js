@@ -3,10 +3,9 @@
 import { url } from "../gateway/api.js";
 import { follow } from "../gateway/follow.js";
 import { threadOf } from "../gateway/threads.js";
-import { permissions } from "./permissions.js";
 
 /** @import { RequestError } from "../gateway/api.js" */
-/** @import { ServedAgent, Approval, Me } from "../gateway/payloads.js" */
+/** @import { Approval, ApprovalList } from "../gateway/payloads.js" */
 
 export const MAX_THREADS = 1000;
 // The other screens need only the count, so what they show is loaded first.
@@ -16,28 +15,29 @@ const START_MS = 500;
  * A call that someone can answer, with the thread that waits for it.
  * @typedef {object} Parked
  * @property {Approval} approval
- * @property {ServedAgent} agent
+ * @property {string} agent
  * @property {string} thread
- * @property {ReturnType<typeof permissions>} may
  */
 
 /**
  * The calls to answer for one of a thread's approvals: itself, or those of its sub-agent.
- * @param {Me} me
- * @param {ServedAgent[]} agents
  * @param {Approval} parent
  * @returns {Parked[]}
  */
-export function parkedCalls(me, agents, parent) {
-  const { agent: name, id: thread } = threadOf(parent.sessionId);
-  const agent = agents.find((each) => each.name === name);
-  if (!agent) return []; // It was added after the page loaded.
+export function parkedCalls(parent) {
+  const { agent, id: thread } = threadOf(parent.sessionId);
   /** @type {(approval: Approval) => Approval[]} */
   const leaves = (each) =>
     each.kind === "subagent" ? (each.waitingOn ?? []).flatMap(leaves) : [each];
-  return leaves(parent).map((approval) => {
-    return { approval, agent, thread, may: permissions(me, agent, approval) };
-  });
+  return leaves(parent).map((approval) => ({ approval, agent, thread }));
+}
+
+/**
+ * Whether the call waits for this person, who may do more than deny it.
+ * @param {Parked} parked
+ */
+export function isTheirs({ approval: { answers = [] } }) {
+  return answers.some((answer) => answer !== "deny");
 }
 
 /** Announces each update as the event `change`. */
@@ -51,28 +51,20 @@ export class Inbox extends EventTarget {
   /** @type {(value?: unknown) => void} Load the calls now, unless that has begun. */
   start = () => {};
 
-  /**
-   * @param {Me} me
-   * @param {ServedAgent[]} agents
-   * @param {AbortSignal} signal
-   */
-  constructor(me, agents, signal) {
+  /** @param {AbortSignal} signal */
+  constructor(signal) {
     super();
-    new Promise((resolve) => (this.start = resolve)).then(() => this.#follow(me, agents, signal));
+    new Promise((resolve) => (this.start = resolve)).then(() => this.#follow(signal));
     setTimeout(this.start, START_MS);
   }
 
-  /**
-   * @param {Me} me
-   * @param {ServedAgent[]} agents
-   * @param {AbortSignal} signal
-   */
-  #follow(me, agents, signal) {
+  /** @param {AbortSignal} signal */
+  #follow(signal) {
     follow(url(["approvals", "events"], { limit: MAX_THREADS }), signal, {
       pollWhileHidden: true,
-      onEvent: (/** @type {{data: {approvals: Approval[], next?: string}}} */ { data }) => {
+      onEvent: (/** @type {{data: ApprovalList}} */ { data }) => {
         this.calls = data.approvals
-          .flatMap((each) => parkedCalls(me, agents, each))
+          .flatMap(parkedCalls)
           .sort((a, b) => a.approval.expiresAt - b.approval.expiresAt);
         this.hasMore = Boolean(data.next);
         this.dispatchEvent(new Event("change"));
@@ -86,7 +78,7 @@ export class Inbox extends EventTarget {
 
   /** How many calls wait for this person, such as "3" or "1000+". It is empty for none. */
   get count() {
-    const count = this.calls?.filter(({ may }) => may.allow).length;
+    const count = this.calls?.filter(isTheirs).length;
     return count ? `${count}${this.hasMore ? "+" : ""}` : "";
   }
 }

@@ -7,7 +7,7 @@ import { markCurrent, panes, rowContent } from "../ui/panes.js";
 import { link } from "../ui/routes.js";
 import { badge, emptyState, relativeTime } from "../ui/widgets.js";
 import { approvalDetail } from "./detail.js";
-import { MAX_THREADS } from "./inbox.js";
+import { isTheirs, MAX_THREADS } from "./inbox.js";
 import { kindLabel } from "./words.js";
 
 /** @import { App, Screen } from "../shell.js" */
@@ -30,8 +30,8 @@ export function approvalsScreen(app, signal) {
   function showList() {
     if (inbox.refusal) return fill(end, explain(inbox.refusal));
     if (!inbox.calls) return fill(end, "Loading…");
-    own.show(inbox.calls.filter(({ may }) => may.allow));
-    others.show(inbox.calls.filter(({ may }) => !may.allow));
+    own.show(inbox.calls.filter(isTheirs));
+    others.show(inbox.calls.filter((each) => !isTheirs(each)));
     const more = `These are the calls of ${count(MAX_THREADS, "thread")}. More appear as they are answered.`;
     fill(end, !inbox.calls.length && "Nothing is waiting.", inbox.hasMore && more);
   }
@@ -70,7 +70,7 @@ function row({ approval, agent }) {
     visible(approval.toolName),
     badge(kindLabel(approval), "paused"),
     h("bdi", {}, visible(String(approval.principal))),
-    h("span", {}, agent.name),
+    h("span", {}, agent),
     h("span", {}, "expires ", relativeTime(approval.expiresAt)),
   );
   const anchor = h("a", { class: "row", href }, ...content, h("span", {}, preview(approval.args)));

@@ -2,7 +2,7 @@
 
 import { visible } from "../ui/format.js";
 
-/** @import { Approval, Json } from "../gateway/payloads.js" */
+/** @import { Approval, Json, Resolved } from "../gateway/payloads.js" */
 
 /** @type {Record<string, string>} */
 const LABELS = {
@@ -41,6 +41,30 @@ export function whoAnswers({ kind, to, fromMessage }) {
   if (kind === "escalate") return visible(`an approver for ${to}`);
   if (kind === "confirm") return "an approver";
   return fromMessage ? "the user's own client" : "an operator";
+}
+
+/**
+ * What came of an answer, if that is not what the answer asked for.
+ * @param {Resolved} resolved
+ */
+export function otherOutcome({ outcome, reason = "", approval }) {
+  const why = visible(reason);
+  if (outcome === "denied_by_policy")
+    return `The policy denied this call after your answer, so it was not run. ${why}`;
+  if (outcome === "failed") return `This call could not be run. ${why}`;
+  if (outcome !== "waiting") return undefined;
+  return `Your answer was taken, but the call was not run. It now waits for ${approval ? whoAnswers(approval) : "someone else"}.`;
+}
+
+/**
+ * @param {Error} refusal It says who answered first and how, or that the call expired.
+ * @param {boolean} replyWasLost
+ */
+export function whyItWasNotTaken({ message }, replyWasLost) {
+  const lost = "The reply to your earlier answer was lost, so it may be that one that was taken.";
+  return replyWasLost
+    ? `${visible(message)} ${lost}`
+    : `Your answer was not taken. ${visible(message)}`;
 }
 
 /**

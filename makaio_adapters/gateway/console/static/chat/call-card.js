@@ -70,20 +70,20 @@ export function callCard(app, call) {
  * @param {App} app
  * @param {HTMLElement} summary It takes the focus from a form that is removed.
  */
-function waitingCalls({ me, agents }, summary) {
+function waitingCalls({ me }, summary) {
   const element = h("div");
   /** @type {Map<string, {section: HTMLElement, form: ReturnType<typeof answerForm>}>} */
   const shown = new Map();
 
   const update = onChange((/** @type {Approval | undefined} */ approval) => {
-    const calls = approval ? parkedCalls(me, agents, approval) : [];
+    const calls = approval ? parkedCalls(approval) : [];
     const ids = calls.map((each) => each.approval.approvalId);
     for (const [id, { section, form }] of shown) {
       if (ids.includes(id)) continue;
       shown.delete(id);
-      // The card itself shows the outcome, so the form stays only for the sake of unsent text.
+      // The card itself shows the outcome, so the form stays only if it has more to show.
       form.close().then(() => {
-        if (form.hasUnsentText()) return;
+        if (form.mustStay()) return;
         if (section.contains(document.activeElement)) summary.focus({ preventScroll: true });
         section.remove();
       });

@@ -99,6 +99,7 @@ async function loadEarlier(routes, thread) {
   const messages = [];
   // A page of large messages is shorter than was asked for.
   while (offset + messages.length < end) {
+    /** @type {number} */
     const from = offset + messages.length;
     const page = await routes.get("", { offset: from, limit: end - from });
     if (!page.messages.length) return; // It was rewound meanwhile.
