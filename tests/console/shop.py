@@ -23,6 +23,12 @@ def ask_user(question: str) -> str:
     """Ask the customer."""
 
 
+@tool(requires_approval=True)
+def close_account(reason: str) -> str:
+    """The policy allows it, but it needs a person's yes as well."""
+    raise RuntimeError(f"No account is closed for {reason}.")
+
+
 class Shop:
     """`paid` has the refunds that ran. `hold` keeps an answer or a tool from ending."""
 
@@ -76,9 +82,10 @@ class Shop:
         clerk = Assistant(
             "scripted", [refund], name="clerk", approve=self._policy, base_url=base_url
         )
+        refunds = clerk.as_tool(name="clerk", description="Refunds.")
         return Assistant(
             "scripted",
-            [refund, track, ship, ask_user, clerk.as_tool(name="clerk", description="Refunds.")],
+            [refund, track, ship, ask_user, close_account, refunds],
             approve=self._policy,
             base_url=base_url,
             prices={"scripted": {"input": 2.0, "output": 10.0}},

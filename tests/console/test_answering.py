@@ -1,9 +1,12 @@
 """The form that answers a call: by keyboard, on a phone, and while the server is slow or away."""
 
 import asyncio
+import re
 
 import pytest
 from playwright.async_api import expect
+
+from makaio_contracts import Deny, Escalate
 
 from .conftest import shared_loop
 
@@ -90,3 +93,62 @@ async def test_a_row_has_the_kind_and_the_agent_and_the_tab_leads_back_to_the_ro
             await tab.link(name).click()
             await expect(tab.link(name)).to_have_attribute("aria-current", "page")
         await expect(tab.rows).to_be_visible()
+
+
+async def open_call(site, open_tab, where):
+    """Ann's waiting refund, in the inbox or in her chat."""
+    approval = await site.park("ann", "confirm")
+    place = {"inbox": f"/approvals/{approval}", "chat": "/chat/shop/t"}[where]
+    return approval, await open_tab(site.url, "ann", place)
+
+
+@pytest.mark.parametrize("where", ["inbox", "chat"])
+@pytest.mark.parametrize(
+    ("decision", "said"),
+    [
+        (Deny("It is too much."), "The policy denied this call .* not run. It is too much."),
+        (Escalate("legal", "It is odd."), "not run. It now waits for an approver for legal."),
+    ],
+)
+async def test_an_allow_that_runs_nothing_says_why(start, open_tab, where, decision, said):
+    site = await start(self_approve=True)
+    site.shop.decisions["edited"] = decision
+    _, tab = await open_call(site, open_tab, where)
+    await tab.click("Edit")
+    await tab.page.get_by_label("Arguments, as JSON").fill('{"how": "edited", "amount": 900}')
+    await tab.click("Allow with these")
+    await tab.sees(re.compile(said))
+    await tab.does_not_see("You allowed")
+    assert site.shop.paid == []
+
+
+@pytest.mark.parametrize("where", ["inbox", "chat"])
+async def test_whoever_loses_a_race_is_told_the_first_answer(start, open_tab, where):
+    site = await start(self_approve=True)
+    approval, tab = await open_call(site, open_tab, where)
+    held = asyncio.Queue()
+    await tab.page.route("**/shop/approvals/*", held.put)
+    tab.expect_refusals("409")
+    await tab.click("Allow")
+    late = await held.get()
+    await site.post("max", f"approvals/{approval}", {"action": "deny"})
+    await site.model.wait_for(2)
+    await late.continue_()
+    await tab.sees(re.compile("Your answer was not taken. .*denied"))
+    await expect(tab.button("Allow")).to_have_count(0)
+    assert site.shop.paid == []
+
+
+async def test_a_second_run_that_the_policy_escalates_is_not_said_to_run(start, open_tab):
+    site = await start(adapter={"start_within": 0.2})
+    approval = await site.park("ann", 'call ship {"order": 1}')
+    site.shop.decisions[None] = Escalate("finance", "It ships twice.")
+    tab = await open_tab(site.url, "ops", f"/approvals/{approval}")
+    await tab.click("Run it again")
+    await tab.sees("not run. It now waits for an approver for finance.")
+    await tab.does_not_see("You had it run again")
+    assert site.shop.paid == [1]
+
+    approver = await open_tab(site.url, "max", "/approvals")
+    await approver.rows.click()
+    await approver.sees(re.compile("may (already )?have run"))

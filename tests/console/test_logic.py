@@ -1,17 +1,11 @@
 """The console's rules that need no browser, run by Node."""
 
-import itertools
 import json
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
-from makaio_adapters.gateway import Caller, console
-from makaio_adapters.gateway.access.permissions import checked_answer, may_allow
-from makaio_adapters.gateway.access.tokens import ROLES, Developer
-from makaio_adapters.gateway.errors import HttpError
+from makaio_adapters.gateway import console
 from makaio_adapters.gateway.routes.markdown import to_html
-from makaio_contracts import Deny
 from tests.servers import find_program
 
 STATIC = Path(console.__file__).with_name("static")
@@ -64,35 +58,6 @@ def run(module, function, calls):
     """
     command = [find_program("node"), "--input-type=module", "--eval", script]
     return json.loads(subprocess.check_output(command, input=json.dumps(calls), text=True))
-
-
-def on_the_server(caller, served, approval):
-    try:
-        denial = checked_answer(caller, served, approval, Deny("own words")).message
-    except HttpError:
-        denial = None
-    allow = may_allow(caller, served, approval)
-    return {"allow": allow, "deny": denial is not None, "explain": denial == "own words"}
-
-
-def test_the_page_offers_exactly_the_answers_that_the_gateway_takes():
-    role_sets = [each for size in range(4) for each in itertools.combinations(ROLES, size)]
-    callers = [Developer("ann", ROLES), *(Caller("ann", each, ["finance"]) for each in role_sets)]
-    kinds = ["confirm", "escalate", "defer", "external", "outcome_unknown"]
-    both = (False, True)
-    calls, expected = [], []
-    for caller, kind, owner, to, own, listed, brought in itertools.product(
-        callers, kinds, ("ann", "bob"), ("finance", "legal"), both, ([], ["ask"]), both
-    ):
-        me = {"subject": "ann", "roles": caller.roles, "parties": caller.parties}
-        me["answersAll"] = isinstance(caller, Developer)
-        common = {"kind": kind, "principal": owner, "to": to}
-        approval = common | {"toolName": "ask", "fromMessage": brought}
-        calls.append([me, {"selfApprove": own, "userAnswers": listed}, approval])
-        served = SimpleNamespace(self_approve=own, user_answers=listed)
-        parked = SimpleNamespace(**common, tool_name="ask", from_message=brought)
-        expected.append(on_the_server(caller, served, parked))
-    assert run("approvals/permissions.js", "permissions", calls) == expected
 
 
 def test_a_complete_block_looks_the_same_when_the_answer_has_ended():

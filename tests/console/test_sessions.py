@@ -68,7 +68,7 @@ async def test_filter_interrupt_export_and_delete(site, open_tab):
     assert {"opened", "parked", "ended"} <= {record["type"] for record in journal["records"]}
 
     await tab.click("Delete")
-    await tab.sees("Delete this session?")
+    await tab.sees("Delete the session t of bob?")
     await tab.click("Delete")
     await tab.sees("Choose a session")
     await tab.go("/sessions")
@@ -78,3 +78,35 @@ async def test_filter_interrupt_export_and_delete(site, open_tab):
     tab.expect_refusals("404")
     await tab.go("/sessions/shop/t?of=bob")
     await tab.sees("There is no such thread.")
+
+
+async def test_filters_for_failures_waiting_calls_and_a_part_of_an_owner(site, open_tab):
+    await site.ask("ann", "fail", "failed")
+    await site.ask("ann", "Hello")
+    await site.ask("bob", "background")
+    tab = await open_tab(site.url, "ops", "/sessions")
+    await expect(tab.rows).to_have_count(3)
+    status = tab.page.get_by_role("combobox", name="Status")
+    await status.select_option("failed")
+    await expect(tab.rows).to_contain_text(["failfailedann"])
+    await expect(tab.rows).to_have_count(1)
+    await status.select_option("waiting")
+    await expect(tab.rows).to_contain_text(["backgroundwaitingbob"])
+    await expect(tab.rows).to_have_count(1)
+    await status.select_option("")
+    await expect(tab.rows).to_have_count(3)
+    await tab.page.get_by_label("Owner").fill("AN")
+    await tab.page.keyboard.press("Enter")
+    await expect(tab.rows.locator("bdi")).to_have_text(["ann", "ann"])
+
+
+async def test_back_closes_the_question_before_a_delete(site, open_tab):
+    await site.ask("ann", "Hello")
+    tab = await open_tab(site.url, "ops", "/sessions")
+    await tab.rows.click()
+    await tab.click("Delete")
+    await expect(tab.page.get_by_role("dialog")).to_be_visible()
+    await tab.page.go_back()
+    await expect(tab.page.get_by_role("dialog")).to_have_count(0)
+    await tab.rows.click()
+    await tab.sees("completed")
