@@ -8,7 +8,7 @@ import { badge, emptyState, relativeTime } from "../ui/widgets.js";
 import { argumentList } from "./arguments.js";
 import { answerForm } from "./form.js";
 import { isTheirs } from "./inbox.js";
-import { kindLabel, whyItWaits } from "./words.js";
+import { expires, kindLabel, whyItWaits } from "./words.js";
 
 /** @import { App } from "../shell.js" */
 /** @import { Child } from "../ui/dom.js" */
@@ -74,7 +74,9 @@ function describe({ approval, agent }, thread) {
       fact("For", h("bdi", {}, visible(String(principal))), thread),
       fact("Agent", agent, h("small", {}, background ? "The chat goes on" : "The chat waits")),
       to && fact("Escalated to", visible(to)),
-      fact("Expires", relativeTime(expiresAt), h("small", {}, dateTime(expiresAt))),
+      expires(approval)
+        ? fact("Expires", relativeTime(expiresAt), h("small", {}, dateTime(expiresAt)))
+        : fact("Expires", "Never", h("small", {}, "It stays until it is settled")),
     ),
     h("h3", {}, "Arguments"),
     argumentList(approval.args),

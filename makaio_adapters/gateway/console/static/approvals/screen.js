@@ -5,10 +5,10 @@ import { explain } from "../ui/errors.js";
 import { count, preview, visible } from "../ui/format.js";
 import { markCurrent, panes, rowContent } from "../ui/panes.js";
 import { link } from "../ui/routes.js";
-import { badge, emptyState, relativeTime } from "../ui/widgets.js";
+import { badge, emptyState } from "../ui/widgets.js";
 import { approvalDetail } from "./detail.js";
 import { isTheirs, MAX_THREADS } from "./inbox.js";
-import { kindLabel } from "./words.js";
+import { expiry, kindLabel } from "./words.js";
 
 /** @import { App, Screen } from "../shell.js" */
 /** @import { Parked } from "./inbox.js" */
@@ -71,7 +71,7 @@ function row({ approval, agent }) {
     badge(kindLabel(approval), "paused"),
     h("bdi", {}, visible(String(approval.principal))),
     h("span", {}, agent),
-    h("span", {}, "expires ", relativeTime(approval.expiresAt)),
+    expiry(approval),
   );
   const anchor = h("a", { class: "row", href }, ...content, h("span", {}, preview(approval.args)));
   return {

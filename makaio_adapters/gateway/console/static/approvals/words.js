@@ -1,6 +1,8 @@
 // What to say about a parked call.
 
+import { h } from "../ui/dom.js";
 import { visible } from "../ui/format.js";
+import { relativeTime } from "../ui/widgets.js";
 
 /** @import { Approval, Json, Resolved } from "../gateway/payloads.js" */
 
@@ -16,6 +18,17 @@ const LABELS = {
 /** @param {Approval} approval */
 export function kindLabel({ kind }) {
   return LABELS[kind] ?? "Waiting";
+}
+
+/** @param {Approval} approval */
+export function expires({ kind }) {
+  return kind !== "outcome_unknown";
+}
+
+/** @param {Approval} approval */
+export function expiry(approval) {
+  const when = expires(approval) ? ["expires ", relativeTime(approval.expiresAt)] : ["no expiry"];
+  return h("span", {}, ...when);
 }
 
 /** @param {Approval} approval */
@@ -72,11 +85,11 @@ export function whyItWasNotTaken({ message }, replyWasLost) {
  * @param {Approval} approval
  * @param {boolean} replyWasLost
  */
-export function whyItIsGone({ expiresAt }, replyWasLost) {
+export function whyItIsGone(approval, replyWasLost) {
   if (replyWasLost) {
     return "This call waits no more. The reply to your answer was lost, so it may be yours that was taken.";
   }
-  return Date.now() >= expiresAt
+  return expires(approval) && Date.now() >= approval.expiresAt
     ? "This call expired before it was answered. If it is still needed, ask the agent for it again."
     : "Someone else has answered this call, or its turn was stopped. Nothing is left to do here.";
 }

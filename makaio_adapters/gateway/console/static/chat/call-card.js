@@ -3,10 +3,10 @@
 import { argumentList } from "../approvals/arguments.js";
 import { answerForm } from "../approvals/form.js";
 import { parkedCalls } from "../approvals/inbox.js";
-import { kindLabel, questionOf, whyItWaits } from "../approvals/words.js";
+import { expiry, kindLabel, questionOf, whyItWaits } from "../approvals/words.js";
 import { fill, h, onChange } from "../ui/dom.js";
 import { preview, visible } from "../ui/format.js";
-import { badge, longText, relativeTime } from "../ui/widgets.js";
+import { badge, longText } from "../ui/widgets.js";
 
 /** @import { Parked } from "../approvals/inbox.js" */
 /** @import { Approval } from "../gateway/payloads.js" */
@@ -106,12 +106,7 @@ function waitingCalls({ me }, summary) {
 function describe({ approval }, ofSubAgent) {
   const isQuestion = approval.kind === "external" && questionOf(approval.args);
   return [
-    h(
-      "p",
-      { class: "why" },
-      h("span", {}, whyItWaits(approval)),
-      h("small", {}, "expires ", relativeTime(approval.expiresAt)),
-    ),
+    h("p", { class: "why" }, h("span", {}, whyItWaits(approval)), h("small", {}, expiry(approval))),
     ofSubAgent && h("p", {}, "Its sub-agent calls ", h("code", {}, visible(approval.toolName))),
     !isQuestion && argumentList(approval.args),
   ];

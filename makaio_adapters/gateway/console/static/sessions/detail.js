@@ -67,7 +67,7 @@ export function sessionDetail(app, routes, { signal, onMilestone, onDeleted }) {
     "div",
     { class: "actions" },
     interrupt,
-    button("Export", () => error.attempt(() => saveExport(routes))),
+    button("Export", () => error.attempt(async () => saveExport(routes, await loader.load()))),
     button("Delete", () => error.attempt(remove), "danger"),
   );
 

@@ -34,8 +34,6 @@ export function sessionsScreen(app, signal) {
   const form = h("div", { class: "list-controls filters" }, ...controls);
   const frame = panes("Sessions", signal, form, threads.element);
 
-  addEventListener("reconnected", threads.refresh, { signal });
-
   function filter() {
     const query = { owner: owners.value.trim(), status: statuses.select.value };
     location.assign(link(["sessions", agents.select.value], query));

@@ -51,9 +51,10 @@ export function spanText({ kind, outcome, reason = "", usage }) {
 }
 
 /** @param {Audit} decision */
-export function decisionText({ action, by, to, basis, updatedInput }) {
+export function decisionText({ action, by, to, basis, updatedInput, status }) {
+  const isLeft = action === "deny" && status === "unknown";
   const parts = [
-    DECIDED[action] ?? action,
+    isLeft ? "A second run was declined" : (DECIDED[action] ?? action),
     to && action === "escalate" && `to ${to}`,
     by && `by ${by}`,
     to && action !== "escalate" && `for ${to}`,

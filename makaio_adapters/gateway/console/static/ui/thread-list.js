@@ -83,9 +83,15 @@ function row({ session: { principal }, source: { withOwners } }) {
     update({ session, source }) {
       link.href = source.linkTo(session);
       markCurrent(link, link.hash === location.hash);
-      draw(session.title, session.status, session.updatedAt);
+      draw(session.title, statusOf(session), session.updatedAt);
     },
   };
+}
+
+/** @param {SessionInfo} session */
+function statusOf({ status, failed, waiting }) {
+  if (status === "running" || status === "paused") return status;
+  return waiting ? "waiting" : failed ? "failed" : status;
 }
 
 /**
