@@ -106,7 +106,7 @@ async def open_call(site, open_tab, where):
 @pytest.mark.parametrize(
     ("decision", "said"),
     [
-        (Deny("It is too much."), "The policy denied this call .* not run. It is too much."),
+        (Deny("It is too much."), "The policy denied this call .* not run. .*It is too much."),
         (Escalate("legal", "It is odd."), "not run. It now waits for an approver for legal."),
     ],
 )
@@ -151,4 +151,4 @@ async def test_a_second_run_that_the_policy_escalates_is_not_said_to_run(start, 
 
     approver = await open_tab(site.url, "max", "/approvals")
     await approver.rows.click()
-    await approver.sees(re.compile("may (already )?have run"))
+    await approver.sees(re.compile("may (already )?have (already )?run"))

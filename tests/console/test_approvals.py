@@ -1,6 +1,7 @@
 """The Approvals screen, and approvals in the chat, as each role."""
 
 import asyncio
+import re
 
 from playwright.async_api import expect
 
@@ -65,8 +66,8 @@ async def test_two_people_answer_one_approval(site, open_tab):
     for outcome in outcomes:
         await expect(outcome).not_to_be_empty()
     said = sorted([await outcome.inner_text() for outcome in outcomes])
-    assert said[0].startswith("Someone else has answered this call")
-    assert said[1] == "You allowed this call."
+    assert said[0] == "You allowed this call."
+    assert re.fullmatch("Your answer was not taken. .*allowed.*", said[1])
     await site.model.wait_for(2)
     assert site.shop.paid == [250]
 
@@ -117,7 +118,7 @@ async def test_exact_arguments_are_shown_edited_and_denied(site, open_tab):
     await tab.page.get_by_label("Reason").fill("It was used.")
     await tab.click("Deny")
     await tab.sees("You denied this call.")
-    assert (await site.model.wait_for(4)).results == ["It was used."]
+    assert (await site.model.wait_for(4)).results == ["The call was denied. It was used."]
 
     await tab.go(f"/approvals/{await site.park('bob', 'confirm')}")
     await tab.lose_reply("**/shop/approvals/*")
@@ -174,7 +175,7 @@ async def test_a_background_call_and_a_sub_agents_call_in_the_chat(start, open_t
     await tab.send('call clerk {"task": "confirm"}')
     await tab.sees("Its sub-agent calls refund")
     await tab.click("Deny")
-    await tab.sees("The tool said: The tool said: The user declined")
+    await tab.sees("The tool said: The tool said: The call was denied. The user declined")
     await expect(tab.log.locator(".waits")).to_have_count(0)
 
     # The second click of a double click may land on the next call's button.

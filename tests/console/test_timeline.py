@@ -78,7 +78,7 @@ async def test_a_call_that_was_left_or_stopped_has_an_unknown_outcome(start, ope
 
 
 async def test_a_sub_agents_tokens_and_approver_are_shown_live_and_exported(site, open_tab):
-    await site.ask("ann", "say Hello")
+    await site.ask("ann", "Hello")
     tab = await open_tab(site.url, "ops", SESSION)
     await tab.sees("completed")
     paused = await site.ask("ann", 'call clerk {"task": "confirm"}')
@@ -89,7 +89,7 @@ async def test_a_sub_agents_tokens_and_approver_are_shown_live_and_exported(site
     await expect(latest.locator("header")).to_contain_text(re.compile("completed.*4,800 tokens"))
     await expect(span(tab, "Wait").filter(has_text="refund")).to_contain_text("Allowed by max")
     total = tab.page.locator(".sub-header .muted")
-    await expect(total).to_contain_text(re.compile(r"4,8\d\d tokens"))
+    await expect(total).to_contain_text("6,000 tokens")
     live = await total.inner_text()
     await tab.check_access()
     await tab.page.reload()
@@ -158,7 +158,7 @@ async def test_the_audit_of_a_thread_that_its_user_deleted(site, open_tab):
     await delete(site, "ann")
     for _ in ("live", "found in the list"):
         await tab.sees("Its user deleted this thread.")
-        call = tab.page.locator(".audit .turn")
+        call = tab.page.locator(".audited-call")
         await expect(call).to_contain_text(re.compile("refundSucceeded.*250.*Allowed by max"))
         await tab.does_not_see("Thanks")
         await tab.go("/sessions/shop?status=deleted")

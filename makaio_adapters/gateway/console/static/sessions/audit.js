@@ -30,7 +30,7 @@ export function auditView() {
 
 /** @param {string} title */
 function callList(title) {
-  const list = h("ol", { class: "turns" });
+  const list = h("ol", { class: "audited-calls" });
   const showCalls = keyedList(list, (/** @type {Audit[]} */ [first]) => callKey(first), callView);
   /** @type {Audit[][]} */
   let calls = [];
@@ -58,7 +58,7 @@ function callList(title) {
 }
 
 function callView() {
-  const element = h("li", { class: "turn" });
+  const element = h("li", { class: "audited-call" });
   /** @type {Audit[]} */
   let decisions = [];
   /** @type {(length: number, status: string | undefined) => void} */

@@ -49,6 +49,7 @@ export function threadList(signal) {
     }),
   );
   every(REFRESH_MS, signal, refresh);
+  addEventListener("reconnected", refresh, { signal });
 
   more.hidden = true;
   return {
