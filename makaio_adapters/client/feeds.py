@@ -10,7 +10,7 @@ from makaio_adapters.bus import Bus, BusError, Gap
 from makaio_adapters.bus.subscription import Stream
 from makaio_adapters.bus.tasks import background
 
-from .whole import whole_event, without_clipped_arguments
+from .whole import whole_event, whole_wait, without_clipped_arguments
 
 # A reply can overtake the events before it, so they are given this long to arrive.
 OVERTAKING_SECONDS = 0.5
@@ -72,4 +72,6 @@ async def after_snapshots(
                 except BusError:
                     # The session may be gone by now. The event still says that it was clipped.
                     event = without_clipped_arguments(event)
+            elif isinstance(event, c.ToolWaiting):
+                event = await whole_wait(bus, event)
             yield event

@@ -6,6 +6,7 @@ place of its arguments. These functions fetch what was left out, so that callers
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -106,6 +107,20 @@ def without_clipped_arguments(event: c.Complete | c.Paused) -> c.Complete | c.Pa
     if event.clipped:
         return replace(event, approvals=[without_arguments(each) for each in event.approvals])
     return event
+
+
+async def whole_wait(bus: Bus, event: c.ToolWaiting) -> c.ToolWaiting:
+    """A parked call with all of its arguments, or with a note in their place, but never a part."""
+    approval = without_arguments(event.approval) if event.clipped else event.approval
+    with suppress(BusError):  # The session may be gone by now.
+        if event.clipped:
+            ids = event.adapter_id, event.session_id
+            listed = await list_approvals(bus, *ids, approvalId=approval.approval_id)
+            approval = next((e for e in listed if e.approval_id == approval.approval_id), approval)
+        [approval] = await with_arguments(bus, [approval])
+    changed = None if event.call.changed_args is None else approval.args
+    call, clipped = replace(event.call, changed_args=changed), approval.args == OMITTED
+    return replace(event, approval=approval, call=call, clipped=clipped)
 
 
 async def list_approvals(

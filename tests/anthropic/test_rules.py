@@ -158,6 +158,9 @@ async def test_hosted_tools(tmp_path):
         assert p.reply.citations == [Citation(source["url"], "Sky", "It is blue.", source)]
         [use] = p.on("agent.tool.hosted")
         assert (use.tool_name, use.args) == ("web_search", {"q": "sky"})
+        said = (await p.history())[-1]
+        assert (said.id, said.citations) == (use.entry_id, p.reply.citations)
+        assert [(each.tool_name, each.args) for each in said.hosted] == [(use.tool_name, use.args)]
         await p.ask("Two")
         assert p.bodies[-1]["tools"][1:] == [SEARCH]
         assert p.bodies[-1]["messages"][1]["content"] == [

@@ -100,6 +100,18 @@ async def test_approvals_are_whole_or_absent(serving):
             assert [list(each.args) for each in short.approvals] == [["$omitted"]] * 12
 
 
+async def test_a_waiting_call_that_the_bus_clipped_is_whole(serving):
+    def ask(call):
+        return c.Confirm("Sure? " * (LIMIT // 12), updated_input={"script": "y" * (LIMIT // 3)})
+
+    async with serving(Call("run", {"script": "x"})) as (r, agent), agent.watch() as feed:
+        r.bus.handle(c.ToolApprove, ask, 1)
+        await agent.ask("Go.")
+        waiting = await until(feed, c.ToolWaiting)
+        assert (await r.until(c.ToolWaiting)).clipped
+        assert waiting.approval.args == waiting.call.changed_args == ask(None).updated_input
+
+
 async def test_a_pause_that_has_ended_shows_no_part_of_its_arguments(serving):
     async with serving(CALLS) as (_, agent), agent.watch() as feed:
         await agent.ask("Go.")

@@ -416,3 +416,17 @@ async def test_an_old_parked_session_is_rewound_and_then_compacted(
         after = (await agent.history()).messages
     assert [message.id for message in after[:4]] == [m.id for m in before.messages[:4]]
     assert (len(after), site.effects) == (8, [])
+
+
+@dumps(*RELEASES)
+async def test_old_calls_have_their_status(dump, store):
+    async with running_shop(store) as shop:
+        sessions, statuses = Sessions(shop.bus, ADAPTER), {}
+        for head in await store.heads(ADAPTER):
+            messages = (await sessions.history(head.session_id)).messages
+            statuses[head.session_id] = [call.status for each in messages for call in each.calls]
+        assert statuses["tools"][:3] == ["succeeded", "denied", "failed"]
+        assert statuses["fork"] == statuses["options"] == ["failed", "succeeded"]
+        assert (statuses["confirm"], statuses["unknown"]) == (["waiting"], ["unknown"])
+        if dump.parent.name == "format2-release":
+            assert statuses["branch"] == ["succeeded", "succeeded", "cancelled"]

@@ -131,7 +131,7 @@ async def queued(app):
 async def interrupted(app):
     agent = await app.open()
     await app.ask(agent, "pay confirm")
-    await agent.interrupt()
+    await agent.interrupt(by="Ann")
 
 
 async def cut_off(app, text="hang once"):

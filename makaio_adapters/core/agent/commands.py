@@ -125,7 +125,7 @@ async def resolve(runtime: Runtime, agent: Agent, request: c.ResolveApproval) ->
     try:
         async with agent.resolving.hold(request.approval_id):
             call = await agent.turns.gate.resolve(request)
-            reply = resolved(call, request.decision)
+            reply = resolved(call, request.decision, runtime.bus.max_payload)
             await _store_answer(agent, call)
     except BusError as error:
         if error.code == "approval_resolved" and agent.state.closed_at:

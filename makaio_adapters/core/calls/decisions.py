@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 import makaio_contracts as c
 from makaio_adapters.bus.codec import canonical, encode
+from makaio_adapters.bus.paging import RESERVED_BYTES
 from makaio_adapters.ids import new_id, now
 from makaio_contracts.approvals import unless_answered, yes_to
 from makaio_contracts.base import Json
-from makaio_contracts.parked import NEVER, WaitKind
+from makaio_contracts.parked import NEVER, WaitKind, without_arguments
 
 from ..errors import safe_text
 from ..session.catalog import FROM_MESSAGE, AvailableTool
@@ -25,6 +26,7 @@ from ..state.unknown import unsettled_tools
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
 MAX_PARKINGS = 20
+_REASON_LENGTH = 1000
 _WAITS: dict[type, WaitKind] = {c.Confirm: "confirm", c.Defer: "defer", c.Escalate: "escalate"}
 _CHANGED = "The tool's parameters changed while this call waited, so no earlier yes counts. "
 _UNSETTLED = (
@@ -272,15 +274,17 @@ class CallReview:
         return len(state.background) < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
 
 
-def resolved(call: CallState, answer: c.Resolution) -> c.Resolved:
-    """What came of an answer that has just been applied to the call."""
+def resolved(call: CallState, answer: c.Resolution, max_payload: int) -> c.Resolved:
+    """What came of an answer that has just been applied to the call. It always fits the bus."""
     reply = partial(c.Resolved, success=True)
     if not isinstance(answer, c.Allow):
         return reply(outcome="denied" if isinstance(answer, c.Deny) else "settled")
     if call.approval:
-        return reply(outcome="waiting", approval=call.approval)
+        fits = len(encode(call.approval)) <= max_payload - RESERVED_BYTES
+        approval = call.approval if fits else without_arguments(call.approval)
+        return reply(outcome="waiting", approval=approval)
     if call.result:
-        why = call.result.output
+        why = call.result.output[:_REASON_LENGTH]
         return reply(outcome="denied_by_policy" if call.denied else "failed", reason=why)
     return reply(outcome="runs")
 

@@ -87,7 +87,8 @@ def test_an_external_call_is_asked_for_its_result(terminal, model, makaio):
     for keys in ("\r", "the lamp\r", "/deny private\r"):
         chat.answer(RESULT, keys)
     chat.see("Thanks.")
-    assert model.requests[-1].results == ["the lamp", "The user gave no result. private"]
+    declined = "The call was denied, or could not be done. The user gave no result. private"
+    assert model.requests[-1].results == ["the lamp", declined]
 
 
 def test_a_background_call_can_wait_while_the_chat_goes_on(terminal, model, portal):

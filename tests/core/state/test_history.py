@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import AgentError, Hooks, Reject, Sessions, tool
+from makaio_adapters import AgentError, Hooks, Reject, Sessions, Tool, tool
 from makaio_adapters.client.follow.history import whole_history
 from makaio_adapters.core.adapter.stored import session_list
 from makaio_adapters.core.state.conversation import MAX_REFUSED_IN_A_ROW
@@ -269,3 +269,18 @@ async def test_sessions_are_filtered_in_bounded_pages(monkeypatch):
         async with r.open("failed", principal="failed@Shop") as agent:
             await agent.ask("again")
         assert await ids(failed=True) == []
+
+
+async def test_a_results_images_are_in_its_event_and_in_the_history():
+    photo = c.ImageBlock(c.Base64Source("aGk=", "image/png"))
+
+    async def look(args):
+        return c.ToolResult(success=True, data="A cat.", images=[photo])
+
+    made = Tool.from_schema(
+        name="look", description="", input_schema={"type": "object"}, handler=look
+    )
+    async with rig(Call("look"), "ok", tools=[made]) as r, r.open("s") as agent:
+        await agent.ask("go")
+        stored = (await agent.history()).messages[2].blocks[1:]
+        assert (await r.until(c.ToolCompleted)).images == stored == [photo]

@@ -1,5 +1,6 @@
 """What each caller is shown of a thread, over the routes and the protocols."""
 
+import asyncio
 import json
 
 import pytest
@@ -94,3 +95,47 @@ async def test_the_protocols_mark_half_an_answer(shop):
     assert said["metadata"] == marked
     run = await stream(shop, "/agents/shop/ag-ui", {"threadId": "t", "runId": "r", "messages": []})
     assert run[1]["messages"][-1]["metadata"] == run[-1]["metadata"] == marked
+
+
+def ai_sdk(text):
+    parts = [{"type": "text", "text": text}]
+    return "ai-sdk", {"id": "t", "messages": [{"id": "m", "role": "user", "parts": parts}]}
+
+
+def ag_ui(text):
+    messages = [{"id": "m", "role": "user", "content": text}]
+    return "ag-ui", {"threadId": "t", "runId": "r", "messages": messages}
+
+
+async def run_while(shop, route, body, subject, act):
+    """A protocol's events, if `act` is given the first event with this subject meanwhile."""
+    async with shop.events("ann") as events:
+        await next_event(events)
+        running = asyncio.create_task(stream(shop, route, body))
+        await act(await next_event(events, subject))
+        return await running
+
+
+@pytest.mark.parametrize("protocol", [ai_sdk, ag_ui])
+async def test_a_live_run_shows_an_approvers_edit(shop, protocol):
+    edit, (route, body) = {"how": "confirm", "amount": 12}, protocol("confirm")
+
+    async def allow(paused):
+        await shop.answer("approver", paused["approvals"][0], "allow", updatedInput=edit)
+
+    run = await run_while(shop, f"/agents/shop/{route}", body, "agent.paused", allow)
+    if protocol is ai_sdk:
+        assert [each["input"] for each in run if "input" in each] == [{"how": "confirm"}, edit]
+    else:
+        [call] = [each for each in run if "messages" in each][-1]["messages"][1]["toolCalls"]
+        assert json.loads(call["function"]["arguments"]) == edit
+
+
+async def test_a_stopped_text_is_incomplete_in_a_response(shop):
+    async def stop(_):
+        await shop.call("ann", "POST", f"{THREAD}/interrupt")
+
+    body = {"model": "shop", "conversation": "t", "input": "hold", "stream": True}
+    run = await run_while(shop, "/v1/responses", body, "agent.message_delta", stop)
+    response = run[-1]["response"]
+    assert (response["status"], response["output"][-1]["status"]) == ("incomplete", "incomplete")

@@ -98,7 +98,7 @@ const stories = {
     const chat = await resume(await load({ onToolCall: ({ toolCall }) => void ({ toolCallId } = toolCall) }));
     await chat.addToolOutput({ tool: "ask_user", toolCallId, state: "output-error", errorText: "No GPS." });
     await send(chat);
-    assert.deepEqual([states(chat), texts(chat)], [["output-error"], ["ask_user", "Tool said: No GPS."]]);
+    assert.deepEqual([states(chat), texts(chat)], [["output-error"], ["ask_user", "Tool said: The call was denied, or could not be done. No GPS."]]);
   },
   async result_that_is_not_the_users() {
     const chat = await send(open({ onToolCall: () => assert.fail("The page was asked.") }), "job");
