@@ -1,16 +1,13 @@
 """The routes that are about no thread and no approval."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta
 
 from makaio_contracts import Done
 from makaio_contracts.base import Payload, Strict
-from makaio_contracts.parked import ANSWERS, Answer, WaitKind
 
-from ..access.tokens import Developer
 from ..errors import HttpError
 from ..http.context import Context
 from ..http.routing import Route
@@ -18,26 +15,21 @@ from .markdown import to_html
 
 
 class Me(Payload, frozen=True):
-    """The caller. With `answersAll`, they may answer every call, even in their own threads."""
+    """The caller."""
 
     subject: str
     roles: list[str]
     parties: list[str]
-    answers_all: bool = False
 
 
 class ServedAgent(Payload, frozen=True):
-    """An agent, and what its users may answer. No message over `maxMessageBytes` is accepted.
-
-    `answersByKind` has the answers that fit each kind of parked call, whoever gives them.
-    """
+    """An agent, and what its users may answer. No message over `maxMessageBytes` is accepted."""
 
     name: str
     description: str
     self_approve: bool
     client_tools: bool
     user_answers: list[str]
-    answers_by_kind: Mapping[WaitKind, tuple[Answer, ...]]
     max_message_bytes: int
 
 
@@ -67,8 +59,7 @@ async def health() -> Done:
 async def me(ctx: Context) -> Me:
     """Who the token belongs to."""
     caller = ctx.caller
-    answers_all = isinstance(caller, Developer)
-    return Me(caller.subject, sorted(caller.roles), sorted(caller.parties), answers_all)
+    return Me(caller.subject, sorted(caller.roles), sorted(caller.parties))
 
 
 async def list_agents(ctx: Context) -> ServedAgents:
@@ -81,7 +72,6 @@ async def list_agents(ctx: Context) -> ServedAgents:
                 self_approve=agent.served.self_approve,
                 client_tools=agent.served.client_tools,
                 user_answers=sorted(agent.served.user_answers),
-                answers_by_kind=ANSWERS,
                 max_message_bytes=min(ctx.limits.max_body, agent.bus.max_payload),
             )
             for agent in ctx.agents

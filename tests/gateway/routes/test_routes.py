@@ -5,7 +5,6 @@ import json
 import re
 
 from makaio_adapters.ids import now
-from makaio_contracts.parked import ANSWERS
 
 from ..conftest import THREAD, next_event
 
@@ -169,8 +168,3 @@ async def test_a_user_never_gets_the_words_of_a_sub_agents_provider(shop):
     _, history = await shop.call("ann", "GET", THREAD)
     assert "(auth)" in str(history)
     assert "sk-secret" not in str(history)
-
-
-async def test_an_agent_lists_the_answers_that_fit_each_kind_of_wait(shop):
-    _, listed = await shop.call("ann", "GET", "/agents")
-    assert listed["agents"][0]["answersByKind"] == {k: list(v) for k, v in ANSWERS.items()}

@@ -24,6 +24,7 @@ export function approvalDetail({ me, inbox }, id, signal) {
   const title = h("h2", {}, "Approval");
   const state = h("span");
   const body = h("div", { class: "page" });
+  const chat = h("small");
   const next = h("p");
   /** @type {ReturnType<typeof answerForm> | undefined} */
   let form;
@@ -36,11 +37,13 @@ export function approvalDetail({ me, inbox }, id, signal) {
   function update() {
     if (!inbox.calls) return;
     const parked = inbox.calls.find(({ approval }) => approval.approvalId === id);
+    // A stop moves an unknown outcome to the background.
+    if (parked) fill(chat, parked.approval.background ? "The chat goes on" : "The chat waits");
     if (parked && !form) {
       form = answerForm(me.subject, parked);
       fill(title, visible(parked.approval.toolName));
       fill(state, badge(kindLabel(parked.approval), "paused"));
-      fill(body, ...describe(parked, linkToThread(me, parked)), form.element, next);
+      fill(body, ...describe(parked, linkToThread(me, parked), chat), form.element, next);
     } else if (!parked && form) {
       form.close();
       fill(state);
@@ -61,9 +64,10 @@ export function approvalDetail({ me, inbox }, id, signal) {
 /**
  * @param {Parked} parked
  * @param {Child} thread
+ * @param {Child} chat
  */
-function describe({ approval, agent }, thread) {
-  const { principal, to, expiresAt, background } = approval;
+function describe({ approval, agent }, thread, chat) {
+  const { principal, to, expiresAt } = approval;
   /** @type {(name: string, ...value: Child[]) => HTMLElement} */
   const fact = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, ...value));
   return [
@@ -72,7 +76,7 @@ function describe({ approval, agent }, thread) {
       "dl",
       { class: "facts" },
       fact("For", h("bdi", {}, visible(String(principal))), thread),
-      fact("Agent", agent, h("small", {}, background ? "The chat goes on" : "The chat waits")),
+      fact("Agent", agent, chat),
       to && fact("Escalated to", visible(to)),
       expires(approval)
         ? fact("Expires", relativeTime(expiresAt), h("small", {}, dateTime(expiresAt)))

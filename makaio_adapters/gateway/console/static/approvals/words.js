@@ -89,7 +89,8 @@ export function whyItIsGone(approval, replyWasLost) {
   if (replyWasLost) {
     return "This call waits no more. The reply to your answer was lost, so it may be yours that was taken.";
   }
-  return expires(approval) && Date.now() >= approval.expiresAt
+  if (!expires(approval)) return "Someone else has settled this call, or its result has arrived.";
+  return Date.now() >= approval.expiresAt
     ? "This call expired before it was answered. If it is still needed, ask the agent for it again."
     : "Someone else has answered this call, or its turn was stopped. Nothing is left to do here.";
 }

@@ -83,6 +83,7 @@ function spanRow(span, axis, decisions) {
     const bar = h("div", {
       class: "bar",
       "data-kind": kind,
+      "data-outcome": span.outcome,
       "data-failed": failed(span),
       "data-open": !endedAt,
     });
@@ -109,5 +110,5 @@ function spanRow(span, axis, decisions) {
 function failed({ kind, outcome }) {
   if (!outcome) return false;
   if (kind === "request" || kind === "summary") return !FINISH_REASONS.includes(outcome);
-  return kind === "call" && ["failed", "denied", "unknown"].includes(outcome);
+  return kind === "call" && ["failed", "denied"].includes(outcome);
 }

@@ -44,6 +44,7 @@ export function spanText({ kind, outcome, reason = "", usage }) {
       ? joined(`Waited for ${what}`, outcome === "cancelled" && outcome)
       : `Waits for ${what}`;
   }
+  if (outcome === "waiting") return "Its sub-agent paused";
   const state = kind === "call" ? statusLabel(outcome ?? "running") : (outcome ?? "No answer yet");
   const tokens =
     usage && `${count(usage.inputTokens, "token")} in, ${count(usage.outputTokens, "token")} out`;
