@@ -285,6 +285,8 @@ async def the_validators_and_validate_judge_the_answer(path):
 
 def audit(path):
     audits = [each["audit"] for each in path.records("judged")]
+    # A Chat Completions request leaves only its kept audit.
+    audits += [each for kept in path.records("kept") for each in kept["decisions"]]
     return [each["action"] for each in audits if each["toolName"] == "refund"]
 
 
