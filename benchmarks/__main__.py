@@ -31,6 +31,7 @@ NAMES = (
     "soak",
     "durability",
     "listing",
+    "readers",
     "schemas",
     "imports",
     "capacity",

@@ -71,9 +71,9 @@ class RequestHandlers:
         handlers: dict[Any, Callable[..., Awaitable[Any]]] = {
             **self._routed,
             **dict.fromkeys(_STORED_PAGES, self._stored_page),
-            **{cls: partial(report, bus, self._store) for cls, report in REPORTS.items()},
+            **{cls: partial(report, bus, self._pool.journals) for cls, report in REPORTS.items()},
             c.GetAgent: partial(get_agent, self._store),
-            c.FetchResult: partial(journals.fetch_result, self._store),
+            c.FetchResult: partial(journals.fetch_result, self._pool.journals),
             c.GetCapabilities: self._capabilities,
             c.ListModels: self._list_models,
             c.Infer: partial(infer, runtime),

@@ -22,6 +22,7 @@ from ..state import records as r
 from ..state.fold import fold
 from ..state.unknown import unsettled_tools
 from .ownership.pool import AgentPool
+from .stored.cache import JournalReader
 from .stored.deletion import finish_delete
 from .stored.heads import is_deleted, is_kept
 from .stored.kept import erase_kept
@@ -61,6 +62,8 @@ class Retention:
             # It cannot be loaded, so it cannot be marked.
             await erase_kept(self._store, *key)
             await self._store.delete(*key)
+        finally:
+            self._pool.journals.forget_deleted(*key)
         return commands.DONE
 
     async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
@@ -112,7 +115,7 @@ class Retention:
             for call in state.calls
             if call.delegated and (adapter_id := call.subagent_adapter)
         ]
-        found = await read_subagents(self._runtime.bus, self._store, waiting)
+        found = await read_subagents(self._runtime.bus, JournalReader(self._store), waiting)
         states = [state, *(fold(each.records) for each in found.journals)]
         return bool(found.missing) or any(
             any(call.runnable for call in each.calls)

@@ -33,9 +33,9 @@ from ..state import records as r
 from ..state.state import State
 from .fork import forked
 from .ownership.pool import AgentPool
+from .stored.cache import JournalReader
 from .stored.deletion import finish_delete
 from .stored.heads import KEPT_SUFFIX, is_deleted, session_head, unknown
-from .stored.journals import read_journal
 
 
 class AgentStarter:
@@ -162,7 +162,8 @@ class AgentStarter:
         if (source_id := request.source_session_id) is None:
             return State(), []
         head = await session_head(self._store, request.adapter_id, source_id)
-        source, journal = await read_journal(self._store, head)
+        stored = await JournalReader(self._store).read(head)
+        source, journal = stored.state, stored.records
         if not journal:
             raise unknown("session", source_id)
         _check_principal(source, request)

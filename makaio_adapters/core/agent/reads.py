@@ -19,16 +19,21 @@ from ..state.state import State
 from .agent import Agent
 
 
-def needs_no_agent(request: object, state: State, head: Head) -> bool:
-    """Whether the stored state answers the request, so that nothing is loaded or written."""
+def is_read(request: object) -> bool:
+    """Whether the request changes nothing."""
     if isinstance(request, c.StartAgent):
         return request.mode == "find"
+    return isinstance(request, c.GetHistory | c.GetSessionHistory | c.GetResult)
+
+
+def needs_no_agent(request: object, state: State, head: Head) -> bool:
+    """Whether the stored state answers the request, so that nothing is loaded or written."""
     if isinstance(request, c.GetResult):
         # A caller who waits must not be told of a pause that an expiry is about to end.
         due = head.wake_at is not None and head.wake_at <= now()
         settled = request.message_id in state.outcomes
         return settled or not (request.wait_ms and (due or state.pending(request.message_id)))
-    return isinstance(request, c.GetHistory | c.GetSessionHistory)
+    return is_read(request)
 
 
 async def history(

@@ -33,16 +33,16 @@ from makaio_contracts import (
 )
 
 from ...agent.agent import Agent
-from ...agent.reads import needs_no_agent
+from ...agent.reads import is_read, needs_no_agent
 from ...agent.task import start_task
 from ...errors import OwnershipLost, StorageError
 from ...session.options import configured
 from ...session.runtime import Runtime
 from ...state import records as r
 from ..factory import AgentMaker
+from ..stored.cache import JournalCache, JournalReader
 from ..stored.deletion import remove
 from ..stored.heads import agent_head, is_deleted, session_head
-from ..stored.journals import read_journal
 from .interrupts import InterruptAttempt
 from .replica import Replica, Unanswered
 
@@ -60,6 +60,7 @@ class AgentPool:
 
     def __init__(self, runtime: Runtime, replica: Replica, make_agent: AgentMaker) -> None:
         self.make_agent = make_agent
+        self.journals = JournalCache(runtime.store)
         self._runtime = runtime
         self._store = runtime.store
         self._adapter_id = runtime.adapter_id
@@ -167,12 +168,15 @@ class AgentPool:
         return await self._load(head, request)
 
     async def _load(self, head: Head, request: object = None) -> Agent:
-        state, journal = await read_journal(self._store, head)
+        shared = await self.journals.read(head) if is_read(request) else None
+        read_only = shared is not None and needs_no_agent(request, shared.state, head)
+        # An agent that may be claimed changes its state, so it cannot share that.
+        journal = shared if shared and read_only else await JournalReader(self._store).read(head)
+        state = journal.state
         if head.session_id in self._sessions or not state.length or state.owner != head.owner:
             raise OwnershipLost
         agent = self.make_agent(head.session_id, state, state.options.principal)
-        agent.journal.facts.read(journal, head.updated_at)
-        read_only = needs_no_agent(request, state, head)
+        agent.journal.facts = journal.facts
         settling = state.approvals and isinstance(request, _SETTLING)
         if not read_only and (state.status != "closed" or settling):
             today = configured(self._runtime, state, state.own) if state.own else []
@@ -187,6 +191,7 @@ class AgentPool:
             raise BusError("adapter_closing", "The adapter is shutting down. Try again.")
         if agent.session_id in self._sessions:
             raise OwnershipLost
+        self.journals.forget(self._adapter_id, agent.session_id)
         agent.write(*records)
         start_task(agent, self._forget)
         self._sessions[agent.session_id] = self._agents[agent.state.agent_id] = agent
@@ -247,6 +252,7 @@ class AgentPool:
                 pass  # It is kept for its unknown outcomes.
             elif head == await self._store.head(self._adapter_id, head.session_id):
                 await self._store.delete(self._adapter_id, head.session_id)
+                self.journals.forget(self._adapter_id, head.session_id)
         except OwnershipLost:
             pass
         except Exception as error:
@@ -272,6 +278,7 @@ class AgentPool:
             for task in (tasks := self._tasks()):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            self.journals.clear()
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [agent.task for agent in self._sessions.values() if agent.task]

@@ -16,6 +16,7 @@ from makaio_adapters.stores.leases import is_loaded
 from makaio_contracts import DeleteSession, Done, SubAgent
 
 from .audit import journal_audit
+from .cache import JournalReader, StoredJournal
 from .heads import is_deleted, unknown
 from .kept import add_kept, erase_kept, keeps_audit, read_kept
 from .subagents import started_in
@@ -94,7 +95,8 @@ async def _keep_audit(
         copies = await read_kept(store, head.adapter_id, head.session_id)
         if any(each.journal_id == head.journal_id for each in copies):
             return []
-        audit = await journal_audit(bus, store, journal, only_kept=True)
+        stored = StoredJournal(head, journal)
+        audit = await journal_audit(bus, JournalReader(store), stored, only_kept=True)
         if audit.missing and not last_try:
             raise _pending(f"{_named(audit.missing[0])} (its audit cannot be read)")
         with suppress(ConflictError):

@@ -11,7 +11,6 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
-from makaio_adapters.stores import Head, Store
 from makaio_adapters.tools.big_results.fetch import fetch
 from makaio_contracts.base import Json
 from makaio_contracts.sessions import SessionPageRequest, SessionRequest
@@ -21,38 +20,41 @@ from ...errors import StorageError
 from ...session.snapshot import history_page, stored_position
 from ...state import records as r
 from ...state.fold import fold
-from ...state.journal_facts import JournalFacts
 from ...state.state import State
 from ...state.timeline import turns_of
 from .audit import whole_audit
-from .heads import KEPT_SUFFIX, session_head, unknown
+from .cache import JournalReader, StoredJournal
+from .heads import session_head, unknown
 from .subagents import SubAgentJournal, read_subagents, started_in
 
 T = TypeVar("T")
 
 
-async def history(store: Store, request: c.GetSessionHistory, max_payload: int) -> c.History:
+async def history(
+    reader: JournalReader, request: c.GetSessionHistory, max_payload: int
+) -> c.History:
     """A page of the session's messages, as stored."""
-    state, _ = await _read(store, request)
+    state = (await _read(reader, request)).state
     return history_page(state, stored_position(state), request, max_payload)
 
 
-async def audit(bus: Bus, store: Store, request: c.GetAudit) -> c.AuditList:
+async def audit(bus: Bus, reader: JournalReader, request: c.GetAudit) -> c.AuditList:
     """A page of the session's decisions."""
-    whole = await whole_audit(bus, store, request.adapter_id, request.session_id)
+    whole = await whole_audit(bus, reader, request.adapter_id, request.session_id)
     rest, total = whole.decisions[request.after :], len(whole.decisions)
     page, after = _page(request, bus.max_payload, rest, total)
     return replace(whole, decisions=page, next=after)
 
 
-async def timeline(bus: Bus, store: Store, request: c.GetTimeline) -> c.Timeline:
+async def timeline(bus: Bus, reader: JournalReader, request: c.GetTimeline) -> c.Timeline:
     """A page of the session's turns."""
-    state, journal = await _read(store, request)
-    turns = turns_of(map(r.decode, journal), state.model)
+    journal = await _read(reader, request)
+    state = journal.state
+    turns = journal.once("turns", lambda data: turns_of(map(r.decode, data), state.model))
     wanted = turns[request.after :][: request.limit]
     calls = {span.tool_call_id for turn in wanted for span in turn.spans}
-    started = [each for each in started_in(journal) if each.session_id in calls]
-    found = await read_subagents(bus, store, started)
+    started = [each for each in journal.once("started", started_in) if each.session_id in calls]
+    found = await read_subagents(bus, reader, started)
     spans = {each.subagent.session_id: _spans(each) for each in found.journals}
     wanted = [
         replace(turn, spans=list(_with_subagents(turn.spans, spans)), usage=_usage(turn, state))
@@ -88,8 +90,9 @@ def _with_subagents(
             yield from _with_subagents(unplaced.pop(span.tool_call_id, []), unplaced)
 
 
-async def export(bus: Bus, store: Store, request: c.ExportSession) -> c.SessionExport:
+async def export(bus: Bus, reader: JournalReader, request: c.ExportSession) -> c.SessionExport:
     """A page of the journal, even if this release cannot interpret its records."""
+    store = reader.store
     head = await session_head(store, request.adapter_id, request.session_id)
     key = head.adapter_id, head.session_id
     stored = await store.read(*key, request.after, request.limit)
@@ -103,7 +106,7 @@ async def export(bus: Bus, store: Store, request: c.ExportSession) -> c.SessionE
     for data in stored:
         started = set(started_in([data])) - seen
         seen |= started
-        found = await read_subagents(bus, store, started)
+        found = await read_subagents(bus, reader, started)
         theirs = [
             c.SubAgentExport(
                 subagent=each.subagent, head=each.head, records=[*map(_as_json, each.records)]
@@ -127,34 +130,26 @@ def _as_json(record: bytes) -> Json:
         raise StorageError(f"The session's journal is damaged: {error}.") from None
 
 
-async def fetch_result(store: Store, request: c.FetchResult) -> c.Fetched:
+async def fetch_result(reader: JournalReader, request: c.FetchResult) -> c.Fetched:
     """Part of one of this session's big results."""
-    state, journal = await _read(store, request)
+    journal = await _read(reader, request)
     result_id = request.ref.partition("#")[0]
-    if (position := state.big_results.get(result_id)) is None:
+    if (position := journal.state.big_results.get(result_id)) is None:
         raise BusError("unknown_result", f"This session has no stored result {result_id[:80]!r}.")
-    if (text := verified_text(journal[position], result_id)) is None:
+    text = journal.once(position, lambda records: verified_text(records[position], result_id))
+    if text is None:
         raise StorageError(f"The stored result {result_id} is damaged: it does not match its hash.")
     # Searching megabytes would hold up every agent's stream.
     return c.Fetched(await asyncio.to_thread(fetch, request.ref, text))
 
 
-async def read_journal(store: Store, head: Head) -> tuple[State, list[bytes]]:
-    """A session's state and records. There are none if it was removed after `head` was read."""
-    journal = await store.read(head.adapter_id, head.session_id)
-    if 0 < len(journal) < head.length:
-        raise StorageError(f"The journal has {len(journal)} of its {head.length} records.")
-    return fold(journal), journal
-
-
-async def _read(store: Store, request: SessionRequest[Any]) -> tuple[State, list[bytes]]:
-    """The state and the records. A journal that this release cannot interpret is refused."""
-    is_session = not request.session_id.endswith(KEPT_SUFFIX)
-    journal = await store.read(request.adapter_id, request.session_id) if is_session else []
-    state = fold(journal)
-    if not journal or JournalFacts().read(journal).deleted:
+async def _read(reader: JournalReader, request: SessionRequest[Any]) -> StoredJournal:
+    """The session's journal. One that this release cannot interpret is refused."""
+    head = await session_head(reader.store, request.adapter_id, request.session_id)
+    journal = await reader.read(head)
+    if not journal.state.length or journal.facts.deleted:
         raise unknown("session", request.session_id)
-    return state, journal
+    return journal
 
 
 def _page(

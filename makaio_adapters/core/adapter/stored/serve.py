@@ -12,6 +12,7 @@ from makaio_adapters.stores import Store, StoreError
 from ...errors import store_failure
 from . import journals
 from .approvals import list_approvals
+from .cache import JournalCache
 from .deletion import delete_unloaded
 from .heads import KEPT_SUFFIX
 from .session_list import list_sessions
@@ -39,16 +40,28 @@ async def serve_store(store: Store) -> AsyncIterator[Bus]:
     """
     if isinstance(store, str):
         raise TypeError("serve_store takes an open store, such as a SqliteStore, and not a URL.")
-    reads = PAGED_READS | {c.GetSessionHistory: journals.history}
-    reads[c.ListSessions] = partial(list_sessions, read_only=True)
+    reads = PAGED_READS | {c.ListSessions: partial(list_sessions, read_only=True)}
+    cache = JournalCache(store)
+
+    async def delete(request: c.DeleteSession) -> c.Done:
+        try:
+            return await delete_unloaded(no_adapters, store, request)
+        finally:
+            cache.forget_deleted(request.adapter_id, request.session_id)
+
     async with Bus(max_payload=_MAX_PAYLOAD) as bus, Bus(max_payload=_MAX_PAYLOAD) as no_adapters:
         for subject, read in reads.items():
             bus.handle(subject, partial(_answer, read, store, max_payload=_MAX_PAYLOAD))
         for subject, report in REPORTS.items():
-            bus.handle(subject, partial(_answer, report, no_adapters, store))
-        bus.handle(c.FetchResult, partial(_answer, journals.fetch_result, store))
-        bus.handle(c.DeleteSession, partial(_answer, delete_unloaded, no_adapters, store))
-        yield bus
+            bus.handle(subject, partial(_answer, report, no_adapters, cache))
+        bus.handle(c.FetchResult, partial(_answer, journals.fetch_result, cache))
+        history = partial(journals.history, cache, max_payload=_MAX_PAYLOAD)
+        bus.handle(c.GetSessionHistory, partial(_answer, history))
+        bus.handle(c.DeleteSession, partial(_answer, delete))
+        try:
+            yield bus
+        finally:
+            cache.clear()
 
 
 async def is_stored(store: Store, adapter_id: str, session_id: str) -> bool:

@@ -16,11 +16,11 @@ import makaio_contracts as c
 from makaio_adapters.bus import Bus, BusError, NoHandlerError
 from makaio_adapters.bus.codec import read_reply
 from makaio_adapters.bus.paging import read_overflow
-from makaio_adapters.stores import Store
 from makaio_adapters.stores.codec import UnreadableError
 from makaio_contracts.base import Json
 
 from ...state import records as r
+from .cache import JournalReader
 from .heads import is_deleted
 
 # Less than a client waits for its own request, so that it is told which sub-agent is missing.
@@ -59,12 +59,14 @@ def started_in(journal: Iterable[bytes], depth: int = 1) -> list[c.SubAgent]:
     return list(found.values())
 
 
-async def read_subagents(bus: Bus, store: Store, started: Iterable[c.SubAgent]) -> SubAgents:
+async def read_subagents(
+    bus: Bus, reader: JournalReader, started: Iterable[c.SubAgent]
+) -> SubAgents:
     """These sub-agents and theirs. One that never began, or was deleted, has nothing to read."""
     found = SubAgents()
     for subagent in started:
         try:
-            more = await _read(bus, store, subagent)
+            more = await _read(bus, reader, subagent)
         except (BusError, UnreadableError) as error:
             gone = getattr(error, "code", None) == "unknown_session"
             more = SubAgents(missing=[] if gone else [subagent])
@@ -73,18 +75,18 @@ async def read_subagents(bus: Bus, store: Store, started: Iterable[c.SubAgent]) 
     return found
 
 
-async def _read(bus: Bus, store: Store, subagent: c.SubAgent) -> SubAgents:
+async def _read(bus: Bus, reader: JournalReader, subagent: c.SubAgent) -> SubAgents:
     key = subagent.adapter_id, subagent.session_id
-    if (head := await store.head(*key)) is None:
+    if (head := await reader.store.head(*key)) is None:
         try:
             return await _ask_its_adapter(bus, subagent)
         except NoHandlerError:
-            if subagent.adapter_id not in await store.adapters():
+            if subagent.adapter_id not in await reader.store.adapters():
                 raise
     if head is None or is_deleted(head):
         return SubAgents()
-    records = await store.read(*key, 0, head.length)
-    found = await read_subagents(bus, store, started_in(records, subagent.depth + 1))
+    records = (await reader.read(head)).records[: head.length]
+    found = await read_subagents(bus, reader, started_in(records, subagent.depth + 1))
     found.journals.insert(0, SubAgentJournal(subagent, msgspec.to_builtins(head), records))
     return found
 
