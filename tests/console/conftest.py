@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from makaio_adapters.gateway import Caller, Gateway, Served, Tokens
-from makaio_adapters.testing import ScriptedModel
+from makaio_adapters.testing import Responses, ScriptedModel
 from tests.browser import chromium
 
 from .shop import Shop
@@ -71,7 +71,8 @@ async def start():
             caller = await tokens(request)
             return caller if caller and caller.subject not in revoked else None
 
-        model = await stack.enter_async_context(ScriptedModel(shop.respond))
+        dialect = Responses() if (adapter or {}).get("api") == "responses" else None
+        model = await stack.enter_async_context(ScriptedModel(shop.respond, dialect=dialect))
         served = Served(
             shop.assistant(model.url, **(adapter or {})),
             description="Sells lamps.\n- Where is my lamp?",

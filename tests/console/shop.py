@@ -1,11 +1,21 @@
 """A shop's agent for the console's tests. The user's text tells the model what to do."""
 
 import asyncio
+import base64
 import json
 
 from makaio_adapters import Assistant, Policy, ToolContext, tool
 from makaio_adapters.testing import Answer, Call, Cut, Fail, Hold, Thought
-from makaio_contracts import Confirm, Defer, Escalate, TokenUsage
+from makaio_contracts import (
+    Base64Source,
+    Confirm,
+    Defer,
+    Escalate,
+    ImageBlock,
+    TokenUsage,
+    ToolResult,
+    UrlSource,
+)
 
 DECISIONS = {
     "confirm": Confirm("Is this refund right?"),
@@ -15,6 +25,7 @@ DECISIONS = {
 }
 # Some providers give every call one id, so a sub-agent's call can have its parent's.
 CALL_ID = "call_0"
+PIXEL = base64.b64decode("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=")
 USAGE = TokenUsage(input_tokens=1000, output_tokens=200)
 
 
@@ -29,6 +40,14 @@ def close_account(reason: str) -> str:
     raise RuntimeError(f"No account is closed for {reason}.")
 
 
+@tool(read_only=True)
+def photo() -> ToolResult:
+    """Pictures of the lamp."""
+    inline = Base64Source(base64.b64encode(PIXEL).decode(), "image/gif")
+    sources = [inline, UrlSource("https://example.invalid/lamp.png")]
+    return ToolResult(success=True, data="Two pictures", images=list(map(ImageBlock, sources)))
+
+
 class Shop:
     """`paid` has the refunds that ran. `hold` keeps an answer or a tool from ending."""
 
@@ -38,9 +57,15 @@ class Shop:
         self.failures["refuse"] = Fail("invalid_request")
         self.failures["break"] = Answer("Half an answer", Fail("auth"))
         self.failures["retry"] = Answer("A wrong start", Cut())
+        self.refuses_images = False
 
     def respond(self, asked):
         last, text = asked.messages[-1], asked.text
+        blocks = (block for message in asked.messages for block in message.blocks)
+        if self.refuses_images and any(isinstance(block, ImageBlock) for block in blocks):
+            return Fail("invalid_request", "Invalid image.")
+        if not asked.tools:
+            return Answer("A summary.", usage=USAGE)
         if last.role == "tool":
             return Answer("The tool said: ", asked.results[0], usage=USAGE)
         if "<background_result>" in last.text:
@@ -54,6 +79,8 @@ class Shop:
         if text.startswith("call "):
             _, name, args = text.split(" ", 2)
             return Answer(Call(name, json.loads(args), CALL_ID), usage=USAGE)
+        if text == "long":
+            return Answer("It goes on and", finish="length", usage=USAGE)
         if text == "hold":
             start = "## Plan\n\nFirst **one**", "\n\n| a | b |\n|--:|---|\n| 1 | 2 |\n\nThen two"
             return Answer(Thought("Let me see."), *start, self.hold, " and three.", usage=USAGE)
@@ -85,7 +112,7 @@ class Shop:
         refunds = clerk.as_tool(name="clerk", description="Refunds.")
         return Assistant(
             "scripted",
-            [refund, track, ship, ask_user, close_account, refunds],
+            [refund, track, ship, photo, ask_user, close_account, refunds],
             approve=self._policy,
             base_url=base_url,
             prices={"scripted": {"input": 2.0, "output": 10.0}},

@@ -1,5 +1,6 @@
 """A browser tab on the console, which notes each fault that no test may have."""
 
+import asyncio
 import re
 
 from playwright.async_api import expect
@@ -71,6 +72,23 @@ class Tab:
 
         self.expect_refusals("ERR_FAILED")
         await self.page.route(pattern, lose, times=1)
+
+    async def delay(self, pattern):
+        """The next such request waits in the browser until the returned event is set."""
+        release = asyncio.Event()
+
+        async def wait(route):
+            await release.wait()
+            await route.continue_()
+
+        await self.page.route(pattern, wait, times=1)
+        return release
+
+    async def attach(self, *files):
+        """Each file is a name, a media type and its content."""
+        keys = ("name", "mimeType", "buffer")
+        chosen = [dict(zip(keys, each, strict=True)) for each in files]
+        await self.page.locator("[type=file]").set_input_files(chosen)
 
     async def set_hidden(self, hidden):
         await self.page.evaluate(_HIDE, hidden)

@@ -165,7 +165,7 @@ async def test_a_background_call_and_a_sub_agents_call_in_the_chat(start, open_t
     site.shop.hold.release()
     for _ in ("live", "reloaded"):
         await tab.sees("The refund was decided.")
-        await expect(tab.log.locator(".ended")).to_have_text(
+        await expect(tab.log.locator(".divider")).to_have_text(
             "The background call refund has endedDone"
         )
         await expect(tab.log.locator(".call .badge")).to_have_text("Done")
@@ -183,5 +183,5 @@ async def test_a_background_call_and_a_sub_agents_call_in_the_chat(start, open_t
     await expect(tab.button("Allow")).to_have_count(2)
     await tab.button("Allow").first.dispatch_event("click", {"detail": 2})
     await tab.click("Allow")
-    await expect(tab.log.locator(".ended")).to_have_count(2)
+    await expect(tab.log.locator(".divider")).to_have_count(2)
     assert site.shop.paid == [250, 2]

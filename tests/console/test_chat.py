@@ -8,9 +8,9 @@ from makaio_adapters import Hooks, Reject
 from makaio_contracts import DocumentBlock, ImageBlock
 
 from .conftest import shared_loop
+from .shop import PIXEL
 
 pytestmark = shared_loop
-PIXEL = base64.b64decode("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=")
 HOSTILE = (
     '<img src=x onerror="window.hit=1"><script>window.hit=1</script> '
     "[a](javascript:window.hit=1) ![b](http://127.0.0.2:1/leak.png) [c](#token=bob)"
@@ -59,7 +59,7 @@ async def test_a_reload_in_mid_answer_loses_nothing(site, open_tab):
 
     await expect(tab.log.locator("strong")).to_have_text("one")
     await expect(tab.log.get_by_role("cell", name="1")).to_have_attribute("align", "right")
-    await expect(tab.page.locator(".queued")).to_have_text("Queued")
+    await expect(tab.page.locator(".queued")).to_contain_text("Queued")
     await expect(tab.box).to_have_value("Half a thou")
     await tab.log.get_by_text("Reasoning").click()
     await tab.sees("Let me see.")
@@ -93,6 +93,8 @@ async def test_stop_edit_and_regenerate(site, open_tab):
     await tab.click("Stop")
     await tab.sees("Stopped")
     await tab.sees("Then two")
+    # The stopped request is billed by an estimate.
+    estimate = int((await tab.page.locator(".usage").inner_text()).split()[0])
     await tab.ask("Where is my lamb?", "Echo: Where is my lamb?")
 
     await tab.box.fill("Another thought")
@@ -112,7 +114,7 @@ async def test_stop_edit_and_regenerate(site, open_tab):
     await tab.click("Regenerate the answer")
     again = await site.model.wait_for(4)
     assert [m.text for m in again.messages if m.role == "user"] == ["hold", "Where is my lamp?"]
-    await expect(tab.page.locator(".usage")).to_contain_text("3,600 tokens")
+    await expect(tab.page.locator(".usage")).to_contain_text(f"{estimate + 3600:,} tokens")
     await expect(tab.log.get_by_text("Echo: Where is my lamp?")).to_have_count(1)
     await expect(tab.box).to_have_value("Another thought")
     await expect(tab.box).to_be_focused()
@@ -163,7 +165,7 @@ async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(start, o
     await tab.does_not_see("sk-secret")
     await tab.check_access()
     await tab.page.reload()
-    await tab.sees("This message got no answer")
+    await tab.sees("The model's provider refused the agent's key.")
     await tab.click("Try again")
     await tab.sees("Echo: fail")
     await tab.ask("retry", "Echo: retry")
@@ -171,24 +173,21 @@ async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(start, o
         ["fail", "Echo: fail", "retry", "Echo: retry"], use_inner_text=True
     )
 
-    # The history keeps neither a failed answer's text nor a message that the provider refused.
     await tab.send("break")
     await tab.sees("The turn failed (auth).")
-    await tab.does_not_see("Half an answer")
+    await tab.sees("Half an answer")
     await tab.send("rude")
     await tab.sees("No! Edit your message.")
     await tab.send("refuse")
-    refused = tab.page.locator(".refused")
-    await expect(refused).to_have_text("refuse")
+    refused = tab.page.locator(".refused pre")
+    await expect(refused).to_have_text(["rude", "refuse"])
     await tab.set_hidden(True)
     async with tab.page.expect_response("**/threads?*"):  # It follows the new snapshot.
         await tab.set_hidden(False)
     await tab.sees("The model cannot take it.")
-    await expect(tab.log.get_by_role("article").last).to_have_text("break")
-    tab.expect_refusals("404")
     await tab.click("Try again")
     await tab.sees("Echo: refuse")
-    await expect(refused).to_be_empty()
+    await expect(refused).to_have_text(["rude"])
 
     structured = r'{"path": "C:\\*a*"}'
     await tab.send(f"say {structured}")
@@ -198,19 +197,14 @@ async def test_a_failed_turn_says_what_to_do_and_a_retry_drops_its_text(start, o
 async def test_attachments_and_what_is_too_large(start, open_tab):
     site = await start(max_body=100_000)
     tab = await open_tab(site.url, "ann")
-
-    async def attach(name, kind, content):
-        file = {"name": name, "mimeType": kind, "buffer": content}
-        await tab.page.locator("[type=file]").set_input_files(file)
-
     await tab.box.fill("What are these?")
-    await attach("scan.pdf", "application/pdf", bytes(200_000))
+    await tab.attach(("scan.pdf", "application/pdf", bytes(200_000)))
     await tab.sees("scan.pdf is too large. It has 200 kB, and this message has room for 72 kB.")
-    await attach("page.svg", "image/svg+xml", b"<svg/>")
+    await tab.attach(("page.svg", "image/svg+xml", b"<svg/>"))
     await tab.sees("page.svg cannot be attached. Choose a PNG")
-    await attach("dot.gif", "image/gif", PIXEL)
+    await tab.attach(("dot.gif", "image/gif", PIXEL))
     await expect(tab.button("Remove attachment")).to_have_count(1)
-    await attach("bill.pdf", "application/pdf", b"%PDF-1.4")
+    await tab.attach(("bill.pdf", "application/pdf", b"%PDF-1.4"))
     await expect(tab.button("Remove attachment")).to_have_count(2)
     await tab.click("Send")
     await tab.sees("Echo: What are these?")
@@ -273,11 +267,13 @@ async def test_earlier_messages_are_loaded_above_what_is_in_view(start, open_tab
         )
     await expect(tab.log.locator(".user")).to_contain_text([f"Message {n}." for n in range(50)])
     await expect(tab.log.get_by_role("article")).to_have_count(100)
-    # The snapshot that follows a Stop has only the latest messages too.
+    # The snapshot of a new connection has only the latest messages too.
     await tab.send("hold")
     await tab.sees("Then two")
+    await tab.set_hidden(True)
     async with tab.page.expect_response("**/t/events?*"):
-        await tab.click("Stop")
+        await tab.set_hidden(False)
+    await tab.click("Stop")
     await tab.ask("Next", "Echo: Next")
     await expect(tab.log.get_by_role("article")).to_have_count(104)
 

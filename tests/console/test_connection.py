@@ -112,6 +112,7 @@ async def test_the_server_is_killed_in_mid_answer_and_started_again(open_tab, tm
             await tab.sees("A second try.")
             await tab.does_not_see("A first try")
             await tab.does_not_see("Reconnecting")
+            await tab.does_not_see("Check your connection")
             await tab.box.press("Enter")
             await tab.sees("Still here.")
             assert model.requests[-1].text == "Are you there?"

@@ -48,9 +48,10 @@ class SnapshotQuery(OwnerQuery, frozen=True):
 
 
 class HistoryQuery(SnapshotQuery, frozen=True):
-    """`limit` messages from `offset`, or the latest."""
+    """`limit` messages from `offset`, or the latest. With `missingOk`, a new thread has none."""
 
     offset: _Position | None = None
+    missing_ok: bool = False
 
 
 class PageQuery(OwnerQuery, frozen=True):
@@ -110,7 +111,8 @@ async def list_threads(ctx: Context, query: ThreadsQuery) -> c.SessionList:
 
 async def get_thread(ctx: Context, query: HistoryQuery) -> c.History:
     """A page of the thread's history."""
-    return await _thread(ctx, query.owner).history(offset=query.offset, limit=query.limit)
+    thread = _thread(ctx, query.owner)
+    return await thread.history(offset=query.offset, limit=query.limit, missing_ok=query.missing_ok)
 
 
 async def delete_thread(ctx: Context, query: OwnerQuery) -> c.Done:

@@ -64,13 +64,17 @@ class Thread:
             agent.bus, agent.adapter_id, session_id=self.session_id, principal=self.owner, **start
         )
 
-    async def history(self, *, offset: int | None = None, limit: int = 1000) -> c.History:
+    async def history(
+        self, *, offset: int | None = None, limit: int = 1000, missing_ok: bool = False
+    ) -> c.History:
         """A page of the history, as the caller may see it."""
-        return self.view.of(await self.client.history(offset=offset, limit=limit))
+        return self.view.of(
+            await self.client.history(offset=offset, limit=limit, missing_ok=missing_ok)
+        )
 
     async def snapshot(self, limit: int = 1000) -> c.History:
         """The latest page, which is empty for a thread that does not exist yet."""
-        return self.view.of(await self.client.history(limit=limit, missing_ok=True))
+        return await self.history(limit=limit, missing_ok=True)
 
     async def whole_snapshot(self) -> c.History:
         """A snapshot with every message."""

@@ -5,6 +5,7 @@ import { getToken, request, RequestError, setToken, url } from "./gateway/api.js
 import { shell } from "./shell.js";
 import { signInForm } from "./sign-in.js";
 import { fill } from "./ui/dom.js";
+import { clearTab } from "./ui/drafts.js";
 import { explain } from "./ui/errors.js";
 
 const REFUSED =
@@ -52,7 +53,7 @@ function askForToken(reason) {
 }
 
 function signOut() {
-  sessionStorage.clear();
+  clearTab();
   history.replaceState(null, "", "#/");
   start();
 }

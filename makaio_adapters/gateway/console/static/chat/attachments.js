@@ -47,13 +47,13 @@ export async function readAttachment(file, room) {
 }
 
 /** @param {Media} media */
-export function attachmentView({ source }) {
+export function attachmentView({ source }, alt = "An attached image") {
   // Nothing is fetched from an address in a message.
   if (source.type === "url") return h("span", { class: "attachment" }, source.url);
   const { data, mimeType } = source;
   if (IMAGES.includes(mimeType)) {
     const src = `data:${mimeType};base64,${data}`;
-    return h("img", { class: "attachment", src, alt: "An attached image" });
+    return h("img", { class: "attachment", src, alt });
   }
   const [kind, name] = mimeType === PDF ? ["PDF", "attachment.pdf"] : ["File", "attachment"];
   const save = () => {

@@ -4,96 +4,126 @@ import { argumentList } from "../approvals/arguments.js";
 import { answerForm } from "../approvals/form.js";
 import { parkedCalls } from "../approvals/inbox.js";
 import { expiry, kindLabel, questionOf, whyItWaits } from "../approvals/words.js";
-import { fill, h, onChange } from "../ui/dom.js";
+import { fill, h, keyedList, onChange } from "../ui/dom.js";
 import { preview, visible } from "../ui/format.js";
 import { badge, longText } from "../ui/widgets.js";
+import { attachmentView } from "./attachments.js";
+import { decisionText, STATUS_LABELS } from "./words.js";
 
 /** @import { Parked } from "../approvals/inbox.js" */
 /** @import { Approval } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
 /** @import { View } from "../ui/dom.js" */
-/** @import { Call } from "./calls.js" */
+/** @import { ShownCall } from "./layout.js" */
 
-export const STATE_LABELS = {
-  running: "Running",
-  background: "In the background",
-  succeeded: "Done",
-  failed: "Failed",
-  denied: "Denied",
-};
+/** @param {App} app */
+export function callList(app) {
+  const element = h("div", { class: "calls" });
+  const keyOf = (/** @type {ShownCall} */ call) => call.toolCallId;
+  return { element, update: keyedList(element, keyOf, (call) => callCard(app, call)) };
+}
 
 /**
  * @param {App} app
- * @param {Call} call
- * @returns {View<Call>}
+ * @param {ShownCall} call
+ * @returns {View<ShownCall>}
  */
-export function callCard(app, call) {
+function callCard(app, call) {
   const hint = h("span", { class: "hint" });
   const state = h("span");
   const body = h("div", { class: "call-body" });
-  const summary = h("summary", {}, h("code", {}, visible(call.name)), hint, state);
-  const details = h("details", { ontoggle: () => update(call) }, summary, body);
+  const summary = h("summary", {}, h("code", {}, visible(call.toolName)), hint, state);
+  const details = h("details", { ontoggle: () => draw() }, summary, body);
+  const decision = h("p", { class: "decision" });
+  const images = h("div", { class: "images" });
   const waits = waitingCalls(app, summary);
 
-  /** @type {(label: string, look: string, progress: string) => void} */
-  const showSummary = onChange((label, look, progress) => {
+  /** @type {(label: string, look: string, text: string, decided: string) => void} */
+  const showSummary = onChange((label, look, text, decided) => {
     fill(state, badge(label, look));
-    fill(hint, progress || preview(call.args));
+    fill(hint, text);
+    fill(decision, decided);
   });
   // A closed card builds nothing, since a result can be large.
-  /** @type {(progress: string, result: string | undefined) => void} */
+  /** @type {(progress: string, result: string | undefined, changedArgs: string) => void} */
   const showBody = onChange((progress, result) => {
     const parts = Object.entries({
-      Arguments: argumentList(call.args),
+      Arguments: argumentList(call.changedArgs ?? call.args),
+      "The model had asked for": call.changedArgs && argumentList(call.args),
       Progress: progress && longText(progress),
       Result: result !== undefined && longText(result),
     });
     fill(body, ...parts.flatMap(([title, part]) => (part ? [h("h3", {}, title), part] : [])));
   });
 
-  /** @param {Call} latest */
-  function update(latest) {
-    call = latest;
-    const { approval, progress } = call;
-    const lastLine = call.state === "running" && progress.trimEnd().split("\n").at(-1);
-    if (approval) showSummary(kindLabel(approval), "paused", "");
-    else showSummary(STATE_LABELS[call.state], call.state, lastLine || "");
-    if (details.open) showBody(progress, call.result);
+  function draw() {
+    const { status, approval, progress, changedArgs } = call;
+    const lastLine = status === "running" && progress.trimEnd().split("\n").at(-1);
+    const text = lastLine || preview(changedArgs ?? call.args);
+    if (approval) showSummary(kindLabel(approval), "paused", text, "");
+    else showSummary(statusLabel(call), status, text, decisionText(call, app.me.subject));
+    if (details.open) showBody(progress, call.result, JSON.stringify(changedArgs));
+    if (!images.firstChild) {
+      images.append(...(call.images ?? []).map((each) => attachmentView(each, "A tool's image")));
+    }
     waits.update(approval);
   }
 
-  return { element: h("div", { class: "call" }, details, waits.element), update };
+  return {
+    element: h("div", { class: "call" }, details, decision, images, waits.element),
+    update: onChange((/** @type {ShownCall} */ latest) => {
+      call = latest;
+      draw();
+    }),
+  };
+}
+
+/** @param {ShownCall} call */
+function statusLabel({ status, inBackground }) {
+  return status === "running" && inBackground ? "In the background" : STATUS_LABELS[status];
 }
 
 /**
- * The parked calls under a card: the card's own, or those of its sub-agent.
+ * The parked calls under a card: the card's own, or those of its sub-agent. The event `answered`
+ * tells that the focus has left a question, which the person has answered.
  * @param {App} app
  * @param {HTMLElement} summary It takes the focus from a form that is removed.
  */
 function waitingCalls({ me }, summary) {
   const element = h("div");
-  /** @type {Map<string, {section: HTMLElement, form: ReturnType<typeof answerForm>}>} */
+  /** @type {Map<string, {section: HTMLElement, about: HTMLElement, form: ReturnType<typeof answerForm>}>} */
   const shown = new Map();
 
   const update = onChange((/** @type {Approval | undefined} */ approval) => {
     const calls = approval ? parkedCalls(approval) : [];
     const ids = calls.map((each) => each.approval.approvalId);
-    for (const [id, { section, form }] of shown) {
+    for (const [id, { section, about, form }] of shown) {
       if (ids.includes(id)) continue;
       shown.delete(id);
+      const wasQuestion = section.classList.contains("question");
       // The card itself shows the outcome, so the form stays only if it has more to show.
       form.close().then(() => {
-        if (form.mustStay()) return;
-        if (section.contains(document.activeElement)) summary.focus({ preventScroll: true });
+        if (form.mustStay()) return about.remove();
+        if (section.contains(document.activeElement)) {
+          summary.focus({ preventScroll: true });
+          if (wasQuestion) summary.dispatchEvent(new Event("answered", { bubbles: true }));
+        }
         section.remove();
       });
     }
     for (const parked of calls.filter((each) => !shown.has(each.approval.approvalId))) {
       const form = answerForm(me.subject, parked);
-      const about = describe(parked, approval?.kind === "subagent");
-      const section = h("div", { class: "waits" }, ...about, form.element);
-      shown.set(parked.approval.approvalId, { section, form });
+      const about = h(
+        "div",
+        { class: "about" },
+        ...describe(parked, approval?.kind === "subagent"),
+      );
+      const section = h("div", { class: "waits" }, about, form.element);
+      section.classList.toggle("question", parked.approval.kind === "external");
+      shown.set(parked.approval.approvalId, { section, about, form });
       element.append(section);
+      // The card may not be in the page yet.
+      queueMicrotask(() => isBusyElsewhere() || form.focus());
     }
   });
   return { element, update };
@@ -110,4 +140,11 @@ function describe({ approval }, ofSubAgent) {
     ofSubAgent && h("p", {}, "Its sub-agent calls ", h("code", {}, visible(approval.toolName))),
     !isQuestion && argumentList(approval.args),
   ];
+}
+
+/** Whether moving the focus would take it from someone who is writing, or from another control. */
+function isBusyElsewhere() {
+  const focused = document.activeElement;
+  if (focused instanceof HTMLTextAreaElement) return Boolean(focused.value);
+  return Boolean(focused?.closest("dialog, input, select, .answer-form"));
 }

@@ -2,92 +2,81 @@
 
 import { ThreadRoutes } from "../gateway/threads.js";
 import { fill, h, oncePerFrame } from "../ui/dom.js";
+import { kept } from "../ui/drafts.js";
 import { InputError } from "../ui/errors.js";
 import { usageText } from "../ui/format.js";
 import { paneHeader } from "../ui/panes.js";
 import { link } from "../ui/routes.js";
 import { button, confirmed, emptyState, iconButton } from "../ui/widgets.js";
 import { composer } from "./composer.js";
-import { sender } from "./send.js";
+import { Outbox } from "./outbox.js";
 import { transcript } from "./transcript.js";
 import { turnStatus } from "./turn-status.js";
 import { watchThread } from "./watch.js";
 
-/** @import { ServedAgent, Block } from "../gateway/payloads.js" */
+/** @import { ServedAgent } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
-/** @import { Thread, UserEntry } from "./thread.js" */
+/** @import { ThreadList } from "../ui/thread-list.js" */
+/** @import { Owner } from "./entries.js" */
+/** @import { Thread } from "./thread.js" */
+
+const DELETE_EFFECT =
+  "Its messages and its waiting calls are removed for good. Operators keep a record of the calls that a person decided, or that may have changed something.";
 
 /**
  * @param {App} app
- * @param {{agent: ServedAgent, id: string, signal: AbortSignal, onMilestone: () => void}} options
+ * @param {{agent: ServedAgent, id: string, signal: AbortSignal, threads: ThreadList}} options
  */
-export function conversation(app, { agent, id, signal, onMilestone }) {
+export function conversation(app, { agent, id, signal, threads }) {
   const routes = new ThreadRoutes(agent.name, id);
+  const key = [app.me.subject, agent.name, id];
+  const outbox = kept(key, () => new Outbox(key, routes, agent.maxMessageBytes));
   /** @type {Thread} */
   let thread;
-  /** @type {ReturnType<typeof composer> | undefined} It is shown in place of the usual box. */
-  let editBox;
 
-  const post = sender(routes);
-  /** @type {(blocks: Block[], replaces?: string) => Promise<void>} */
-  const send = (blocks, replaces) => post(blocks, replaces).then(messages.scrollToEnd);
-  const currentBox = () => editBox ?? box;
-
-  /** @param {UserEntry} [entry] The message to edit. Without one, the usual box comes back. */
-  function edit(entry) {
-    const shown = currentBox();
-    editBox =
-      entry &&
-      composer({
-        ...boxOptions,
-        draftKey: [...boxOptions.draftKey, entry.id],
-        onSend: (blocks) => send(blocks, entry.id),
-        edit: { blocks: entry.blocks, onClose: () => edit() },
-      });
-    shown.element.replaceWith(currentBox().element);
-    currentBox().update(thread.busy);
-    currentBox().focus();
+  /** @param {() => unknown} action It was started by a button that will be gone after it. */
+  function attempt(action) {
+    box.focus();
+    return outbox.draft.error.attempt(action);
   }
 
+  /** @param {string} [messageId] */
+  const stop = (messageId) => attempt(() => routes.post("interrupt", { messageId }));
+
   async function regenerate() {
-    const { lastInput: message, lastAnswers } = thread;
-    if (message?.type !== "user") return;
+    const { message, answers } = thread.lastTurn;
+    if (!message) return;
     const warning = "This turn called tools. What they did is not undone, and may be done again.";
-    const called = lastAnswers.some(({ calls }) => calls.length);
+    const called = answers.some(({ calls }) => calls.length);
     if (called && !(await confirmed("Ask again?", warning, "Ask again"))) return;
-    currentBox().focus();
-    await currentBox().error.attempt(async () => {
-      if (thread.lastInput?.id !== message.id) {
-        throw new InputError("The thread has changed meanwhile, so nothing was asked again.");
-      }
-      await send(message.blocks, message.id).catch((error) => {
-        // The thread may have been rewound all the same, so a box keeps the message.
-        if (!error.isFinal) edit(message);
-        currentBox().error.show(error);
-      });
+    await attempt(() => {
+      if (thread.lastTurn.message?.id === message.id)
+        return outbox.send(message.blocks, message.id);
+      throw new InputError("The thread has changed meanwhile, so nothing was asked again.");
     });
   }
 
   async function remove() {
-    const effect = "Its messages and its waiting calls are removed for good.";
-    if (!(await confirmed("Delete this thread?", effect, "Delete"))) return;
+    const title = threads.titleOf(id) || thread.firstWords;
+    const question = title ? `Delete “${title}”?` : "Delete this thread?";
+    if (!(await confirmed(question, DELETE_EFFECT, "Delete"))) return;
     await routes.delete();
-    location.replace(link(["chat", agent.name]));
+    outbox.clear();
+    if (!signal.aborted) location.replace(link(["chat", agent.name]));
   }
 
-  const boxOptions = {
-    draftKey: [app.me.subject, agent.name, id],
-    maxBytes: agent.maxMessageBytes,
-    onSend: send,
-    onStop: () => routes.post("interrupt", { messageId: thread.messageId }),
-  };
-  const box = composer(boxOptions);
+  const box = composer(outbox, signal, () => stop(thread.messageId));
   const status = turnStatus(regenerate);
-  const start = welcome(agent, (content) => {
-    box.focus();
-    box.error.attempt(() => send([{ type: "text", content }]));
-  });
-  const messages = transcript(app, routes, { after: [start, status.element], onEdit: edit });
+  const start = welcome(agent, (content) =>
+    attempt(() => outbox.send([{ type: "text", content }])),
+  );
+  /** @type {Owner} */
+  const owner = {
+    edit: (messageId, blocks) => outbox.startEdit(messageId, blocks),
+    withdraw: stop,
+    sent: (messageId) => outbox.sent(messageId),
+  };
+  const messages = transcript(app, routes, { after: [start, status.element], owner });
   const usage = h("span", { class: "muted usage" });
   const timeline = link(["sessions", agent.name, id], { of: app.me.subject });
   const tools = h(
@@ -95,26 +84,30 @@ export function conversation(app, { agent, id, signal, onMilestone }) {
     { class: "actions", hidden: true },
     usage,
     app.me.roles.includes("operator") && h("a", { class: "button", href: timeline }, "Timeline"),
-    iconButton("trash", "Delete this thread", () => currentBox().error.attempt(remove)),
+    iconButton("trash", "Delete this thread", () => outbox.draft.error.attempt(remove)),
   );
 
   const draw = oncePerFrame(() => {
-    const empty = ![thread.entries, thread.refused, thread.queued].some(({ length }) => length);
-    tools.hidden = empty;
-    start.hidden = !empty;
+    tools.hidden = !thread.exists;
+    start.hidden = !thread.isEmpty;
     fill(usage, usageText(thread.usage));
     messages.update(thread);
     status.update(thread);
-    currentBox().update(thread.busy);
+    box.update(thread.busy);
   });
   watchThread(routes, signal, {
     onChange(latest) {
       thread = latest;
       draw();
     },
-    onMilestone,
-    onRefused: box.error.show,
+    onMilestone() {
+      outbox.forgetSent(thread.history.messages);
+      threads.refresh();
+    },
+    onRefused: (error) => outbox.draft.error.show(error),
   });
+  outbox.addEventListener("sent", messages.scrollToEnd, { signal });
+  messages.element.addEventListener("answered", box.focus);
   queueMicrotask(box.focus);
   return [paneHeader(h("h2", {}, agent.name), tools), messages.element, box.element];
 }

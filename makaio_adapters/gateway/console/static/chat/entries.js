@@ -1,59 +1,119 @@
-// How each entry of a thread looks: a user's message, an answer, and a background call's outcome.
+// How each entry of a thread looks: a user's message, an answer, and the notes between them.
 
-import { fill, h, keyedList, onChange } from "../ui/dom.js";
+import { fill, h, onChange } from "../ui/dom.js";
 import { visible } from "../ui/format.js";
-import { badge, iconButton, longText } from "../ui/widgets.js";
+import { badge, button, iconButton, longText } from "../ui/widgets.js";
 import { attachmentView, mediaOf } from "./attachments.js";
-import { callCard, STATE_LABELS } from "./call-card.js";
+import { callList } from "./call-card.js";
+import { textOf } from "./layout.js";
 import { markdownView } from "./markdown.js";
-import { textOf } from "./thread.js";
+import { hostedCard, sourceItems } from "./sources.js";
+import { endingText, isFailure, STATUS_LABELS, withheldText } from "./words.js";
 
+/** @import { Block } from "../gateway/payloads.js" */
 /** @import { App } from "../shell.js" */
 /** @import { View } from "../ui/dom.js" */
-/** @import { Call } from "./calls.js" */
-/** @import { AnswerEntry, Entry, OutcomeEntry, UserEntry } from "./thread.js" */
+/** @import { AnswerEntry, Entry, OutcomeEntry, UserEntry } from "./layout.js" */
+
+/**
+ * What the thread's owner can do. An operator who reads the thread has none of it.
+ * @typedef {object} Owner
+ * @property {(id: string, blocks: Block[]) => void} edit
+ * @property {(id: string) => void} withdraw
+ * @property {(id: string) => Block[]} sent The text of a message that a hook rejected.
+ */
+
+const SUMMARY = "The model is sent a summary in place of the messages above";
 
 /**
  * @param {App} app
  * @param {Entry} entry
- * @param {(entry: UserEntry) => void} [onEdit]
+ * @param {Owner} [owner]
  * @returns {View<any>}
  */
-export function entryView(app, entry, onEdit) {
-  if (entry.type === "user") return userView(entry, onEdit);
-  return entry.type === "answer" ? answerView(app) : outcomeView(entry);
+export function entryView(app, entry, owner) {
+  switch (entry.type) {
+    case "user":
+      return userView(entry, owner);
+    case "answer":
+      return answerView(app);
+    case "outcome":
+      return outcomeView(entry);
+    case "summary":
+      return { element: h("p", { class: "divider" }, SUMMARY) };
+    case "withheld":
+      return { element: h("p", { class: "note" }, withheldText(entry.role, entry.what)) };
+    case "ending": {
+      const look = isFailure(entry.ending) ? "error" : "note";
+      return { element: h("p", { class: look }, endingText(entry.ending, app.me.subject)) };
+    }
+  }
+}
+
+/**
+ * A message that waits for its turn.
+ * @param {UserEntry} entry
+ * @param {Owner} [owner]
+ */
+export function queuedView({ id, blocks }, owner) {
+  const withdraw = owner && button("Withdraw", () => owner.withdraw(id), "quiet");
+  const content = bubble(blocks, "Queued until this turn ends");
+  return { element: h("article", { class: "user", "aria-label": "The user" }, withdraw, content) };
 }
 
 /**
  * @param {UserEntry} entry
- * @param {(entry: UserEntry) => void} [onEdit]
+ * @param {Owner} [owner]
  */
-function userView(entry, onEdit) {
-  const text = textOf(entry.blocks);
-  const media = mediaOf(entry.blocks).map(attachmentView);
-  const bubble = h("div", { class: "bubble" }, ...media, text && longText(text));
-  const edit = onEdit && iconButton("edit", "Edit this message", () => onEdit(entry));
-  return { element: h("article", { class: "user", "aria-label": "The user" }, edit, bubble) };
+function userView({ id }, owner) {
+  const element = h("article", { class: "user", "aria-label": "The user" });
+  /** @type {Block[]} */
+  let blocks = [];
+  const edit = owner && iconButton("edit", "Edit this message", () => owner.edit(id, blocks));
+  // A hook may have changed the message since it was first shown.
+  /** @type {(refused: boolean, text: string, count: number) => void} */
+  const draw = onChange((refused) => {
+    element.classList.toggle("refused", refused);
+    fill(element, edit, bubble(blocks, refused && "The model does not see this message"));
+  });
+  return {
+    element,
+    /** @param {UserEntry} entry */
+    update(entry) {
+      blocks = entry.blocks.length || !owner ? entry.blocks : owner.sent(id);
+      draw(Boolean(entry.refused), textOf(blocks), blocks.length);
+    },
+  };
+}
+
+/**
+ * @param {Block[]} blocks
+ * @param {string | false} label
+ */
+function bubble(blocks, label) {
+  const text = textOf(blocks);
+  const parts = [...mediaOf(blocks).map((each) => attachmentView(each)), text && longText(text)];
+  return h("div", { class: "bubble" }, ...parts, label && h("small", {}, label));
 }
 
 /** @param {App} app */
 function answerView(app) {
   const reasoning = reasoningView();
+  const hosted = h("div", { class: "calls" });
   const markdown = markdownView();
-  const calls = h("div", { class: "calls" });
-  const showCalls = keyedList(
-    calls,
-    (/** @type {Call} */ call) => call.id,
-    (call) => callCard(app, call),
-  );
-  const attributes = { class: "answer", "aria-label": "The agent" };
+  const sources = h("ol", { class: "sources", "aria-label": "Sources" });
+  const calls = callList(app);
+  const parts = [reasoning.element, hosted, markdown.element, sources, calls.element];
   return {
-    element: h("article", attributes, reasoning.element, markdown.element, calls),
+    element: h("article", { class: "answer", "aria-label": "The agent" }, ...parts),
     /** @param {AnswerEntry} answer */
     update(answer) {
       reasoning.update(answer.reasoning, answer.streaming && !answer.text);
       markdown.update(answer.text, answer.streaming);
-      showCalls(answer.calls);
+      calls.update(answer.calls);
+      // These arrive together, when the response is stored, and never change.
+      if (!hosted.firstChild) hosted.append(...answer.hosted.map(hostedCard));
+      if (!sources.firstChild) sources.append(...sourceItems(answer.citations));
     },
   };
 }
@@ -81,8 +141,8 @@ function reasoningView() {
 }
 
 /** @param {OutcomeEntry} entry */
-function outcomeView({ call }) {
-  const name = h("code", {}, visible(call.name));
-  const text = h("span", {}, "The background call ", name, " has ended");
-  return { element: h("p", { class: "ended" }, text, badge(STATE_LABELS[call.state], call.state)) };
+function outcomeView({ name, status }) {
+  const text = h("span", {}, "The background call ", h("code", {}, visible(name)), " has ended");
+  const state = status && badge(STATUS_LABELS[status], status);
+  return { element: h("p", { class: "divider" }, text, state) };
 }

@@ -55,6 +55,11 @@ async function toElements(text) {
     if (leadsAway) Object.assign(anchor, { target: "_blank", rel: "noopener noreferrer" });
     else anchor.replaceWith(...anchor.childNodes);
   }
+  for (const table of template.content.querySelectorAll("table")) {
+    const scroller = h("div", { class: "table", tabindex: 0 });
+    table.replaceWith(scroller);
+    scroller.append(table);
+  }
   return [...template.content.children];
 }
 

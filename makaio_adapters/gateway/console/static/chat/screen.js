@@ -41,9 +41,7 @@ export function chatScreen(app, signal) {
         linkTo: ({ sessionId }) => link(["chat", name, threadOf(sessionId).id]),
         whenEmpty: "You have no threads with this agent yet.",
       });
-      frame.open("detail", (opened) =>
-        conversation(app, { agent, id, signal: opened, onMilestone: threads.refresh }),
-      );
+      frame.open("detail", (opened) => conversation(app, { agent, id, signal: opened, threads }));
     },
   };
 }

@@ -4,14 +4,18 @@ import { h, keyedList } from "../ui/dom.js";
 import { errorLine } from "../ui/errors.js";
 import { oneAtATime, sleep } from "../ui/tasks.js";
 import { button } from "../ui/widgets.js";
-import { entryView } from "./entries.js";
+import { callList } from "./call-card.js";
+import { entryView, queuedView } from "./entries.js";
+import { join, readRange } from "./pages.js";
 import { allRendered } from "./render.js";
 import { keepDistanceToEnd } from "./scrolling.js";
 
 /** @import { ThreadRoutes } from "../gateway/threads.js" */
 /** @import { App } from "../shell.js" */
 /** @import { Child } from "../ui/dom.js" */
-/** @import { Entry, Thread, UserEntry } from "./thread.js" */
+/** @import { Owner } from "./entries.js" */
+/** @import { Entry, UserEntry } from "./layout.js" */
+/** @import { Thread } from "./thread.js" */
 
 const PAGE_ENTRIES = 60;
 const PAGE_MESSAGES = 500;
@@ -19,26 +23,27 @@ const PAGE_MESSAGES = 500;
 /**
  * @param {App} app
  * @param {ThreadRoutes} routes
- * @param {{after?: Child[], onEdit?: (entry: UserEntry) => void}} [options] `after` follows the list.
+ * @param {{after?: Child[], owner?: Owner}} [options] `after` follows the list.
  */
-export function transcript(app, routes, { after = [], onEdit } = {}) {
+export function transcript(app, routes, { after = [], owner } = {}) {
   const log = h("div", { class: "entries", role: "log", "aria-label": "Messages" });
-  const refused = h("div", { class: "entries refused" });
+  const otherCalls = callList(app);
   const queue = h("div", { class: "entries queued" });
   const error = errorLine();
   const earlier = button(
     "Show earlier messages",
     oneAtATime(() => error.attempt(showEarlier)),
   );
-  const parts = [earlier, error.element, log, refused, queue, ...after];
+  const parts = [earlier, error.element, log, otherCalls.element, queue, ...after];
   const page = h("div", { class: "page loading" }, ...parts);
   const scroller = h("div", { class: "scroller transcript", tabindex: 0 }, page);
   const scrolling = keepDistanceToEnd(scroller, page);
   /** @param {Entry} entry */
   const keyOf = ({ type, id }) => `${type} ${id}`;
-  const showLog = keyedList(log, keyOf, (entry) => entryView(app, entry, onEdit));
-  const showRefused = keyedList(refused, keyOf, (entry) => entryView(app, entry, onEdit));
-  const showQueue = keyedList(queue, keyOf, (entry) => entryView(app, entry));
+  const showLog = keyedList(log, keyOf, (entry) => entryView(app, entry, owner));
+  const showQueue = keyedList(queue, keyOf, (/** @type {UserEntry} */ entry) =>
+    queuedView(entry, owner),
+  );
   /** @type {Thread} */
   let thread;
   /** @type {string | undefined} The first entry that is drawn. */
@@ -53,16 +58,23 @@ export function transcript(app, routes, { after = [], onEdit } = {}) {
   function drawFrom(start) {
     const entries = thread.entries.slice(start);
     firstKey = entries.length ? keyOf(entries[0]) : undefined;
-    earlier.hidden = !start && !thread.offset;
+    earlier.hidden = !start && !thread.history.offset;
     // A screen reader waits for the whole answer.
     log.ariaBusy = String(thread.status === "running");
     showLog(entries);
-    showRefused(thread.refused);
-    showQueue(thread.queued);
+    otherCalls.update(thread.layout.otherCalls);
+    showQueue(thread.layout.queued);
+  }
+
+  async function loadEarlier() {
+    const end = thread.history.offset;
+    const page = await readRange(routes, Math.max(0, end - PAGE_MESSAGES), end);
+    // The thread may have been rewound meanwhile, and read again from an earlier message.
+    if (thread.history.offset === end) thread.replace(join(page, thread.history));
   }
 
   async function showEarlier() {
-    if (!firstIndex()) await loadEarlier(routes, thread);
+    if (!firstIndex()) await loadEarlier();
     await scrolling.during(async () => {
       drawFrom(Math.max(0, firstIndex() - PAGE_ENTRIES));
       await textIsShown();
@@ -87,23 +99,4 @@ async function textIsShown() {
   // A view asks for its Markdown just after it is updated.
   await sleep(0);
   await allRendered();
-}
-
-/**
- * @param {ThreadRoutes} routes
- * @param {Thread} thread
- */
-async function loadEarlier(routes, thread) {
-  const end = thread.offset;
-  const offset = Math.max(0, end - PAGE_MESSAGES);
-  const messages = [];
-  // A page of large messages is shorter than was asked for.
-  while (offset + messages.length < end) {
-    /** @type {number} */
-    const from = offset + messages.length;
-    const page = await routes.get("", { offset: from, limit: end - from });
-    if (!page.messages.length) return; // It was rewound meanwhile.
-    messages.push(...page.messages);
-  }
-  thread.prepend(messages, offset);
 }

@@ -17,7 +17,7 @@ export function connectionFailure() {
 
 /**
  * @typedef {object} Follower
- * @property {(event: any) => boolean | void} onEvent Returns true to get the whole state again.
+ * @property {(event: any) => Promise<boolean> | void} onEvent True asks for the whole state again.
  * @property {(error: RequestError) => void} onRefused The stream has ended for good.
  * @property {boolean} [pollWhileHidden]
  */
@@ -40,7 +40,7 @@ export async function follow(target, signal, follower) {
         if (failures.has(follower)) dispatchEvent(new Event("reconnected"));
         setFailure(follower, undefined);
         delay = FIRST_RETRY_MS;
-        if (follower.onEvent(event) || document.hidden) attempt.end();
+        if ((await follower.onEvent(event)) || document.hidden) attempt.end();
         if (attempt.signal.aborted) break;
       }
     } catch (error) {

@@ -1,6 +1,7 @@
 // A list of threads, newest first, for a user's chats and for an operator's sessions.
 
 import { request, url } from "../gateway/api.js";
+import { threadOf } from "../gateway/threads.js";
 import { fill, h, keyedList, onChange } from "./dom.js";
 import { errorLine } from "./errors.js";
 import { visible } from "./format.js";
@@ -24,6 +25,8 @@ const REFRESH_MS = 10_000;
  * @property {boolean} [withOwners]
  */
 
+/** @typedef {ReturnType<typeof threadList>} ThreadList */
+
 /** @param {AbortSignal} signal */
 export function threadList(signal) {
   const rows = h("ul", { class: "rows" });
@@ -32,6 +35,8 @@ export function threadList(signal) {
   /** @type {Source | undefined} */
   let source;
   let wanted = PAGE_SIZE;
+  /** @type {SessionInfo[]} */
+  let shown = [];
 
   const showRows = keyedList(rows, (/** @type {Row} */ each) => each.session.sessionId, row);
   const more = button("Show more", () => {
@@ -43,7 +48,8 @@ export function threadList(signal) {
       const asked = source;
       const page = asked && (await load(asked, wanted));
       if (!page || asked !== source) return;
-      showRows(page.sessions.map((session) => ({ session, source: asked })));
+      shown = page.sessions;
+      showRows(shown.map((session) => ({ session, source: asked })));
       fill(end, !page.sessions.length && asked.whenEmpty);
       more.hidden = !page.next;
     }),
@@ -55,6 +61,8 @@ export function threadList(signal) {
   return {
     element: h("div", { class: "list" }, error.element, rows, end, more),
     refresh,
+    /** @param {string} id */
+    titleOf: (id) => shown.find(({ sessionId }) => threadOf(sessionId).id === id)?.title,
     /** @param {Source} next */
     show(next) {
       if (source && String(listUrl(source)) !== String(listUrl(next))) {
