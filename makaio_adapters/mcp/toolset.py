@@ -24,6 +24,9 @@ from . import transports
 from .link import Link
 from .results import to_tool_result
 
+# Any other error leaves the outcome unknown: the SDK reports a proxy's 504 as an internal error.
+_REFUSALS = {mcp.types.INVALID_REQUEST, mcp.types.METHOD_NOT_FOUND, mcp.types.INVALID_PARAMS}
+
 
 class McpToolset(Toolset):
     """Serves the tools of an MCP server: a URL, or a command as a list (stdio).
@@ -168,8 +171,10 @@ class McpToolset(Toolset):
             result = await client.call_tool(name, arguments, progress_callback=progress)
         except Exception as error:
             self._link.check_health()
-            message = f"the MCP server {self.name!r} gave no result ({reason(error)})."
-            raise RuntimeError(f"{message} The call may have run.") from error
+            message = f"The MCP server {self.name!r} gave no result ({reason(error)})."
+            if isinstance(error, mcp.MCPError) and error.code in _REFUSALS:
+                return failure("execution_error", message)
+            return failure("timeout", f"{message} The call may have run.")
         return to_tool_result(self._prefix + name, result)
 
 

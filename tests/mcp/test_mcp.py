@@ -129,7 +129,7 @@ async def test_pages_prefixes_promises_changes_errors_and_timeouts():
 async def test_a_dead_server_costs_its_calls_an_error_and_is_started_again(tmp_path, caplog):
     async with Bus() as bus, McpToolset(bus, OLD_MCP_SERVER, cwd=tmp_path):
         for result in await asyncio.gather(call(bus, "hang"), call(bus, "die")):
-            assert result.error.code == "execution_error"
+            assert result.error.code == "timeout"
             assert "may have run" in result.error.message
 
         (tmp_path / "refuse-to-start").touch()

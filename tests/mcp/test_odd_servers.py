@@ -92,3 +92,9 @@ async def test_other_tasks_run_while_a_servers_schemas_are_read(monkeypatch):
     reads = count_reads_per_step(monkeypatch, "makaio_adapters.tools.definition.Schema")
     async with Bus() as bus, McpToolset(bus, canned({"tools/list": page("abcde")})):
         assert reads == [1] * 5
+
+
+async def test_a_call_that_the_server_refuses_is_no_unknown_outcome():
+    async with Bus() as bus, McpToolset(bus, canned({"tools/list": page("a")})):
+        error = (await execute(bus, "a", toolset="mcp")).error
+        assert error.code == "execution_error" and "Method not found" in error.message

@@ -145,7 +145,7 @@ async def test_big_results_are_mapped_and_fetched_exactly_after_a_restart(model,
             assert "no stored result" in (await results(model, other, fetches[0]))[0]
 
 
-async def test_mcp_calls_are_approved_and_a_dead_server_costs_only_its_call(model):
+async def test_mcp_calls_are_approved_and_a_dead_server_leaves_an_unknown_outcome(model):
     def no_sums(call):
         return Deny("No sums.") if call.tool_name == "x_add" else None
 
@@ -158,9 +158,11 @@ async def test_mcp_calls_are_approved_and_a_dead_server_costs_only_its_call(mode
         denied, picture, shown = await results(model, agent, *calls)
         assert "No sums." in denied and "A dot." in picture and len(shown) < 4000
         assert "data:image/png;base64,ZG90" in json.dumps(model.requests[-1].json)
-        died, row = await results(model, agent, Call("x_die"), fetch(f"{result_id(shown)}#/8765"))
-        assert "may have run" in died
+        (row,) = await results(model, agent, fetch(f"{result_id(shown)}#/8765"))
         assert json.loads(row) == {"id": 8765, "name": "row-8765"}
+        model.add(Call("x_die"))
+        (died,) = (await agent.ask("Go on.")).approvals
+        assert (died.tool_name, died.kind) == ("x_die", "outcome_unknown")
 
 
 async def test_a_part_of_a_file_is_never_mapped(model, tmp_path):
