@@ -159,10 +159,10 @@ async def test_the_audit_of_a_thread_that_its_user_deleted(site, open_tab):
     for _ in ("live", "found in the list"):
         await tab.sees("Its user deleted this thread.")
         call = tab.page.locator(".audited-call")
-        await expect(call).to_contain_text(re.compile("refundSucceeded.*250.*Allowed by max"))
+        await expect(call).to_contain_text(re.compile("refundDone.*250.*Allowed by max"))
         await tab.does_not_see("Thanks")
         await tab.go("/sessions/shop?status=deleted")
-        await tab.rows.click()
+        await tab.link("Thread t").click()
     await tab.sees("Allowed by max")
     await tab.check_access()
     async with tab.page.expect_download() as saved:

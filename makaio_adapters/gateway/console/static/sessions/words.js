@@ -1,8 +1,9 @@
 // What to say about a turn's parts, and about a decision.
 
+import { STATUS_LABELS } from "../chat/words.js";
 import { costText, count, exactJson, joined, visible } from "../ui/format.js";
 
-/** @import { Audit, SubAgent, TimelineSpan } from "../gateway/payloads.js" */
+/** @import { Audit, Call, SubAgent, TimelineSpan } from "../gateway/payloads.js" */
 
 /** @type {Record<string, string>} */
 const KINDS = { request: "Model", retry: "Retry", summary: "Summary", call: "Tool", wait: "Wait" };
@@ -32,7 +33,7 @@ export function kindOf({ kind }) {
 
 /** @param {string} status A call's. */
 export function statusLabel(status) {
-  return status === "unknown" ? "Outcome unknown" : status[0].toUpperCase() + status.slice(1);
+  return STATUS_LABELS[/** @type {Call["status"]} */ (status)] ?? status;
 }
 
 /** @param {TimelineSpan} span */

@@ -78,13 +78,15 @@ export function threadList(signal) {
 /** @typedef {{session: SessionInfo, source: Source}} Row */
 
 /** @param {Row} first */
-function row({ session: { principal }, source: { withOwners } }) {
+function row({ session: { sessionId, principal }, source: { withOwners } }) {
   const link = h("a", { class: "row" });
   /** @type {(title: string, status: string, updatedAt: number) => void} */
   const draw = onChange((title, status, updatedAt) => {
     const owner = withOwners && h("bdi", {}, visible(String(principal)));
     const state = status !== "idle" && badge(status, status);
-    fill(link, ...rowContent(title || "Untitled", state, owner, relativeTime(updatedAt)));
+    // A kept audit has no title.
+    const name = status === "deleted" ? `Thread ${threadOf(sessionId).id}` : title || "Untitled";
+    fill(link, ...rowContent(name, state, owner, relativeTime(updatedAt)));
   });
   return {
     element: h("li", {}, link),
