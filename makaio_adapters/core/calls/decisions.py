@@ -46,7 +46,7 @@ class CallReview:
     """A call that is being decided, with the arguments that the decision is about.
 
     `yeses` are those that people have given to these arguments, and to the tool as it is.
-    `in_sources` has the unsettled calls of the sessions that this one is a fork of.
+    `elsewhere` has the unsettled calls of a fork's sources, or of a sub-agent's caller.
     """
 
     adapter_id: str
@@ -55,7 +55,7 @@ class CallReview:
     call: CallState
     args: Json
     yeses: list[c.Confirmation]
-    in_sources: dict[str, str] | None = None
+    elsewhere: dict[str, str] | None = None
 
     def digest(self, args: Json) -> str:
         """The hash that binds an approval to this session, call, tool and arguments."""
@@ -105,15 +105,27 @@ class CallReview:
             **details,
         )
 
-    def deny(self, decision: c.Deny, by: str | None = None) -> list[r.Record]:
-        """The records of a denial. Its result says that it is one, as "Done." alone would not."""
+    def deny(
+        self, decision: c.Deny, by: str | None = None, *, settles: bool = False
+    ) -> list[r.Record]:
+        """The records of a denial. Its result says that it is one, as "Done." alone would not.
+
+        Only the answer to an unknown outcome itself `settles` that. Any other denies a second run.
+        """
         call, reason = self.call, decision.message.removeprefix(_DENIED).strip()
         said = "Making the call again was denied." if call.dispatched else _DENIED
-        result = call.failed(f"{said} {reason}".strip())
+        why = f"{said} {reason}".strip()
+        result = call.failed(why) if settles else self.not_run(why)
         if call.external and decision.basis != "expired":  # Whoever runs it has answered.
-            result = replace(result, output=f"{_NOT_DONE} {reason}".strip(), status=None)
+            result = r.Finished(call.id, call.name, f"{_NOT_DONE} {reason}".strip(), is_error=True)
         ending = r.Ending("cancelled", decision.message, by=by)
         return [result, *(self.stop(ending) if decision.should_abort else [])]
+
+    def not_run(self, why: str) -> r.Finished | r.Parked:
+        """The call fails. If this was to be its second run, the first is as unknown as it was."""
+        if self.call.doubted:
+            return self.park_unknown(f"{why} Its first run may have had an effect.")
+        return self.call.failed(why)
 
     def stop(self, ending: r.Ending) -> list[r.Record]:
         """The record that ends the call's turn. A background call ends no turn."""
@@ -123,19 +135,19 @@ class CallReview:
         """The other calls that may have run: here, in a sub-agent, a caller or a fork's source."""
         state, parent = self.state, self.state.next_options.parent
         above = parent.unknown if parent else None
-        if not (state.doubted or above or self.in_sources):
+        if not (state.doubted or above or self.elsewhere):
             return None
         above = above or c.UnknownCalls()
         others = [each for each in state.approvals if each.tool_call_id != self.call.id]
         return c.UnknownCalls(
-            unsettled=above.unsettled | (self.in_sources or {}) | unsettled_tools(others),
+            unsettled=above.unsettled | (self.elsewhere or {}) | unsettled_tools(others),
             earlier=sorted(state.doubted.union(above.earlier)),
         )
 
-    def unsettled_repeat(self) -> r.Finished | None:
-        """The result for a call that is the same as one whose outcome is unknown."""
+    def unsettled_repeat(self, args: Json) -> r.Finished | None:
+        """The call's result if, with these arguments, it repeats one whose outcome is unknown."""
         known = self.unknown_calls()
-        if known and known.unsettled.keys() & self.call.fingerprints(self.args):
+        if known and known.unsettled.keys() & self.call.fingerprints(args):
             return None if self.call.doubted else self.call.failed(_UNSETTLED)
         return None
 
@@ -152,7 +164,7 @@ class CallReview:
 
     def duplicate(self) -> r.Finished | None:
         """The result for a call that repeats one whose outcome the model has yet to see."""
-        if repeat := self.unsettled_repeat():
+        if repeat := self.unsettled_repeat(self.args):
             return repeat
         if self.call.stage != "new" or self.call.parkings or not self.state.background:
             return None
@@ -180,13 +192,13 @@ class CallReview:
         prompt = f"{why} Run it again, give its result, or deny it."
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
         return r.Parked(
-            self.approval("outcome_unknown", self.args, prompt=prompt, not_before=not_before)
+            self.approval("outcome_unknown", self.call.args, prompt=prompt, not_before=not_before)
         )
 
     def invalid_edit(self, fault: str) -> list[r.Record]:
         """The records of a decision whose `updatedInput` does not fit the tool."""
         why = f"Error: the call was not run, as its approver's arguments are invalid: {fault}"
-        return [self.call.failed(why)]
+        return [self.not_run(why)]
 
     def verdict(self, decision: c.Decision, tool: AvailableTool) -> c.Decision:
         """What comes of an approver's decision, given the yeses so far."""
@@ -217,7 +229,8 @@ class CallReview:
             return self.deny(verdict)
         if isinstance(verdict, c.Allow):
             args = self._args_after(verdict)
-            return [r.Allowed(self.call.id, args, self.digest(args), tool.digest)]
+            allowed = r.Allowed(self.call.id, args, self.digest(args), tool.digest)
+            return [self.unsettled_repeat(args) or allowed]
         return self._park(verdict, tool)
 
     def _args_after(self, decision: c.Decision) -> Json:
@@ -279,13 +292,15 @@ def resolved(call: CallState, answer: c.Resolution, max_payload: int) -> c.Resol
     reply = partial(c.Resolved, success=True)
     if not isinstance(answer, c.Allow):
         return reply(outcome="denied" if isinstance(answer, c.Deny) else "settled")
-    if call.approval:
+    if call.approval and not call.unknown:
         fits = len(encode(call.approval)) <= max_payload - RESERVED_BYTES
         approval = call.approval if fits else without_arguments(call.approval)
         return reply(outcome="waiting", approval=approval)
+    refused = partial(reply, outcome="denied_by_policy" if call.denied else "failed")
+    if call.approval:  # It does not run again, so its outcome is still unknown.
+        return refused(reason=(call.approval.prompt or "")[:_REASON_LENGTH])
     if call.result:
-        why = call.result.output[:_REASON_LENGTH]
-        return reply(outcome="denied_by_policy" if call.denied else "failed", reason=why)
+        return refused(reason=call.result.output[:_REASON_LENGTH])
     return reply(outcome="runs")
 
 

@@ -51,32 +51,36 @@ _WHY_USED: dict[WhyUsed, str] = {
 class Gate:
     """Decides one session's calls. Only an `Allowed` record from here lets a tool run."""
 
-    __slots__ = ("_events", "_in_sources", "_journal", "_runtime", "_state")
+    __slots__ = ("_elsewhere", "_events", "_journal", "_runtime", "_state")
 
     def __init__(self, runtime: Runtime, journal: Journal, events: EventPublisher) -> None:
         self._runtime = runtime
         self._journal = journal
         self._state = journal.state
         self._events = events
-        self._in_sources: dict[str, str] | None = None
+        self._elsewhere: dict[str, str] | None = None
 
     def review(self, call: CallState) -> CallReview:
         """The call under review, with the arguments that it waits or runs with."""
         args = call.approval.args if call.approval else call.args
         key, yeses = self._journal.key, call.confirmations
-        return CallReview(*key, self._state, call, args, yeses, self._in_sources)
+        return CallReview(*key, self._state, call, args, yeses, self._elsewhere)
 
-    async def read_sources(self) -> None:
-        """For a fork: find out which calls are unsettled in the sessions that it descends from."""
+    async def read_elsewhere(self) -> None:
+        """Find out which calls are unsettled now in a fork's sources, or a sub-agent's caller."""
+        keys = [(self._runtime.adapter_id, session_id) for session_id in self._state.sources]
+        if parent := self._state.options.parent:
+            keys.append((parent.adapter_id, parent.session_id))
         waits: list[c.Approval] = []
-        for session_id in self._state.sources:
+        for key in keys:
             try:
-                head = await self._runtime.store.head(self._runtime.adapter_id, session_id)
+                head = await self._runtime.store.head(*key)
             except Exception as error:
                 raise store_failure(error) from error
             if head and head.principal == self._state.options.principal:
-                waits += head.approvals
-        self._in_sources = unsettled_tools(waits) or None
+                # A caller also lists this session's own waits, as it last heard of them.
+                waits += [wait for wait in head.approvals if wait.signal != self._state.agent_id]
+        self._elsewhere = unsettled_tools(waits) or None
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
@@ -93,7 +97,7 @@ class Gate:
         except InvalidArguments as error:
             if (call.stage, call.approval) == before:
                 why = f"Error: invalid arguments for {call.name}: {error}"
-                self._journal.write(call.failed(why))
+                self._journal.write(review.not_run(why))
             return
         if duplicate := review.duplicate():
             return self._journal.write(duplicate)
@@ -123,7 +127,9 @@ class Gate:
         if by:  # Earlier yeses must not stand in for an approver that was silent.
             decision, by = _verdict(review, decision, tool, by)
         records = review.invalid_edit(fault) if fault else review.records_for(decision, tool)
-        self._journal.write(review.audit(decision, by, parked), *records, *stop)
+        # A denial that answers a wait and names nobody would be taken for a person's.
+        answers = None if isinstance(decision, c.Deny) and not by else parked
+        self._journal.write(review.audit(decision, by, answers), *records, *stop)
 
     async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
         """The decision with its `updatedInput` made to fit the tool, and why if it cannot be."""
@@ -147,9 +153,8 @@ class Gate:
             message = f"A worker may still start this call. Answer again in {early / 1000:.1f} s."
             raise BusError("too_early", message)
         if isinstance(decision, c.Deny):
-            self._journal.write(
-                review.audit(decision, request.by, approval), *review.deny(decision, request.by)
-            )
+            denial = review.deny(decision, request.by, settles=call.unknown)
+            self._journal.write(review.audit(decision, request.by, approval), *denial)
         elif isinstance(decision, c.Result):
             max_bytes = self._runtime.config.big_result_bytes
             output = shorten(self._journal, as_text(decision.output), max_bytes)
@@ -175,6 +180,7 @@ class Gate:
             raise BusError("tool_unavailable", message)
         check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
         yes, fault = await self._mend_edit(yes, tool)
+        await self.read_elsewhere()
         asked = self.review(call)
         if yes.updated_input is not None:
             asked.args = yes.updated_input
@@ -230,9 +236,9 @@ class Gate:
             elif call.delegated:
                 # This call does not expire: poll the sub-agent, in case its signal was lost.
                 self._journal.write(r.Nudged(call.id))
-            elif call.doubted:  # Its first run is still as unknown as it was.
-                why = f"{call.name} may have run, and nobody approved a second run in time."
-                self._journal.write(self.review(call).park_unknown(why))
+            elif call.doubted:
+                why = f"Nobody approved a second run of {call.name} in time."
+                self._journal.write(self.review(call).not_run(why))
             else:
                 review, denial = (
                     self.review(call),

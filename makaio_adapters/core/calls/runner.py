@@ -41,6 +41,7 @@ SUBAGENT_POLL_MS = 60_000
 _TRIES_TO_START = 3
 # A worker did not start the call, and another try or another replica may.
 _NOT_STARTED = ("too_late", "tool_changed")
+_NOT_RUN = (*_NOT_STARTED, "not_sent", "invalid_arguments")
 # After these, nobody can know whether the tool ran.
 _LOST: tuple[ErrorCode, ...] = (
     "timeout",
@@ -107,8 +108,7 @@ class CallRunner:
 
     async def advance(self, call: CallState) -> None:
         """Return when the call is done or parked, or when its turn must end."""
-        if self._state.sources:
-            await self._gate.read_sources()
+        await self._gate.read_elsewhere()
         while call.runnable and not self._state.stopping(call):
             if call.stage == "new" and not call.parkings and self._refused(call):
                 break
@@ -146,7 +146,7 @@ class CallRunner:
                 return [call.failed(f"Error: call {ANSWER_TOOL} alone, and only if offered.")]
             if handoff := hand_off(self._state, call):
                 return handoff
-        return [call.failed(f"Error: Tool {call.name!r} not found")]
+        return [self._gate.review(call).not_run(f"Error: Tool {call.name!r} not found")]
 
     async def _approve(self, call: CallState, tool: AvailableTool) -> None:
         parked = call.approval
@@ -163,7 +163,7 @@ class CallRunner:
     async def _run(self, call: CallState, tool: AvailableTool) -> None:
         if self._gate.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
-        if repeat := self._gate.review(call).unsettled_repeat():
+        if repeat := self._gate.review(call).unsettled_repeat(call.args):
             return self._journal.write(repeat)
         if tool.info.external:
             return self._journal.write(self._gate.review(call).hand_over(tool))
@@ -177,6 +177,8 @@ class CallRunner:
             )
         elif result.error and result.error.code == "tool_changed" and call.parkings:
             self._journal.write(r.ToolChanged(call.id, never_ran=earlier is None))
+        elif result.error and result.error.code in _NOT_RUN and call.doubted:
+            self._journal.write(self._gate.review(call).not_run(safe_text(result.error.message)))
         elif result.waiting_on:
             self._journal.write(r.Parked(self._waiting(call, result), usage=result.usage))
         else:

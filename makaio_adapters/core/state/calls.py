@@ -278,6 +278,7 @@ class CallState:
                 self.dispatched, self.repeated = record, self.doubted
             case r.Finished():
                 self.approval, self.result = None, record
+                self.denied = self.denied and not record.late  # Only its second run was denied.
             case r.Backgrounded():
                 self.approval, self.placeholder = None, True
                 self.result = r.Finished(self.id, self.name, record.note, record.cut_off)

@@ -190,7 +190,8 @@ class Conversation:
         """For a fork: `calls`, without those that a rewind took out."""
         blocks = (part.block for entry in self.entries for part in entry.parts)
         ids = [block.tool_call_id for block in blocks if isinstance(block, ToolCallBlock)]
-        return [self.calls[each] for each in ids if each in self.calls]
+        ids += [label.id for label in self.labels if label.call]  # An outcome may outlive its call.
+        return [self.calls[each] for each in dict.fromkeys(ids) if each in self.calls]
 
     def background_calls(self, end: int | None = None) -> set[str]:
         """The ids of the calls that went to the background before this position."""

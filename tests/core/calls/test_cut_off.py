@@ -9,16 +9,19 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Toolset, agent_tool, tool
+from makaio_adapters.bus import BusError
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.ids import now
 from makaio_adapters.stores import MemoryStore
-from makaio_adapters.testing import Call
+from makaio_adapters.testing import Answer, Call
 from tests.core.rig import refusal, rig
 
 
 def respond(request):
-    """`pay N` calls the tool, `help TASK` a sub-agent, and all else gets an answer."""
+    """`pay N` calls the tool, `help TASK` a sub-agent, `twice TASK` two. All else is answered."""
     word, _, rest = request.messages[-1].text.partition(" ")
+    if word == "twice":
+        return Answer(*(Call("helper", {"task": rest}) for _ in range(2)))
     if word == "help":
         return Call("helper", {"task": rest})
     return Call("pay", {"amount": json.loads(rest)}) if word == "pay" else "ok"
@@ -211,6 +214,74 @@ async def test_a_second_run_that_nobody_approves_in_time_leaves_it_unknown():
             ["outcome_unknown"],
             [9],
         )
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(
+    ("decision", "outcome"),
+    [
+        (c.Escalate("finance", "Again?"), "waiting"),
+        (c.Deny("Never twice."), "denied_by_policy"),
+        (c.Allow(updated_input={"amount": "all"}), "failed"),
+    ],
+)
+async def test_a_second_run_that_is_refused_leaves_it_unknown(decision, outcome, background):
+    bank = Bank(timeout=0.05)
+
+    def approve(call):
+        return decision if call.may_have_run else c.Allow()
+
+    async with shop(bank.pay, approve=approve) as r, r.agent() as agent:
+        [wait] = (await agent.ask("pay 9")).approvals
+        if background:
+            await agent.interrupt()
+        reply = await agent.resolve(wait.approval_id, c.Allow())
+        if reply.approval:
+            await agent.resolve(reply.approval.approval_id, c.Deny(), by="the customer")
+        [still] = await listed(r, agent)
+        assert (reply.outcome, still.kind, still.args) == (outcome, "outcome_unknown", wait.args)
+        await agent.resolve(still.approval_id, c.Deny())
+        assert (await listed(r, agent), bank.paid) == ([], [9])
+
+
+async def test_a_second_run_that_no_worker_takes_leaves_it_unknown():
+    bank = Bank(timeout=0.05)
+    async with shop(bank.pay) as r, r.agent() as agent:
+        [wait] = (await agent.ask("pay 9", message_id="first")).approvals
+
+        def refuse(request):
+            raise BusError("busy", "Too many calls.")
+
+        with r.bus.handle(c.ExecuteTool, refuse, priority=1):
+            await agent.resolve(wait.approval_id, c.Allow())
+            [still] = (await agent.wait("first")).approvals
+        assert (still.kind, bank.paid) == ("outcome_unknown", [9])
+
+
+async def test_a_sub_agent_does_not_repeat_what_another_may_have_run_since_it_began():
+    bank = Bank(timeout=0.05, requires_approval=True)
+    async with shop(bank.pay) as r, r.agent() as agent:
+        first, second = (await agent.ask("twice pay 9")).approvals
+        await agent.resolve(first.approval_id, c.Allow())
+        while [each.kind for each in await listed(r, agent)] != ["outcome_unknown", "confirm"]:
+            await r.until(c.ToolWaiting, len(r.of(c.ToolWaiting)) + 1)
+        reply = await agent.resolve(second.approval_id, c.Allow())
+        assert (reply.outcome, bank.paid) == ("failed", [9])
+        assert "until an operator" in reply.reason
+
+
+async def test_a_fork_says_who_settled_a_call_that_was_rewound():
+    bank = Bank()
+    async with shop(bank.pay) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank)
+        await agent.rewind("first")
+        await agent.resolve(wait.approval_id, c.Result("receipt 7"), by="olga")
+        await agent.wait(wait.tool_call_id)
+        async with AgentClient(
+            r.bus, r.id, mode="fork", source_session_id=agent.session_id
+        ) as fork:
+            [call] = (await fork.history()).messages[0].calls
+            assert (call.status, call.decided_by, call.changed_args) == ("succeeded", "olga", None)
 
 
 async def test_a_fork_and_a_sub_agent_do_not_repeat_it_until_it_is_settled():

@@ -269,3 +269,13 @@ async def test_a_handler_of_tool_approval_is_asked_before_the_approver():
         assert (await agent.ask("Pay.")).tool_calls[0].result == "The call was denied. Not today."
         assert (await agent.ask("Pay.")).tool_calls[0].result == "paid 1"
     assert (ran, answers, len(r.asked)) == ([1], [], 1)
+
+
+async def test_no_person_is_said_to_have_denied_a_deferred_call_whose_approver_failed():
+    answers = [c.Defer("go", 60_000)]
+    model, tools = lambda request: Call("pay", {"amount": 1}), [recorder([])]
+    async with rig(model, tools=tools, approve=lambda call: answers.pop()) as r, r.agent() as agent:
+        await agent.send("pay")
+        await r.until(c.Complete)
+        [call] = (await agent.history()).messages[1].calls
+        assert (call.status, call.decider) == ("denied", "policy")
