@@ -1,7 +1,10 @@
 """`sessions` and `audit` give the same through a bus as from the store."""
 
-from makaio_adapters import Sessions, Toolset, agent_tool
-from makaio_adapters.testing import Call
+import asyncio
+
+from makaio_adapters import Assistant, Policy, Sessions, Toolset, agent_tool
+from makaio_adapters.testing import Call, ScriptedModel
+from makaio_contracts import Allow, Confirm
 from tests.core.rig import recorder, rig
 
 
@@ -61,3 +64,30 @@ def test_a_sub_agent_s_decisions_are_printed_once_and_after_a_user_s_delete(maka
     assert (listed["sessionId"], listed["status"]) == ("s", "deleted")
     assert makaio("sessions", "delete", "s", "--store", store).status == 0
     assert rows("audit") == []
+
+
+def test_a_background_call_that_was_cut_off_is_not_shown_as_not_run(makaio, portal):
+    store = "sqlite:///sessions.db"
+
+    async def chat():
+        started = asyncio.Event()
+
+        async def pay() -> None:
+            """Never ends."""
+            started.set()
+            await asyncio.Event().wait()
+
+        approve = Policy(lambda _: Confirm("Sure?", background=True))
+        async with (
+            ScriptedModel(Call("pay"), "Asked.") as model,
+            Assistant("m", [pay], approve=approve, store=store, base_url=model.url) as shop,
+        ):
+            [approval] = (await shop.session("s").ask("Pay.")).approvals
+            await shop.answer(approval.approval_id, Allow())
+            await started.wait()
+            await shop.session("s").stop()
+
+    portal.call(chat)
+    shown = makaio("sessions", "show", "s", "--store", store).out
+    assert "? This call was cut off, and may have run." in shown
+    assert "has not run" not in shown

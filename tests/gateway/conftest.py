@@ -66,6 +66,8 @@ class Shop:
             return Answer("Tool said: ", asked.results[0])
         if asked.text in DECISIONS:
             return Call("refund", {"how": asked.text})
+        if asked.text.startswith("slow_job "):
+            return Call("slow_job", {"how": asked.text.split()[1]})
         if asked.text in asked.tools:
             return Call(asked.text, {"task": "confirm"} if asked.text == "clerk" else {})
         match asked.text:
@@ -128,7 +130,7 @@ async def start():
             shop.paid.append(amount)
             return f"Refunded {amount}"
 
-        async def slow_job() -> None:
+        async def slow_job(how: str = "") -> None:
             """Runs until the test lets it end."""
             await shop.hold.wait()
 

@@ -3,7 +3,7 @@
 import msgspec
 
 import makaio_contracts as c
-from makaio_adapters.client.follow.history import with_refused
+from makaio_adapters.client.follow.history import with_current_notes, with_refused
 from makaio_adapters.client.pages import pages
 from makaio_adapters.client.sessions import Sessions
 from makaio_contracts.base import Json
@@ -69,7 +69,7 @@ async def show_session(target: Target, session_id: str, as_json: bool) -> None:
         say_json({"sessionId": session_id, **facts, "messages": messages, "refused": refused})
         return
     calls = {call.tool_call_id: call for message in messages for call in message.calls}
-    for message in with_refused(messages, refused):
+    for message in with_current_notes(with_refused(messages, refused)):
         say(f"{message.role}:")
         # Indent, so that a message's text cannot be mistaken for another message.
         for block in message.blocks:

@@ -46,7 +46,8 @@ class ContentTracker:
             case c.ToolCompleted() if event.tool_call_id != event.message_id:
                 outcome = event.result, event.success, event.denied, event.background
                 changed = event.call.changed_args if event.call else None
-                yield u.CallResult(event.tool_call_id, event.tool_name, *outcome, changed)
+                unknown = event.call is not None and event.call.status == "unknown"
+                yield u.CallResult(event.tool_call_id, event.tool_name, *outcome, changed, unknown)
 
     def note_calls(self, history: c.History) -> None:
         """The reader has the calls in this history."""

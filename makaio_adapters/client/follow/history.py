@@ -10,6 +10,11 @@ import makaio_contracts as c
 from ..client import AgentClient
 from ..pages import pages
 
+_NOTES = {
+    "running": "This call was allowed, and is running. Its outcome will come in a later message.",
+    "unknown": "This call was cut off, and may have run. Its outcome will come in a later message.",
+}
+
 
 async def whole_history(agent: AgentClient) -> c.History:
     """The history with every message. It is empty if the session does not exist."""
@@ -36,7 +41,26 @@ def all_messages(history: c.History) -> list[c.Message]:
     """
     refused = [each for each in history.refused if each.message.blocks]
     stored = with_refused(history.messages, refused, history.offset)
-    return [*stored, *filter(None, [history.partial_results]), *history.waiting]
+    return with_current_notes([*stored, *filter(None, [history.partial_results]), *history.waiting])
+
+
+def with_current_notes(messages: list[c.Message]) -> list[c.Message]:
+    """A background call's note says that it has not run. Reword that once the call has started."""
+    calls = (call for message in messages for call in message.calls)
+    notes = {call.tool_call_id: _NOTES[call.status] for call in calls if call.status in _NOTES}
+
+    def current(block: c.Block, message: c.Message) -> c.Block:
+        # The note of a call that was cut off in its turn is an error, and is still true.
+        if isinstance(block, c.ToolOutputBlock) and not block.is_error:
+            call_id = block.tool_call_id
+            if call_id in message.background and call_id in notes:
+                return replace(block, output=notes[call_id])
+        return block
+
+    return [
+        replace(each, blocks=[current(b, each) for b in each.blocks]) if each.background else each
+        for each in messages
+    ]
 
 
 def with_refused(

@@ -45,7 +45,8 @@ class StoredTurn:
         else:
             denied, background = call_id in reply.denied, call_id in reply.background
             result = block.output, not block.is_error, denied, background
-        return u.CallResult(call_id, name, *result, changed)
+        unknown = call is not None and call.status == "unknown"
+        return u.CallResult(call_id, name, *result, changed, unknown)
 
 
 def turns_of(history: c.History) -> list[StoredTurn]:

@@ -88,6 +88,8 @@ class CallResult(Struct, frozen=True):
     background: bool = False
     # The arguments that ran, if they are not those that the model gave.
     changed_args: Json | None = None
+    # It may have taken effect, so it has not failed.
+    unknown: bool = False
 
 
 class Paused(Struct, frozen=True):

@@ -36,7 +36,8 @@ def may_allow(caller: Caller, served: Served, approval: c.Approval) -> bool:
 def may_deny(caller: Caller, served: Served, approval: c.Approval) -> bool:
     """Whether the caller may deny the call. A user may decline one of their own thread."""
     declines = _owns(caller, approval) and approval.kind in ("confirm", "escalate", "defer")
-    return declines or may_explain(caller, served, approval)
+    # Declining to run a call again would settle its unknown outcome.
+    return (declines and not approval.fingerprints) or may_explain(caller, served, approval)
 
 
 def may_explain(caller: Caller, served: Served, approval: c.Approval) -> bool:

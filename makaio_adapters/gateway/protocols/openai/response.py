@@ -111,7 +111,9 @@ class Response:
         if approval_id := self.calls.approval_ids.get(result.call_id):
             item["approval_request_id"] = approval_id
         yield self._add({**item, "status": "in_progress"})
-        if result.success:
+        if result.background or result.unknown:
+            yield self._done(status="incomplete", output=result.output)
+        elif result.success:
             yield self._done(status="completed", output=result.output)
         else:
             error = {"type": "mcp_tool_execution_error", "content": result.output}
