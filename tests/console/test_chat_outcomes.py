@@ -110,7 +110,7 @@ async def test_whoever_loses_a_race_in_a_card_is_told(site, open_tab):
     approval = await site.park("ann", "confirm")
     tab = await open_tab(site.url, "ann", "/chat/shop/t")
     tab.expect_refusals("409|404")
-    release = await tab.delay(f"**/approvals/{approval}")
+    release = await tab.delay(f"**/approvals/{approval}?*")
     await tab.click("Deny")
     await site.post("max", f"approvals/{approval}", {"action": "allow"})
     await tab.sees("The tool said: Refunded 250")

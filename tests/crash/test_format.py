@@ -273,6 +273,13 @@ async def test_a_yes_is_for_the_schema_that_was_stored(store, by_air, outcome):
 
 
 @dumps("format3-all/*")
+async def test_a_kept_audit_has_its_sub_agents_call(store):
+    async with running_shop(store, "deleting") as shop:
+        last = (await Sessions(shop.bus, "deleting").audit("kept"))[-1]
+        assert (last.tool_name, last.status, last.subagent.name) == ("pay", "succeeded", "clerk")
+
+
+@dumps("format3-all/*")
 async def test_screened_messages_go_on_as_the_hook_left_them(store):
     async with running_shop(store) as shop:
         agent = await shop.open("screened")

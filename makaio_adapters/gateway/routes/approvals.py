@@ -36,6 +36,12 @@ class ApprovalsQuery(Payload, frozen=True):
     limit: PageSize = 100
 
 
+class AnswerQuery(Payload, frozen=True):
+    """`session` is the thread's session id, which a sub-agent's approval id does not lead to."""
+
+    session: str = ""
+
+
 async def list_approvals(ctx: Context, query: ApprovalsQuery) -> c.ApprovalList:
     """A page of the parked calls that the caller may see. A sub-agent's are in `waitingOn`."""
     threads = await take(_listing(ctx, _checked_after(ctx, query)), query.limit + 1)
@@ -51,10 +57,12 @@ async def watch_approvals(ctx: Context, query: ApprovalsQuery) -> EventStream:
     return EventStream(ctx, frames_of(changes, partial(frame, event="approvals")))
 
 
-async def answer_approval(ctx: Context, body: c.Resolution) -> c.Resolved:
+async def answer_approval(ctx: Context, query: AnswerQuery, body: c.Resolution) -> c.Resolved:
     """Answer a parked call. The first answer wins, and a later one's 409 says what that was."""
     agent, approval_id = ctx.agent(), ctx.request.path_params["approval"]
-    call, approval = await _find(ctx, agent, approval_id)
+    if (found := await _find(ctx, agent, approval_id)) is None:
+        raise await _why_not_found(ctx, agent, approval_id, query.session)
+    call, approval = found
     decision = checked_answer(ctx.caller, agent.served, approval, body)
     reply = await give_answer(ctx, agent, call, approval, decision)
     return View(ctx.caller, agent.served).resolved(reply, approval)
@@ -126,7 +134,7 @@ async def _visible(
 
 async def _find(
     ctx: Context, agent: ConnectedAgent, approval_id: str
-) -> tuple[c.Approval, c.Approval]:
+) -> tuple[c.Approval, c.Approval] | None:
     """A thread's parked call, and the approval with this id: its own, or its sub-agent's."""
     # A sub-agent's approval is found only through its parent's.
     for only in (approval_id, None):
@@ -134,15 +142,23 @@ async def _find(
             for each in answerable([call]):
                 if each.approval_id == approval_id:
                     return call, each
-    if session_id := await _was_open_in(ctx, agent, approval_id):
+    return None
+
+
+async def _why_not_found(
+    ctx: Context, agent: ConnectedAgent, approval_id: str, named_session: str
+) -> HttpError:
+    """How an approval ended, if the caller might see its thread."""
+    own_session = await _was_open_in(ctx, agent, approval_id)
+    session_id, first = own_session or named_session, None
+    if session_id.startswith(_scope(ctx, agent)):
         audit = await agent.sessions.audit(session_id)
         first = next((each for each in audit if each.approval_id == approval_id), None)
-        why = answered_first(first.action) if first else "it was cancelled"
-        why = "it expired" if first and first.basis == "expired" and not first.by else why
-        raise HttpError(
-            409, "approval_resolved", f"This call no longer waits for an answer: {why}."
-        )
-    raise HttpError(404, "unknown_approval", "You have no approval with this id.")
+    if not (first or own_session):
+        return HttpError(404, "unknown_approval", "You have no approval with this id.")
+    why = answered_first(first.action) if first else "it was cancelled"
+    why = "it expired" if first and first.basis == "expired" and not first.by else why
+    return HttpError(409, "approval_resolved", f"This call no longer waits for an answer: {why}.")
 
 
 async def _was_open_in(ctx: Context, agent: ConnectedAgent, approval_id: str) -> str | None:

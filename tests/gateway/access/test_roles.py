@@ -135,3 +135,19 @@ async def test_a_sub_agents_call_has_the_same_rules(shop):
     (inner,) = (await shop.park("ann", "clerk"))["waitingOn"]
     answers = [await shop.answer(who, inner, "allow") for who in ("ann", "bob", "approver")]
     assert answers == [403, 404, 200]
+
+
+async def test_a_late_answer_to_a_sub_agent_is_told_what_came_first(shop):
+    outer = await shop.park("ann", "clerk")
+    (inner,) = outer["waitingOn"]
+
+    async def deny(who, session=outer["sessionId"]):
+        path = f"/agents/shop/approvals/{inner['approvalId']}?session={session}"
+        return await shop.call(who, "POST", path, {"action": "deny"})
+
+    assert await shop.answer("approver", inner, "allow") == 200
+    for who in "ann", "approver":
+        status, reply = await deny(who)
+        assert status == 409 and "allowed" in reply["error"]["message"]
+    assert (await deny("bob"))[0] == 404
+    assert (await deny("approver", outer["sessionId"] + "x"))[0] == 404

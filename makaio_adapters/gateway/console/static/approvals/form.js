@@ -21,7 +21,7 @@ const GONE = ["approval_resolved", "approval_expired", "approval_cancelled", "un
  * @param {Parked} parked
  */
 export function answerForm(subject, parked) {
-  const { approval, agent } = parked;
+  const { approval, agent, session } = parked;
   const choices = choicesFor(approval);
   const isQuestion = approval.kind === "external";
   const controls = h("fieldset", { "aria-label": `Answer ${approval.toolName}` });
@@ -108,7 +108,7 @@ export function answerForm(subject, parked) {
    * @param {string} text
    */
   async function answer(choice, text) {
-    const target = url(["agents", agent, "approvals", approval.approvalId]);
+    const target = url(["agents", agent, "approvals", approval.approvalId], { session });
     /** @type {Resolved} */
     let reply;
     try {

@@ -17,6 +17,7 @@ const START_MS = 500;
  * @property {Approval} approval
  * @property {string} agent
  * @property {string} thread
+ * @property {string} session The thread's session id.
  */
 
 /**
@@ -29,7 +30,7 @@ export function parkedCalls(parent) {
   /** @type {(approval: Approval) => Approval[]} */
   const leaves = (each) =>
     each.kind === "subagent" ? (each.waitingOn ?? []).flatMap(leaves) : [each];
-  return leaves(parent).map((approval) => ({ approval, agent, thread }));
+  return leaves(parent).map((approval) => ({ approval, agent, thread, session: parent.sessionId }));
 }
 
 /**
