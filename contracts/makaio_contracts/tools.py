@@ -83,7 +83,8 @@ class ToolFailure(Payload, frozen=True):
     """Why a call failed, worded for the model.
 
     `code` is `tool_not_found`, `invalid_arguments`, `too_late` or `tool_changed` when the tool did
-    not run; `execution_error` when it ran and failed; and `timeout` when nobody knows.
+    not run; `execution_error` when it ran and failed; `result_lost` when it succeeded but its
+    result cannot be returned; and `timeout` when nobody knows.
     """
 
     code: str

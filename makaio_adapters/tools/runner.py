@@ -249,7 +249,8 @@ class Runner:
             return self._fitting(replace(result, data=to_json(result.data), context=change))
         except Exception as error:
             message = f"{name} ran, but {part} cannot be returned: {reason(error)}"
-            return replace(failure("execution_error", message), context=change)
+            code = "result_lost" if result.success else "execution_error"
+            return replace(failure(code, message), context=change)
 
     def _fitting(self, part: T) -> T:
         # A kilobyte is left for the reply's headers.

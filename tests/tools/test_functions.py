@@ -319,7 +319,7 @@ async def test_a_result_that_cannot_be_sent_says_that_the_tool_ran(make, words):
         return make()
 
     result = await run(act)
-    assert result.error.code == "execution_error"
+    assert result.error.code == "result_lost"
     assert result.error.message.startswith("act ran, but") and words in result.error.message
     assert result.context.set == {"done": True}
 

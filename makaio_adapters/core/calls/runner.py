@@ -314,7 +314,10 @@ class CallRunner:
             logger(tool=call.name).warning("A change to the context was refused", why=fault)
         failed = not result.success
         done = r.Finished(call.id, call.name, text, failed, images, change, result.usage, late)
-        if failed and (retried or (result.error and result.error.code == "timeout")):
+        code = result.error.code if result.error else None
+        if code == "result_lost":
+            done = replace(done, status="succeeded")
+        elif failed and (retried or code == "timeout"):
             done = replace(done, status="unknown")
         self._journal.write(done)
 

@@ -459,8 +459,8 @@ class Finished(_Record, frozen=True, tag="finished"):
     usage: TokenUsage | None = None
     # Whether the tool reported it after the call had been cut off.
     late: bool = False
-    # From format 3: for an error, that it never started, or that it may have taken effect.
-    status: Literal["cancelled", "unknown"] | None = None
+    # From format 3: for an error, that the tool never started, may have taken effect, or did.
+    status: Literal["cancelled", "unknown", "succeeded"] | None = None
 
 
 class HandedOff(_Record, frozen=True, tag="handedoff"):

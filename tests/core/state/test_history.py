@@ -44,6 +44,20 @@ def fork(r, **more):
     return r.open("fork", mode="fork", source_session_id="s", **more)
 
 
+async def test_a_call_whose_result_cannot_be_returned_has_still_succeeded():
+    @tool
+    def pay(amount: int):
+        """Pays."""
+        return object()
+
+    async with rig(PAY, "Paid.", tools=[pay]) as r, r.open("s") as agent:
+        [told] = (await agent.ask("go")).tool_calls
+        [call] = await calls_of(agent)
+        assert told.result.startswith("pay ran, but its result cannot be returned")
+        assert (call.status, calls_told(r)) == ("succeeded", [call])
+        assert [span.outcome for span in await spans(r) if span.kind == "call"] == ["succeeded"]
+
+
 async def test_a_stopped_answer_stays_marked_with_who_stopped_it():
     async with rig(Answer("One ", Hold(), "two."), "Next.") as r, r.open("s") as agent:
         await agent.send("go", message_id="m")

@@ -61,7 +61,7 @@ export function whoAnswers({ kind, to, fromMessage }) {
  * @param {Resolved} resolved
  */
 export function otherOutcome({ outcome, reason = "", approval }) {
-  const why = visible(`The agent is told: “${reason}”`);
+  const why = visible(`Reason: “${reason}”`);
   if (outcome === "denied_by_policy")
     return `The policy denied this call after your answer, so it was not run. ${why}`;
   if (outcome === "failed") return `This call could not be run. ${why}`;
