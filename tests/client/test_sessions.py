@@ -1,6 +1,7 @@
 """Listing and reading sessions."""
 
 import pytest
+from msgspec.structs import replace
 
 from makaio_adapters import AgentClient, AgentError, Bus, Sessions, tool
 from makaio_adapters.bus import InvalidPayloadError
@@ -85,7 +86,9 @@ async def test_reads_give_what_was_stored_and_write_nothing():
 
         journal = await store.read(r.id, "s")
         await store.delete(r.id, "s")
-        await store.append(head, [each.replace(b"line 4000", b"line 4OOO") for each in journal])
+        damaged = [each.replace(b"line 4000", b"line 4OOO") for each in journal]
+        # Under the same head, the copy that was just read would still serve.
+        await store.append(replace(head, updated_at=head.updated_at + 1), damaged)
         assert "does not match its hash" in str(await refusal(sessions.fetch("s", result_id)))
 
 

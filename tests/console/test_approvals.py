@@ -112,6 +112,7 @@ async def test_exact_arguments_are_shown_edited_and_denied(site, open_tab):
     await tab.click("Allow with these")
     assert (await site.model.wait_for(2)).results[0].endswith("a\u202eb\u200b\U000e0041")
     assert site.shop.paid == [big - 1]
+    await expect(tab.page.locator(".outcome")).to_contain_text(str(big - 1))
 
     await tab.go(f"/approvals/{await site.park('bob', 'confirm')}")
     await tab.click("Deny")

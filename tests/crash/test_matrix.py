@@ -381,7 +381,7 @@ async def check_approvals_held(app, agent):
         if approval_id in waiting:
             assert app.site.effects == app.site.lines("answered") == []
         else:
-            with pytest.raises(BusError, match="already answered"):
+            with pytest.raises(BusError, match="someone already"):
                 await agent.resolve(approval_id, Allow())
 
 

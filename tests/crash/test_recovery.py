@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from makaio_adapters import Bus, Hooks, Toolset, agent_tool
+from makaio_adapters import Bus, Hooks, Toolset
 from makaio_adapters.bus import BusError
 from makaio_adapters.core.hooks import Respond
 from makaio_adapters.core.state import records
 from makaio_adapters.ids import now
 from makaio_adapters.testing import Answer, Call, Hold, ScriptedModel
 from makaio_contracts import Allow, Confirm, Deny, Result, Retry, ToolApprove
-from tests.crash.rig import ADAPTER, App, Trap, until
+from tests.crash.rig import App, Trap, until
 from tests.crash.test_matrix import confirmed, idempotent, plain
 
 pytestmark = pytest.mark.processes
@@ -169,22 +169,15 @@ async def hold_a_session(app):
     await stay(app)
 
 
-def helper(bus):
-    asks = agent_tool(bus, ADAPTER, name="helper", description="Helps.", toolsets=["default"])
-    return Toolset(bus, [asks], name="helpers")
-
-
 async def test_leaving_does_not_cancel_a_sub_agent(site):
     hold = Hold()
     steps = Call("helper", {"task": "Add it up."}), Answer(hold), "It is 7.", "done"
     async with ScriptedModel(*steps) as model:
         site.model_url = model.url
         async with site.running(drain_timeout=0) as app:
-            await app.bus.enter(helper(app.bus))
             app.bus.handle(ToolApprove, lambda call: Allow(), priority=1)
             await app.send(await app.open(), "go")
             await hold.reached()
         async with site.running() as app:
-            await app.bus.enter(helper(app.bus))
             [call] = (await (await app.open()).wait("go")).tool_calls
             assert call.result == "It is 7."

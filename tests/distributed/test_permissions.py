@@ -120,7 +120,7 @@ async def test_an_application_cannot_call_a_tool_but_can_list_them(server):
 async def test_progress_and_cancellation_reach_every_role(server):
     working, thinking = Stuck(), Stuck()
 
-    async def work(ctx: ToolContext) -> str:
+    async def work(n: int, ctx: ToolContext) -> str:
         """Work."""
         ctx.progress("half")
         return await working(None)
@@ -128,7 +128,8 @@ async def test_progress_and_cancellation_reach_every_role(server):
     async with Team(server) as team:
         worker, approver = await team.bus("worker"), await team.approver()
         await worker.enter(Toolset(worker, [work]))
-        await team.adapter(Call("work", {}), Call("work", {}), store=server.url_of("adapter"))
+        calls = Call("work", {"n": 1}), Call("work", {"n": 2})
+        await team.adapter(*calls, store=server.url_of("adapter"))
         agent = await team.agent()
         async with agent.stream("Go.") as events:
             async for event in events:
@@ -142,7 +143,8 @@ async def test_progress_and_cancellation_reach_every_role(server):
         await thinking.started.wait()
         await agent.interrupt()
         await thinking.cancelled.wait()
-        assert (await approver.request(ListApprovals(adapter_id="main"))).approvals == []
+        [cut_off] = (await approver.request(ListApprovals(adapter_id="main"))).approvals
+        assert (cut_off.kind, cut_off.args) == ("outcome_unknown", {"n": 1})
     assert "Violation" not in (server.directory / "nats.log").read_text()
 
 

@@ -124,7 +124,12 @@ async def test_a_page_reloads_mid_answer_and_a_refund_is_approved_after_a_restar
         async with web_service(tmp_path, model) as http, http.get(events) as page:
             listed = await http.get("/ai/approvals", headers=manager)
             (approval,) = (await listed.json())["approvals"]
-            assert (await next_event(page, "snapshot"))["approvals"] == [approval]
+            (shown,) = (await next_event(page, "snapshot"))["approvals"]
+            assert (shown["answers"], approval["answers"]) == (["deny"], ["allow", "deny"])
+            assert (shown["approvalId"], shown["args"]) == (
+                approval["approvalId"],
+                approval["args"],
+            )
             path, allow = (
                 f"/ai/agents/support/approvals/{approval['approvalId']}",
                 {"action": "allow"},

@@ -29,7 +29,8 @@ def ending(end: c.TurnEnd) -> str:
 def status(call: c.Call) -> str:
     """Where a call stands, and who decided."""
     words = "outcome unknown" if call.status == "unknown" else call.status
-    return line(f"{words}, decided by {call.decided_by}" if call.decided_by else words)
+    who = "the policy" if call.decider == "policy" else call.decided_by
+    return line(f"{words}, decided by {who}" if who else words)
 
 
 def resolved(reply: c.Resolved) -> str:

@@ -148,7 +148,7 @@ class CallReview:
         """The call's result if, with these arguments, it repeats one whose outcome is unknown."""
         known = self.unknown_calls()
         if known and known.unsettled.keys() & self.call.fingerprints(args):
-            return None if self.call.doubted else self.call.failed(_UNSETTLED)
+            return None if self.call.doubted else self.call.cancelled(_UNSETTLED)
         return None
 
     def warning(self, args: Json) -> str:

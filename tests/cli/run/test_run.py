@@ -205,8 +205,8 @@ def test_sessions_are_listed_shown_exported_audited_and_deleted(makaio, model, h
     assert [head["sessionId"] for head in listed] == ["a b/é", "other"]
     assert "a b/é    idle    scripted" in makaio("sessions", "list").out
     assert makaio("sessions", "show", "a b/é").out == (
-        'user:\n  Pay\nassistant:\n  → pay {"amount": 1}\ntool:\n  ✓ paid 1\n'
-        "assistant:\n  Paid.\n  user:\n"
+        'user:\n  Pay\nassistant:\n  → pay {"amount": 1} (succeeded, decided by the policy)\n'
+        "tool:\n  ✓ paid 1\nassistant:\n  Paid.\n  user:\n"
     )
     exported = makaio("sessions", "export", "a b/é").json
     assert len(exported["records"]) == exported["length"]

@@ -92,7 +92,7 @@ def test_serving_watching_approving_and_draining(
     assert makaio("approvals", "approve", first, "--adapter-id", "absent").status == 1
     assert makaio("approvals", "approve", first, *desk, "--result", "Paid.").status == 1
     assert makaio("approvals", "approve", first, *desk, "--edit", '{"amount": 3}').status == 0
-    assert "already answered" in makaio("approvals", "deny", first, *desk).err
+    assert "already allowed" in makaio("approvals", "deny", first, *desk).err
     assert (
         makaio("approvals", "deny", second, "--store", url, "-m", "Not today.", "--by", "bo").status
         == 0
@@ -100,7 +100,8 @@ def test_serving_watching_approving_and_draining(
 
     portal.call(hold.reached)
     secret, edited, denied = model.requests[-1].results
-    assert (secret, "paid 3" in edited, denied, paid()) == ("42", True, "Not today.", ["3"])
+    assert (secret, "paid 3" in edited, paid()) == ("42", True, ["3"])
+    assert denied == "The call was denied. Not today."
     server.send_signal(signal.SIGTERM)
     until(server.stderr, "Stopping")
     portal.call(hold.release)

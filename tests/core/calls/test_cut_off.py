@@ -293,6 +293,10 @@ async def test_a_fork_and_a_sub_agent_do_not_repeat_it_until_it_is_settled():
             for each, text in (agent, "help pay 9"), (fork, "pay 9"), (fork, "help help pay 9"):
                 await each.ask(text)
             assert bank.paid == [9]
+            statuses = [
+                call.status for each in (await fork.history()).messages for call in each.calls
+            ]
+            assert statuses == ["cancelled", "succeeded"]
             await agent.resolve(wait.approval_id, c.Deny())
             await fork.ask("pay 9")
             assert (bank.paid, r.asked[-1].may_have_run) == ([9, 9], True)

@@ -61,7 +61,7 @@ function allowing({ kind, args }) {
       label: "Edit",
       look: "",
       decide: (text) => ({ action: "allow", updatedInput: parseArguments(text) }),
-      done: "You allowed this call, with the arguments that you entered.",
+      done: "You allowed this call, with these arguments:",
       input: { label: "Arguments, as JSON", submit: "Allow with these", initial, isJson: true },
     },
   ];

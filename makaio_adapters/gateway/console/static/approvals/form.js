@@ -1,9 +1,11 @@
 // The buttons and fields that answer one parked call, in the chat and in the inbox.
 
 import { request, RequestError, url } from "../gateway/api.js";
+import { parse } from "../gateway/json.js";
 import { fill, h } from "../ui/dom.js";
 import { draftArea } from "../ui/drafts.js";
 import { errorLine } from "../ui/errors.js";
+import { exactJson } from "../ui/format.js";
 import { ignoreHeldEnter, isSendKey } from "../ui/keys.js";
 import { button, field } from "../ui/widgets.js";
 import { choicesFor } from "./choices.js";
@@ -124,7 +126,8 @@ export function answerForm(subject, parked) {
     typing = undefined;
     const other = otherOutcome(reply);
     wentOtherwise = Boolean(other);
-    finish(other ?? choice.done);
+    const edited = choice.input?.isJson ? ` ${exactJson(parse(text))}` : "";
+    finish(other ?? choice.done + edited);
   }
 
   /** Call this when the call waits no more. */
