@@ -10,6 +10,7 @@ The call may be answered, cancelled or expire during any `await`. So after its l
 checks that the call is still as it found it. `decisions.py` turns a decision into records.
 """
 
+import asyncio
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
@@ -37,6 +38,7 @@ from .arguments import InvalidArguments, fitting
 from .big_results import as_text, shorten
 from .decisions import CallReview, edit_notice, tampered
 from .deps import check_deps
+from .subagents import waits_of
 
 D = TypeVar("D", bound=c.Decision)
 
@@ -81,6 +83,22 @@ class Gate:
                 # A caller also lists this session's own waits, as it last heard of them.
                 waits += [wait for wait in head.approvals if wait.signal != self._state.agent_id]
         self._elsewhere = unsettled_tools(waits) or None
+
+    async def unsettled_repeat(self, call: CallState, tool: AvailableTool) -> r.Finished | None:
+        """The last check before a call is sent: its result, if the same one is unsettled now.
+
+        Sub-agents are asked, since one may have an unknown outcome that it has not yet reported.
+        """
+        below: list[c.Approval] = []
+        if not tool.rerunnable:
+            await self.read_elsewhere()
+            started = [each for each in self._state.uncounted if each.subagent_adapter]
+            found = await asyncio.gather(*(waits_of(self._runtime.bus, each) for each in started))
+            for each, waits in zip(started, found, strict=True):
+                below += each.waited_on if waits is None else waits
+        review = self.review(call)
+        review.elsewhere = (review.elsewhere or {}) | unsettled_tools(below)
+        return review.unsettled_repeat(call.args)
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""

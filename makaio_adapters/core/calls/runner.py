@@ -163,7 +163,10 @@ class CallRunner:
     async def _run(self, call: CallState, tool: AvailableTool) -> None:
         if self._gate.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
-        if repeat := self._gate.review(call).unsettled_repeat(call.args):
+        repeat = await self._gate.unsettled_repeat(call, tool)
+        if call.result or call.approval or self._state.stopping(call):
+            return None  # It was cut off meanwhile.
+        if repeat:
             return self._journal.write(repeat)
         if tool.info.external:
             return self._journal.write(self._gate.review(call).hand_over(tool))

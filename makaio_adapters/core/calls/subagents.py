@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES
-from makaio_contracts import Approval, CallingTurn, SignalApprovals, StopAgent, Stopped, TokenUsage
+from makaio_contracts import (
+    Approval,
+    CallingTurn,
+    ListApprovals,
+    SignalApprovals,
+    StopAgent,
+    Stopped,
+    TokenUsage,
+)
 from makaio_contracts.parked import NEVER, OMITTED, without_arguments
 
 from ..errors import StorageError
@@ -57,6 +65,20 @@ async def wake_parent(bus: Bus, state: State) -> None:
         )
         with suppress(BusError):
             await bus.request(signal, timeout=_TIMEOUT)
+
+
+async def waits_of(bus: Bus, call: CallState) -> list[Approval] | None:
+    """What the call's sub-agent waits for now. Returns `None` if it is out of reach."""
+    ids = {"adapterId": call.subagent_adapter, "sessionId": call.id}
+    waits: list[Approval] = []
+    after = None
+    with suppress(BusError):
+        while True:
+            page = await bus.request(ListApprovals, ids | {"after": after}, timeout=_TIMEOUT)
+            waits += page.approvals
+            if not (after := page.next):
+                return waits
+    return None
 
 
 async def stop_orphans(bus: Bus, journal: Journal) -> None:

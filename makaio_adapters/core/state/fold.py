@@ -157,6 +157,8 @@ def _apply_to_call(state: State, call: CallState, record: r.CallRecord) -> None:
         state.doubted = state.doubted.union(unsettled_tools([record.approval]))
         if approval and record.approval.kind == "outcome_unknown":
             state.used_approvals.setdefault(approval.approval_id, "approval_cancelled")
+    elif isinstance(record, r.Rechecked):
+        state.doubted = state.doubted.union(unsettled_tools([record.approval]))
     elif isinstance(record, r.Finished) and call.external and record.is_error and not call.denied:
         state.doubted = state.doubted.union(call.fingerprints())
     elif isinstance(record, r.Judged):

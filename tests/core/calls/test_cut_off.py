@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
@@ -18,10 +18,12 @@ from tests.core.rig import refusal, rig
 
 
 def respond(request):
-    """`pay N` calls the tool, `help TASK` a sub-agent, `twice TASK` two. All else is answered."""
+    """`pay N` pays, `help TASK` calls a sub-agent, `twice TASK` two, `both N` does both."""
     word, _, rest = request.messages[-1].text.partition(" ")
     if word == "twice":
         return Answer(*(Call("helper", {"task": rest}) for _ in range(2)))
+    if word == "both":
+        return Answer(Call("helper", {"task": f"pay {rest}"}), Call("pay", {"amount": int(rest)}))
     if word == "help":
         return Call("helper", {"task": rest})
     return Call("pay", {"amount": json.loads(rest)}) if word == "pay" else "ok"
@@ -336,3 +338,28 @@ async def test_deleting_a_sub_agent_frees_its_caller():
         wait = await interrupted(r, agent, bank, "help pay 9")
         await r.request(c.DeleteSession, sessionId=wait.session_id)
         assert await listed(r, agent) == []
+
+
+@pytest.mark.parametrize("reported", [True, False])
+async def test_a_caller_does_not_repeat_what_its_sub_agent_may_have_run_since_it_parked(reported):
+    bank = Bank(timeout=0.05, requires_approval=True)
+    async with shop(bank.pay) as r, r.agent() as agent:
+        theirs, own = (await agent.ask("both 9")).approvals
+        lost = (
+            r.bus.handle(c.SignalApprovals, lambda _: c.Signalled(0), priority=1)
+            if not reported
+            else nullcontext()
+        )
+        with lost:
+            await agent.resolve(theirs.approval_id, c.Allow())
+            session_id = agent.session_id if reported else theirs.session_id
+            while not any(
+                each.session_id == session_id
+                and answerable([each.approval])[0].kind == "outcome_unknown"
+                for each in r.of(c.ToolWaiting)
+            ):
+                await r.until(c.ToolWaiting, len(r.of(c.ToolWaiting)) + 1)
+            reply = await agent.resolve(own.approval_id, c.Allow())
+            await r.until(c.ToolCompleted)
+        assert reply.outcome == ("failed" if reported else "runs")
+        assert ("until an operator" in r.of(c.ToolCompleted)[0].result, bank.paid) == (True, [9])
