@@ -14,7 +14,7 @@ from makaio_adapters.bus import BusError
 
 from ..calls.decisions import resolved
 from ..calls.runner import CallRunner
-from ..calls.subagents import refresh_inherited, stopped_reply, wake_parent
+from ..calls.subagents import refresh_inherited, refresh_waits, stopped_reply, wake_parent
 from ..errors import OwnershipLost, StorageError, safe_text
 from ..session.inputs import invalid, unknown_message
 from ..session.options import configured, in_force, own_options
@@ -166,13 +166,14 @@ async def take_late_result(runtime: Runtime, agent: Agent, report: c.ReportLateR
 
 async def signal(runtime: Runtime, agent: Agent, request: c.SignalApprovals) -> c.Signalled:
     """Have this session's calls that wait for the signal checked again."""
-    woken = agent.turns.gate.signal(request.signal) if agent.state.approvals else 0
-    if request.signal in agent.state.inherited:
-        try:
-            async with agent.resolving.hold(request.signal):
-                woken += await refresh_inherited(runtime.bus, agent.journal, request.signal)
-        finally:
-            agent.wake()
+    try:
+        async with agent.resolving.hold(request.signal):
+            if (call := agent.state.find_call(request.signal)) and call.delegated:
+                agent.write(*await refresh_waits(runtime.bus, call))
+            woken = agent.turns.gate.signal(request.signal) if agent.state.approvals else 0
+            woken += await refresh_inherited(runtime.bus, agent.journal, request.signal)
+    finally:
+        agent.wake()
     await agent.store_and_wake()
     if woken:
         await wake_parent(runtime.bus, agent.state)

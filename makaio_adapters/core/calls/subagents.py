@@ -27,7 +27,7 @@ from ..errors import StorageError
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state.calls import CallState
-from ..state.records import Collected, Inherited
+from ..state.records import Collected, Inherited, Rechecked
 from ..state.state import State
 from ..state.unknown import unsettled
 from .decisions import CallReview
@@ -79,6 +79,19 @@ async def waits_of(bus: Bus, call: CallState) -> list[Approval] | None:
             if not (after := page.next):
                 return waits
     return None
+
+
+async def refresh_waits(bus: Bus, call: CallState) -> list[Rechecked]:
+    """The record of what a resumed sub-agent still waits for, as a poll returns only at a pause."""
+    waits = await waits_of(bus, call)
+    if waits is None or not (call.approval and call.delegated):
+        return []
+    waits = [each for each in waits if not each.background]
+    if len(encode(waits)) > bus.max_payload - RESERVED_BYTES:
+        waits = [without_arguments(each) for each in waits]
+    if waits == call.approval.waiting_on:
+        return []
+    return [Rechecked(replace(call.approval, waiting_on=waits), call.signals_seen)]
 
 
 async def stop_orphans(bus: Bus, journal: Journal) -> None:

@@ -14,7 +14,7 @@ from makaio_contracts import semantic as s
 
 from ..connector.client import ModelClient
 from ..state import records as r
-from ..state.calls import CallState
+from ..state.calls import CallState, is_resumed
 from ..state.state import State
 from ..state.turn import Turn
 from ..state.withheld import digest
@@ -127,6 +127,8 @@ class RecordEvents:
                     images=record.images if isinstance(record, r.Finished) else [],
                     **result,
                 )
+            case r.Rechecked(approval) if is_resumed(approval):
+                events.publish(c.ToolStarted, call.about, **ids, call=call.shown())
             case r.Parked(approval) | r.Rechecked(approval):
                 if type(record) is r.Parked or approval.kind != "defer":
                     shown = call.shown(approval)

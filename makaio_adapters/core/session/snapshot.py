@@ -7,6 +7,7 @@ from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, count_fitting
 
 from ..events.publisher import StreamPosition
+from ..state.calls import is_resumed
 from ..state.state import State
 
 
@@ -64,7 +65,7 @@ def _without_messages(state: State, stream: StreamPosition) -> c.History:
         partial_id=turn.next_id if turn and not turn.calls else None,
         partial_results=turn.results_so_far() if turn else None,
         waiting=[replace(each.message, id=each.message_id, at=each.at) for each in sent],
-        approvals=state.approvals,
+        approvals=[each for each in state.approvals if not is_resumed(each)],
         context=state.context,
         usage=state.total_usage,
         epoch=stream.epoch,

@@ -212,6 +212,8 @@ class CallState:
     @property
     def _open_status(self) -> CallStatus:
         """A call that may have run stays unknown while it waits to be run again."""
+        if self.approval and is_resumed(self.approval):
+            return "running"
         return "unknown" if self.doubted else "waiting"
 
     def shown(self, approval: Approval | None = None) -> Call:
@@ -343,6 +345,11 @@ def status_of_result(output: str, is_error: bool, denied: bool) -> CallStatus:
     if _MAY_HAVE_RUN.search(output):
         return "unknown"
     return "denied" if denied else "cancelled" if output.startswith(_CANCELLED) else "failed"
+
+
+def is_resumed(approval: Approval) -> bool:
+    """Whether it is the wait for a sub-agent that runs again. Nobody is shown such a wait."""
+    return approval.kind == "subagent" and not approval.waiting_on
 
 
 def is_expiry(audit: Audit, approval: Approval) -> bool:

@@ -363,3 +363,17 @@ async def test_a_caller_does_not_repeat_what_its_sub_agent_may_have_run_since_it
             await r.until(c.ToolCompleted)
         assert reply.outcome == ("failed" if reported else "runs")
         assert ("until an operator" in r.of(c.ToolCompleted)[0].result, bank.paid) == (True, [9])
+
+
+@pytest.mark.parametrize("text", ["help pay 120", "help help pay 120"])
+async def test_a_sub_agents_answered_approval_is_not_listed_while_its_call_runs(text):
+    bank = Bank(requires_approval=True)
+    async with shop(bank.pay) as r, r.agent() as agent:
+        [asked] = (await agent.ask(text)).approvals
+        await agent.resolve(asked.approval_id, c.Allow(updated_input={"amount": 12}))
+        await bank.started.wait()
+        history = await agent.history()
+        assert (await listed(r, agent), history.approvals) == ([], [])
+        assert [call.status for call in history.messages[-1].calls] == ["running"]
+        await agent.interrupt()
+        assert [each.args for each in await listed(r, agent)] == [{"amount": 12}]

@@ -8,6 +8,8 @@ from makaio_adapters.ids import agent_of, now
 from makaio_adapters.stores import Head, Store
 from makaio_contracts.parked import expiry_of
 
+from ...state.calls import is_resumed
+
 
 async def list_approvals(
     store: Store, request: c.ListApprovals, max_payload: int
@@ -24,6 +26,7 @@ async def list_approvals(
             and request.principal in (None, approval.principal)
             and request.to in (None, approval.to)
             and (expiry_of(approval) > now() or approval.kind == "subagent")
+            and not is_resumed(approval)
         ]
 
     def page_within(head: Head | None, at_end: str | None = None) -> c.ApprovalList:
