@@ -33,6 +33,7 @@ _UNSETTLED = (
     "This call was not run, because the same one was made before and may have run. It cannot be "
     "made again until an operator has settled the outcome of that one."
 )
+_CHOICES = "Run it again, give its result, or deny it."
 _DENIED = c.Deny().message
 _NOT_DONE = "The call was denied, or could not be done."
 _NOTE = (
@@ -189,7 +190,7 @@ class CallReview:
 
         It keeps no yes: those were for one run, and this may be a second.
         """
-        prompt = f"{why} Run it again, give its result, or deny it."
+        prompt = f"{why} {_CHOICES}"
         not_before = self.call.dispatched.start_by if self.call.dispatched else None
         return r.Parked(
             self.approval("outcome_unknown", self.call.args, prompt=prompt, not_before=not_before)
@@ -302,6 +303,12 @@ def resolved(call: CallState, answer: c.Resolution, max_payload: int) -> c.Resol
     if call.result:
         return refused(reason=call.result.output[:_REASON_LENGTH])
     return reply(outcome="runs")
+
+
+def without_second_run(wait: c.Approval) -> c.Approval:
+    """A stopped sub-agent's unknown outcome, in words that do not offer to run the call again."""
+    choices = "Its sub-agent was stopped, so it cannot run again. Give its result, or deny it."
+    return replace(wait, prompt=wait.prompt and wait.prompt.replace(_CHOICES, choices))
 
 
 def edit_notice(call: CallState) -> str:

@@ -30,7 +30,7 @@ from ..state.calls import CallState
 from ..state.records import Collected, Inherited, Rechecked
 from ..state.state import State
 from ..state.unknown import unsettled
-from .decisions import CallReview
+from .decisions import CallReview, without_second_run
 
 _TIMEOUT = 5
 # How much of a settled call's result its callers are told.
@@ -139,6 +139,8 @@ async def refresh_inherited(bus: Bus, journal: Journal, call_id: str) -> bool:
 def stopped_reply(state: State, max_payload: int) -> Stopped:
     """The answer to `adapter.stopAgent`, from which a caller learns of unknown outcomes."""
     left = list(unsettled(state.approvals))
+    if state.options.parent:
+        left = [*map(without_second_run, left)]
     labels = state.conversation.labels if state.options.parent else []
     settled = [
         replace(each.call, result=each.call.result[:_RESULT_LENGTH]) for each in labels if each.call

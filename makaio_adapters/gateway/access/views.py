@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_contracts.parked import ANSWERS
+from makaio_contracts.parked import ANSWERS, NEVER
 
 from ..served import Served
 from .permissions import may_allow, may_deny, may_explain, may_see
@@ -42,16 +42,19 @@ class View:
         result, paused = found.result, found.paused
         return replace(found, result=result and self.of(result), paused=paused and self.of(paused))
 
-    def approval(self, approval: c.Approval) -> c.Approval:
-        """The approval, with the answers that the caller may give."""
+    def approval(self, approval: c.Approval, *, stopped: bool = False) -> c.Approval:
+        """The approval, with the caller's answers. A `stopped` agent runs nothing."""
         about = self.caller, self.served, approval
         allows, denies = may_allow(*about), may_deny(*about)
         answers = [a for a in ANSWERS[approval.kind] if (denies if a == "deny" else allows)]
+        answers = [each for each in answers if not (stopped and each == "allow")]
+        # Only the wait for a stopped sub-agent never expires.
+        stopped = approval.kind == "subagent" and approval.expires_at == NEVER
         return replace(
             approval,
             answers=answers,
             may_explain="deny" in answers and may_explain(*about),
-            waiting_on=[*map(self.approval, approval.waiting_on)],
+            waiting_on=[self.approval(each, stopped=stopped) for each in approval.waiting_on],
         )
 
     def resolved(self, reply: c.Resolved, answered: c.Approval) -> c.Resolved:

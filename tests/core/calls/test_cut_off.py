@@ -11,8 +11,10 @@ import makaio_contracts as c
 from makaio_adapters import AgentClient, AgentError, Toolset, agent_tool, tool
 from makaio_adapters.bus import BusError
 from makaio_adapters.client.reply import answerable
+from makaio_adapters.gateway import Caller, Served
+from makaio_adapters.gateway.access.views import View
 from makaio_adapters.ids import now
-from makaio_adapters.stores import MemoryStore
+from makaio_adapters.stores import MemoryStore, SqliteStore
 from makaio_adapters.testing import Answer, Call
 from tests.core.rig import refusal, rig
 
@@ -377,3 +379,18 @@ async def test_a_sub_agents_answered_approval_is_not_listed_while_its_call_runs(
         assert [call.status for call in history.messages[-1].calls] == ["running"]
         await agent.interrupt()
         assert [each.args for each in await listed(r, agent)] == [{"amount": 12}]
+
+
+async def test_a_stopped_sub_agents_call_is_not_offered_or_allowed_to_run_again(tmp_path):
+    bank, store = Bank(), SqliteStore(tmp_path / "s.db")
+    async with shop(bank.pay, store=store, start_within=0.5) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank, "help pay 9")
+        assert wait.prompt.endswith("cannot run again. Give its result, or deny it.")
+        [parked] = (await agent.history()).approvals
+        shown = View(Caller("olga", roles=["operator"]), Served.on(r.bus, r.id)).approval(parked)
+        assert shown.waiting_on[0].answers == ["result", "deny"]
+        await asyncio.sleep((wait.not_before + 10 - now()) / 1000)
+        answer = {"approvalId": wait.approval_id, "decision": {"action": "allow"}}
+        for _ in range(10):
+            assert (await refusal(r.request(c.ResolveApproval, **answer))).code == "agent_stopped"
+        assert (await listed(r, agent), bank.paid) == ([wait], [9])

@@ -147,6 +147,8 @@ class AgentPool:
         if not agent.journal.claimed:
             await agent.sync()
         head = await self._store.head(self._adapter_id, agent.session_id)
+        if agent.state.owner is None:
+            await asyncio.wait([agent.task])  # If it stores its release, the session was ours.
         if not agent.unloading and not (head and head.owner == self.replica_id):
             agent.disown()
         if agent.unloading and agent.journal.stored_length <= length:
