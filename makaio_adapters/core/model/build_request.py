@@ -6,14 +6,14 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
-from makaio_contracts import AppendPrompt, Settings
+from makaio_contracts import AppendPrompt, Settings, ToolOutputBlock
 
 from ..calls.big_results import FETCH_TOOL
 from ..calls.handoffs import handoff_tools
 from ..connector.base import ModelRequest, ToolSpec, once_each
 from ..connector.estimate import BYTES_PER_TOKEN
 from ..errors import TurnError
-from ..history import Entry
+from ..history import Entry, Part
 from ..session.catalog import wire_name
 from ..session.runtime import Runtime
 from ..session.structured import ANSWER_TOOL, INSTRUCTION, AnswerFormat, format_of
@@ -24,6 +24,10 @@ from .trimming import trim, trim_after_summary
 from .view import View
 
 _NO_SETTINGS = Settings()
+_MAY_HAVE_RUN = (
+    "This call was cut off, and may have run. Its outcome will come in a later message. "
+    "Do not make it again."
+)
 
 
 def system_prompt(
@@ -60,7 +64,7 @@ def build_request(
 ) -> ModelRequest:
     """The turn's next request, with at most `budget` tokens of the view if that is set."""
     limits, request = state.limits, _without_history(runtime, state, turn)
-    history = [for_model(entry) for entry in view.entries]
+    history = _for_model(state, view.entries)
     if turn.turn_context:
         history[view.anchor] = with_context(history[view.anchor], turn.turn_context)
     if limits.max_input_tokens:
@@ -85,9 +89,27 @@ def request_without_tools(
         settings=replace(settings, tool_choice=None),
         reasoning_effort=_effort(state),
     )
-    history = [for_model(entry) for entry in history]
+    history = _for_model(state, history)
     room = limits.max_input_tokens and _room(request, limits.max_input_tokens)
     return replace(request, history=trim(history, len(history) - 1, limits.max_messages, room))
+
+
+def _for_model(state: State, entries: Sequence[Entry]) -> list[Entry]:
+    """A background call's note says that it has not run. Reword that while nobody knows."""
+    history = [for_model(entry) for entry in entries]
+    unknown = {call.id for call in state.background.values() if call.doubted and not call.cut_off}
+    if not unknown:
+        return history
+
+    def current(part: Part) -> Part:
+        if isinstance(part.block, ToolOutputBlock) and part.block.tool_call_id in unknown:
+            return replace(part, block=replace(part.block, output=_MAY_HAVE_RUN))
+        return part
+
+    for position, entry in enumerate(history):
+        if (parts := [*map(current, entry.parts)]) != list(entry.parts):
+            history[position] = replace(entry, parts=parts)
+    return history
 
 
 def room_for_history(runtime: Runtime, state: State, turn: Turn, limit: int) -> int:

@@ -394,3 +394,20 @@ async def test_a_stopped_sub_agents_call_is_not_offered_or_allowed_to_run_again(
         for _ in range(10):
             assert (await refusal(r.request(c.ResolveApproval, **answer))).code == "agent_stopped"
         assert (await listed(r, agent), bank.paid) == ([wait], [9])
+
+
+async def test_the_model_is_told_that_a_background_call_may_have_run_once_it_is_unknown():
+    bank = Bank(timeout=0.05)
+
+    def approve(call):
+        return c.Allow() if call.confirmed else c.Confirm("Sure?", background=True)
+
+    async with shop(bank.pay, approve=approve) as r, r.agent() as agent:
+        await agent.ask("pay 9")
+        assert "has not run" in r.model.requests[-1].messages[2].blocks[0].output
+        [asked] = await listed(r, agent)
+        await agent.resolve(asked.approval_id, c.Allow())
+        await r.until(c.ToolWaiting, 2)
+        await agent.ask("did it run?")
+        note = r.model.requests[-1].messages[2].blocks[0].output
+        assert note.startswith("This call was cut off, and may have run.")
