@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from .base import Event, Json, Key, Name, Payload, R, Request
-from .messages import Message, TokenUsage, ToolCallSummary
+from .messages import Call, Message, TokenUsage, ToolCallSummary
 from .options import AppendPrompt, Limits, SessionContext, SessionOptions, Settings
 from .parked import Approval
 
@@ -57,12 +57,14 @@ class Stopped(Payload, frozen=True):
     """The agent has stopped. `usage` is all that its session has used.
 
     `unsettled` are the unknown outcomes that stay open, and `settled` how a sub-agent's have ended.
+    `calls` has each of `settled` as its history shows it.
     """
 
     success: bool
     usage: TokenUsage | None = None
     unsettled: list[Approval] = []
     settled: list[ToolCallSummary] = []
+    calls: list[Call] = []
 
 
 class StopAgent(AdapterRequest[Stopped], frozen=True, kw_only=True):

@@ -132,7 +132,8 @@ async def refresh_inherited(bus: Bus, journal: Journal, call_id: str) -> bool:
     settled = [each for each in stopped.settled if each.tool_call_id in before]
     if stopped.unsettled != was.approval.waiting_on:
         wait = replace(was.approval, waiting_on=stopped.unsettled)
-        journal.write(Inherited(wait, was.adapter_id, settled))
+        calls = [each for each in stopped.calls if each.tool_call_id in before]
+        journal.write(Inherited(wait, was.adapter_id, settled, calls))
     return True
 
 
@@ -145,10 +146,12 @@ def stopped_reply(state: State, max_payload: int) -> Stopped:
     settled = [
         replace(each.call, result=each.call.result[:_RESULT_LENGTH]) for each in labels if each.call
     ]
-    if len(encode((left, settled))) > max_payload // 2 - RESERVED_BYTES:
+    calls = [state.conversation.calls[each.tool_call_id] for each in settled]
+    if len(encode((left, settled, calls))) > max_payload // 2 - RESERVED_BYTES:
         left = [without_arguments(each) for each in left]
         settled = [replace(each, args=OMITTED) for each in settled]
-    return Stopped(True, state.usage, left, settled)
+        calls = [replace(each, changed_args=each.changed_args and OMITTED) for each in calls]
+    return Stopped(True, state.usage, left, settled, calls)
 
 
 async def _stop(bus: Bus, adapter_id: str, agent_id: str) -> Stopped | None:

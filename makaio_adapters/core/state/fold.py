@@ -206,10 +206,11 @@ def _inherit(state: State, record: r.Inherited) -> None:
         state.doubted = state.doubted.union(unsettled_tools([wait]))
     else:
         state.inherited.pop(wait.tool_call_id, None)
+    calls = {call.tool_call_id: call for call in record.calls}
     for call in record.settled:
         key, status = call.tool_call_id, status_of_result(call.result, not call.success, False)
         shown = Call(tool_call_id=key, tool_name=call.tool_name, status=status)
-        state.conversation.calls[key] = replace(shown, changed_args=call.args)
+        state.conversation.calls[key] = calls.get(key) or replace(shown, changed_args=call.args)
         state.settled_labels += (r.Label(key, record.at, kind="result", call=call),)
     if not state.turn:
         _add_settled(state)

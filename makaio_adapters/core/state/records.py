@@ -406,6 +406,8 @@ class Inherited(_Record, frozen=True, tag="inherited"):
     # The sub-agent's.
     adapter_id: str
     settled: list[ToolCallSummary] = []
+    # Each of `settled`, as the sub-agent's history shows it.
+    calls: list[Call] = []
 
 
 class Nudged(_Record, frozen=True, tag="nudged"):

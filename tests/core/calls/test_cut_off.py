@@ -411,3 +411,16 @@ async def test_the_model_is_told_that_a_background_call_may_have_run_once_it_is_
         await agent.ask("did it run?")
         note = r.model.requests[-1].messages[2].blocks[0].output
         assert note.startswith("This call was cut off, and may have run.")
+
+
+@pytest.mark.parametrize("text", ["help pay 9", "help help pay 9"])
+@pytest.mark.parametrize(
+    ("answer", "status"), [(c.Deny(), "unknown"), (c.Result("7"), "succeeded")]
+)
+async def test_a_caller_says_who_settled_its_sub_agents_call(text, answer, status):
+    bank = Bank()
+    async with shop(bank.pay) as r, r.agent() as agent:
+        wait = await interrupted(r, agent, bank, text)
+        await agent.resolve(wait.approval_id, answer, by="olga")
+        [call] = (await agent.history()).messages[-1].calls
+        assert (call.status, call.decided_by, call.changed_args) == (status, "olga", None)
