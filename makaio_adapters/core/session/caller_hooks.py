@@ -66,8 +66,15 @@ def _call_for(
     deps = callers.deps(key, caller.message_id, GONE if caller.own_deps else None)
     # Deps that were given with the answer to a background call are kept under the call's id.
     deps = callers.deps(key, caller.tool_call_id, deps)
-    ids = caller.agent_id, caller.session_id, caller.message_id
     ctx = HookContext(
-        *ids, own.principal, deepcopy(caller.context), caller.active_agent, deps, tenant=own.tenant
+        agent_id=caller.agent_id,
+        session_id=caller.session_id,
+        message_id=caller.message_id,
+        principal=own.principal,
+        context=deepcopy(caller.context),
+        active_agent=caller.active_agent,
+        deps=deps,
+        adapter_id=caller.adapter_id,
+        tenant=own.tenant,
     )
     return hook(ctx, value)

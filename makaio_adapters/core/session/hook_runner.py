@@ -18,6 +18,8 @@ from ..connector.base import ModelRequest
 from ..errors import Rejected, TurnError, safe_text
 from ..history import Entry
 from ..hooks import HookContext, Plan, Reject
+from ..state.records import Accepted
+from ..state.state import State
 from ..state.turn import Turn
 from .inputs import entries_of
 from .journal import Journal
@@ -73,29 +75,49 @@ class HookRunner:
                 return replace(request, history=history)
         raise Rejected("content_filter", safe_text(seen.reason))
 
-    async def after_turn(self, text: str) -> str | Reject:
-        """The answer that may be shown."""
+    async def after_turn(self, text: str, *, is_summary: bool = False) -> str | Reject:
+        """The answer or the summary that may be stored and shown."""
         if (hook := self._runtime.hooks.after_turn) is None:
             return text
         with fail_turn_on_error("after_turn"):
-            returned = await self._call(hook, text)
+            returned = await self._call(hook, text, is_summary=is_summary)
             if isinstance(returned, Reject):
                 return Reject(safe_text(returned.reason))
             return text if returned is None else str(checked_copy(returned, str, "text, Reject"))
 
-    async def _call(self, hook: Callable[..., Any], *values: object) -> Any:
+    async def _call(
+        self, hook: Callable[..., Any], *values: object, is_summary: bool = False
+    ) -> Any:
         """Call the hook with the ContextVars of the sender of the turn's message."""
-        state, (_, session_id) = self._journal.state, self._journal.key
-        principal, context = copied((state.options.principal, state.context), tuple[Any, Json])
-        own = self._turn.message if self._turn else None
-        callers, key = self._runtime.bus.callers, self._journal.key
-        message_id = own.message_id if own else ""
-        deps = callers.deps(key, message_id, GONE if own and own.own_deps else None)
-        ids = state.agent_id, session_id, message_id
-        ctx = HookContext(
-            *ids, principal, context, state.agent_name, deps, key[0], state.options.tenant
-        )
-        return await callers.of(key, message_id).run(result_of(hook, ctx, *values))
+        state, key = self._journal.state, self._journal.key
+        message = self._turn.message if self._turn else None
+        ctx = hook_context(self._runtime, key[1], state, message, state.agent_name)
+        sender = self._runtime.bus.callers.of(key, ctx.message_id)
+        if is_summary:
+            # It answers no message, which lets the hook tell it from an answer.
+            # Reading `ctx.deps` would raise if the message's own are gone.
+            ctx = dataclasses.replace(ctx, message_id="", deps=vars(ctx)["deps"])
+        return await sender.run(result_of(hook, ctx, *values))
+
+
+def hook_context(
+    runtime: Runtime, session_id: str, state: State, message: Accepted | None, agent: str | None
+) -> HookContext:
+    """A hook's `ctx`. `agent` is the named agent that answers the message."""
+    principal, context = copied((state.options.principal, state.context), tuple[Any, Json])
+    message_id = message.message_id if message else ""
+    if_not_lent = GONE if message and message.own_deps else None
+    return HookContext(
+        agent_id=state.agent_id,
+        session_id=session_id,
+        message_id=message_id,
+        principal=principal,
+        context=context,
+        active_agent=agent,
+        deps=runtime.bus.callers.deps((runtime.adapter_id, session_id), message_id, if_not_lent),
+        adapter_id=runtime.adapter_id,
+        tenant=state.options.tenant,
+    )
 
 
 @contextmanager

@@ -13,12 +13,11 @@ from base64 import b64encode
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from makaio_adapters.bus.callers import GONE, Caller
+from makaio_adapters.bus.callers import Caller
 from makaio_adapters.bus.tasks import result_of
 from makaio_adapters.log import logger
 from makaio_contracts import (
@@ -39,10 +38,10 @@ from makaio_contracts.base import Json
 from ..attachments import text_of
 from ..errors import Rejected, TurnError, safe_text
 from ..history import Entry
-from ..hooks import HookContext, Reject, Respond
+from ..hooks import Reject, Respond
 from ..state.records import Accepted, Ending, Screened
 from ..state.state import State
-from .hook_runner import checked_copy, copied, fail_turn_on_error
+from .hook_runner import checked_copy, copied, fail_turn_on_error, hook_context
 from .inputs import check_message
 from .runtime import Runtime
 
@@ -194,8 +193,8 @@ class Screener:
         if (hook := self._runtime.hooks.before_turn) is None:
             return None
         try:
-            call = result_of(hook, self._context(sent), copied(message, Message))
-            verdict = await self._sender.run(call)
+            ctx = hook_context(self._runtime, self._session_id, self._state, sent, self._agent)
+            verdict = await self._sender.run(result_of(hook, ctx, copied(message, Message)))
         except Exception as error:
             why = f"The hook before_turn failed: {_without_quotes(error, message)}"
             # A traceback's lines are code, so they hold nothing of the message.
@@ -217,16 +216,6 @@ class Screener:
                 return None
             check_message(rewritten, self._runtime.models.capabilities)
             return rewritten
-
-    def _context(self, sent: Accepted | None) -> HookContext:
-        runtime, state, message_id = self._runtime, self._state, sent.message_id if sent else ""
-        principal, context = copied((state.options.principal, state.context), tuple[Any, Json])
-        key = runtime.adapter_id, self._session_id
-        deps = runtime.bus.callers.deps(key, message_id, GONE if sent and sent.own_deps else None)
-        ids = state.agent_id, self._session_id, message_id
-        return HookContext(
-            *ids, principal, context, self._agent, deps, key[0], state.options.tenant
-        )
 
 
 async def _attachment(

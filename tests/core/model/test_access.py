@@ -139,6 +139,16 @@ async def test_a_callers_rejection_ends_the_sub_agents_turn():
     assert "Spent." in reply.tool_calls[0].result
 
 
+async def test_deps_for_a_callers_hook_is_told_the_callers_name():
+    seen = []
+    hooks = Hooks(before_model=lambda ctx, _: seen.append((ctx.adapter_id, ctx.deps)))
+    options = {"name": "top", "hooks": hooks, "deps_for": lambda ctx: f"for {ctx.adapter_id}"}
+    async with team(Answer("Found.")) as model:
+        tools = as_tool(assistant(model, "leaf", [look]))
+        await assistant(model, "top", tools, **options).ask("Go")
+    assert seen == [("top", "for top")] * 4
+
+
 def confirm_look(call):
     return c.Confirm("Look?") if call.tool_name == "look" and not call.confirmed else c.Allow()
 
