@@ -6,6 +6,8 @@ check had passed. So in all other text the tag's `<` is sent as `&lt;`. The hist
 """
 
 import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from ..attachments import with_text
 from ..history import Entry, Part
 from ..state.withheld import as_sent
 
+_ESCAPED = "escaped"
 _TAGS = ("background_result", "turn_context", "summary")
 _INVISIBLE = "\u00ad\u200b-\u200f\u2060-\u2064\ufeff"
 # A tag's start at the end of a text counts too, since the next block could finish it.
@@ -29,7 +32,12 @@ def for_model(entry: Entry) -> Entry:
     if entry.withheld:
         entry = as_sent(entry)
     # A response and its results have an origin. The provider marks them as what they are.
-    return entry if entry.origin else entry.once("escaped", _escaped) or entry
+    return entry if entry.origin else entry.once(_ESCAPED, _escaped) or entry
+
+
+def not_yet_sent(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """The entries after the last one that `for_model` has escaped, latest first."""
+    return takewhile(lambda each: not each.has_made(_ESCAPED), reversed(entries))
 
 
 def with_context(entry: Entry, context: Json) -> Entry:

@@ -25,6 +25,7 @@ from .build_request import build_request, conversation_id, room_for_history, siz
 from .compaction import Compactor
 from .counts import as_estimated, with_count
 from .fallback import Fallback, is_unavailable
+from .frames import not_yet_sent
 from .refusals import MAY_BE_AN_OUTAGE, Attempt, larger, smaller
 from .timing import note_fallback
 from .view import view_of
@@ -65,7 +66,7 @@ class RequestSender:
     async def next_response(self) -> Response:
         """The next response. What had to be left out to get it is journalled."""
         conversation = self._journal.state.conversation
-        await decode_ahead(conversation.entries[conversation.summarised :])
+        await decode_ahead(not_yet_sent(conversation.entries[conversation.summarised :]))
         await self._journal.sync()
         self._attempts = self._earlier_attempts = 0
         try:
@@ -76,6 +77,7 @@ class RequestSender:
             self._unavailable = None
 
     async def _response_of(self, route: Route) -> Response:
+        """One model's response, with as much of the history as it takes."""
         attempt = await self._next_attempt(route.id)
         if whole := larger(self._journal.state, self._turn, attempt):
             try:
@@ -108,12 +110,12 @@ class RequestSender:
         self, failed: Attempt, sent: ModelRequest, error: ProviderError
     ) -> Attempt | None:
         """The attempt with more of the history summarised, if there is more to summarise."""
-        if error.category != "context_overflow" or not self._limit(failed.model):
+        if error.category != "context_overflow" or not self._compact_at(failed.model):
             return None
         shorter = await self._next_attempt(failed.model, sum(map(tokens, sent.history)) // 2)
         return None if shorter.view == failed.view else shorter
 
-    def _limit(self, model: str) -> int | None:
+    def _compact_at(self, model: str) -> int | None:
         """The estimated size at which to compact, which is never more than that for a trim."""
         limits, state = self._turn.limits, self._journal.state
         if not limits.compact_at_tokens:
@@ -126,7 +128,7 @@ class RequestSender:
         """What to send, compacted first if it passes `compactAtTokens`, or `most` tokens."""
         state, turn = self._journal.state, self._turn
         view, budget = view_of(state.conversation, turn), state.history_limits.get(model)
-        if limit := self._limit(model):
+        if limit := self._compact_at(model):
             own = room_for_history(self._runtime, state, turn, model, limit)
             room = min(filter(None, [own, budget, most]))
             if sum(map(tokens, view.entries)) > room:
@@ -139,6 +141,7 @@ class RequestSender:
         return Attempt(model, view, budget)
 
     async def _resend(self, failed: Attempt, sent: ModelRequest, error: ProviderError) -> Response:
+        """The response to the first smaller request that is accepted, or else the last error."""
         state, resends, first = self._journal.state, 0, sent
         attempts = smaller(state, self._turn, failed, sent, error)
         while resends < MAX_RESENDS and (attempt := next(attempts, None)):
@@ -148,35 +151,35 @@ class RequestSender:
             resends += 1
             self._retrying(resends, error, 0, request.model)
             try:
-                doubtful = error.category in MAY_BE_AN_OUTAGE
-                if doubtful and (whole := await self._outage_ended(request, first)):
+                maybe_outage = error.category in MAY_BE_AN_OUTAGE
+                if maybe_outage and (whole := await self._outage_ended(request, first)):
                     return whole
                 response = await self._stream(request)
             except ProviderError as latest:
                 if (latest.category, latest.suspect) != (error.category, error.suspect):
                     # The first complaint is gone, so keep this change and answer the new one.
                     attempts = smaller(state, self._turn, attempt, request, latest)
-                    first = first if doubtful else request
+                    first = first if maybe_outage else request
                 error, sent = latest, request
             else:
                 self._journal.write(*attempt.records)
                 return response
         raise error
 
-    async def _outage_ended(self, smaller: ModelRequest, whole: ModelRequest) -> Response | None:
+    async def _outage_ended(self, reduced: ModelRequest, whole: ModelRequest) -> Response | None:
         """The response to the whole request, if the smaller one passed only as an outage ended.
 
         A 5xx does not say which it was. So nobody is shown the smaller request's response, and the
         whole one is sent again. If the smaller one fails, its error is raised.
         """
-        await self._fallback.access.ask(smaller)
+        await self._fallback.access.ask(reduced)
         try:
             return await self._stream(whole)
         except ProviderError as error:
             if error.category not in MAY_BE_AN_OUTAGE or error.began:
                 # It says nothing against the history, so no smaller request may follow.
                 raise TurnError(error.category, str(error)) from None
-            self._retrying(1, error, 0, smaller.model)
+            self._retrying(1, error, 0, reduced.model)
             return None
 
     async def _request(self, attempt: Attempt) -> ModelRequest:
