@@ -42,7 +42,7 @@ class NoPrice(TurnError):
 
 
 class TurnStep(NamedTuple):
-    """Who hears a turn's own response. Its usage is journalled later, together with it."""
+    """Marks a request as a step of a turn, and says who is told of its deltas and retries."""
 
     listener: Listener
     on_retry: OnRetry
@@ -102,21 +102,23 @@ class ModelAccess:
                 step.listener if step else None,
                 times.retrying if times else None,
                 self._deadline,
-                check=partial(self._check, route),
+                check=partial(self._check_limits, route),
                 owner=self._owner,
                 key=fetched[1] if fetched and fetched[0] == route.id else None,
             )
 
         try:
-            is_chosen = route.id == self.chosen
-            response = await (send(request) if is_chosen else self._adapted(route, request, send))
+            if route.id == self.chosen:
+                response = await send(request)
+            else:
+                response = await self._send_to_fallback(route, request, send)
         except BaseException as error:
             if times:
                 times.failed(error)
             raise
         asked = None if route.id == response.model else route.id
         response = replace(response, provider=request.provider, asked=asked)
-        # If the session was lost meanwhile, the response is never written, so count it here.
+        # A step's usage is journalled with its response, unless the session was lost meanwhile.
         if times and not journal.closed_by:
             return times.answered(response)
         if response.usage:
@@ -133,7 +135,7 @@ class ModelAccess:
         """Journal a request's usage, which is announced once it is stored."""
         self._journal.write(used)
 
-    async def _adapted(
+    async def _send_to_fallback(
         self,
         route: Route,
         request: ModelRequest,
@@ -152,6 +154,7 @@ class ModelAccess:
                 self._refused[route.id] = refused | named
 
     def _for_route(self, request: ModelRequest, route: Route) -> ModelRequest:
+        """The request as this model's connector is given it. Raises `Unfit`."""
         models, connector = self._runtime.models, route.connector
         if models.declared:
             # A message is accepted if any model takes it, so this one may be unable to.
@@ -164,7 +167,7 @@ class ModelAccess:
         return replace(request, model=route.name, provider=connector.provider)
 
     def _count(self, route: Route, model: str, usage: TokenUsage) -> None:
-        if self._turn is None:  # A turn's chain is added to by the record.
+        if self._turn is None:  # In a turn, writing the record adds to the chain.
             self.chain.usage = usage + self.chain.usage
             self.chain.unpriced = self.chain.unpriced or usage.cost is None
         asked = None if route.id == model else route.id
@@ -174,7 +177,7 @@ class ModelAccess:
         options = self._journal.state.options
         return KeyContext(deepcopy(options.principal), options.tenant)
 
-    def _check(self, route: Route, model: str) -> None:
+    def _check_limits(self, route: Route, model: str) -> None:
         limits = self._turn.limits if self._turn else self._journal.state.session_limits
         what = "turn" if self._turn else "request"
         if limits.max_cost is not None:

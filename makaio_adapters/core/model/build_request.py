@@ -65,7 +65,7 @@ def build_request(
 ) -> ModelRequest:
     """The turn's next request to this model, with at most `budget` tokens of the view, if set."""
     limits, request = state.limits, _without_history(runtime, state, turn, model)
-    history = _for_model(state, view.entries)
+    history = _with_unknown_outcomes(state, [for_model(entry) for entry in view.entries])
     if turn.turn_context:
         history[view.anchor] = with_context(history[view.anchor], turn.turn_context)
     if limits.max_input_tokens:
@@ -81,7 +81,7 @@ def build_request(
 def request_without_tools(
     runtime: Runtime, state: State, model: str, history: list[Entry], instructions: str | None
 ) -> ModelRequest:
-    """A request outside any turn, with the session's options and as much of `history` as fits."""
+    """A request for `adapter.infer`, with the state's options and as much of `history` as fits."""
     limits, settings = state.limits, state.options.settings or _NO_SETTINGS
     request = ModelRequest(
         model=model,
@@ -90,25 +90,24 @@ def request_without_tools(
         settings=replace(settings, tool_choice=None),
         reasoning_effort=_effort(state),
     )
-    history = _for_model(state, history)
+    history = [for_model(entry) for entry in history]
     room = limits.max_input_tokens and _room(request, limits.max_input_tokens)
     return replace(request, history=trim(history, len(history) - 1, limits.max_messages, room))
 
 
-def _for_model(state: State, entries: Sequence[Entry]) -> list[Entry]:
-    """A background call's note says that it has not run. Reword that while nobody knows."""
-    history = [for_model(entry) for entry in entries]
+def _with_unknown_outcomes(state: State, history: list[Entry]) -> list[Entry]:
+    """A background call's note says that it has not run. Reword that if it may have run."""
     unknown = {call.id for call in state.background.values() if call.doubted and not call.cut_off}
     if not unknown:
         return history
 
-    def current(part: Part) -> Part:
+    def reworded(part: Part) -> Part:
         if isinstance(part.block, ToolOutputBlock) and part.block.tool_call_id in unknown:
             return replace(part, block=replace(part.block, output=_MAY_HAVE_RUN))
         return part
 
     for position, entry in enumerate(history):
-        if (parts := [*map(current, entry.parts)]) != list(entry.parts):
+        if (parts := [*map(reworded, entry.parts)]) != list(entry.parts):
             history[position] = replace(entry, parts=parts)
     return history
 

@@ -172,11 +172,12 @@ class Compactor:
             history=[for_model(entry) for entry in part],
             conversation_id=conversation_id(journal.key),
         )
+
+        def as_transcript(seen: ModelRequest) -> ModelRequest:
+            return replace(seen, history=[summaries.transcript_message(seen.history, size)])
+
         # The hooks see the messages in their usual form, before they become a transcript.
-        response = await access.ask(
-            request,
-            rewrite=lambda seen: replace(seen, history=[summaries.question(seen.history, size)]),
-        )
+        response = await access.ask(request, rewrite=as_transcript)
         if response.finish_reason != "stop":
             raise _unusable(f"it ended with {response.finish_reason!r}")
         return await self._passed(response.entry.text.strip(), turn)
@@ -197,6 +198,6 @@ def _unusable(why: str) -> TurnError:
 
 
 def _between(conversation: Conversation, start: int, end: int) -> list[tuple[str, Entry | None]]:
-    """The messages by their ids. A background call's note may change, so it is left out."""
+    """What must be unchanged when a summary is stored. A background call's note may change."""
     both = zip(conversation.labels[start:end], conversation.entries[start:end], strict=True)
     return [(label.id, None if label.background else entry) for label, entry in both]

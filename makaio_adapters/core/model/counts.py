@@ -2,8 +2,9 @@
 
 We estimate four bytes a token, but hexadecimal ids may take three times as many tokens. A provider
 counts only what it was sent, and the next request is longer, or shorter if it is trimmed. So each
-response keeps its request's count beside our estimate of it, and the pair says which estimate
-stands for a limit. As it is in the history, it is reloaded, forked and rewound with its message.
+response keeps its request's count beside our estimate of it. With that pair, `as_estimated`
+converts a limit from the provider's tokens to ours. The pair is part of the history, so it is
+reloaded, forked and rewound with its message.
 """
 
 from msgspec.structs import replace

@@ -6,8 +6,8 @@ gives a function that builds and sends its request for a route, and that is call
 
 The next model is asked when one is unavailable or cannot take the history. If the chosen model
 refuses a request, that is final, but a fallback's refusal only passes the request on. A model that
-has failed in this turn is asked last. So is one that has failed in the last few on this key, or
-that has failed and said to wait.
+has failed in this turn is asked last. So is one that has failed in the last few turns on this key,
+or that has failed and said to wait.
 """
 
 from collections import deque
@@ -59,7 +59,8 @@ class _Errors:
         """One error that lists them all."""
         if len(self.by_route) == 1:
             return self.by_route[self._chosen]
-        # As the turn's category, a fallback's refusal would take a good message out of the history.
+        # The chosen model's category comes first. If the turn had that of a fallback's refusal,
+        # a good message would be taken out of the history.
         own = self.by_route[self._chosen]
         asked = (e for e in (own, *self.by_route.values()) if not isinstance(e, Unfit))
         cause = self.final() or next(asked, own)
@@ -122,7 +123,7 @@ class Fallback:
     async def _in_order(
         self, routes: list[Route], errors: _Errors
     ) -> AsyncGenerator[tuple[Route, str | None], None]:
-        """Each model to ask, with its key's id if it has failed lately on any key."""
+        """Each model to ask. One that has failed lately comes with the id of its next key."""
         outages = self._models.outages
         waiting = deque(sorted(routes, key=lambda each: each.id in self._failed))
         put_last: set[Route] = set()

@@ -1,6 +1,6 @@
 """Whether a model can take a request, so that none is sent what it would leave out. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -40,7 +40,7 @@ def check_messages(request: ModelRequest, lacking: frozenset[str]) -> None:
 
 def check_attachments(request: ModelRequest, fallback: Connector, chosen: Connector) -> None:
     """Raise `Unfit` if the fallback would leave out a file that the chosen model is sent."""
-    for block in _blocks(request):
+    for block in _blocks(request.history):
         if not isinstance(block, c.ImageBlock | c.DocumentBlock):
             continue
         if chosen.takes(block) and not fallback.takes(block):
@@ -50,10 +50,10 @@ def check_attachments(request: ModelRequest, fallback: Connector, chosen: Connec
 def _check_entries(entries: Iterable[Entry], lacking: frozenset[str]) -> None:
     if lacking.isdisjoint(_NEEDS.values()):
         return
-    for part in (part for entry in entries for part in entry.parts):
-        if (needed := _NEEDS.get(type(part.block), "")) in lacking:
+    for block in _blocks(entries):
+        if (needed := _NEEDS.get(type(block), "")) in lacking:
             raise Unfit(needed)
 
 
-def _blocks(request: ModelRequest) -> list[c.Block]:
-    return [part.block for entry in request.history for part in entry.parts]
+def _blocks(entries: Iterable[Entry]) -> Iterator[c.Block]:
+    return (part.block for entry in entries for part in entry.parts)

@@ -61,6 +61,7 @@ def smaller(
         return
     # A new message that is refused fails its turn, so that its sender learns of it.
     older = history if turn.all_steps else history[: view.start]
+    # As a position in the view, which may have a summary in place of the history's start.
     changed_at = state.changed_at and max(view.head, view.start - turn.start + state.changed_at)
     is_fallback = model != state.model
     for what in _suspects(state, turn, error):
@@ -77,14 +78,14 @@ def smaller(
         for digests in _never_accepted(history, view.start):
             record = r.Withheld("content", digests, str(error), unsure=True)
             rest = replace(view, entries=withhold(history, "content", digests))
-            yield Attempt(failed.model, rest, failed.budget, (*failed.records, record))
+            yield Attempt(model, rest, failed.budget, (*failed.records, record))
 
 
 def larger(state: State, turn: Turn, usual: Attempt) -> Attempt | None:
-    """The attempt with what an outage may have had withheld, in the 2nd, 4th, 8th... turn after.
+    """An attempt that sends again what was withheld after an error that may have been an outage.
 
-    An outage that comes and goes can pass any test for a refusal. A true refusal fails each of
-    these attempts, so they grow rarer.
+    An outage that comes and goes can look just like a refusal. After a true refusal each of these
+    attempts fails, so they are made only in the 2nd, 4th, 8th... turn after it.
     """
     turns, entries = state.turns_unsure, usual.view.entries
     if turns < 2 or turns.bit_count() > 1 or turn.all_steps or usual.model != state.model:

@@ -47,7 +47,10 @@ def _starts_turn(state: State, position: int) -> bool:
 
 
 def end_keeping_tokens(conversation: Conversation, anchor: int, keep: int) -> int | None:
-    """Where a summary ends that leaves `keep` tokens, and always what the model must answer."""
+    """Where a summary ends that leaves `keep` tokens, and always what the model must answer.
+
+    `anchor` is where the turn's own message is.
+    """
     entries = conversation.entries
     responses = [at for at in range(anchor, len(entries)) if entries[at].role == "assistant"]
     end, position, left = None, conversation.summarised, unsummarised_tokens(conversation)
@@ -66,14 +69,15 @@ def unsummarised_tokens(conversation: Conversation) -> int:
 
 def _ends(conversation: Conversation, last: int, anchor: int | None) -> Iterator[int]:
     """Where a summary may end: before a user's message, or between the steps after `anchor`."""
-    entries, seen, said = conversation.entries, set(), False
+    entries, seen, has_content = conversation.entries, set(), False
     for end in range(conversation.summarised + 1, last + 1):
         before, message_id = entries[end - 1], conversation.labels[end - 1].id
-        said = said or before.role != "system"
+        has_content = has_content or before.role != "system"
         in_turn = anchor is not None and end > anchor and before.role == "tool"
         # A client may use an id twice, and a summary can end only at the first message with it.
-        named = message_id not in seen
-        if said and named and (in_turn or end == len(entries) or entries[end].role == "user"):
+        first_with_id = message_id not in seen
+        between_turns = end == len(entries) or entries[end].role == "user"
+        if has_content and first_with_id and (in_turn or between_turns):
             yield end
         seen.add(message_id)
 
@@ -90,7 +94,7 @@ def first_part(entries: Sequence[Entry], size: float) -> int:
     return len(entries)
 
 
-def question(entries: Sequence[Entry], size: int | None) -> Entry:
+def transcript_message(entries: Sequence[Entry], size: int | None) -> Entry:
     """The entries as text, which needs no tools, signatures or media that a model could refuse.
 
     A message of more than `size` tokens loses its middle.

@@ -101,7 +101,7 @@ class Screener:
             return verdict
 
         async def rewritten(text: str, kind: str) -> str:
-            verdict = await passed(_shown(text, kind))
+            verdict = await passed(_as_message(text, kind))
             return verdict.text if verdict else text
 
         message, blocks = await passed(replace(message, id=message_id)) or message, []
@@ -117,7 +117,7 @@ class Screener:
         """The hook gets it as JSON, after each string that an escape would hide from a pattern."""
         text, rewrites = msgspec.json.encode(context).decode(), {}
         for quoted in dict.fromkeys(each for each in _JSON_STRING.findall(text) if "\\" in each):
-            verdict = await self._ask(_shown(msgspec.json.decode(quoted), kind), sent)
+            verdict = await self._ask(_as_message(msgspec.json.decode(quoted), kind), sent)
             if isinstance(verdict, Respond):
                 return verdict
             if verdict:
@@ -125,7 +125,7 @@ class Screener:
         if rewrites:
             text = _JSON_STRING.sub(lambda found: rewrites.get(found[0], found[0]), text)
             context = _context_of(text)
-        verdict = await self._ask(_shown(text, kind), sent)
+        verdict = await self._ask(_as_message(text, kind), sent)
         return _context_of(verdict.text) if isinstance(verdict, Message) else verdict or context
 
     async def history(self, entries: Sequence[Entry], sent: Accepted | None) -> list[Entry]:
@@ -183,7 +183,7 @@ class Screener:
 
     async def _text(self, text: str, kind: str, sent: Accepted | None) -> str:
         try:
-            verdict = await self._ask(_shown(text, kind), sent) if text.strip() else None
+            verdict = await self._ask(_as_message(text, kind), sent) if text.strip() else None
         except Rejected:
             return _REMOVED
         return verdict.text if isinstance(verdict, Message) else text
@@ -230,7 +230,7 @@ async def _attachment(
     return block
 
 
-def _shown(text: str, kind: str) -> Message:
+def _as_message(text: str, kind: str) -> Message:
     return Message(blocks=[TextBlock(text)], kind=kind)
 
 

@@ -36,6 +36,7 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
         for _, verdict in verdicts
         if (answer := _answer(verdict)) is not None
     }
+    # Nothing is awaited from here until the plan.
     for message, verdict in verdicts:
         if isinstance(verdict, r.Ending):
             if message in turn.inputs:
@@ -61,6 +62,7 @@ async def add_messages(running: RunningTurn) -> r.Ending | None:
 async def _screened(
     running: RunningTurn, message: r.Accepted, agent: str | None
 ) -> r.Accepted | r.Ending:
+    """The message as `before_turn` leaves it for this agent, or how it ends."""
     runtime, journal, _, _ = running
     passed = message.screened and message.screened.agent == agent
     if not runtime.hooks.before_turn or (passed and message.due_at is None):
@@ -87,6 +89,7 @@ def _add_one(running: RunningTurn, stored: r.Accepted, message: r.Accepted) -> N
 
 
 def _answer(verdict: r.Accepted | r.Ending) -> str | None:
+    """The text of the hook's `Respond`, if it gave one."""
     return verdict.screened.answer if isinstance(verdict, r.Accepted) and verdict.screened else None
 
 
