@@ -84,7 +84,11 @@ class Waker:
                 log.error("Notices were given up, since the store is not durable", count=lost)
 
     async def _wake_due(self) -> None:
-        heads = await self._wakeable(await self._store.heads(self._adapter_id, due=now()))
+        due = await self._store.heads(self._adapter_id, due=now())
+        # One that is no longer due is gone or was woken, and must not wait when it is next due.
+        for session_id in self._retries.keys() - {head.session_id for head in due}:
+            del self._retries[session_id]
+        heads = await self._wakeable(due)
         for head in _with_room(heads, self._runtime.notice_tries.free):
             await self._wake(head)
         await self._pool.unload_taken()
