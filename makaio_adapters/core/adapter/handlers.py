@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.paging import page_of
-from makaio_adapters.ids import agent_of, new_id
+from makaio_adapters.ids import new_id
 from makaio_adapters.stores import StoreError
 from makaio_contracts.adapter import Forward, Forwarded, ReadOverflow
 from makaio_contracts.semantic import ToolApproval
@@ -52,6 +52,7 @@ _AGENT_REQUESTS: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
     c.ReportLateResult: commands.take_late_result,
     c.ChangeModel: commands.change_model,
     c.GetHistory: reads.history,
+    c.GetSessionHistory: reads.history,
     c.GetResult: reads.result,
 }
 _STORED_PAGES = PAGED_READS | {c.ListAgents: list_agents}
@@ -66,23 +67,27 @@ class RequestHandlers:
         self._store = runtime.store
         self._adapter_id = runtime.adapter_id
         self._overflows = Overflows(runtime.bus, pool.replica_id)
-        self._agent_handlers = {cls: partial(act, runtime) for cls, act in _AGENT_REQUESTS.items()}
-        # These go to the replica that owns the session. `forwarded` prevents a second hop.
-        self._routed: dict[type[c.Request[Any]], Callable[..., Awaitable[Any]]] = {
-            **dict.fromkeys(_AGENT_REQUESTS, self._to_agent),
-            c.StartAgent: self._start,
-            c.ResolveApproval: self._resolve,
-            c.SignalApprovals: self._signal,
-            c.GetSessionHistory: self._history,
-            c.SetTenant: self._set_tenant,
-            c.DeleteSession: retention.delete,
+        self._retention = retention
+        # What a session's owner does for each request. Only this part is ever forwarded.
+        self._acts: dict[type[c.Request[Any]], Callable[[Agent, Any], Awaitable[Any]]] = {
+            **{cls: partial(act, runtime) for cls, act in _AGENT_REQUESTS.items()},
+            c.StartAgent: self._attach,
+            c.ResolveApproval: partial(commands.resolve, runtime),
+            c.SignalApprovals: partial(commands.signal, runtime),
+            c.SetTenant: self._move,
+            c.DeleteSession: retention.delete_loaded,
         }
 
     def register(self) -> ExitStack:
         """Start answering, until the stack is closed."""
         runtime, bus, own = self._runtime, self._runtime.bus, {"adapter_id": self._adapter_id}
         handlers: dict[Any, Callable[..., Awaitable[Any]]] = {
-            **self._routed,
+            **dict.fromkeys(_AGENT_REQUESTS, self._to_agent),
+            c.StartAgent: self._start,
+            c.ResolveApproval: self._resolve,
+            c.SignalApprovals: self._signal,
+            c.SetTenant: self._set_tenant,
+            c.DeleteSession: self._retention.delete,
             **dict.fromkeys(_STORED_PAGES, self._stored_page),
             **{cls: partial(report, bus, self._pool.journals) for cls, report in REPORTS.items()},
             c.GetAgent: partial(get_agent, self._store),
@@ -121,9 +126,9 @@ class RequestHandlers:
 
     async def _forwarded(self, forward: Forward) -> Forwarded:
         cls = c.SUBJECTS.get(forward.request_subject)
-        if not (cls and issubclass(cls, c.Request) and cls in self._routed):
+        if not (cls and issubclass(cls, c.Request) and cls in self._acts):
             raise BusError("invalid_request", f"{forward.request_subject!r} is never forwarded.")
-        handler = partial(self._routed[cls], forwarded=True)
+        handler = partial(self._pool.serve_forwarded, act=self._acts[cls])
         reply = await self._answer(handler, msgspec.convert(forward.request, cls))
         return Forwarded(msgspec.to_builtins(reply))
 
@@ -131,66 +136,51 @@ class RequestHandlers:
         read = _STORED_PAGES[type(request)]
         return await read(self._store, request, self._runtime.bus.max_payload)
 
-    async def _start(self, request: c.StartAgent, forwarded: bool = False) -> Any:
+    async def _start(self, request: c.StartAgent) -> c.AgentStarted:
         if request.initial_message is not None:
             request = _with_message_id(request)
-        return await AgentStarter(self._runtime, self._pool, request).run(forwarded)
+        return await AgentStarter(self._runtime, self._pool, request).run()
 
-    async def _to_agent(self, request: Any, forwarded: bool = False) -> Any:
+    async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
+        return await AgentStarter(self._runtime, self._pool, request).attach(agent, request)
+
+    async def _to_agent(self, request: Any) -> Any:
         if type(request) is c.SendMessage:
             request = _with_message_id(request)
         elif type(request) is c.CallTool:
             request = replace(request, call_id=request.call_id or new_id("call"))
-        act = self._agent_handlers[type(request)]
-        return await self._pool.serve(request, act, agent_id=request.agent_id, forwarded=forwarded)
+        return await self._pool.serve(request, self._acts[type(request)])
 
-    async def _history(self, request: c.GetSessionHistory, forwarded: bool = False) -> Any:
-        act, session_id = partial(reads.history, self._runtime), request.session_id
-        return await self._pool.serve(request, act, session_id=session_id, forwarded=forwarded)
+    async def _set_tenant(self, request: c.SetTenant) -> c.Done:
+        move = partial(self._to_agent, request)
+        return await moving.set_tenant(self._runtime.bus, self._store, request, move)
 
-    async def _set_tenant(self, request: c.SetTenant, forwarded: bool = False) -> c.Done:
-        bus, session_id = self._runtime.bus, request.session_id
+    async def _move(self, agent: Agent, request: c.SetTenant) -> c.Done:
+        if agent.journal.facts.deleted:
+            raise unknown("session", request.session_id)
+        if records := moving.records_to_move(agent.state, request):
+            moved = replace(agent.state.next_options, tenant=request.new_tenant)
+            check_session(self._runtime.driver, moved, agent.runtime.hooks)
+            agent.write(*records)
+        await agent.sync()
 
-        async def move(agent: Agent, request: c.SetTenant) -> c.Done:
-            if agent.journal.facts.deleted:
-                raise unknown("session", session_id)
-            if records := moving.records_to_move(agent.state, request):
-                moved = replace(agent.state.next_options, tenant=request.new_tenant)
-                check_session(self._runtime.driver, moved, agent.runtime.hooks)
-                agent.write(*records)
-            await agent.sync()
+        def is_sent(call_id: str) -> bool:
+            return bool((call := agent.state.find_call(call_id)) and call.stage == "dispatched")
 
-            def is_sent(call_id: str) -> bool:
-                return bool((call := agent.state.find_call(call_id)) and call.stage == "dispatched")
+        await moving.move_subagents(self._runtime.bus, self._store, request, is_sent)
+        return commands.DONE
 
-            await moving.move_subagents(bus, self._store, request, is_sent)
-            return commands.DONE
-
-        serve = partial(self._pool.serve, request, move, session_id=session_id, forwarded=forwarded)
-        return await moving.set_tenant(bus, self._store, request, serve)
-
-    async def _resolve(self, request: c.ResolveApproval, forwarded: bool = False) -> Any:
-        agent_id = agent_of(request.approval_id) or "-"
+    async def _resolve(self, request: c.ResolveApproval) -> Any:
         try:
-            return await self._pool.serve(
-                request,
-                partial(commands.resolve, self._runtime),
-                agent_id=agent_id,
-                forwarded=forwarded,
-            )
+            return await self._to_agent(request)
         except BusError as error:
             if error.code == "unknown_agent":
                 raise unknown_approval(request.approval_id) from None
             raise
 
-    async def _signal(self, request: c.SignalApprovals, forwarded: bool = False) -> Any:
-        if session_id := request.session_id:
-            return await self._pool.serve(
-                request,
-                partial(commands.signal, self._runtime),
-                session_id=session_id,
-                forwarded=forwarded,
-            )
+    async def _signal(self, request: c.SignalApprovals) -> Any:
+        if request.session_id:
+            return await self._to_agent(request)
         resumed, missed = 0, []
         for head in await self._store.heads(self._adapter_id, parked=True, tenant=request.tenant):
             if any(approval.signal == request.signal for approval in head.approvals):

@@ -44,7 +44,7 @@ class Retention:
         self._store = runtime.store
         self._finish = partial(finish_delete, runtime.bus, runtime.store, runtime.adapter_id)
 
-    async def delete(self, request: c.DeleteSession, forwarded: bool = False) -> c.Done:
+    async def delete(self, request: c.DeleteSession) -> c.Done:
         """Have the session's owner stop it, mark it as deleted and remove it."""
         if request.when_settled and not request.keep_audit:
             raise invalid("`whenSettled` needs `keepAudit`.")
@@ -60,8 +60,7 @@ class Retention:
             if head is None and erase and await erase_selected(self._store, request):
                 return commands.DONE
             if not (head and is_deleted(head)):
-                existed = head is not None and not is_kept(head)
-                await self._ask_owner(request, forwarded, existed=existed)
+                await self._ask_owner(request, head, erase=erase)
         except DamagedError:
             if not (erase and (head or is_for_anyone(request))):
                 raise
@@ -75,18 +74,19 @@ class Retention:
             self._pool.journals.forget_deleted(*key)
         return commands.DONE
 
-    async def _ask_owner(self, request: c.DeleteSession, forwarded: bool, *, existed: bool) -> None:
+    async def _ask_owner(self, request: c.DeleteSession, head: Head | None, *, erase: bool) -> None:
         try:
-            await self._pool.serve(
-                request, self._delete, session_id=request.session_id, forwarded=forwarded
-            )
+            await self._pool.serve(request, self.delete_loaded)
         except BusError as error:
             # An owner may have marked it and then died, so that the next try finds it deleted.
-            if not (existed and error.code == "unknown_session"):
+            if head is None or is_kept(head) or error.code != "unknown_session":
                 raise
-            await self._finish(request.session_id)
+            await self._finish(request.session_id, erase=erase)
+            if erase:  # Another delete may have come first, and kept the audit.
+                await erase_kept(self._store, head.adapter_id, head.session_id, head)
 
-    async def _delete(self, agent: Agent, request: c.DeleteSession) -> c.Done:
+    async def delete_loaded(self, agent: Agent, request: c.DeleteSession) -> c.Done:
+        """The owner's part of a delete."""
         state, since = agent.state, request.if_idle_since
         in_progress = request.keep_audit and await self._call_in_progress(agent)
         too_early = request.not_before > now()
@@ -111,7 +111,10 @@ class Retention:
         await commands.unload(self._runtime, agent)
         if state.doubted:  # Its caller may list its unknown outcomes.
             await wake_parent(self._runtime.bus, state)
-        head = await self._finish(agent.session_id)
+        try:
+            head = await self._finish(agent.session_id)
+        finally:
+            self._pool.journals.forget_deleted(*agent.journal.key)
         if agent.dirty and not (head and is_deleted(head)):
             raise OwnershipLost  # It was unloaded before its turn's end was stored.
         if state.notices:

@@ -80,21 +80,21 @@ class AgentStarter:
         elif extra.turn_context is not None:
             raise invalid("A `turnContext` belongs to a message: give it with one.")
 
-    async def run(self, forwarded: bool) -> c.AgentStarted:
+    async def run(self) -> c.AgentStarted:
         """Start the agent, or attach to it."""
         try:
-            return await self._start(forwarded)
+            return await self._start()
         except BusError as error:
             if error.code != "unknown_session" or self._request.mode != "open":
                 raise
-        return await self._start(forwarded)  # It was deleted while it was being opened.
+        return await self._start()  # It was deleted while it was being opened.
 
     async def _exists(self, session_id: str) -> bool:
         adapter_id = self._request.adapter_id
         head = await finish_delete(self._runtime.bus, self._store, adapter_id, session_id)
         return head is not None and not is_deleted(head)
 
-    async def _start(self, forwarded: bool) -> c.AgentStarted:
+    async def _start(self) -> c.AgentStarted:
         request = self._request
         session_id = request.session_id or new_id("session")
         exists = request.session_id and await self._exists(session_id)
@@ -106,9 +106,7 @@ class AgentStarter:
         if request.mode in ("create", "fork"):
             message = f"The session {session_id!r} exists. Use the mode `resume` or `open`."
             raise BusError("session_exists", message)
-        started: c.AgentStarted = await self._pool.serve(
-            request, self._attach, session_id=session_id, forwarded=forwarded
-        )
+        started: c.AgentStarted = await self._pool.serve(request, self.attach)
         return started
 
     async def _create(self, session_id: str) -> c.AgentStarted:
@@ -209,7 +207,8 @@ class AgentStarter:
             if holder and holder.session_id != session_id:
                 raise BusError("agent_exists", f"The agent id {agent_id} is taken. Choose another.")
 
-    async def _attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
+    async def attach(self, agent: Agent, request: c.StartAgent) -> c.AgentStarted:
+        """The owner's part of a request for a session that exists."""
         state = agent.state
         if agent.journal.facts.deleted:
             await commands.unload(self._runtime, agent)

@@ -6,7 +6,8 @@ interrupt to the new owner would cancel a turn that the caller never meant.
 
 So before a second try, the records stored since the first are read. If the first owner cancelled
 a turn, the interrupt is done. If it lost or released the session without doing so, the interrupt
-is repeated. If it still has the session it may yet act, so the caller gets a timeout.
+is repeated. If it has not answered and still has the session, it may yet act, so the caller gets a
+timeout.
 """
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ class InterruptAttempt(Struct, frozen=True, gc=False):
     session_id: str
     owner: str | None
     length: int
+    unanswered: bool = False
 
     async def took_effect(self, store: Store, adapter_id: str) -> bool:
         """Whether that owner has cancelled a turn since. Raises `timeout` if it still may."""
@@ -35,7 +37,7 @@ class InterruptAttempt(Struct, frozen=True, gc=False):
                     owner, handed_over = record.owner, True
                 case r.Released():
                     handed_over = True
-        if handed_over:
+        if handed_over or not self.unanswered:
             return False
         raise BusError(
             "timeout",

@@ -8,6 +8,10 @@ replica claims "s", by appending a `loaded` record.
 There is no lock: if two replicas claim a session, the second append conflicts. That raises
 `OwnershipLost`, and `serve` starts again. A replica can also lose a session without knowing, so
 it sends no answer until an append or the stored head has shown that the session is still its own.
+
+A forwarded request may be read late. For example, its owner is frozen, so the sender takes the
+session over and refuses the request. The old owner must not then carry it out. So it gets one try,
+which never takes a session that is no longer ours, and only its sender tries again.
 """
 
 import asyncio
@@ -17,9 +21,9 @@ from typing import Any, TypeVar
 
 from makaio_adapters.bus import BusError
 from makaio_adapters.bus.tasks import repeat
+from makaio_adapters.ids import agent_of
 from makaio_adapters.stores import Head, StoreError
 from makaio_contracts import (
-    DeleteSession,
     Done,
     Interrupt,
     MessageResult,
@@ -81,44 +85,44 @@ class AgentPool:
         """Whether a background call, or the turn after one, is running. Any thread may ask."""
         return any(each.busy_in_background for each in list(self._sessions.values()))
 
-    async def serve(
-        self,
-        request: Q,
-        act: Callable[[Agent, Q], Awaitable[Any]],
-        *,
-        agent_id: str = "",
-        session_id: str = "",
-        forwarded: bool = False,
-    ) -> Any:
+    async def serve(self, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]) -> Any:
         """Act on an agent, loading it first or passing the request to its owner if necessary."""
         # The last try that may have had an effect. An interrupt is not safe to repeat.
         tried: InterruptAttempt | None = None
         for _ in range(_TRIES):
-            try:
-                found = await self._locate(agent_id, session_id, request, forwarded)
+            with suppress(OwnershipLost):
+                found = await self._find(request)
+                if isinstance(found, Head) and not await self._has_live_owner(found):
+                    found = await self._load(found, request)
                 if tried and isinstance(request, Interrupt) and not request.message_id:
                     if isinstance(found, Agent):
                         await found.sync()  # After our claim, the last owner can store nothing.
                     if await tried.took_effect(self._store, self._adapter_id):
                         return Done(success=True)
-                    if forwarded:
-                        break  # The replica that forwarded it may have repeated it already.
                 if isinstance(found, Agent):
                     tried = InterruptAttempt(
                         found.session_id, self.replica_id, found.journal.stored_length
                     )
                     return await self._answer(found, request, act)
-                if forwarded:
-                    break
                 try:
                     return await self._replica.forward(found.owner or "", request)
-                except Unanswered:
-                    tried = InterruptAttempt(found.session_id, found.owner, found.length)
-            except OwnershipLost:
-                continue
-        if forwarded:
-            raise BusError("not_owner", "The session has moved to another replica.")
+                except OwnershipLost as error:
+                    unanswered = isinstance(error, Unanswered)
+                    tried = InterruptAttempt(
+                        found.session_id, found.owner, found.length, unanswered
+                    )
         raise BusError("session_busy", "The session's owner keeps changing. Try again.")
+
+    async def serve_forwarded(self, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]) -> Any:
+        """Act on an agent for another replica, but only if the session is still ours."""
+        with suppress(OwnershipLost):
+            found = await self._find(request)
+            if isinstance(found, Head) and found.owner == self.replica_id:
+                # We dropped it without storing a release, so no other replica may load it.
+                found = await self._load(found, request)
+            if isinstance(found, Agent):
+                return await self._answer(found, request, act)
+        raise BusError("not_owner", "The session has moved to another replica.")
 
     async def _answer(
         self, agent: Agent, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]
@@ -162,25 +166,20 @@ class AgentPool:
         if agent.unloading and agent.journal.stored_length <= length:
             raise OwnershipLost
 
-    async def _locate(
-        self, agent_id: str, session_id: str, request: object, forwarded: bool
-    ) -> Agent | Head:
-        """The agent in this process, or the head of a session that is not ours to load."""
+    async def _find(self, request: Request[Any]) -> Agent | Head:
+        """The request's agent if it is in this process, or else its session's head."""
+        agent_id, session_id = _addressee(request)
         agent = self.loaded(agent_id) or self._sessions.get(session_id)
         if agent and agent.unloading and agent.task:
             await asyncio.wait([agent.task])
         elif agent:
             return agent
         if agent_id:
-            head = await agent_head(self._store, self._adapter_id, agent_id)
-        else:
-            head = await session_head(self._store, self._adapter_id, session_id)
-        if head.owner and await self._replica.alive({head.owner}):
-            return head
-        if forwarded and isinstance(request, DeleteSession) and head.owner != self.replica_id:
-            # The replica that sent it may have taken the session over since, and refused it.
-            return head
-        return await self._load(head, request)
+            return await agent_head(self._store, self._adapter_id, agent_id)
+        return await session_head(self._store, self._adapter_id, session_id)
+
+    async def _has_live_owner(self, head: Head) -> bool:
+        return bool(head.owner and await self._replica.alive({head.owner}))
 
     async def load(self, head: Head) -> None:
         """Claim a session that has no live owner, even a stopped one."""
@@ -261,3 +260,12 @@ class AgentPool:
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [agent.task for agent in self._sessions.values() if agent.task]
+
+
+def _addressee(request: Any) -> tuple[str, str]:
+    """The agent id or the session id that a request is for. The other is empty."""
+    if isinstance(request, ResolveApproval):
+        return agent_of(request.approval_id) or "-", ""
+    if session_id := getattr(request, "session_id", None):
+        return "", session_id
+    return request.agent_id, ""
