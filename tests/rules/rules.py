@@ -191,7 +191,7 @@ async def on_usage_is_told_of_every_token(path):
     assert {each["principal"] for each in billed} == {"ann"}
 
 
-@rule(5, but=NO_TURN | {p.Summary: "A rejected summary does not fail the turn that made it."})
+@rule(5, but=NO_ANSWER)
 async def after_turn_judges_the_answer(path):
     path.answers(answer("Our margin is half."))
     assert (await path.say("Hello.")).failed

@@ -19,10 +19,8 @@ from ..attachments import decode_ahead
 from ..connector.base import ModelRequest
 from ..connector.estimate import tokens
 from ..connector.table import Route
-from ..errors import ProviderError, Rejected, TurnError
+from ..errors import ProviderError, TurnError
 from ..history import Entry
-from ..hooks import Reject
-from ..session.hook_runner import HookRunner
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
@@ -178,23 +176,11 @@ class Compactor:
 
         # The hooks see the messages in their usual form, before they become a transcript.
         response = await access.ask(request, rewrite=as_transcript)
-        if response.finish_reason != "stop":
-            raise _unusable(f"it ended with {response.finish_reason!r}")
-        return await self._passed(response.entry.text.strip(), turn)
-
-    async def _passed(self, text: str, turn: Turn | None) -> str:
-        """The summary as `after_turn` leaves it, since `agent.compact` and an export show it."""
-        hooks = HookRunner(self._runtime, self._journal, turn)
-        passed = text and await hooks.after_turn(text, is_summary=True)
-        if isinstance(passed, Reject):
-            raise Rejected("content_filter", passed.reason)
-        if not passed.strip():
-            raise _unusable("it was empty")
-        return passed
-
-
-def _unusable(why: str) -> TurnError:
-    return TurnError("invalid_output", f"The model's summary is unusable: {why}.")
+        text = response.entry.text.strip()
+        if not text or response.finish_reason != "stop":
+            why = f"it ended with {response.finish_reason!r}" if text else "it was empty"
+            raise TurnError("invalid_output", f"The model's summary is unusable: {why}.")
+        return text
 
 
 def _between(conversation: Conversation, start: int, end: int) -> list[tuple[str, Entry | None]]:

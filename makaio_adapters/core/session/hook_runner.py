@@ -75,28 +75,22 @@ class HookRunner:
                 return replace(request, history=history)
         raise Rejected("content_filter", safe_text(seen.reason))
 
-    async def after_turn(self, text: str, *, is_summary: bool = False) -> str | Reject:
-        """The answer or the summary that may be stored and shown."""
+    async def after_turn(self, text: str) -> str | Reject:
+        """The answer that may be shown."""
         if (hook := self._runtime.hooks.after_turn) is None:
             return text
         with fail_turn_on_error("after_turn"):
-            returned = await self._call(hook, text, is_summary=is_summary)
+            returned = await self._call(hook, text)
             if isinstance(returned, Reject):
                 return Reject(safe_text(returned.reason))
             return text if returned is None else str(checked_copy(returned, str, "text, Reject"))
 
-    async def _call(
-        self, hook: Callable[..., Any], *values: object, is_summary: bool = False
-    ) -> Any:
+    async def _call(self, hook: Callable[..., Any], *values: object) -> Any:
         """Call the hook with the ContextVars of the sender of the turn's message."""
         state, key = self._journal.state, self._journal.key
         message = self._turn.message if self._turn else None
         ctx = hook_context(self._runtime, key[1], state, message, state.agent_name)
         sender = self._runtime.bus.callers.of(key, ctx.message_id)
-        if is_summary:
-            # It answers no message, which lets the hook tell it from an answer.
-            # Reading `ctx.deps` would raise if the message's own are gone.
-            ctx = dataclasses.replace(ctx, message_id="", deps=vars(ctx)["deps"])
         return await sender.run(result_of(hook, ctx, *values))
 
 

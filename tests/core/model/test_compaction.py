@@ -8,7 +8,7 @@ import re
 import pytest
 
 import makaio_contracts as c
-from makaio_adapters import AgentClient, AgentError, Bus, Hooks, Reject, Toolset, tool
+from makaio_adapters import AgentClient, AgentError, Bus, Hooks, Toolset, tool
 from makaio_adapters.anthropic import AnthropicAdapter
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.testing import Answer, Call, Fail, Hold, ScriptedModel
@@ -196,46 +196,6 @@ async def test_before_model_redacts_each_request_for_a_summary_or_forbids_it():
         spent = True
         assert "over budget" in str(await refusal(agent.compact(keep=0)))
         assert len(r.model.requests) == 4
-
-
-def indiscreet(request):
-    return "The margin is half." if summarising(request) else "ok"
-
-
-async def exported(r):
-    return str((await r.request(c.ExportSession, sessionId="s")).records)
-
-
-@pytest.mark.parametrize("limit", [None, 200])
-async def test_what_after_turn_removes_from_a_summary_reaches_no_caller_store_or_model(limit):
-    asked = set()
-
-    def redact(ctx, text):
-        asked.add((text, bool(ctx.message_id)))
-        return text.replace("half", "[removed]")
-
-    async with (
-        rig(indiscreet, hooks=Hooks(after_turn=redact)) as r,
-        r.open("s", limits={"compactAtTokens": limit}) as agent,
-    ):
-        await say(agent, 1, 2, 3, padding=300)
-        assert await agent.compact(keep=0) == "The margin is [removed]."
-        await say(agent, 4)
-        assert "The margin is [removed]." in r.texts()[0]
-        assert "The margin is [removed]." in await exported(r)
-        assert "half" not in await exported(r) + str([each.json for each in r.model.requests])
-    assert asked == {("ok", True), ("The margin is half.", False)}
-
-
-async def test_a_summary_that_after_turn_rejects_is_billed_and_not_kept():
-    hooks = Hooks(after_turn=lambda ctx, text: Reject("Internal.") if "margin" in text else None)
-    async with rig(indiscreet, hooks=hooks) as r, r.open("s") as agent:
-        await say(agent, 1, 2, padding=300)
-        assert "Internal." in str(await refusal(agent.compact(keep=0)))
-        await r.until(c.Usage, 3)
-        assert (await agent.ask("w3", limits={"compactAtTokens": 200})).text == "ok"
-        assert summarising(r.model.requests[-2])
-        assert "margin" not in await exported(r) + sent(r)
 
 
 async def test_what_a_provider_refused_stays_withheld_even_if_it_is_a_summary():
