@@ -245,6 +245,9 @@ class Forward(Request[Forwarded], frozen=True, kw_only=True):
     replica_id: Key
     request_subject: str
     request: Json
+    # From the head that named this owner. An owner that has claimed the session again refuses.
+    journal_id: str | None
+    length: int
 
 
 class AdapterEvent(Event, frozen=True, kw_only=True):

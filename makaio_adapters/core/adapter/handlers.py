@@ -128,7 +128,7 @@ class RequestHandlers:
         cls = c.SUBJECTS.get(forward.request_subject)
         if not (cls and issubclass(cls, c.Request) and cls in self._acts):
             raise BusError("invalid_request", f"{forward.request_subject!r} is never forwarded.")
-        handler = partial(self._pool.serve_forwarded, act=self._acts[cls])
+        handler = partial(self._pool.serve_forwarded, forward, act=self._acts[cls])
         reply = await self._answer(handler, msgspec.convert(forward.request, cls))
         return Forwarded(msgspec.to_builtins(reply))
 

@@ -57,6 +57,7 @@ class Journal:
     """One loaded session's records."""
 
     __slots__ = (
+        "_loaded_length",
         "_lock",
         "_on_lost_usage",
         "_on_stored",
@@ -93,6 +94,7 @@ class Journal:
         self._lock = asyncio.Lock()
         self._unstored: list[_Unstored] = []
         self._tried = False
+        self._loaded_length = state.length
         # Whether an append has succeeded, which proves that the state was up to date.
         self.claimed = False
         # When appends began to fail, if the last one did.
@@ -119,6 +121,10 @@ class Journal:
     def unreported(self) -> list[Record]:
         """The records that will be passed to `on_stored` once they are stored."""
         return [each.report for each in self._unstored if each.report]
+
+    def was_claimed_within(self, journal_id: str | None, length: int) -> bool:
+        """Whether our first record is among the first `length` records of that journal."""
+        return journal_id == self.facts.journal_id and self._loaded_length < length
 
     def write(self, *records: Record) -> None:
         """Apply the records. They will be stored together."""

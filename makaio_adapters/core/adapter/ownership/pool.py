@@ -10,8 +10,8 @@ There is no lock: if two replicas claim a session, the second append conflicts. 
 it sends no answer until an append or the stored head has shown that the session is still its own.
 
 A forwarded request may be read late. For example, its owner is frozen, so the sender takes the
-session over and refuses the request. The old owner must not then carry it out. So it gets one try,
-which never takes a session that is no longer ours, and only its sender tries again.
+session over and refuses the request. The old owner must not then carry it out. So it is served
+only under the claim that its sender saw, and only its sender tries again.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ from makaio_contracts import (
     SignalApprovals,
     StartAgent,
 )
+from makaio_contracts.adapter import Forward
 
 from ...agent.agent import Agent
 from ...agent.reads import is_read, needs_no_agent
@@ -105,7 +106,7 @@ class AgentPool:
                     )
                     return await self._answer(found, request, act)
                 try:
-                    return await self._replica.forward(found.owner or "", request)
+                    return await self._replica.forward(found, request)
                 except OwnershipLost as error:
                     unanswered = isinstance(error, Unanswered)
                     tried = InterruptAttempt(
@@ -113,14 +114,18 @@ class AgentPool:
                     )
         raise BusError("session_busy", "The session's owner keeps changing. Try again.")
 
-    async def serve_forwarded(self, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]) -> Any:
-        """Act on an agent for another replica, but only if the session is still ours."""
+    async def serve_forwarded(
+        self, forward: Forward, request: Q, act: Callable[[Agent, Q], Awaitable[Any]]
+    ) -> Any:
+        """Act on an agent for another replica, if the session has been ours since that looked."""
+        seen = forward.journal_id, forward.length
         with suppress(OwnershipLost):
             found = await self._find(request)
-            if isinstance(found, Head) and found.owner == self.replica_id:
-                # We dropped it without storing a release, so no other replica may load it.
-                found = await self._load(found, request)
-            if isinstance(found, Agent):
+            if isinstance(found, Head):
+                if (found.journal_id, found.length) == seen:
+                    # We dropped it without storing a release, so no other replica may load it.
+                    return await self._answer(await self._load(found, request), request, act)
+            elif found.journal.was_claimed_within(*seen):
                 return await self._answer(found, request, act)
         raise BusError("not_owner", "The session has moved to another replica.")
 

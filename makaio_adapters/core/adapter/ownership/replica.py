@@ -20,7 +20,7 @@ import msgspec
 from makaio_adapters.bus import BusError, NoHandlerError
 from makaio_adapters.bus.tasks import background
 from makaio_adapters.ids import new_id, now
-from makaio_adapters.stores import StoreError
+from makaio_adapters.stores import Head, StoreError
 from makaio_adapters.stores.leases import lease_ends
 from makaio_contracts import Request
 from makaio_contracts.adapter import Forward
@@ -82,10 +82,16 @@ class Replica:
         leases = await self._store.leases() if owners else {}
         return {owner for owner in owners if leases.get(owner, 0) > now()}
 
-    async def forward(self, owner: str, request: Request[Any]) -> Any:
+    async def forward(self, head: Head, request: Request[Any]) -> Any:
         """Have the owner answer. Raises `OwnershipLost` if it no longer owns the session."""
-        body = msgspec.to_builtins(request)
-        message = Forward(replica_id=owner, request_subject=request.subject, request=body)
+        owner = head.owner or ""
+        message = Forward(
+            replica_id=owner,
+            request_subject=request.subject,
+            request=msgspec.to_builtins(request),
+            journal_id=head.journal_id,
+            length=head.length,
+        )
         asking = anyio.CancelScope()
 
         async def watch_lease() -> None:

@@ -48,7 +48,7 @@ async def on_forward(disk, owner, handler):
 
 
 @asynccontextmanager
-async def read_late(url, hold):
+async def read_late(url, hold, reopen=False):
     """A replica whose forwarded request the owner reads only after the block, to no effect."""
     disk, unread = LapsingDisk(), []
 
@@ -66,16 +66,19 @@ async def read_late(url, hold):
         async with rig(lambda request: Answer(hold, "ok"), **shared, lease_seconds=1) as new:
             yield new
         frozen.close()
+        if reopen:
+            await old.request(c.StartAgent, sessionId="s", agentId="a", mode="open")
         before = await disk.head("main", "s")
         with suppress(BusError):
             await old.bus.request(unread[0])
         assert await disk.head("main", "s") == before
 
 
+@pytest.mark.parametrize("reopen", [False, True])
 @pytest.mark.parametrize("name", ["edit", "rewind", "model"])
-async def test_the_last_owner_does_not_carry_out_what_the_next_refused(name, nats_url):
+async def test_the_last_owner_does_not_carry_out_what_the_next_refused(name, reopen, nats_url):
     hold = Hold()
-    async with read_late(nats_url, hold) as new:
+    async with read_late(nats_url, hold, reopen) as new:
         assert (await refusal(send(new, name))).code == "turn_active"
         hold.release()
         await new.until(c.Complete)
@@ -88,6 +91,11 @@ async def test_the_last_owner_does_not_repeat_what_the_next_did(name, then, nats
     async with read_late(nats_url, Hold()) as new:
         await send(new, name)
         await send(new, then)
+
+
+async def test_a_delete_that_is_read_late_spares_a_new_session_with_the_same_id(nats_url):
+    async with read_late(nats_url, Hold(), reopen=True) as new:
+        await send(new, "delete")
 
 
 @asynccontextmanager
