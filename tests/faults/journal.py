@@ -40,6 +40,8 @@ class View:
     parked: dict = field(default_factory=dict)
     # The history's length before the running turn.
     settled: int = 0
+    # Whether a background call is with someone else, who may be running it.
+    external: bool = False
 
     @property
     def approvals(self):
@@ -49,7 +51,7 @@ class View:
     def busy(self):
         """Whether a turn or a background call is running."""
         background = [ids for key, ids in self.parked.items() if key != self.running]
-        return self.status == "running" or not all(background)
+        return self.status == "running" or self.external or not all(background)
 
     def position(self, message_id):
         """Where a user's message is in the history."""
@@ -67,6 +69,7 @@ class View:
 class Call:
     message_id: str
     approval_id: str | None = None
+    external: bool = False
     result: dict | None = None
     # If it went on in the background, the result that its turn got in its place.
     note: dict | None = None
@@ -142,15 +145,17 @@ class Journal:
     def _view(self):
         history, waiting = self._history, tuple(self._waiting)
         parked = {key: {call.approval_id} - {None} for key, call in self._background.items()}
+        external = any(call.external for call in self._background.values())
         if not (turn := self._turn):
             status = "running" if waiting else "idle"
-            return View(history, status, None, False, waiting, parked, len(history))
+            return View(history, status, None, False, waiting, parked, len(history), external)
         unanswered = [self.calls[each] for each in turn.step if not self._result_in_turn(each)]
         approvals = frozenset(call.approval_id for call in unanswered if call.approval_id)
         paused = approvals and len(approvals) == len(unanswered) and not turn.stopping
         status = "paused" if paused else "running"
         parked[turn.message_id] = approvals
-        return View(history, status, turn.message_id, turn.stopping, waiting, parked, turn.start)
+        running = turn.message_id
+        return View(history, status, running, turn.stopping, waiting, parked, turn.start, external)
 
     def _result_in_turn(self, call_id):
         return self.calls[call_id].note or self.calls[call_id].result
@@ -213,7 +218,8 @@ class Journal:
 
     def _parked(self, record):
         approval = record["approval"]
-        self.calls[approval["toolCallId"]].approval_id = approval["approvalId"]
+        call = self.calls[approval["toolCallId"]]
+        call.approval_id, call.external = approval["approvalId"], approval["kind"] == "external"
         if approval["kind"] == "outcome_unknown":
             self._reword(approval["toolCallId"], UNKNOWN)
 
