@@ -97,10 +97,12 @@ class UnknownCalls(Strict, frozen=True, kw_only=True):
     """The calls that may have run, by their fingerprints.
 
     `unsettled` has the tool's name of each that must not run again yet, and `earlier` has all.
+    `unstopped` says that a sub-agent that could not be stopped may be running any call.
     """
 
     unsettled: dict[str, str] = {}
     earlier: list[str] = []
+    unstopped: bool = False
 
 
 def _number(text: str) -> float:

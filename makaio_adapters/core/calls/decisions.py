@@ -27,7 +27,7 @@ from ..session.catalog import FROM_MESSAGE, AvailableTool
 from ..state import records as r
 from ..state.calls import RUNNING_NOTE, WAITING_NOTE, CallState
 from ..state.state import State
-from ..state.unknown import unsettled_tools
+from ..state.unknown import combined, unsettled_tools
 
 PARKED_MS = 7 * 86_400_000
 MAX_BACKGROUND_CALLS = 100
@@ -39,6 +39,7 @@ _UNSETTLED = (
     "This call was not run, because the same one was made before and may have run. It cannot be "
     "made again until an operator has settled the outcome of that one, or its result has come."
 )
+_UNSTOPPED = "A sub-agent could not be stopped, and may have made the same call. "
 _CHOICES = "Run it again, give its result, or deny it."
 _OWN_CHOICES = "Give its result, or deny it to leave its outcome unknown."
 _DENIED = c.Deny().message
@@ -50,7 +51,7 @@ class CallReview:
     """A call that is being decided, with the arguments that the decision is about.
 
     `yeses` are those that people have given to these arguments, and to the tool as it is.
-    `elsewhere` has the unsettled calls of a fork's sources, or of a sub-agent's callers.
+    `elsewhere` has the calls that may have run in the session's relatives.
     """
 
     adapter_id: str
@@ -59,7 +60,7 @@ class CallReview:
     call: CallState
     args: Json
     yeses: list[c.Confirmation]
-    elsewhere: dict[str, str] | None = None
+    elsewhere: c.UnknownCalls | None = None
 
     def digest(self, args: Json) -> str:
         """The hash that binds an approval to this session, call, tool and arguments."""
@@ -167,12 +168,9 @@ class CallReview:
         above = parent.unknown if parent else None
         if not (state.doubted or above or self.elsewhere):
             return None
-        above = above or c.UnknownCalls()
         others = [each for each in state.approvals if each.tool_call_id != self.call.id]
-        return c.UnknownCalls(
-            unsettled=above.unsettled | (self.elsewhere or {}) | unsettled_tools(others),
-            earlier=sorted(state.doubted.union(above.earlier)),
-        )
+        here = c.UnknownCalls(unsettled=unsettled_tools(others), earlier=[*state.doubted])
+        return combined(above, self.elsewhere, here)
 
     def unsettled_repeat(self, args: Json) -> r.Finished | None:
         """The call's result if, with these arguments, it repeats one whose outcome is unknown."""
@@ -181,13 +179,31 @@ class CallReview:
             return None if self.call.doubted else self.call.cancelled(_UNSETTLED)
         return None
 
-    def warning(self, args: Json) -> str:
+    def hold_back(self, tool: AvailableTool) -> list[r.Record]:
+        """The records that end or park an allowed call, given what is known by now."""
+        call = self.call
+        if repeat := self.unsettled_repeat(call.args):
+            return [repeat]
+        if self._orphan_may_run(tool) and call.decider != "person":
+            return self._park(c.Confirm(f"Run {call.name}?"), tool)
+        return []
+
+    def _orphan_may_run(self, tool: AvailableTool) -> bool:
+        """Whether the tool is unsafe to repeat, and an orphan on another store may be using it."""
+        known = None if tool.rerunnable else self.unknown_calls()
+        return bool(known and known.unstopped)
+
+    def warning(self, args: Json, tool: AvailableTool) -> str:
         """What whoever approves the call with these arguments must know of earlier ones."""
-        call, known = self.call, self.unknown_calls() or c.UnknownCalls()
+        call = self.call
         if call.dispatched or call.doubted:
             return "An earlier attempt may have run. "
+        if (known := self.unknown_calls()) is None:
+            return ""
         if known.earlier and set(known.earlier).intersection(call.fingerprints(self.args, args)):
             return "The same call was made before, and may have run. "
+        if self._orphan_may_run(tool):
+            return _UNSTOPPED
         if call.name in known.unsettled.values():
             return f"An earlier call of {call.name}, with other arguments, may have run. "
         return ""
@@ -272,11 +288,11 @@ class CallReview:
             edit, decision = decision.updated_input, unless_answered(decision, yeses)
             if owed:
                 decision = replace(owed[0], updated_input=edit, also=owed[1:])
-        if isinstance(decision, c.Allow) and not self._runs(decision, tool):
-            basis = "requires_approval" if not self.yeses else "the arguments changed"
-            basis = OWN_NEEDS_A_PERSON if call.own else basis
+        if isinstance(decision, c.Allow):
+            if not (basis := self._why_ask(decision, tool)):
+                return decision
             decision = c.Confirm(f"Run {call.name}?", None, decision.updated_input, basis=basis)
-        if call.parkings >= MAX_PARKINGS and not self._runs(decision, tool):
+        if call.parkings >= MAX_PARKINGS:
             # An approver may name a new signal, a new party or new arguments for ever.
             how = "deferred" if isinstance(decision, c.Defer) else "parked"
             return c.Deny(f"{call.name} was not run, as it was {how} {MAX_PARKINGS} times.")
@@ -298,7 +314,9 @@ class CallReview:
 
     def _yeses_after(self, decision: c.Decision) -> list[c.Confirmation]:
         """The yeses that still count. Nobody has said yes to arguments that it rewrites."""
-        return self.yeses if canonical(self._args_after(decision)) == canonical(self.args) else []
+        if self.yeses and canonical(self._args_after(decision)) == canonical(self.args):
+            return self.yeses
+        return []
 
     def _also(self, decision: c.Decision) -> list[c.Escalate]:
         """The escalations that the call must pass, whatever the approver says later."""
@@ -317,18 +335,23 @@ class CallReview:
             and canonical(open_now.args) == canonical(self.args)
         )
 
-    def _runs(self, verdict: c.Decision, tool: AvailableTool) -> bool:
-        if not isinstance(verdict, c.Allow):
-            return False
-        # Once a person has said yes, the call runs only with arguments that a person has seen.
-        unmeant = self.call.own and not verdict.own
-        needs_a_yes = tool.info.annotations.requires_approval or self.yeses or unmeant
-        return not needs_a_yes or bool(self._yeses_after(verdict))
+    def _why_ask(self, allow: c.Allow, tool: AvailableTool) -> str | None:
+        """Why a person must be asked although the approver allows the call, if one must."""
+        own = self.call.own
+        if self.yeses:  # The call now runs only with arguments that a person has seen.
+            if self._yeses_after(allow):
+                return None
+            return OWN_NEEDS_A_PERSON if own else "the arguments changed"
+        if own and not allow.own:
+            return OWN_NEEDS_A_PERSON
+        if tool.info.annotations.requires_approval:
+            return "requires_approval"
+        return "a sub-agent could not be stopped" if self._orphan_may_run(tool) else None
 
     def _park(self, wait: c.Confirm | c.Defer | c.Escalate, tool: AvailableTool) -> list[r.Record]:
         changed = self.call.tool_changed or self.call.outdated(tool.digest)
         yeses, also = self._yeses_after(wait), self._also(wait)
-        why = (_CHANGED if changed else "") + self.warning(self._args_after(wait))
+        why = (_CHANGED if changed else "") + self.warning(self._args_after(wait), tool)
         why += _not_said(self.call.own)
         details: Json
         match wait:

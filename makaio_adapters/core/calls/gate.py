@@ -21,14 +21,13 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
-from makaio_adapters.stores.head import same_journal
 from makaio_contracts.approvals import unless_answered
 from makaio_contracts.errors import ErrorCode
 from makaio_contracts.parked import answer_fault, answered_first, has_agreed, tally
 from makaio_contracts.semantic import ToolApproval
 
 from ..connector.draft import too_deep
-from ..errors import safe_text, store_failure
+from ..errors import safe_text
 from ..events.publisher import EventPublisher
 from ..session.catalog import AvailableTool
 from ..session.journal import Journal
@@ -36,12 +35,13 @@ from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import WhyUsed
-from ..state.unknown import unsettled_tools
+from ..state.unknown import combined, unsettled_tools
 from .arguments import InvalidArguments, fitting
 from .decisions import CallReview, tampered
 from .deps import check_deps
+from .relatives import unknown_in_relatives
 from .results import returned
-from .subagents import callers_of, unsettled_in_relatives, waits_of
+from .subagents import waits_of
 
 D = TypeVar("D", bound=c.Decision)
 
@@ -69,7 +69,7 @@ class Gate:
         self._journal = journal
         self._state = journal.state
         self._events = events
-        self._elsewhere: dict[str, str] | None = None
+        self._elsewhere: c.UnknownCalls | None = None
 
     def review(self, call: CallState) -> CallReview:
         """The call under review, with the arguments that it waits or runs with."""
@@ -77,47 +77,28 @@ class Gate:
         key, yeses = self._journal.key, call.confirmations
         return CallReview(*key, self._state, call, args, yeses, self._elsewhere)
 
-    async def read_elsewhere(self) -> None:
-        """Find out which calls are unsettled now in a fork's sources, or a sub-agent's callers."""
-        state, store, own_adapter = self._state, self._runtime.store, self._runtime.adapter_id
-        sessions = [(own_adapter, each, state.source_journals.get(each)) for each in state.sources]
-        try:
-            callers = await callers_of(store, state)
-            sessions += [(*key, None) for key in callers]
-            heads = [(await store.head(*each[:2]), each[2]) for each in sessions]
-        except Exception as error:
-            raise store_failure(error) from error
-        # A caller also lists the waits of those between it and here, as it last heard of them.
-        between = {state.agent_id, *(session_id for _, session_id in callers)}
-        waits: list[c.Approval] = []
-        jobs: dict[str, str] = {}
-        for head, journal_id in heads:
-            # A source's id may be another session's by now. The tenant cannot tell, since a move
-            # changes it for one session at a time. A caller's delete also ends its sub-agents.
-            is_same = head and same_journal(head.journal_id, journal_id)
-            if head and is_same and head.principal == state.options.principal:
-                waits += [wait for wait in head.approvals if wait.signal not in between]
-                if head.session_id in state.sources:
-                    jobs.update(head.jobs)
-        self._elsewhere = (jobs | unsettled_tools(waits)) or None
+    async def read_relatives(self) -> None:
+        """Find out which calls may have run in other sessions, for the decisions that follow."""
+        store = self._runtime.store
+        self._elsewhere = await unknown_in_relatives(store, self._journal, all_subagents=False)
 
-    async def unsettled_repeat(self, call: CallState, tool: AvailableTool) -> r.Finished | None:
-        """The last check before a call is sent: its result, if the same one is unsettled now.
+    async def last_check(self, call: CallState, tool: AvailableTool) -> list[r.Record]:
+        """The records that keep an allowed call from being sent, if it may repeat another.
 
         Sub-agents are asked, since one may have an unknown outcome that it has not yet reported.
         """
-        below: list[c.Approval] = []
-        stored: dict[str, str] = {}
-        if not tool.rerunnable:
-            await self.read_elsewhere()
-            stored = await unsettled_in_relatives(self._runtime.store, self._journal)
-            started = [each for each in self._state.uncounted if each.subagent_adapter]
+        if tool.rerunnable:
+            return self.review(call).hold_back(tool)
+        known = await unknown_in_relatives(self._runtime.store, self._journal, all_subagents=True)
+        if started := [each for each in self._state.uncounted if each.subagent_adapter]:
             found = await asyncio.gather(*(waits_of(self._runtime.bus, each) for each in started))
+            below: list[c.Approval] = []
             for each, waits in zip(started, found, strict=True):
                 below += each.waited_on if waits is None else waits
+            known = combined(known, c.UnknownCalls(unsettled=unsettled_tools(below)))
         review = self.review(call)
-        review.elsewhere = (review.elsewhere or {}) | stored | unsettled_tools(below)
-        return review.unsettled_repeat(call.args)
+        review.elsewhere = known
+        return review.hold_back(tool)
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
@@ -219,7 +200,7 @@ class Gate:
             raise BusError("tool_unavailable", message)
         check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
         yes, fault = await self._mend_edit(yes, tool)
-        await self.read_elsewhere()
+        await self.read_relatives()
         asked = self.review(call)
         if yes.updated_input is not None:
             asked.args = yes.updated_input
@@ -343,7 +324,7 @@ class Gate:
             context=self._state.context,
             confirmed=confirmed,
             confirmations=review.yeses,
-            may_have_run=bool(review.warning(review.args)),
+            may_have_run=bool(review.warning(review.args, tool)),
             requester=self._state.requester_of(review.call),
             own=review.call.own,
         )

@@ -111,7 +111,7 @@ class CallRunner:
 
     async def advance(self, call: CallState) -> None:
         """Return when the call is done or parked, or when its turn must end."""
-        await self._gate.read_elsewhere()
+        await self._gate.read_relatives()
         while call.runnable and not (call.with_agent or self._state.stopping(call)):
             if call.stage == "new" and not call.parkings and self._refused(call):
                 break
@@ -166,11 +166,11 @@ class CallRunner:
     async def _run(self, call: CallState, tool: AvailableTool) -> None:
         if self._gate.review(call).digest(call.args) != call.hash:
             return self._refuse_tampered(call)
-        repeat = await self._gate.unsettled_repeat(call, tool)
+        held_back = await self._gate.last_check(call, tool)
         if call.result or call.approval or self._state.stopping(call):
             return None  # It was cut off meanwhile.
-        if repeat:
-            return self._journal.write(repeat)
+        if held_back:
+            return self._journal.write(*held_back)
         if tool.info.external:
             return self._journal.write(*self._gate.review(call).hand_over(tool))
         if leaving := self._gate.review(call).leave_turn(tool):

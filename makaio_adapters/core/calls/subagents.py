@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from makaio_adapters.bus import Bus, BusError
 from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import RESERVED_BYTES, fit_approvals, pages
-from makaio_adapters.stores import Store
 from makaio_contracts import (
     Approval,
     CallingTurn,
@@ -24,14 +23,12 @@ from makaio_contracts import (
 )
 from makaio_contracts.parked import NEVER, OMITTED, without_arguments
 
-from ..errors import store_failure
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state.calls import CallState
-from ..state.fold import fold
 from ..state.records import Inherited, Rechecked
 from ..state.state import State
-from ..state.unknown import unsettled, unsettled_tools
+from ..state.unknown import unsettled
 from .decisions import CallReview, without_second_run
 
 _TIMEOUT = 5
@@ -57,44 +54,6 @@ def calling_turns(runtime: Runtime, journal: Journal, call: CallState) -> list[C
         own_deps=sent.own_deps,
     )
     return [*above, own]
-
-
-async def callers_of(store: Store, state: State) -> list[tuple[str, str]]:
-    """The adapter and id of each session above a sub-agent, as far up as this store tells."""
-    found: list[tuple[str, str]] = []
-    parent = state.options.parent
-    while parent and (key := (parent.adapter_id, parent.session_id)) not in found:
-        found.append(key)
-        opened = await store.read(*key, 0, 1) if parent.depth > 1 else []
-        parent = fold(opened).options.parent if opened else None
-    return found
-
-
-async def unsettled_in_relatives(store: Store, journal: Journal) -> dict[str, str]:
-    """The tool, by fingerprint, of each call that may have run in another session of this chat.
-
-    It reads what each has stored, since a sub-agent reports its waits only when it pauses. A call
-    that runs in or below an orphan counts too, as the stop will make its outcome unknown.
-    """
-    state, seen, found = journal.state, {journal.key}, dict[str, str]()
-    orphans = set(state.orphans)
-    try:
-        keys = [*await callers_of(store, state), *state.subagents]
-        while keys:
-            if (key := keys.pop()) not in seen and (head := await store.head(*key)):
-                seen.add(key)
-                keys += head.subagents
-                # What it lists of a sub-agent that still works may be out of date.
-                working = {session_id for _, session_id in head.subagents}
-                found |= unsettled_tools(w for w in head.approvals if w.signal not in working)
-                orphans.update(head.orphans)
-                if head.session_id in orphans:
-                    orphans |= working
-                    running = [call for call in fold(await store.read(*key)).calls if call.in_doubt]
-                    found |= {each: call.name for call in running for each in call.fingerprints()}
-    except Exception as error:
-        raise store_failure(error) from error
-    return found
 
 
 async def wake_parent(bus: Bus, state: State) -> None:

@@ -6,7 +6,7 @@ model asked for them or as they were edited.
 
 from collections.abc import Iterable, Iterator
 
-from makaio_contracts import Approval
+from makaio_contracts import Approval, UnknownCalls
 from makaio_contracts.parked import fingerprints
 
 
@@ -26,3 +26,13 @@ def unsettled(approvals: Iterable[Approval]) -> Iterator[Approval]:
 def unsettled_tools(approvals: Iterable[Approval]) -> dict[str, str]:
     """The tool of each call that may have run, by fingerprint."""
     return {key: each.tool_name for each in unsettled(approvals) for key in fingerprints_of(each)}
+
+
+def combined(*known: UnknownCalls | None) -> UnknownCalls:
+    """All that any of these knows."""
+    parts = [*filter(None, known)]
+    return UnknownCalls(
+        unsettled={key: name for each in parts for key, name in each.unsettled.items()},
+        earlier=sorted({key for each in parts for key in each.earlier}),
+        unstopped=any(each.unstopped for each in parts),
+    )

@@ -2,18 +2,20 @@
 
 import asyncio
 import dataclasses
+from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_adapters import Toolset, agent_tool
+from makaio_adapters import AgentClient, Toolset, agent_tool
 from makaio_adapters.bus import BusError
 from makaio_adapters.core.adapter.ownership import waking
 from makaio_adapters.core.calls import gate, orphans
 from makaio_adapters.core.state import records
 from makaio_adapters.core.state.fold import fold
 from makaio_adapters.ids import now
+from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.testing import Answer, Call, Hold
 from makaio_adapters.tools import Tool, ToolContext
 from tests.core.calls.test_cut_off import Bank, listed, outcomes, respond, shop
@@ -204,6 +206,93 @@ async def test_a_call_that_it_is_still_running_is_not_repeated(text, an_hour_pas
             for again in "pay 9", "help pay 9", "pay 8":
                 await agent.ask(again)
             assert bank.paid == [9, 8]
+
+
+def fork_of(r, agent):
+    return AgentClient(r.bus, r.id, mode="fork", source_session_id=agent.session_id)
+
+
+@pytest.mark.parametrize("text", ["help pay 9", "help help pay 9"])
+async def test_a_fork_does_not_repeat_a_call_that_it_is_still_running(text, an_hour_passes):
+    bank = Bank()
+    async with shop(bank.pay) as r, r.open("s") as agent:
+        await paying(r, agent, bank, text)
+        with unreachable(r, r.asked[0].tool_call_id):
+            await agent.interrupt()
+            async with fork_of(r, agent) as fork:
+                for again in "pay 9", "help pay 9", "pay 8":
+                    await fork.ask(again)
+            assert bank.paid == [9, 8]
+
+
+@asynccontextmanager
+async def two_stores(pay, **options):
+    """A shop whose sub-agents are on another adapter, with a store of its own."""
+    async with rig(respond, tools=[pay], **options) as r:
+        helper = agent_tool(r.bus, "other", name="helper", description="Help.")
+        other = OpenAIAdapter(r.bus, base_url=r.model.url, model="scripted", adapter_id="other")
+        async with other, Toolset(r.bus, [helper], name="helpers"):
+            yield r
+
+
+@pytest.mark.parametrize("again", ["pay 9", "help pay 9"])
+@pytest.mark.parametrize("forked", [False, True])
+async def test_with_another_store_a_person_is_asked_about_each_unsafe_call(
+    forked, again, an_hour_passes
+):
+    bank = Bank()
+    async with two_stores(bank.pay) as r, r.open("s") as agent:
+        with unreachable(r, await paying(r, agent, bank)):
+            await agent.interrupt()
+            async with fork_of(r, agent) as fork:
+                asker = fork if forked else agent
+                reply = await asker.ask(again, message_id="again")
+                assert bank.paid == [9]
+                [wait] = reply.approvals
+                assert "could not be stopped" in wait.prompt and r.asked[-1].may_have_run
+                await asker.resolve(wait.approval_id, c.Allow())
+                assert ((await asker.wait("again")).text, bank.paid) == ("ok", [9, 9])
+
+
+async def test_with_another_store_nobody_is_asked_about_a_safe_call(an_hour_passes):
+    bank = Bank(idempotent=True)
+    async with two_stores(bank.pay) as r, r.open("s") as agent:
+        with unreachable(r, await paying(r, agent, bank)):
+            await agent.interrupt()
+            await agent.ask("pay 9")
+            assert (bank.paid, r.asked[-1].may_have_run) == ([9, 9], False)
+
+
+async def test_with_another_store_nobody_is_asked_once_it_is_stopped(soon):
+    bank, store = Bank(), Disk()
+    async with two_stores(bank.pay, store=store) as r, r.open("s") as agent:
+        with unreachable(r, await paying(r, agent, bank)):
+            await agent.interrupt()
+        await collected(r, store)
+        for again in "pay 9", "pay 8":
+            await agent.ask(again)
+        assert bank.paid == [9, 8]
+
+
+async def test_a_person_is_asked_if_the_stop_fails_while_the_approver_decides(an_hour_passes):
+    bank, deciding = Bank(), Hold()
+
+    async def slow(request):
+        await deciding.wait()  # It returns nothing, so the approver then gets the request.
+
+    async with two_stores(bank.pay) as r, r.open("s") as agent, fork_of(r, agent) as fork:
+        with unreachable(r, await paying(r, agent, bank)):
+            with r.bus.handle(c.ToolApprove, slow, priority=1):
+                await fork.send("pay 9", message_id="again")
+                await deciding.reached()
+                await agent.interrupt()
+                deciding.release()
+            reply = await fork.wait("again")
+            assert bank.paid == [9]
+            [wait] = reply.approvals
+            assert "could not be stopped" in wait.prompt
+            await fork.resolve(wait.approval_id, c.Allow())
+            assert ((await fork.wait("again")).text, bank.paid) == ("ok", [9, 9])
 
 
 async def test_a_sub_agent_that_answers_before_its_own_is_stopped_is_counted_later(soon):
