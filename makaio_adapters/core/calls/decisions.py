@@ -1,4 +1,11 @@
-"""Turns a decision about a call into records. No I/O."""
+"""Turns a decision about a call into records. No I/O.
+
+An approver's decision is not the last word. It may allow a call whose tool requires a person's yes,
+or ask again for a yes that has been given. So `verdict` first works out what the decision comes to,
+and `records_for` then makes the records. A `CallReview` also says whether a call repeats one that
+may have run, and makes the records that park it or move it to the background. The caller writes
+them.
+"""
 
 import hashlib
 import math
@@ -9,7 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 import makaio_contracts as c
-from makaio_adapters.bus.codec import canonical, encode
+from makaio_adapters.bus.codec import canonical
 from makaio_adapters.bus.paging import fit_approvals
 from makaio_adapters.ids import new_id, now
 from makaio_contracts.approvals import (
@@ -22,7 +29,6 @@ from makaio_contracts.approvals import (
 from makaio_contracts.base import Json
 from makaio_contracts.parked import NEVER, WaitKind
 
-from ..errors import safe_text
 from ..session.catalog import FROM_MESSAGE, AvailableTool
 from ..state import records as r
 from ..state.calls import RUNNING_NOTE, WAITING_NOTE, CallState
@@ -146,11 +152,25 @@ class CallReview:
         said = "Making the call again was denied." if call.dispatched or call.doubted else _DENIED
         why = f"{said} {reason}".strip()
         result = call.failed(why) if settles else self.not_run(why)
-        # Whoever runs it has answered, though only for this run.
+        # Whoever runs an external tool knows what happened, so the result does not say that it may
+        # have run. They do not know that of an earlier run.
         if call.external and decision.basis != "expired" and not call.doubted:
             result = r.Finished(call.id, call.name, f"{_NOT_DONE} {reason}".strip(), is_error=True)
         ending = r.Ending("cancelled", decision.message, by=by)
         return [result, *(self.stop(ending) if decision.should_abort else [])]
+
+    def expired(self) -> list[r.Record]:
+        """The records of a parked call whose time is up."""
+        call = self.call
+        if call.delegated:  # It does not end. Its sub-agent is polled, in case a signal was lost.
+            return [r.Nudged(call.id)]
+        if call.external_job:
+            why = f"No result came from {call.name} in time, and it may still be running."
+            return [self.park_unknown(why)]
+        if call.doubted:
+            return [self.not_run(f"Nobody approved a second run of {call.name} in time.")]
+        denial = c.Deny("No answer came in time.", basis="expired")
+        return [self.audit(denial, None, call.approval), *self.deny(denial)]
 
     def not_run(self, why: str) -> r.Finished | r.Parked:
         """The call fails. If this was to be its second run, the first is as unknown as it was."""
@@ -212,18 +232,17 @@ class CallReview:
         """The result for a call that repeats one whose outcome the model has yet to see."""
         if repeat := self.unsettled_repeat(self.args):
             return repeat
-        unseen = [*self.state.background.values(), *self.state.untold]
-        # A client tells a repeat from a new call by its id.
-        if self.call.stage != "new" or self.call.parkings or self.call.direct or not unseen:
+        call, unseen = self.call, [*self.state.background.values(), *self.state.untold]
+        # A client tells a repeat from a new call by its id. An outside agent's own call is in the
+        # background only as an unknown outcome, which was checked above.
+        if not unseen or call.stage != "new" or call.parkings or call.direct or call.own:
             return None
-        if self.call.own:
-            return None  # Its like is in the background only as an unknown outcome.
-        mine = {canonical(self.call.block.args), canonical(self.args)}
+        mine = {canonical(call.block.args), canonical(self.args)}
         for other in unseen:
             theirs = other.block.args, other.approval.args if other.approval else other.args
-            same_tool = other.name == self.call.name and not other.own
+            same_tool = other.name == call.name and not other.own
             if same_tool and mine.intersection(map(canonical, theirs)):
-                return self.call.failed(
+                return call.failed(
                     "This call was not run, because the same one was made before. That one's "
                     "outcome will come in a later message."
                 )
@@ -352,7 +371,7 @@ class CallReview:
         changed = self.call.tool_changed or self.call.outdated(tool.digest)
         yeses, also = self._yeses_after(wait), self._also(wait)
         why = (_CHANGED if changed else "") + self.warning(self._args_after(wait), tool)
-        why += _not_said(self.call.own)
+        why += _missing_facts(self.call.own)
         details: Json
         match wait:
             case c.Confirm():
@@ -389,8 +408,8 @@ class CallReview:
         return others < MAX_BACKGROUND_CALLS and not state.knows(self.call.id)
 
 
-def _not_said(own: c.OwnCall | None) -> str:
-    """For a client that shows only a wait's prompt and arguments."""
+def _missing_facts(own: c.OwnCall | None) -> str:
+    """What an outside agent left out of its call, for a client that shows only the prompt."""
     if not (own and own.missing):
         return ""
     words = {"name": "which tool this is", "arguments": "what all of its arguments are"}
@@ -417,13 +436,6 @@ def without_second_run(wait: c.Approval) -> c.Approval:
     """A stopped sub-agent's unknown outcome, in words that do not offer to run the call again."""
     choices = "Its sub-agent was stopped, so it cannot run again. Give its result, or deny it."
     return replace(wait, prompt=wait.prompt and wait.prompt.replace(_CHOICES, choices))
-
-
-def edit_notice(call: CallState) -> str:
-    """What goes before the result of a call that did not run with the model's arguments."""
-    if not call.edited or call.args == call.block.args:
-        return ""
-    return f"[The approver changed the arguments to {safe_text(encode(call.args).decode())}]\n"
 
 
 def tampered(call: CallState) -> str:

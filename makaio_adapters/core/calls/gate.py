@@ -111,7 +111,8 @@ class Gate:
         if (outdated := call.outdated(tool.digest)) and call.stage != "new":
             self._journal.write(r.ToolChanged(call.id))
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
-        parked, stop, fault = call.approval, [], None
+        parked, fault = call.approval, None
+        stop: list[r.Record] = []
         try:
             review.args = await fitting(self._runtime.bus, tool, review.args)
         except InvalidArguments as error:
@@ -126,16 +127,7 @@ class Gate:
             decision, by = await self._ask(review, tool), self._approver
             decision, fault = await self._mend_edit(decision, tool)
         except BusError as error:
-            why, by = safe_text(error), None
-            delayed = call.background or call.origin.message.message_id in self._state.delayed
-            if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
-                decision = c.Confirm(f"Run {call.name}? Its approver did not answer: {why}")
-            else:
-                # Whoever made the call reads its result, and the cause may hold a secret.
-                logger(tool_call_id=call.id, cause=why).warning("A call's approver failed")
-                message = f"{call.name} was not run, because nobody approved it."
-                decision = c.Deny(f"{message} Its approver failed.")
-                stop = review.stop(r.Ending("error", f"{message} {why}", "approval"))
+            (decision, stop), by = self._without_approver(review, error), None
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver was being asked.
         if duplicate := review.duplicate():  # Another call may have gone to the background since.
@@ -150,6 +142,20 @@ class Gate:
         # A denial that answers a wait and names nobody would be taken for a person's.
         answers = None if isinstance(decision, c.Deny) and not by else parked
         self._journal.write(review.audit(decision, by, answers), *records, *stop)
+
+    def _without_approver(
+        self, review: CallReview, error: BusError
+    ) -> tuple[c.Decision, list[r.Record]]:
+        """Our decision if the approver gave none, and the record, if any, that ends the turn."""
+        call, why = review.call, safe_text(error)
+        delayed = call.background or call.origin.message.message_id in self._state.delayed
+        if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
+            return c.Confirm(f"Run {call.name}? Its approver did not answer: {why}"), []
+        # Whoever made the call reads its result, and the cause may hold a secret.
+        logger(tool_call_id=call.id, cause=why).warning("A call's approver failed")
+        message = f"{call.name} was not run, because nobody approved it."
+        stop = review.stop(r.Ending("error", f"{message} {why}", "approval"))
+        return c.Deny(f"{message} Its approver failed."), stop
 
     async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
         """The decision with its `updatedInput` made to fit the tool, and why if it cannot be."""
@@ -187,18 +193,9 @@ class Gate:
     async def _confirm(
         self, review: CallReview, approval: c.Approval, yes: c.Allow, by: str | None
     ) -> None:
+        """Take a person's yes, and ask the approver again with it."""
         call = review.call
-        if self._state.closed_at:
-            message = "The agent was stopped, so the call cannot run again. Give a result, or deny."
-            raise BusError("agent_stopped", message)
-        if review.digest(approval.args) != approval.hash:
-            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
-        if (tool := self.tool(call)) is None:
-            message = (
-                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
-            )
-            raise BusError("tool_unavailable", message)
-        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
+        tool = self._tool_to_run(review, approval)
         yes, fault = await self._mend_edit(yes, tool)
         await self.read_relatives()
         asked = self.review(call)
@@ -236,6 +233,22 @@ class Gate:
             *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool)),
         )
 
+    def _tool_to_run(self, review: CallReview, approval: c.Approval) -> AvailableTool:
+        """The tool of a call that a person says yes to. Raises if the call could not run now."""
+        call = review.call
+        if self._state.closed_at:
+            message = "The agent was stopped, so the call cannot run again. Give a result, or deny."
+            raise BusError("agent_stopped", message)
+        if review.digest(approval.args) != approval.hash:
+            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
+        if (tool := self.tool(call)) is None:
+            message = (
+                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
+            )
+            raise BusError("tool_unavailable", message)
+        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
+        return tool
+
     def signal(self, name: str) -> int:
         """Have the calls that wait for this signal checked again. Returns their number."""
         self.expire()
@@ -248,29 +261,13 @@ class Gate:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
         left = []
         for call in self._state.calls:
-            if (
-                not (approval := call.approval)
-                or call.unknown
-                or (call.delegated and call.runnable)
-            ):
+            approval = call.approval
+            if not approval or call.unknown or (call.delegated and call.runnable):
                 continue
             if (ms := approval.expires_at - now()) > 0:
                 left.append(ms / 1000)
-            elif call.delegated:
-                # This call does not expire: poll the sub-agent, in case its signal was lost.
-                self._journal.write(r.Nudged(call.id))
-            elif call.external_job:
-                why = f"No result came from {call.name} in time, and it may still be running."
-                self._journal.write(self.review(call).park_unknown(why))
-            elif call.doubted:
-                why = f"Nobody approved a second run of {call.name} in time."
-                self._journal.write(self.review(call).not_run(why))
             else:
-                review, denial = (
-                    self.review(call),
-                    c.Deny("No answer came in time.", basis="expired"),
-                )
-                self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
+                self._journal.write(*self.review(call).expired())
         return min(left, default=None)
 
     def _find(self, approval_id: str) -> tuple[CallState, c.Approval]:

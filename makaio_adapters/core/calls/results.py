@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 import makaio_contracts as c
+from makaio_adapters.bus.codec import encode
 from makaio_contracts.base import Json
 
 from ..attachments import marked_text
+from ..errors import safe_text
 from ..session.journal import Journal
 from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
 from .big_results import as_text, shorten
-from .decisions import edit_notice
 
 
 def returned(
@@ -34,11 +35,10 @@ def returned(
     output = joined = "\n".join(filter(None, texts))
     if not call.wants_whole:  # Only our own model can fetch the parts of a big result.
         output = shorten(journal, joined, runtime.config.big_result_bytes)
-    notice = edit_notice(call)
+    notice = _edit_notice(call)
     json_at = len(notice) if output == joined and not isinstance(data, str) else None
-    capabilities = runtime.models.route(journal.state.model).connector.capabilities
     for kind, blocks in (("images", images), ("documents", documents)):
-        if blocks and kind not in capabilities:
+        if blocks and kind not in runtime.models.route(journal.state.model).connector.capabilities:
             output += f"\n[{len(blocks)} {kind}, which this model cannot be shown]"
             blocks.clear()
     return r.Finished(
@@ -50,6 +50,13 @@ def returned(
         json_at=json_at,
         whole=_whole(data, media) if call.wants_whole else None,
     )
+
+
+def _edit_notice(call: CallState) -> str:
+    """What goes before the result of a call that did not run with the model's arguments."""
+    if not call.edited or call.args == call.block.args:
+        return ""
+    return f"[The approver changed the arguments to {safe_text(encode(call.args).decode())}]\n"
 
 
 def _whole(data: object, media: Sequence[c.ImageBlock | c.DocumentBlock]) -> c.WholeResult:

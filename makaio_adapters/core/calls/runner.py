@@ -164,7 +164,9 @@ class CallRunner:
         self._journal.write(call.failed(why), *stop)
 
     async def _run(self, call: CallState, tool: AvailableTool) -> None:
-        if self._gate.review(call).digest(call.args) != call.hash:
+        """Send an allowed call, unless it must wait or go to the background first."""
+        review = self._gate.review(call)
+        if review.digest(call.args) != call.hash:
             return self._refuse_tampered(call)
         held_back = await self._gate.last_check(call, tool)
         if call.result or call.approval or self._state.stopping(call):
@@ -172,27 +174,32 @@ class CallRunner:
         if held_back:
             return self._journal.write(*held_back)
         if tool.info.external:
-            return self._journal.write(*self._gate.review(call).hand_over(tool))
-        if leaving := self._gate.review(call).leave_turn(tool):
+            return self._journal.write(*review.hand_over(tool))
+        if leaving := review.leave_turn(tool):
             return self._journal.write(*leaving)
-        earlier = call.dispatched
+        retried = call.dispatched is not None
         result = await self._start(call, tool)
         if (moved := self._state.background.get(call.id)) and not moved.cut_off:
             call = moved  # An outside agent has stopped waiting for it.
         if call.result or call.placeholder:
             return None  # It was cut off, and its tool did not let itself be cancelled.
-        if result.error and result.error.code == "timeout" and not tool.rerunnable:
-            self._journal.write(
-                self._gate.review(call).park_unknown(safe_text(result.error.message))
-            )
-        elif result.error and result.error.code == "tool_changed" and call.parkings:
-            self._journal.write(r.ToolChanged(call.id, never_ran=earlier is None))
-        elif result.error and result.error.code in _NOT_RUN and call.doubted:
-            self._journal.write(self._gate.review(call).not_run(safe_text(result.error.message)))
+        self._take_result(call, tool, result, retried=retried)
+
+    def _take_result(
+        self, call: CallState, tool: AvailableTool, result: ToolResult, *, retried: bool
+    ) -> None:
+        """End the call with what its toolset answered, unless that leaves it open."""
+        error = result.error
+        if error and error.code == "timeout" and not tool.rerunnable:
+            self._journal.write(self._gate.review(call).park_unknown(safe_text(error.message)))
+        elif error and error.code == "tool_changed" and call.parkings:
+            self._journal.write(r.ToolChanged(call.id, never_ran=not retried))
+        elif error and error.code in _NOT_RUN and call.doubted:
+            self._journal.write(self._gate.review(call).not_run(safe_text(error.message)))
         elif result.waiting_on:
-            self._journal.write(r.Parked(self._waiting(call, result), usage=result.usage))
+            self._journal.write(r.Parked(self._subagent_wait(call, result), usage=result.usage))
         else:
-            self._finish(call, result, retried=earlier is not None)
+            self._finish(call, result, retried=retried)
 
     async def _start(self, call: CallState, tool: AvailableTool) -> ToolResult:
         """Send the call, and again with a new `startBy` while no worker starts it."""
@@ -203,10 +210,8 @@ class CallRunner:
             sent = now()
             with self._runtime.recorder.call(call.name) as fail:
                 result = await self._send(call, tool, start_by)
-                fail(result.error.code if result.error else None)
-            if not (result.error and result.error.code in _NOT_STARTED) or self._state.stopping(
-                call
-            ):
+                fail(code := result.error.code if result.error else None)
+            if code not in _NOT_STARTED or self._state.stopping(call):
                 return result
             # A call that waited for a free thread uses up no try, until the tool's timeout is over.
             waited = start_by is not None and now() - sent > (start_by - sent) / 2 > 0
@@ -217,6 +222,7 @@ class CallRunner:
         """Store the call's start, which proves that the session is ours. Returns its `startBy`."""
         window = int(self._runtime.config.start_within * 1000)
         start_by = now() + window if self._runtime.store.durable else None
+        # Made now, since once `Dispatched` is written it would say that the tool may have run.
         unsent = call.failed("Error: the call was not sent, because the store failed.")
         first = not (call.dispatched or tool.rerunnable)
         declared = tool.info.annotations
@@ -240,17 +246,16 @@ class CallRunner:
         seen, approval = call.signals, call.approval
         result = await self._send(call, tool, None)
         if approval and result.waiting_on:
-            fresh = replace(self._waiting(call, result), approval_id=approval.approval_id)
+            fresh = replace(self._subagent_wait(call, result), approval_id=approval.approval_id)
             self._journal.write(r.Rechecked(fresh, seen, result.usage))
         else:
             self._finish(call, result, retried=False)
 
-    def _waiting(self, call: CallState, result: ToolResult) -> Approval:
+    def _subagent_wait(self, call: CallState, result: ToolResult) -> Approval:
         details = {"signal": call.id, "waiting_on": result.waiting_on}
         return self._gate.review(call).approval("subagent", call.args, SUBAGENT_POLL_MS, **details)
 
     async def _send(self, call: CallState, tool: AvailableTool, start_by: int | None) -> ToolResult:
-        options, (adapter_id, session_id) = self._state.options, self._journal.key
         request = ExecuteTool(
             toolset_name=tool.info.toolset_name,
             tool_name=call.name,
@@ -260,23 +265,7 @@ class CallRunner:
             schema_digest=call.schema if call.parkings and not call.delegated else None,
             deps_of=deps_of(self._runtime.bus.callers, self._journal.key, call),
             whole=call.wants_whole,
-            context_overrides=CallContext(
-                adapter_id=adapter_id,
-                agent_id=self._state.agent_id,
-                session_id=session_id,
-                turn_id=call.turn_id,
-                tool_call_id=call.id,
-                idempotency_key=call.direct.key if call.direct else call.id,
-                approver=options.approver or adapter_id,
-                principal=options.principal,
-                tenant=options.tenant,
-                context=self._state.context,
-                depth=options.parent.depth if options.parent else 0,
-                budget=self._budget(call) if tool.info.annotations.delegates_to else None,
-                callers=calling_turns(self._runtime, self._journal, call),
-                unknown=self._gate.review(call).unknown_calls() if call.subagent_adapter else None,
-                requester=self._state.requester_of(call),
-            ),
+            context_overrides=self._context(call, tool),
         )
         timeout = tool.info.annotations.timeout_seconds + MARGIN_SECONDS
         try:
@@ -290,6 +279,26 @@ class CallRunner:
                 message = f"No result came from {call.name}, which may have run. {safe_text(error)}"
                 failure = ToolFailure("timeout" if error.code in _LOST else error.code, message)
             return ToolResult(success=False, error=failure)
+
+    def _context(self, call: CallState, tool: AvailableTool) -> CallContext:
+        options, (adapter_id, session_id) = self._state.options, self._journal.key
+        return CallContext(
+            adapter_id=adapter_id,
+            agent_id=self._state.agent_id,
+            session_id=session_id,
+            turn_id=call.turn_id,
+            tool_call_id=call.id,
+            idempotency_key=call.direct.key if call.direct else call.id,
+            approver=options.approver or adapter_id,
+            principal=options.principal,
+            tenant=options.tenant,
+            context=self._state.context,
+            depth=options.parent.depth if options.parent else 0,
+            budget=self._budget(call) if tool.info.annotations.delegates_to else None,
+            callers=calling_turns(self._runtime, self._journal, call),
+            unknown=self._gate.review(call).unknown_calls() if call.subagent_adapter else None,
+            requester=self._state.requester_of(call),
+        )
 
     def _budget(self, call: CallState) -> Budget | None:
         """Sub-agents that may run at once share what is left, or each could spend all of it."""
