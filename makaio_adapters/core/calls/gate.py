@@ -21,14 +21,13 @@ from makaio_adapters.bus import BusError
 from makaio_adapters.bus.codec import canonical
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
-from makaio_adapters.stores.head import same_journal
 from makaio_contracts.approvals import unless_answered
 from makaio_contracts.errors import ErrorCode
 from makaio_contracts.parked import answer_fault, answered_first, has_agreed, tally
 from makaio_contracts.semantic import ToolApproval
 
 from ..connector.draft import too_deep
-from ..errors import safe_text, store_failure
+from ..errors import safe_text
 from ..events.publisher import EventPublisher
 from ..session.catalog import AvailableTool
 from ..session.journal import Journal
@@ -36,12 +35,13 @@ from ..session.runtime import Runtime
 from ..state import records as r
 from ..state.calls import CallState
 from ..state.state import WhyUsed
-from ..state.unknown import unsettled_tools
+from ..state.unknown import combined, unsettled_tools
 from .arguments import InvalidArguments, fitting
 from .decisions import CallReview, tampered
 from .deps import check_deps
+from .relatives import unknown_in_relatives
 from .results import returned
-from .subagents import callers_of, unsettled_in_relatives, waits_of
+from .subagents import waits_of
 
 D = TypeVar("D", bound=c.Decision)
 
@@ -69,7 +69,7 @@ class Gate:
         self._journal = journal
         self._state = journal.state
         self._events = events
-        self._elsewhere: dict[str, str] | None = None
+        self._elsewhere: c.UnknownCalls | None = None
 
     def review(self, call: CallState) -> CallReview:
         """The call under review, with the arguments that it waits or runs with."""
@@ -77,47 +77,28 @@ class Gate:
         key, yeses = self._journal.key, call.confirmations
         return CallReview(*key, self._state, call, args, yeses, self._elsewhere)
 
-    async def read_elsewhere(self) -> None:
-        """Find out which calls are unsettled now in a fork's sources, or a sub-agent's callers."""
-        state, store, own_adapter = self._state, self._runtime.store, self._runtime.adapter_id
-        sessions = [(own_adapter, each, state.source_journals.get(each)) for each in state.sources]
-        try:
-            callers = await callers_of(store, state)
-            sessions += [(*key, None) for key in callers]
-            heads = [(await store.head(*each[:2]), each[2]) for each in sessions]
-        except Exception as error:
-            raise store_failure(error) from error
-        # A caller also lists the waits of those between it and here, as it last heard of them.
-        between = {state.agent_id, *(session_id for _, session_id in callers)}
-        waits: list[c.Approval] = []
-        jobs: dict[str, str] = {}
-        for head, journal_id in heads:
-            # A source's id may be another session's by now. The tenant cannot tell, since a move
-            # changes it for one session at a time. A caller's delete also ends its sub-agents.
-            is_same = head and same_journal(head.journal_id, journal_id)
-            if head and is_same and head.principal == state.options.principal:
-                waits += [wait for wait in head.approvals if wait.signal not in between]
-                if head.session_id in state.sources:
-                    jobs.update(head.jobs)
-        self._elsewhere = (jobs | unsettled_tools(waits)) or None
+    async def read_relatives(self) -> None:
+        """Find out which calls may have run in other sessions, for the decisions that follow."""
+        store = self._runtime.store
+        self._elsewhere = await unknown_in_relatives(store, self._journal, all_subagents=False)
 
-    async def unsettled_repeat(self, call: CallState, tool: AvailableTool) -> r.Finished | None:
-        """The last check before a call is sent: its result, if the same one is unsettled now.
+    async def last_check(self, call: CallState, tool: AvailableTool) -> list[r.Record]:
+        """The records that keep an allowed call from being sent, if it may repeat another.
 
         Sub-agents are asked, since one may have an unknown outcome that it has not yet reported.
         """
-        below: list[c.Approval] = []
-        stored: dict[str, str] = {}
-        if not tool.rerunnable:
-            await self.read_elsewhere()
-            stored = await unsettled_in_relatives(self._runtime.store, self._journal)
-            started = [each for each in self._state.uncounted if each.subagent_adapter]
+        if tool.rerunnable:
+            return self.review(call).hold_back(tool)
+        known = await unknown_in_relatives(self._runtime.store, self._journal, all_subagents=True)
+        if started := [each for each in self._state.uncounted if each.subagent_adapter]:
             found = await asyncio.gather(*(waits_of(self._runtime.bus, each) for each in started))
+            below: list[c.Approval] = []
             for each, waits in zip(started, found, strict=True):
                 below += each.waited_on if waits is None else waits
+            known = combined(known, c.UnknownCalls(unsettled=unsettled_tools(below)))
         review = self.review(call)
-        review.elsewhere = (review.elsewhere or {}) | stored | unsettled_tools(below)
-        return review.unsettled_repeat(call.args)
+        review.elsewhere = known
+        return review.hold_back(tool)
 
     def tool(self, call: CallState) -> AvailableTool | None:
         """The call's tool, if its turn had it and the session may still use it."""
@@ -130,7 +111,8 @@ class Gate:
         if (outdated := call.outdated(tool.digest)) and call.stage != "new":
             self._journal.write(r.ToolChanged(call.id))
         review, before, seen = self.review(call), (call.stage, call.approval), call.signals
-        parked, stop, fault = call.approval, [], None
+        parked, fault = call.approval, None
+        stop: list[r.Record] = []
         try:
             review.args = await fitting(self._runtime.bus, tool, review.args)
         except InvalidArguments as error:
@@ -145,16 +127,7 @@ class Gate:
             decision, by = await self._ask(review, tool), self._approver
             decision, fault = await self._mend_edit(decision, tool)
         except BusError as error:
-            why, by = safe_text(error), None
-            delayed = call.background or call.origin.message.message_id in self._state.delayed
-            if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
-                decision = c.Confirm(f"Run {call.name}? Its approver did not answer: {why}")
-            else:
-                # Whoever made the call reads its result, and the cause may hold a secret.
-                logger(tool_call_id=call.id, cause=why).warning("A call's approver failed")
-                message = f"{call.name} was not run, because nobody approved it."
-                decision = c.Deny(f"{message} Its approver failed.")
-                stop = review.stop(r.Ending("error", f"{message} {why}", "approval"))
+            (decision, stop), by = self._without_approver(review, error), None
         if (call.stage, call.approval) != before:
             return  # A person answered, or it expired, while the approver was being asked.
         if duplicate := review.duplicate():  # Another call may have gone to the background since.
@@ -169,6 +142,20 @@ class Gate:
         # A denial that answers a wait and names nobody would be taken for a person's.
         answers = None if isinstance(decision, c.Deny) and not by else parked
         self._journal.write(review.audit(decision, by, answers), *records, *stop)
+
+    def _without_approver(
+        self, review: CallReview, error: BusError
+    ) -> tuple[c.Decision, list[r.Record]]:
+        """Our decision if the approver gave none, and the record, if any, that ends the turn."""
+        call, why = review.call, safe_text(error)
+        delayed = call.background or call.origin.message.message_id in self._state.delayed
+        if error.code in _NO_ANSWER or (error.code == "no_handler" and delayed):
+            return c.Confirm(f"Run {call.name}? Its approver did not answer: {why}"), []
+        # Whoever made the call reads its result, and the cause may hold a secret.
+        logger(tool_call_id=call.id, cause=why).warning("A call's approver failed")
+        message = f"{call.name} was not run, because nobody approved it."
+        stop = review.stop(r.Ending("error", f"{message} {why}", "approval"))
+        return c.Deny(f"{message} Its approver failed."), stop
 
     async def _mend_edit(self, decision: D, tool: AvailableTool) -> tuple[D, str | None]:
         """The decision with its `updatedInput` made to fit the tool, and why if it cannot be."""
@@ -206,20 +193,11 @@ class Gate:
     async def _confirm(
         self, review: CallReview, approval: c.Approval, yes: c.Allow, by: str | None
     ) -> None:
+        """Take a person's yes, and ask the approver again with it."""
         call = review.call
-        if self._state.closed_at:
-            message = "The agent was stopped, so the call cannot run again. Give a result, or deny."
-            raise BusError("agent_stopped", message)
-        if review.digest(approval.args) != approval.hash:
-            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
-        if (tool := self.tool(call)) is None:
-            message = (
-                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
-            )
-            raise BusError("tool_unavailable", message)
-        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
+        tool = self._tool_to_run(review, approval)
         yes, fault = await self._mend_edit(yes, tool)
-        await self.read_elsewhere()
+        await self.read_relatives()
         asked = self.review(call)
         if yes.updated_input is not None:
             asked.args = yes.updated_input
@@ -255,6 +233,22 @@ class Gate:
             *(asked.invalid_edit(fault) if fault else asked.records_for(decision, tool)),
         )
 
+    def _tool_to_run(self, review: CallReview, approval: c.Approval) -> AvailableTool:
+        """The tool of a call that a person says yes to. Raises if the call could not run now."""
+        call = review.call
+        if self._state.closed_at:
+            message = "The agent was stopped, so the call cannot run again. Give a result, or deny."
+            raise BusError("agent_stopped", message)
+        if review.digest(approval.args) != approval.hash:
+            raise BusError("hash_mismatch", f"{tampered(call)} Deny it to go on.")
+        if (tool := self.tool(call)) is None:
+            message = (
+                f"No toolset offers {call.name!r} to this agent now. Start it, and answer again."
+            )
+            raise BusError("tool_unavailable", message)
+        check_deps(self._runtime.bus.callers, self._journal.key, call, tool.info)
+        return tool
+
     def signal(self, name: str) -> int:
         """Have the calls that wait for this signal checked again. Returns their number."""
         self.expire()
@@ -267,29 +261,13 @@ class Gate:
         """Deny the parked calls that have expired. Returns the seconds until the next expiry."""
         left = []
         for call in self._state.calls:
-            if (
-                not (approval := call.approval)
-                or call.unknown
-                or (call.delegated and call.runnable)
-            ):
+            approval = call.approval
+            if not approval or call.unknown or (call.delegated and call.runnable):
                 continue
             if (ms := approval.expires_at - now()) > 0:
                 left.append(ms / 1000)
-            elif call.delegated:
-                # This call does not expire: poll the sub-agent, in case its signal was lost.
-                self._journal.write(r.Nudged(call.id))
-            elif call.external_job:
-                why = f"No result came from {call.name} in time, and it may still be running."
-                self._journal.write(self.review(call).park_unknown(why))
-            elif call.doubted:
-                why = f"Nobody approved a second run of {call.name} in time."
-                self._journal.write(self.review(call).not_run(why))
             else:
-                review, denial = (
-                    self.review(call),
-                    c.Deny("No answer came in time.", basis="expired"),
-                )
-                self._journal.write(review.audit(denial, None, approval), *review.deny(denial))
+                self._journal.write(*self.review(call).expired())
         return min(left, default=None)
 
     def _find(self, approval_id: str) -> tuple[CallState, c.Approval]:
@@ -343,7 +321,7 @@ class Gate:
             context=self._state.context,
             confirmed=confirmed,
             confirmations=review.yeses,
-            may_have_run=bool(review.warning(review.args)),
+            may_have_run=bool(review.warning(review.args, tool)),
             requester=self._state.requester_of(review.call),
             own=review.call.own,
         )
