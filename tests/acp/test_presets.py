@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from makaio_adapters.acp.preset import SERVER
 from makaio_adapters.acp.presets import PRESETS
 from tests.acp.rig import failure, rig
 from tests.agents.real import put
@@ -97,3 +98,10 @@ async def test_a_refusal_fails_the_turn_before_anything_starts(tmp_path):
     async with rig(tmp_path, **options) as r, r.agent() as agent:
         assert "plugin/a.ts" in await failure(agent, "Go")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("meta", ["text", ["is_mcp_tool_call"], 1, None])
+def test_a_codex_call_whose_meta_is_no_object_is_its_own(meta):
+    call, our_tool = {"rawInput": {"server": SERVER, "tool": "pay"}}, PRESETS["codex"].our_tool
+    assert our_tool(call | {"_meta": {"is_mcp_tool_call": True}}) == "pay"
+    assert our_tool(call | {"_meta": meta}) is None

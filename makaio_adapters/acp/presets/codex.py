@@ -12,6 +12,7 @@ from pathlib import Path
 from makaio_contracts import Json
 
 from ..preset import SERVER, OwnTools, Preset, Setup
+from ..wire import object_at
 from .settings import home, merged, project_folders, read_file, read_json, servers_off
 
 _CONFIG = "CODEX_CONFIG"
@@ -69,7 +70,7 @@ def _nested(config: Json) -> Json:
 
 def _our_tool(first: Json) -> str | None:
     given = first.get("rawInput")
-    if (first.get("_meta") or {}).get("is_mcp_tool_call") and isinstance(given, dict):
+    if object_at(first, "_meta").get("is_mcp_tool_call") and isinstance(given, dict):
         return given.get("tool") if given.get("server") == SERVER else None
     return None
 
