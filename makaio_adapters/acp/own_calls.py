@@ -18,6 +18,7 @@ from pathlib import Path
 
 from makaio_adapters.bus.tasks import being_cancelled
 from makaio_adapters.core import DrivenTurn, Permission, TurnEnded
+from makaio_adapters.mcp.results import blanked
 from makaio_adapters.mcp.serving.wire import wait_tool_name
 from makaio_contracts import Json, OwnCall
 
@@ -95,11 +96,11 @@ class OwnCalls:
             case {"sessionUpdate": "agent_thought_chunk"}:
                 self._held_text.append(partial(self._turn.reasoning, wire.text_in(update)))
             case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str()}:
-                await self._update_call(wire.map_strings(update, self._without_secrets))
+                await self._update_call(blanked(update, self._without_secrets))
         self._pass_text_on()
 
     async def permission(self, request: Json) -> Json:
-        asked = wire.map_strings(request["toolCall"], self._without_secrets)
+        asked = blanked(request["toolCall"], self._without_secrets)
         call = self._call(asked, new=True)
         call.request(asked)
         call.asked = True

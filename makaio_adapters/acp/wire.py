@@ -3,12 +3,10 @@
 Whatever an agent sends may have any shape, so each reader here takes a wrong one as missing.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import makaio_contracts as c
-from makaio_adapters.core import ProviderError
-from makaio_adapters.core.driver import FinishReason
+from makaio_adapters.core import FinishReason, ProviderError
 from makaio_contracts import Json
 
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -25,15 +23,6 @@ def object_at(message: Json, key: str) -> Json:
 def objects_at(message: Json, key: str) -> list[Json]:
     values = message.get(key)
     return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
-
-
-def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON value, with each string changed that is not a key."""
-    if isinstance(value, dict):
-        return {key: map_strings(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [map_strings(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def text(content: str) -> Json:

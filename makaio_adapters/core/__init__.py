@@ -45,7 +45,15 @@ if TYPE_CHECKING:
     from .connector.reader import Reader, number, string
     from .connector.secrets import redacted, secrets_in
     from .connector.sse import SseParser
-    from .driver import CallReport, DrivenTurn, Driver, Permission, TurnEnded
+    from .driver import (
+        CallReport,
+        DrivenTurn,
+        Driver,
+        DriverFeature,
+        FinishReason,
+        Permission,
+        TurnEnded,
+    )
     from .errors import ProviderError
     from .history import Entry, Part, remembered
 
@@ -89,7 +97,15 @@ _HOMES = {
     "connector.reader": ("Reader", "number", "string"),
     "connector.secrets": ("redacted", "secrets_in"),
     "connector.sse": ("SseParser",),
-    "driver": ("CallReport", "DrivenTurn", "Driver", "Permission", "TurnEnded"),
+    "driver": (
+        "CallReport",
+        "DrivenTurn",
+        "Driver",
+        "DriverFeature",
+        "FinishReason",
+        "Permission",
+        "TurnEnded",
+    ),
     "errors": ("ProviderError",),
     "history": ("Entry", "Part", "remembered"),
     ".log": ("logger",),
@@ -110,7 +126,9 @@ __all__ = [
     "Draft",
     "DrivenTurn",
     "Driver",
+    "DriverFeature",
     "Entry",
+    "FinishReason",
     "HttpClient",
     "KeyContext",
     "KeyFunction",

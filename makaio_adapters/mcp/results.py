@@ -51,15 +51,16 @@ def _whole(result: types.CallToolResult, blank: Callable[[str], str]) -> WholeRe
     ]
     structured = (result.meta or {}).get("structuredContent")
     if result.is_error:
-        content, structured = _blanked(content, blank), _blanked(structured, blank)
+        content, structured = blanked(content, blank), blanked(structured, blank)
     return WholeResult(content=content, structured_content=structured, is_error=result.is_error)
 
 
-def _blanked(value: Any, blank: Callable[[str], str]) -> Any:
+def blanked(value: Any, blank: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with `blank` applied to each string and key."""
     if isinstance(value, dict):
-        return {blank(key): _blanked(item, blank) for key, item in value.items()}
+        return {blank(key): blanked(item, blank) for key, item in value.items()}
     if isinstance(value, list):
-        return [_blanked(item, blank) for item in value]
+        return [blanked(item, blank) for item in value]
     return blank(value) if isinstance(value, str) else value
 
 

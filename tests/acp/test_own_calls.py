@@ -174,6 +174,12 @@ async def test_a_secret_in_a_file_that_is_overwritten_is_not_stored(tmp_path):
         assert (await agent.ask("Go")).approvals[0].own.diffs[0].old_text == "key=[redacted]"
 
 
+async def test_a_secret_that_is_an_argument_s_name_is_not_stored(tmp_path):
+    asks = request("allow_once", rawInput={"sk-very-secret": 1})
+    async with rig(tmp_path, asks, env={"API_KEY": "sk-very-secret"}) as r, r.agent() as agent:
+        assert (await agent.ask("Go")).approvals[0].args == {"[redacted]": 1}
+
+
 async def test_a_secret_that_contains_another_is_blanked_whole(tmp_path):
     env = {"KEY_ID": "key-1234", "API_KEY": "key-1234.private-part"}
     async with rig(tmp_path, shell("echo $API_KEY"), "Done.", env=env, approve=allow_all()) as r:
