@@ -12,8 +12,7 @@ from pathlib import Path
 
 from acp import PROTOCOL_VERSION
 
-from makaio_adapters.core import DrivenTurn, ProviderError
-from makaio_adapters.core.driver import FinishReason
+from makaio_adapters.core import DrivenTurn, FinishReason, ProviderError
 from makaio_contracts import Json
 
 from . import wire
@@ -22,7 +21,7 @@ from .launch import Launch, Waits
 from .our_tools import SessionTools
 from .own_calls import OwnCalls
 from .preset import Setup
-from .process import AgentProcess
+from .process import AgentEnded, AgentProcess
 
 # How long an agent has to answer `session/cancel`, before it is ended.
 _CANCEL_SECONDS = 3
@@ -102,7 +101,7 @@ class Agent:
             await turn.save(turn.saved | {"instructions": _hash(turn.system_prompt or "")})
             return finish_reason
         finally:
-            self._tools.turn = None
+            self._tools.end_turn()
             try:
                 await self._end_prompt(answer, calls)
             finally:
@@ -130,6 +129,8 @@ class Agent:
             if not self._capabilities.get("loadSession"):
                 raise ProviderError("provider", "This agent cannot load a session.")
             opened = await self._request("session/load", session | params)
+        except AgentEnded:
+            raise  # The next process may well load it.
         except ProviderError as error:
             if saved.get("warned"):
                 return None

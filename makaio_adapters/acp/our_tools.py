@@ -25,6 +25,10 @@ from .preset import SERVER
 
 _NO_TURN = "Tools can be called only while you are working on a message."
 _LATER = "This call is from an earlier message. Its result comes in a message of its own."
+_NOT_KEPT = (
+    "No call of this message has that id. If it is from an earlier message, do not repeat it. "
+    "Its result comes, or has come, in a message of its own."
+)
 _JOINED = "[You made this call again before you had its result. It was made only once.]"
 _NO_DOCUMENT = "[The result also had a document, which cannot be sent.]"
 
@@ -64,6 +68,12 @@ class SessionTools:
         server = {"type": "http", "name": SERVER, "url": self._url, "headers": headers}
         return [server] if self._tools else []
 
+    def end_turn(self) -> None:
+        """Forget the calls that have ended, since each holds its whole turn in memory."""
+        self.turn = None
+        self._calls = {call.id: call for call in self._calls.values() if call.is_open}
+        self._latest = {key: call for key, call in self._latest.items() if call.id in self._calls}
+
     async def tools(self) -> Sequence[c.ToolInfo]:
         return self._tools
 
@@ -81,9 +91,9 @@ class SessionTools:
                 self._latest[key] = await self._make(name, arguments)
             return self._latest[key].id
 
-    async def wait(self, call_id: str, seconds: float) -> Result | Waiting | None:
+    async def wait(self, call_id: str, seconds: float) -> Result | Waiting:
         if not (call := self._calls.get(call_id)):
-            return None
+            return Result(_NOT_KEPT)
         if call.turn is not self.turn:
             return Result(_LATER)
         self.watching += 1
@@ -99,8 +109,8 @@ class SessionTools:
             self.watching -= 1
 
     async def note_delivery(self, call_id: str, stage: Delivery) -> None:
-        call = self._calls[call_id]
-        call.told = stage != "unsent" and call.turn is self.turn and not call.is_open
+        if call := self._calls.get(call_id):
+            call.told = stage != "unsent" and call.turn is self.turn and not call.is_open
 
     async def _make(self, name: str, arguments: c.Json) -> _Call:
         with suppress(TurnEnded):

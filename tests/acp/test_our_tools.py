@@ -1,7 +1,9 @@
 """The assistant's tools, which an agent calls over MCP."""
 
+import gc
 import json
 import re
+import weakref
 
 import aiohttp
 import anyio
@@ -9,6 +11,7 @@ import pytest
 
 import makaio_contracts as c
 from makaio_adapters import tool
+from makaio_adapters.acp.driver import AcpDriver
 from makaio_adapters.acp.our_tools import SessionTools
 from makaio_adapters.testing import Call
 from tests.acp.rig import calls_of, rig, shell
@@ -122,6 +125,35 @@ async def test_a_repeat_joins_a_call_that_waits_and_its_result_comes_in_a_later_
         await agent.resolve(waits.approval_id, c.Allow())
         assert (await r.until(c.Complete, 3)).message == "It is paid."
     assert ran == [5] and "paid 5" in r.texts()[-1]
+
+
+async def test_a_process_keeps_no_turn_whose_calls_have_ended(tmp_path, monkeypatch):
+    turns, run = [], AcpDriver.run
+    monkeypatch.setattr(
+        AcpDriver, "run", lambda self, turn: turns.append(weakref.ref(turn)) or run(self, turn)
+    )
+    ran, steps = [], [PAY, "Paid.", Call("pay", {"amount": 6}), "Paid.", "Bye."]
+    async with rig(tmp_path, *steps, tools=[recorder(ran)]) as r, r.agent() as agent:
+        for message in ("Pay", "Pay more", "Thanks"):
+            await agent.ask(message)
+        gc.collect()
+        assert (ran, turns[0]()) == ([5, 6], None)
+
+
+async def test_an_agent_that_waits_for_a_forgotten_call_is_told_not_to_repeat_it(tmp_path):
+    def wait_late(request):
+        return "Yes." if request.messages[-1].role == "tool" else wait_for_it(r.model.requests[1])
+
+    ran, steps = [], [PAY, "It waits.", "It is paid.", wait_late]
+    tools = [recorder(ran, requires_approval=True)]
+    async with rig(tmp_path, *steps, tools=tools, mcp_hold=0.05) as r, r.agent() as agent:
+        await agent.send("Go")
+        await r.until(c.Complete)
+        (approval,) = (await agent.history()).approvals
+        await agent.resolve(approval.approval_id, c.Allow())
+        await r.until(c.Complete, 2)
+        await agent.ask("Is it paid?")
+    assert ran == [5] and "do not repeat it" in said(r)
 
 
 async def test_the_agent_is_given_tools_that_come_later(tmp_path):

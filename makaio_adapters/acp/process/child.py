@@ -15,8 +15,7 @@ from contextlib import suppress
 from typing import Any, Self, cast
 
 from makaio_adapters import supervisor
-from makaio_adapters.core import redacted
-from makaio_adapters.core.errors import TurnError
+from makaio_adapters.core import ProviderError, redacted
 from makaio_contracts.errors import ErrorCategory
 
 from .output import MAX_STDOUT, Flood, Output, secrets_of
@@ -24,6 +23,10 @@ from .output import MAX_STDOUT, Flood, Output, secrets_of
 # All that an agent inherits of our environment.
 BASICS = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 MAX_OPEN_REQUESTS = 256
+
+
+class AgentEnded(ProviderError):
+    """The agent's process has ended, or could not start."""
 
 
 class AgentProcess:
@@ -52,7 +55,7 @@ class AgentProcess:
         env: Mapping[str, str] | None = None,
         secrets: Iterable[str] = (),
     ) -> Self:
-        """Raises `TurnError` if it cannot start. Errors show no value of `env` or `secrets`."""
+        """Raises `AgentEnded` if it cannot start. Errors show no value of `env` or `secrets`."""
         env = env or {}
         own = {name: value for name, value in env.items() if name not in BASICS}
         self = cls(os.path.basename(command[0]), secrets, secrets_of(own))
@@ -104,7 +107,7 @@ class AgentProcess:
 
     async def error(
         self, cause: str = "was stopped", category: ErrorCategory = "provider"
-    ) -> TurnError:
+    ) -> AgentEnded:
         """End it, and return an error with the cause and the end of its stderr.
 
         `cause` follows the words "The agent", as in "sent nothing for 60 seconds". It is used only
@@ -115,7 +118,7 @@ class AgentProcess:
         message = self.without_env(f"The agent `{self.name}` {self._cause}.")
         if tail := self._output.stderr_tail():
             message += f" The end of its stderr:\n{tail}"
-        return TurnError(category, message)
+        return AgentEnded(category, message)
 
     def without_env(self, text: str) -> str:
         """An error's text without the agent's secrets, or any other value of its `env`."""

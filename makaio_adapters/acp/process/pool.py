@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from makaio_adapters.core.errors import TurnError
+from makaio_adapters.core import ProviderError
 
 
 class Process(Protocol):
@@ -70,8 +70,8 @@ class ProcessPool(Generic[P]):
         """The session's process, from `start` if it has none that runs. One block at a time.
 
         A process that was started with other `settings` is replaced.
-        Stay in the block for the whole turn, also while a call is parked. Raises `TurnError` if
-        no place comes free.
+        Stay in the block for the whole turn, also while a call is parked. Raises `ProviderError`
+        if no place comes free.
         """
         place = self._places.get(session)
         if place and place.idle and place.settings == settings and _runs(place):
@@ -88,7 +88,7 @@ class ProcessPool(Generic[P]):
             if self._places.get(session) is not place or self._closed or not place.process:
                 if place.process:
                     await place.process.close()
-                raise TurnError("provider", "The agent was stopped while it started.")
+                raise ProviderError("provider", "The agent was stopped while it started.")
             yield place.process
         finally:
             if self._places.get(session) is place:
@@ -114,7 +114,7 @@ class ProcessPool(Generic[P]):
             async with asyncio.timeout(None if coming else self._wait_timeout):
                 await self._free.acquire()
         except TimeoutError:
-            raise TurnError(
+            raise ProviderError(
                 "limit",
                 f"No agent process came free in {self._wait_timeout:g} seconds: all {self._max} "
                 "have a turn or a parked call. Try again later, or raise `max_processes`.",
