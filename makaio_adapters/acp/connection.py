@@ -54,7 +54,7 @@ class AgentConnection:
         await self._process.send({"jsonrpc": "2.0", "method": method, "params": params})
 
     async def request(self, method: str, params: Json) -> Json:
-        """Raises `ProviderError` if the agent refuses, and a plain `TurnError` if it has ended."""
+        """Raises `ProviderError` if the agent refuses, and `AgentEnded` if it has ended."""
         try:
             result = await self._connection.send_request(method, params)
         except ConnectionError:

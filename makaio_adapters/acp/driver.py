@@ -7,8 +7,7 @@ from typing import get_args
 
 import msgspec
 
-from makaio_adapters.core import DrivenTurn, Driver
-from makaio_adapters.core.driver import DriverFeature, FinishReason
+from makaio_adapters.core import DrivenTurn, Driver, DriverFeature, FinishReason
 from makaio_contracts import AgentOptions
 
 from .agent import Agent

@@ -10,7 +10,7 @@ import pytest
 from acp import connect_to_agent
 
 from makaio_adapters.acp.process import AgentProcess
-from makaio_adapters.core.errors import TurnError
+from makaio_adapters.core import ProviderError
 
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -94,7 +94,7 @@ async def test_it_inherits_only_basics_and_env(monkeypatch, tmp_path):
     [("no-such-agent", ".", "no-such-agent"), ("sh", "/no/such/folder", "/no/such/folder")],
 )
 async def test_what_is_missing_is_named(command, cwd, named):
-    with pytest.raises(TurnError, match=f"could not be started: .*No such file.*{named}"):
+    with pytest.raises(ProviderError, match=f"could not be started: .*No such file.*{named}"):
         await AgentProcess.start([command], cwd=cwd)
 
 

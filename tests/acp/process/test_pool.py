@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from makaio_adapters.acp.process import AgentProcess, ProcessPool
-from makaio_adapters.core.errors import TurnError
+from makaio_adapters.core import ProviderError
 
 
 def cat():
@@ -62,7 +62,9 @@ async def test_only_an_idle_process_times_out(pools):
 async def test_a_session_waits_for_a_place_and_fails_clearly_after_the_limit(pools):
     pool = pools(1, wait_timeout=0.01)
     async with pool.use("a", cat) as busy:
-        with pytest.raises(TurnError, match=r"came free in 0\.01 seconds.*max_processes") as caught:
+        with pytest.raises(
+            ProviderError, match=r"came free in 0\.01 seconds.*max_processes"
+        ) as caught:
             await turn(pool, "b")
         assert (caught.value.category, busy.running) == ("limit", True)
     assert (await turn(pool, "b")).running
@@ -82,7 +84,7 @@ async def test_many_sessions_take_turns_within_the_bound(pools):
 
 async def test_a_failed_start_and_a_cancelled_wait_take_no_place(pools):
     pool = pools(1)
-    with pytest.raises(TurnError, match="could not be started"):
+    with pytest.raises(ProviderError, match="could not be started"):
         await turn(pool, "a", lambda: AgentProcess.start(["no-such-agent"], cwd="."))
     async with pool.use("a", cat):
         waiting = asyncio.create_task(turn(pool, "b"))
@@ -97,5 +99,5 @@ async def test_closing_ends_busy_processes_and_starts_no_more(pools):
         waiting = asyncio.create_task(turn(pool, "b"))
         await pool.close()
         assert not psutil.pid_exists(busy.pid)
-    with pytest.raises(TurnError, match="was stopped"):
+    with pytest.raises(ProviderError, match="was stopped"):
         await waiting
