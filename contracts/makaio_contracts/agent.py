@@ -237,7 +237,7 @@ class MessageResult(Payload, frozen=True, kw_only=True):
 
     `checked` says that the host has checked the result's `output` with its own type. For a
     background call, `originId` is the id of the message that it follows from. `requestId` is the
-    one that the message was sent with.
+    one that the message was sent with. `endedAt` is when a call without a model ended.
     """
 
     status: str
@@ -246,6 +246,7 @@ class MessageResult(Payload, frozen=True, kw_only=True):
     checked: bool = False
     origin_id: str | None = None
     request_id: str | None = None
+    ended_at: int | None = None
     overflow: Overflow | None = None
 
     @property

@@ -65,7 +65,8 @@ async def result(runtime: Runtime, agent: Agent, request: c.GetResult) -> c.Mess
         elif outcome:
             fields = agent.events.event_fields((message_id, outcome.turn_id))
             done = c.Complete(**fields, **completion(state, message_id))
-            return answer(status="complete", result=done, checked=outcome.ending.checked)
+            checked, ended_at = outcome.ending.checked, outcome.ended_at
+            return answer(status="complete", result=done, checked=checked, ended_at=ended_at)
         elif approvals:
             about = state.call(approvals[0].tool_call_id).about
             pause = c.Paused(**agent.events.event_fields(about), approvals=approvals)

@@ -52,7 +52,8 @@ def end(state: State, call: CallState) -> None:
     assert call.result
     summary = replace(call.summary(), status=call.status, whole=call.result.whole)
     ending = ending_of(call.status, summary.result)
-    state.outcomes[call.id] = Outcome(ending, usage=call.result.usage, calls=[summary])
+    usage, at = call.result.usage, call.result.at
+    state.outcomes[call.id] = Outcome(ending, usage=usage, calls=[summary], ended_at=at)
     state.untold.append(state.background.pop(call.id))
     if not state.turn:
         tell(state)

@@ -56,6 +56,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     end: TurnEnd | None = None
     entry_id: str | None = None
     refused: Sequence[RefusedMessage] = ()
+    # Only for a direct call.
+    ended_at: int | None = None
 
 
 class Orphan(msgspec.Struct, frozen=True):

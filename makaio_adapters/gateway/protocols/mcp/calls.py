@@ -7,6 +7,7 @@ threads, so the inbox, the audit and tenants need nothing more.
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -14,7 +15,6 @@ import msgspec
 
 import makaio_contracts as c
 from makaio_adapters.bus import BusError
-from makaio_adapters.bus.paging import pages
 from makaio_adapters.client.reply import answerable
 from makaio_adapters.client.retry import request_with_retry
 from makaio_adapters.log import logger
@@ -40,6 +40,10 @@ _WHY_PARKED = {
 }
 _FOR_A_PERSON = "It waits for a person's approval."
 _MAY_HAVE_RUN = "The call may have run, or may still. Repeat this request unchanged to find out."
+_EARLIER = (
+    "[This is the result of an earlier call with the same arguments, which was not run again. "
+    "Do not repeat this request unless you want the tool to run a second time.]"
+)
 
 
 class CallerCalls:
@@ -51,6 +55,8 @@ class CallerCalls:
         self._threads: dict[str, Thread] = {}
         self._watches: dict[CallId, Watch] = {}
         self._stack = stack
+        # If the call had ended before this request, the client may already have had its result.
+        self._had_ended = False
 
     async def tools(self) -> Sequence[c.ToolInfo]:
         """The agent's tools."""
@@ -87,7 +93,9 @@ class CallerCalls:
         if not isinstance(found, c.MessageResult):
             return found
         if found.result:
-            return _result_of(call, found.result)
+            result = _result_of(call, found.result)
+            note = f"{result.note}\n{_EARLIER}".lstrip() if self._had_ended else result.note
+            return replace(result, note=note)
         kinds = [each.kind for each in answerable(found.approvals)]
         return Waiting(_WHY_PARKED.get(kinds[0], _FOR_A_PERSON) if kinds else RUNNING)
 
@@ -115,7 +123,8 @@ class CallerCalls:
     async def _send(self, call: CallId, name: str, arguments: Json) -> None:
         """Send the call, unless another request has. While it runs, it counts as a turn."""
         thread, activity, call_id = await self._thread(call), self._ctx.activity, str(call)
-        if await thread.knows(call_id):
+        if found := await thread.knows(call_id):
+            self._had_ended = found.result is not None
             return
         fields = {
             "adapterId": self._agent.adapter_id,
@@ -141,12 +150,7 @@ class CallerCalls:
     async def _ended_at(self, call: CallId) -> int | None:
         thread = await self._thread(call)
         if found := await thread.knows(str(call)):
-            if not found.result:
-                return None
-            async for page in pages(thread.timeline):
-                for each in page.turns:
-                    if each.message_id == str(call):
-                        return each.ended_at
+            return found.ended_at
         raise LookupError(call)
 
 

@@ -7,7 +7,8 @@ it is stored before the call is sent. Every request then sends that id, which ru
 The marker is deleted once a response has carried the result. That cannot be done before the
 response is sent, since a crash in between would make the retry run again. But the client may make
 its next call before the delete. So the marker first says that the result is being sent, and a
-request that sees this waits for the marker to go. If it stays, that gateway has died.
+request that sees this waits for the marker to go. If it stays, that gateway has died, and
+nobody knows whether the client has the result. The request gets it, marked as an earlier one.
 
 A marker's call may be missing: it is about to be sent, it was refused, or its thread was deleted. A
 request that joins such a call changes the marker first, so that a sweep does not delete it.

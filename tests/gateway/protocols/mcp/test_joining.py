@@ -29,6 +29,7 @@ from .conftest import (
 
 pytestmark = pytest.mark.timeout(120)
 PATH = "/agents/shop/mcp"
+EARLIER = "Refunded 250\n[This is the result of an earlier call"
 
 
 async def ended(shop, approval):
@@ -71,7 +72,7 @@ async def test_a_result_that_no_response_has_carried_is_given_to_one_repeat(serv
     shop = await serve()
     async with connect(shop.url) as client:
         first = await allowed_unseen(shop, client)
-        assert text(await client.call_tool("refund", CONFIRM)) == "Refunded 250"
+        assert text(await client.call_tool("refund", CONFIRM)).startswith(EARLIER)
         second = waits(await client.call_tool("refund", CONFIRM))
         assert second not in (None, first)
         # Reading the old result again does not make the next repeat a third call.
@@ -169,23 +170,30 @@ async def test_a_request_that_fails_says_that_its_call_may_go_on(serve, monkeypa
             patch.setattr(Thread, "knows", store_fails)
             with pytest.raises(mcp.MCPError, match=r"\(storage\)\. The call may have run"):
                 await client.call_tool("refund", {"how": "now"})
-        assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
+        assert text(await finish(client, "refund", {"how": "now"})).startswith("Refunded 250")
     assert shop.paid == [250]
 
 
-async def test_a_result_is_given_again_if_its_gateway_died_while_sending(serve, monkeypatch):
+@pytest.mark.parametrize("noted", [[], ["sending"]])
+async def test_a_result_that_may_have_been_delivered_is_marked_as_an_earlier_one(
+    serve, monkeypatch, noted
+):
     shop, note = await serve(), calls.CallerCalls.note_delivery
 
-    async def dies_after_the_first_note(self, call_id, stage):
-        if stage == "sending":
+    async def loses_notes(self, call_id, stage):
+        if stage in noted:
             await note(self, call_id, stage)
 
-    monkeypatch.setattr(calls.CallerCalls, "note_delivery", dies_after_the_first_note)
     monkeypatch.setattr(joining, "SENDING_MS", 200)
     async with connect(shop.url) as client:
-        for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr(calls.CallerCalls, "note_delivery", loses_notes)
             assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
-    assert shop.paid == [250]
+        assert text(await finish(client, "refund", {"how": "now"})).startswith(EARLIER)
+        assert shop.paid == [250]
+        monkeypatch.undo()
+        assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
+    assert shop.paid == [250, 250]
 
 
 @pytest.mark.parametrize("how", ["confirm", ""])
