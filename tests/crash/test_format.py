@@ -4,6 +4,7 @@ docs/reference/journal.md describes the fixtures.
 Expected values come from the fixtures or are written out here, so a new format changes none.
 """
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -315,6 +316,20 @@ async def test_a_direct_call_is_carried_on_and_its_id_runs_once(store):
         await agent.resolve(approval.approval_id, c.Allow())
         [call] = (await agent.call("pay", {"tag": "confirm"}, call_id="waits")).tool_calls
         assert (call.result, shop.paid) == ("paid confirm", ["confirm"])
+
+
+@dumps("format3-all/*")
+async def test_a_sub_agent_that_was_out_of_reach_is_stopped(store):
+    [orphan] = (await store.head("calling", "out-of-reach")).orphans
+    asked = asyncio.Queue()
+
+    def stop(request):
+        asked.put_nowait(request.agent_id)
+        return c.Stopped(success=True)
+
+    async with running_shop(store, "calling") as shop:
+        shop.bus.handle(c.StopAgent, stop, adapter_id="far")
+        assert await asked.get() == orphan
 
 
 @dumps("format3-all/*")
