@@ -93,7 +93,7 @@ class SessionTools:
 
     async def wait(self, call_id: str, seconds: float) -> Result | Waiting:
         if not (call := self._calls.get(call_id)):
-            return Result(_NOT_KEPT)
+            return Result(_NOT_KEPT, success=False)
         if call.turn is not self.turn:
             return Result(_LATER)
         self.watching += 1

@@ -1,11 +1,12 @@
 """An agent as a tool."""
 
 import dataclasses
+from contextlib import AsyncExitStack
 from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from makaio_adapters.bus import Bus
+from makaio_adapters.bus import Bus, NoHandlerError
 from makaio_adapters.bus.paging import fit_approvals
 from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
@@ -71,9 +72,12 @@ def agent_tool(
         inherited = {"approver": call.approver, "principal": call.principal, "tenant": call.tenant}
         fields: Json = {"role": "member", **start, **inherited, "agent_id": key}
         # If this is cancelled, the caller's adapter knows whether the sub-agent should go on.
-        async with AgentClient.open(
-            bus, adapter_id, session_id=key, parent=parent, **fields
-        ) as child:
+        child = AgentClient.open(bus, adapter_id, session_id=key, parent=parent, **fields)
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(child)
+            except NoHandlerError as error:
+                return failure("not_sent", f"Error: {name} could not be reached. {error}")
             reply = await _ask(child, args["task"], name)
             if reply.outcome == "paused":
                 used = (await child.history(limit=1)).usage

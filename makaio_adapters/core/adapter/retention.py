@@ -27,7 +27,7 @@ from .stored.deletion import finish_delete, selected_head
 from .stored.heads import is_deleted, is_kept, is_marker
 from .stored.kept import erase_kept, erase_selected
 from .stored.left_notices import left_notices_id
-from .stored.owners import is_for_anyone
+from .stored.owners import is_for_anyone, selects
 from .stored.subagents import SubAgents, read_subagents
 from .sweeper import Sweeper
 
@@ -82,7 +82,7 @@ class Retention:
             if head is None or is_kept(head) or error.code != "unknown_session":
                 raise
             await self._finish(request.session_id, erase=erase)
-            if erase:  # Another delete may have come first, and kept the audit.
+            if erase and selects(request, head):  # Another delete may have kept the audit.
                 await erase_kept(self._store, head.adapter_id, head.session_id, head)
 
     async def delete_loaded(self, agent: Agent, request: c.DeleteSession) -> c.Done:

@@ -204,7 +204,7 @@ class CallReview:
         call = self.call
         if repeat := self.unsettled_repeat(call.args):
             return [repeat]
-        if self._orphan_may_run(tool) and call.decider != "person":
+        if self._must_warn(tool):
             return self._park(c.Confirm(f"Run {call.name}?"), tool)
         return []
 
@@ -212,6 +212,10 @@ class CallReview:
         """Whether the tool is unsafe to repeat, and an orphan on another store may be using it."""
         known = None if tool.rerunnable else self.unknown_calls()
         return bool(known and known.unstopped)
+
+    def _must_warn(self, tool: AvailableTool) -> bool:
+        """Whether the call needs a yes from a person who knows that it may have been made."""
+        return self._orphan_may_run(tool) and not (self.call.warned or self.call.doubted)
 
     def warning(self, args: Json, tool: AvailableTool) -> str:
         """What whoever approves the call with these arguments must know of earlier ones."""
@@ -358,14 +362,13 @@ class CallReview:
         """Why a person must be asked although the approver allows the call, if one must."""
         own = self.call.own
         if self.yeses:  # The call now runs only with arguments that a person has seen.
-            if self._yeses_after(allow):
-                return None
-            return OWN_NEEDS_A_PERSON if own else "the arguments changed"
-        if own and not allow.own:
+            if not self._yeses_after(allow):
+                return OWN_NEEDS_A_PERSON if own else "the arguments changed"
+        elif own and not allow.own:
             return OWN_NEEDS_A_PERSON
-        if tool.info.annotations.requires_approval:
+        elif tool.info.annotations.requires_approval:
             return "requires_approval"
-        return "a sub-agent could not be stopped" if self._orphan_may_run(tool) else None
+        return "a sub-agent could not be stopped" if self._must_warn(tool) else None
 
     def _park(self, wait: c.Confirm | c.Defer | c.Escalate, tool: AvailableTool) -> list[r.Record]:
         changed = self.call.tool_changed or self.call.outdated(tool.digest)
@@ -389,11 +392,12 @@ class CallReview:
                     "prompt": why.strip() or None,
                 }
         approval = self.approval(_WAITS[type(wait)], self._args_after(wait), **details)
-        terms = tool.digest, yeses, also
+        warned = self._orphan_may_run(tool) and not isinstance(wait, c.Defer)
+        parked = r.Parked(approval, tool.digest, yeses, also, warned=warned)
         if (wait.background or tool.info.annotations.background) and self._may_leave_its_turn():
-            approval = replace(approval, background=True)
-            return [r.Parked(approval, *terms), r.Backgrounded(self.call.id, WAITING_NOTE)]
-        return [r.Parked(approval, *terms)]
+            parked = replace(parked, approval=replace(approval, background=True))
+            return [parked, r.Backgrounded(self.call.id, WAITING_NOTE)]
+        return [parked]
 
     def _may_leave_its_turn(self) -> bool:
         """Whether the call may go to the background."""

@@ -83,7 +83,7 @@ class Gate:
         self._elsewhere = await unknown_in_relatives(store, self._journal, all_subagents=False)
 
     async def last_check(self, call: CallState, tool: AvailableTool) -> list[r.Record]:
-        """The records that keep an allowed call from being sent, if it may repeat another.
+        """The records that end or park an allowed call, if it may repeat another.
 
         Sub-agents are asked, since one may have an unknown outcome that it has not yet reported.
         """

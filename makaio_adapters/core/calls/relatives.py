@@ -46,7 +46,7 @@ async def _read(store: Store, journal: Journal, all_subagents: bool) -> UnknownC
     keys = [*state.subagents, *(each for head in heads for each in head.subagents), *callers]
     seen, unstopped = {journal.key}, False
     while keys:
-        key = keys.pop()
+        key = keys.pop()  # The top caller is first, so an orphan is known as one before it is read.
         is_orphan = key[1] in orphans
         if key in seen or not (all_subagents or is_orphan or key in callers):
             continue

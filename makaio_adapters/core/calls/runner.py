@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from makaio_adapters.bus import BusError
 from makaio_adapters.ids import now
 from makaio_adapters.log import logger
-from makaio_contracts import Approval, CallContext, ExecuteTool, ToolFailure, ToolResult
+from makaio_contracts import Approval, CallContext, ExecuteTool, TokenUsage, ToolFailure, ToolResult
 from makaio_contracts.errors import ErrorCode
 from makaio_contracts.options import Budget
 
@@ -200,6 +200,9 @@ class CallRunner:
             self._journal.write(r.Parked(self._subagent_wait(call, result), usage=result.usage))
         else:
             self._finish(call, result, retried=retried)
+            if error and error.code in _NOT_RUN and not retried and call.id in self._state.orphans:
+                # Its sub-agent never started, so there is nothing to stop or to count.
+                self._journal.write(r.Collected(call.id, TokenUsage()))
 
     async def _start(self, call: CallState, tool: AvailableTool) -> ToolResult:
         """Send the call, and again with a new `startBy` while no worker starts it."""

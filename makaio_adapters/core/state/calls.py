@@ -153,6 +153,8 @@ class CallState:
     # Whether its outcome was ever unknown, and whether it was sent again after that.
     doubted: bool = False
     repeated: bool = False
+    # Whether its latest wait told a person that an orphan may have made the same call.
+    warned: bool = False
     stage: Stage = "new"
     approval: Approval | None = None
     # What its sub-agent was last known to wait for.
@@ -358,7 +360,7 @@ class CallState:
                 self.result = r.Finished(self.id, self.name, record.note, record.cut_off)
             case r.Parked(approval):
                 self.approval, self.parkings = approval, self.parkings + 1
-                self.doubted = self.doubted or self.unknown
+                self.doubted, self.warned = self.doubted or self.unknown, record.warned
                 self.schema = record.schema or self.schema
                 if self.decider == "policy" and approval.kind in ("confirm", "escalate", "defer"):
                     self.decider = self.decided_by = None  # Its yes was not enough.

@@ -480,6 +480,8 @@ class Parked(_Record, frozen=True, tag="parked"):
     also: list[Escalate] = []
     # From format 3: what its paused sub-agent has used so far.
     usage: TokenUsage | None = None
+    # Whether it asks a person, and tells them that an orphan may have made the same call.
+    warned: bool = False
 
     @property
     def call_id(self) -> str:

@@ -20,7 +20,7 @@ from makaio_adapters.testing import Answer, Call, Hold
 from makaio_adapters.tools import Tool, ToolContext
 from tests.core.calls.test_cut_off import Bank, listed, outcomes, respond, shop
 from tests.core.disk import Disk
-from tests.core.rig import refusal, rig
+from tests.core.rig import recorder, refusal, rig
 
 HOUR_MS = 3_600_000
 USAGE = c.TokenUsage(input_tokens=1, output_tokens=1, total_tokens=2)
@@ -293,6 +293,34 @@ async def test_a_person_is_asked_if_the_stop_fails_while_the_approver_decides(an
             assert "could not be stopped" in wait.prompt
             await fork.resolve(wait.approval_id, c.Allow())
             assert ((await fork.wait("again")).text, bank.paid) == ("ok", [9, 9])
+
+
+async def test_a_yes_to_a_prompt_without_the_warning_is_not_enough(an_hour_passes):
+    bank = Bank(requires_approval=True)
+    async with two_stores(bank.pay) as r, r.open("s") as agent:
+        [first] = (await agent.ask("help pay 9")).approvals
+        async with fork_of(r, agent) as fork:
+            [plain] = (await fork.ask("pay 9", message_id="again")).approvals
+            await agent.resolve(first.approval_id, c.Allow())
+            await bank.started.wait()
+            with unreachable(r, first.agent_id):
+                await agent.interrupt()
+                warned = (await fork.resolve(plain.approval_id, c.Allow())).approval
+                assert ("could not be stopped" in warned.prompt, bank.paid) == (True, [9])
+                # A person may have the approver's name.
+                await fork.resolve(warned.approval_id, c.Allow(), by=r.id)
+                assert ((await fork.wait("again")).text, bank.paid) == ("ok", [9, 9])
+
+
+async def test_a_sub_agent_that_never_started_is_not_stopped_or_warned_of(an_hour_passes):
+    paid, store = [], Disk()
+    async with rig(respond, tools=[recorder(paid)], store=store) as r:
+        helper = agent_tool(r.bus, "absent", name="helper", description="Help.")
+        async with Toolset(r.bus, [helper], name="helpers"), r.open("s") as agent:
+            [call] = (await agent.ask("help me")).tool_calls
+            assert "helper could not be reached" in call.result
+            await agent.ask("pay 9")
+            assert (paid, (await store.head(r.id, "s")).orphans) == ([9], ())
 
 
 async def test_a_sub_agent_that_answers_before_its_own_is_stopped_is_counted_later(soon):

@@ -127,6 +127,8 @@ class AgentPool:
                     return await self._answer(await self._load(found, request), request, act)
             elif found.journal.was_claimed_within(*seen):
                 return await self._answer(found, request, act)
+            elif not found.journal.claimed:
+                await found.sync()  # So that the sender's next try sees our claim.
         raise BusError("not_owner", "The session has moved to another replica.")
 
     async def _answer(

@@ -131,6 +131,21 @@ async def test_an_owner_loads_a_session_that_it_dropped_without_a_release(name, 
         await send(new, name)
 
 
+async def test_a_request_waits_for_an_owner_that_is_storing_a_new_claim(nats_url):
+    disk, forwards = Disk(), []
+    async with two_replicas(disk, nats_url) as (old, new):
+        disk.down = True
+        await refusal(send(old, "rewind"))
+        disk.down, disk.holds["Loaded"] = False, (claiming := Hold())
+        first = asyncio.create_task(send(new, "message"))
+        await claiming.reached()
+        await on_forward(disk, old, forwards.append)
+        # A slow store: this is time enough for a sender that does not wait to use up its tries.
+        asyncio.get_running_loop().call_later(0.5, claiming.release)
+        await asyncio.gather(first, send(new, "message"))
+    assert len(forwards) <= 2
+
+
 async def test_a_forwarded_delete_erases_the_audit_that_another_has_just_kept(nats_url):
     disk = Disk()
     shared = {"store": disk, "adapter_id": "main", "url": nats_url, "tools": [recorder([])]}
