@@ -5,7 +5,8 @@ import os
 import runpy
 import sys
 
-# Python keeps one such list, so no other module may set it.
+# Python keeps one such list, so no other module that pytest imports may set it. A program that runs
+# no tests may set its own, as tests.faults.gateways does.
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(["tests.faults.app", "tests.rules.paths.child", "tests.crash.warm"])
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.faults.checks import anomalies
+from tests.faults.checks import CHECKS
 from tests.faults.run import run
 from tests.faults.seeds import main
 
@@ -23,4 +23,4 @@ def summary(evidence):
 
 
 if __name__ == "__main__":
-    main("tests.faults", run, anomalies, summary)
+    main("tests.faults", run, CHECKS, summary)

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import msgspec
 
+from tests.faults.anomalies import anomalies
 from tests.faults.stores import STORES
 
 SHOWN_FOR_EACH_CHECK = 3
 
 
-def main(name, run, anomalies, summary):
+def main(name, run, checks, summary):
     parser = argparse.ArgumentParser(f"python -m {name}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument(
@@ -28,16 +29,16 @@ def main(name, run, anomalies, summary):
     logging.disable(logging.ERROR)
     seconds = 60 * args.minutes / len(args.seeds)
     passed = [
-        _run_seed(seed, seconds, store, run, anomalies, summary)
+        _run_seed(seed, seconds, store, run, checks, summary)
         for seed, store in zip(args.seeds, cycle(args.store))
     ]
     sys.exit(not all(passed))
 
 
-def _run_seed(seed, seconds, store, run, anomalies, summary):
+def _run_seed(seed, seconds, store, run, checks, summary):
     directory = Path(tempfile.mkdtemp(prefix=f"faults-{seed}-"))
     evidence = asyncio.run(run(directory, seed, seconds, store))
-    found = anomalies(evidence)
+    found = anomalies(checks, evidence)
     count = sum(map(len, found.values()))
     print(
         f"seed {seed} on {store}, {seconds:g} s: {summary(evidence)}, {count} anomalies", flush=True

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.faults.checks import CHECKS, anomalies
+from tests.faults.anomalies import anomalies, name_of
+from tests.faults.checks import CHECKS
 from tests.faults.evidence import Answer, Effect, Evidence
 from tests.faults.journal import Journal
 
@@ -78,7 +79,7 @@ class Story:
             name: getattr(self, name)
             for name in ("answers", "events", "effects", "failures", "missing")
         }
-        return anomalies(Evidence(journals={"s": Journal(self.records)}, **seen))
+        return anomalies(CHECKS, Evidence(journals={"s": Journal(self.records)}, **seen))
 
 
 class LongerStory(Story):
@@ -227,4 +228,4 @@ def test_only_a_storage_error_from_a_replaced_owner_is_excused(outcome, later, e
 
 
 def test_every_check_has_a_lie():
-    assert {check for check, _ in LIES + LATER_LIES} == set(CHECKS)
+    assert {check for check, _ in LIES + LATER_LIES} == set(map(name_of, CHECKS))

@@ -8,11 +8,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from tests.faults.faults import FAULTS
+from tests.faults.gateways.counts import NEEDED
 from tests.nats import find_server
 
 
-def short_run(module, tmp_path):
+def short_run(module, tmp_path, timeout=110):
     """Its counts, by the word after each, and all that it printed."""
     find_server()
     # In a process of its own, since it sets up its own fork server and logging.
@@ -25,7 +28,7 @@ def short_run(module, tmp_path):
         start_new_session=True,
     ) as run:
         try:
-            printed, _ = run.communicate(timeout=110)
+            printed, _ = run.communicate(timeout=timeout)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(run.pid, signal.SIGKILL)
@@ -44,3 +47,9 @@ def test_a_short_run_of_unattended_work_shows_no_anomaly(tmp_path):
     counts, printed = short_run("tests.faults.unattended", tmp_path)
     happened = "kills", "parked", "timed", "firings", "deleted", "repeated", "deploys"
     assert min(counts[each] for each in happened) > 0, printed
+
+
+@pytest.mark.timeout(360)  # On a busy machine, the run goes on until enough has happened.
+def test_a_short_run_through_the_gateways_shows_no_anomaly(tmp_path):
+    _, printed = short_run("tests.faults.gateways", tmp_path, timeout=350)
+    assert [name for name in NEEDED if not re.search(rf" [1-9]\d* {name},", printed)] == [], printed

@@ -9,7 +9,9 @@
     staff.py       those who approve, and read audits
     faults.py      what goes wrong meanwhile
     stored.py      what the store holds at the end
-    checks.py      what must be true afterwards            a new check goes here and in its test
+    counts.py      how much happened, and how much must
+    checks.py      what must be true afterwards            a new check goes here and in story.py
+    bills.py       which requests lack a bill, with time measured by ticks.py
     planted.py     old faults, put back to show that the run finds them
 
 docs/extending/fault-run.md says what must hold.

@@ -7,14 +7,18 @@ schema of `pay`. A tenant's budget is spent while the file `spent-TENANT` exists
 import asyncio
 import os
 import signal
+from functools import partial
 
 import msgspec
 
 import makaio_contracts as c
 from makaio_adapters import Assistant, Hooks, Model, Reject, ToolContext, tool
+from makaio_adapters.bus.tasks import background
 from makaio_adapters.gateway import Caller, Gateway, Served, Tokens
 from makaio_adapters.http_server import serving
+from makaio_adapters.stores import ConflictError, StoreError
 from tests.faults.app import DECISIONS, TIMES
+from tests.faults.gateways.ticks import tick
 from tests.faults.gateways.words import ADDRESS, CARD, INSULT, MARGIN, TENANTS, secrets_in
 from tests.faults.notes import note
 from tests.faults.troubled_store import TroubledStore
@@ -39,13 +43,35 @@ def token_of(tenant, subject):
 
 
 class WatchedStore(TroubledStore):
-    """Notes each secret that it is given, since a delete may remove it before the run ends."""
+    """Notes each secret that it is given, since a delete may remove it before the run ends.
+
+    It also shows which appends and reads are under way or have failed, since a bill waits for them.
+    """
+
+    def __init__(self, store, directory):
+        super().__init__(store, directory)
+        self.under_way = set()
 
     async def append(self, head, records):
         for secret in secrets_in(b"".join([msgspec.json.encode(head), *records]).decode()):
             if secret != ADDRESS:
                 note(self._directory.parent, "secrets", secret=secret, session=head.session_id)
-        await super().append(head, records)
+        await self._watched(super().append(head, records))
+
+    async def read(self, *args, **named):
+        return await self._watched(self._call(self._store.read, *args, **named))
+
+    async def _watched(self, call):
+        self.under_way.add(ended := asyncio.Future())
+        try:
+            return await call
+        except StoreError as error:
+            if not isinstance(error, ConflictError):
+                note(self._directory.parent, "store_failures", pid=os.getpid())
+            raise
+        finally:
+            self.under_way.remove(ended)
+            ended.set_result(None)
 
 
 def _hooks(directory):
@@ -88,7 +114,7 @@ def _tools(directory, release):
     return pay, poll
 
 
-def _assistant(site, name, spare_url):
+def _assistant(site, store, spare_url):
     directory, release = site.directory, int((site.directory / "release").read_text())
     pay, poll = _tools(directory, release)
 
@@ -119,7 +145,7 @@ def _assistant(site, name, spare_url):
         on_usage=on_usage,
         prices=lambda model, usage: 1,
         limits={"max_cost": MAX_RESPONSES, "compact_at_tokens": 700},
-        store=WatchedStore(site.new_store(), directory / name),
+        store=store,
         bus=site.bus_url,
         **shared,
     )
@@ -134,9 +160,11 @@ async def gateway(listener, spare_url, site, name):
         for tenant in TENANTS
         for subject, role in ROLES.items()
     }
-    shop = Served(_assistant(site, name, spare_url), self_approve=True, mcp=True)
+    store = WatchedStore(site.new_store(), site.directory / name)
+    shop = Served(_assistant(site, store, spare_url), self_approve=True, mcp=True)
     app = Gateway({NAME: shop}, auth=Tokens(callers), pause_timeout=2, mcp_hold=1)
-    async with app:
+    ticking = background(partial(tick, site.directory, os.getpid(), store.under_way))
+    async with ticking, app:
         # A copy, since the server closes it, and this function may be started again.
         async with serving(app, listener.dup()):
             (site.directory / name / "ready").touch()

@@ -8,13 +8,17 @@ killed listener misses its events. So a request needs no bill if its own process
 it could store the response. A deploy, or the kill of the other gateway, excuses nothing.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from itertools import accumulate
+from math import inf
 from typing import NamedTuple
 
-from tests.faults.gateways.faults import STALLS
+from tests.faults.gateways.faults import OUTAGES, STALLS
+from tests.faults.gateways.ticks import RUN
 
-# The time that a gateway has from the end of a response to its bill, unless a fault stalls it.
-BILL_SECONDS = 1.5
+# From the end of a response to its bill, unless something stalls it. It is 1.5 s at best.
+BILL_TICKS = 15
 
 
 class Unbilled(NamedTuple):
@@ -33,14 +37,15 @@ def unbilled(evidence):
             estimates[bill["pid"], bill["tenant"]].append(bill["at"])
     for pid, at in evidence.kills:
         kills[pid].append(at)
-    stalls = sorted((x.began, x.ended) for x in evidence.faults if x.name in STALLS)
-    found = Unbilled([], [])
-    for number, request in enumerate(evidence.requests):
-        if request.response == "refused" or number in named:
-            continue
-        # A busy provider may read a request after its client has gone.
-        since, until = request.at - BILL_SECONDS, _bill_due(request.ended_at, stalls)
-        unused = estimates[request.pid, request.tenant]
+    window, found = BillWindow(evidence), Unbilled([], [])
+    left = [
+        (window.until(request), number, request)
+        for number, request in enumerate(evidence.requests)
+        if request.response != "refused" and number not in named
+    ]
+    # The first that is due chooses first, so none takes the only estimate that fits another.
+    for until, number, request in sorted(left):
+        since, unused = window.since(request), estimates[request.pid, request.tenant]
         if matching := [at for at in unused if since < at < until]:
             unused.remove(matching[0])
         elif any(since < at < until for at in kills[request.pid]):
@@ -50,9 +55,49 @@ def unbilled(evidence):
     return found
 
 
-def _bill_due(ended_at, stalls):
-    due = ended_at + BILL_SECONDS
-    for began, ended in stalls:
-        if began < due:
-            due = max(due, ended + BILL_SECONDS)
-    return due
+class BillWindow:
+    """When a request's bill may come."""
+
+    def __init__(self, evidence):
+        self._ticks, self._store_failures = evidence.ticks, evidence.store_failures
+        self._stalls = _Periods(evidence.faults, STALLS)
+        self._stalls_and_outages = _Periods(evidence.faults, STALLS + OUTAGES)
+
+    def since(self, request):
+        """A busy provider may read a request after its client has gone."""
+        ticks = self._ticks.get(RUN, ())
+        position = bisect_left(ticks, request.at) - BILL_TICKS
+        return ticks[position] if position >= 0 else -inf
+
+    def until(self, request):
+        """The count of ticks starts again after each stall, and each failure of the store."""
+        # A cut response's usage is stored only when its retries and fallbacks have ended too.
+        stalls = self._stalls_and_outages if request.response == "cut" else self._stalls
+        failures, start = self._store_failures.get(request.pid, ()), request.ended_at
+        while True:
+            due = max(self._last_tick(request.pid, start), self._last_tick(RUN, start))
+            if due == inf:  # The process ended first.
+                return due
+            failed = bisect_left(failures, due)
+            stalled_until = max(stalls.last_end(due), failures[failed - 1] if failed else -inf)
+            if stalled_until <= start:
+                return due
+            start = stalled_until
+
+    def _last_tick(self, pid, start):
+        ticks = self._ticks.get(pid, ())
+        position = bisect_right(ticks, start) + BILL_TICKS - 1
+        return ticks[position] if position < len(ticks) else inf
+
+
+class _Periods:
+    """The times of the faults that have these names."""
+
+    def __init__(self, faults, names):
+        periods = sorted((each.began, each.ended) for each in faults if each.name in names)
+        self._starts = [began for began, _ in periods]
+        self._last_ends = [-inf, *accumulate((ended for _, ended in periods), max)]
+
+    def last_end(self, moment):
+        """The latest end of those that began before this moment."""
+        return self._last_ends[bisect_left(self._starts, moment)]

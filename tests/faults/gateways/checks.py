@@ -174,8 +174,3 @@ CHECKS = (
     a_deploy_reaches_stored_sessions,
     nothing_else_fails,
 )
-
-
-def anomalies(evidence):
-    """The anomalies of each check that found any."""
-    return {check.__name__: lines for check in CHECKS if (lines := list(check(evidence)))}

@@ -57,6 +57,9 @@ class Evidence:
     faults: list[Fault] = field(default_factory=list)
     # The pid and the time of each SIGKILL of a gateway that had not drained.
     kills: list[tuple[int, float]] = field(default_factory=list)
+    # By pid: the times of its ticks, and those at which an append or a read of its store failed.
+    ticks: dict[int, list[float]] = field(default_factory=dict)
+    store_failures: dict[int, list[float]] = field(default_factory=dict)
     # For each release after the first, when its deploy began and when it ended.
     deploys: dict[int, tuple[float, float]] = field(default_factory=dict)
     # By tag.

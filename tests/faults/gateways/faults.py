@@ -62,14 +62,15 @@ async def spent_budget(cluster, dice):
 
 # Each of these can keep a gateway from storing what it has.
 STALLS = ("freeze_replica", "slow_store", "store_outage", "lost_acknowledgements", "restart_nats")
+OUTAGES = ("main_provider_down", "main_provider_cuts_streams", "both_providers_down")
 _OWN = deploy, main_provider_down, main_provider_cuts_streams, both_providers_down, spent_budget
 FAULTS = {each.__name__: each for each in _OWN}
 FAULTS |= {name: first_run.FAULTS[name] for name in ("kill_replica", *STALLS)}
 FAULTS["kill_replica_again"] = first_run.kill_replica
 
 
-async def inflict(plan, cluster, until):
-    while time.time() < until:
+async def inflict(plan, cluster, over):
+    while not over.is_set():
         name, fault, dice = next(plan)
         await asyncio.sleep(dice.uniform(0.5, 3))
         async with fault(cluster, dice) as victims:

@@ -77,6 +77,14 @@ PLANTED = {
         "today = configured(self._runtime, state, state.own) if state.own else []",
         "today = []",
     ),
+    # This one was never in the source. The real faults about tenants needed a move, a fork or an
+    # event stream, which the run does not use.
+    "a_list_of_threads_ignores_the_tenant": Planted(
+        "tenants_are_kept_apart",
+        "gateway/routes/threads.py",
+        "tenant=_tenant(ctx, query, ctx.caller.tenant if everyones else own_tenant),",
+        "tenant=ALL_TENANTS,",
+    ),
 }
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+import traceback
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import count
 
 import aiohttp
 
+from makaio_adapters.bus.tasks import background
 from makaio_adapters.http_server import listen
 from makaio_adapters.testing import ScriptedModel
 from makaio_adapters.testing.anthropic import AnthropicMessages
@@ -17,11 +19,13 @@ from tests.faults.faults import plan_of
 from tests.faults.gateways.app import AGENT, APPROVERS, OPERATOR, USERS
 from tests.faults.gateways.caller import Caller
 from tests.faults.gateways.cluster import Cluster, GatewayProcess
+from tests.faults.gateways.counts import enough_happened
 from tests.faults.gateways.evidence import Evidence
 from tests.faults.gateways.faults import FAULTS, inflict
 from tests.faults.gateways.providers import Provider
 from tests.faults.gateways.staff import Staff
 from tests.faults.gateways.stored import busy_sessions, read_journals
+from tests.faults.gateways.ticks import RUN, tick, times_by_pid
 from tests.faults.gateways.users import OutsideAgent, User
 from tests.faults.gateways.words import TENANTS
 from tests.faults.notes import noted
@@ -29,6 +33,8 @@ from tests.faults.stores import STORES, PatientStore
 from tests.nats import NatsServer
 
 FAULTS_AT_ONCE = 2
+# The most that a run goes on after its time, until enough has happened.
+EXTRA_SECONDS = 90
 SETTLE_SECONDS = 90
 # For starting, settling and reading the audits. A long run also gets half of its own time.
 SPARE_SECONDS = 300
@@ -37,6 +43,7 @@ SPARE_SECONDS = 300
 async def run(directory, seed, seconds, store_name):
     evidence = Evidence()
     async with AsyncExitStack() as stack:
+        await stack.enter_async_context(background(partial(tick, directory, RUN)))
         cluster, store = await _start(stack, directory, store_name, evidence)
         # A connection that was kept would break after each kill, and count as a repeat.
         http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
@@ -44,12 +51,14 @@ async def run(directory, seed, seconds, store_name):
         caller = partial(Caller, http, cluster, seed)
         try:
             async with asyncio.timeout(1.5 * seconds + SPARE_SECONDS):
-                await _exercise(cluster, store, caller, seed, time.time() + seconds)
+                await _exercise(cluster, store, caller, seed, seconds)
         except TimeoutError:
             evidence.failures.append("The run did not end in time.")
         for each in cluster.replicas:
             evidence.failures += [f"{each.name} exited with {code}" for code in each.crashes]
     evidence.effects, evidence.bills = noted(directory, "effects"), noted(directory, "bills")
+    evidence.ticks = times_by_pid(directory, "ticks")
+    evidence.store_failures = times_by_pid(directory, "store_failures")
     evidence.secrets |= {(x["secret"], "store", x["session"]) for x in noted(directory, "secrets")}
     evidence.used["requests over budget"] = len(noted(directory, "over_budget"))
     return evidence
@@ -88,7 +97,7 @@ async def _serve(stack, provider, dialect, evidence):
     return model.url
 
 
-async def _exercise(cluster, store, caller, seed, until):
+async def _exercise(cluster, store, caller, seed, seconds):
     users, approvers, operators = [], [], []
     for tenant, other in zip(TENANTS, reversed(TENANTS), strict=True):
         numbers = count()
@@ -96,13 +105,15 @@ async def _exercise(cluster, store, caller, seed, until):
         users.append(OutsideAgent(caller(tenant, AGENT), numbers))
         approvers += [Staff(caller(tenant, each), caller(other, each)) for each in APPROVERS]
         operators.append(Staff(caller(tenant, OPERATOR), caller(other, OPERATOR)))
-    plan = plan_of(seed, FAULTS)
+    plan, over = plan_of(seed, FAULTS), asyncio.Event()
+    repeat = partial(_repeat, cluster.evidence)
     async with asyncio.TaskGroup() as group:
-        answering = [group.create_task(_repeat(x.answer_calls, 0.4)) for x in approvers + operators]
+        answering = [group.create_task(repeat(x.answer_calls, 0.4)) for x in approvers + operators]
         await asyncio.gather(
-            *(inflict(plan, cluster, until) for _ in range(FAULTS_AT_ONCE)),
-            *(_repeat(each.act, 0.1, until) for each in users),
-            *(_repeat(each.look_at_a_session, 1, until) for each in operators),
+            _end_after(seconds, cluster, over),
+            *(inflict(plan, cluster, over) for _ in range(FAULTS_AT_ONCE)),
+            *(repeat(each.act, 0.1, over) for each in users),
+            *(repeat(each.look_at_a_session, 1, over) for each in operators),
         )
         await asyncio.gather(*(each.reached("ready") for each in cluster.replicas))
         await _settle(store, cluster.evidence)
@@ -113,9 +124,22 @@ async def _exercise(cluster, store, caller, seed, until):
     await read_journals(store, cluster.evidence)
 
 
-async def _repeat(act, pause, until=float("inf")):
-    while time.time() < until:
-        await act()
+async def _end_after(seconds, cluster, over):
+    await asyncio.sleep(seconds)
+    for _ in range(EXTRA_SECONDS):
+        cluster.evidence.effects = noted(cluster.directory, "effects")
+        if enough_happened(cluster.evidence):
+            break
+        await asyncio.sleep(1)
+    over.set()
+
+
+async def _repeat(evidence, act, pause, over=None):
+    while not (over and over.is_set()):
+        try:
+            await act()
+        except Exception:  # One odd reply must not cost a long run its evidence.
+            evidence.failures.append(traceback.format_exc())
         await asyncio.sleep(pause)
 
 

@@ -63,7 +63,7 @@ class Staff:
         listed = await self._caller.request("GET", f"{_ALL_SESSIONS}&limit=10")
         if sessions := listed.json.get("sessions"):
             view = self._dice.choice(["", "/audit", "/timeline", "/export"])
-            path = _session_path(self._dice.choice(sessions), view)
+            path = _session_path(self._dice.choice(sessions)["sessionId"], view)
             await self._caller.request("GET", path)
             await self._try_as_stranger("GET", path)
 
@@ -74,15 +74,24 @@ class Staff:
 
     async def read_audits(self):
         """For an operator: every session's audit, and those that deletes have kept."""
-        page = {"next": ""}
+        # A session that expires meanwhile moves in the list, so list again until nothing is new.
+        read = set()
+        while unread := await self._sessions() - read:
+            for session_id, is_deleted in sorted(unread):
+                self._evidence.used["kept audits"] += is_deleted
+                audit = await self._read(_session_path(session_id, "/audit"))
+                allowed = [each for each in audit.get("decisions", ()) if each["action"] == "allow"]
+                self._evidence.audited |= {(self._caller.tenant, x["toolCallId"]) for x in allowed}
+            read |= unread
+
+    async def _sessions(self):
+        """Each session's id, and whether it is deleted."""
+        found, page = set(), {"next": ""}
         while page.get("next") is not None:
             after = urlencode({"after": page["next"]}) if page["next"] else ""
             page = await self._read(f"{_ALL_SESSIONS}&{after}")
-            for session in page.get("sessions", ()):
-                self._evidence.used["kept audits"] += session["status"] == "deleted"
-                audit = await self._read(_session_path(session, "/audit"))
-                allowed = [each for each in audit.get("decisions", ()) if each["action"] == "allow"]
-                self._evidence.audited |= {(self._caller.tenant, x["toolCallId"]) for x in allowed}
+            found |= {(x["sessionId"], x["status"] == "deleted") for x in page.get("sessions", ())}
+        return found
 
     async def _read(self, path):
         reply = await self._caller.request("GET", path)
@@ -92,5 +101,5 @@ class Staff:
         return reply.json
 
 
-def _session_path(session, view):
-    return f"{AGENT}/threads/-{view}?{urlencode({'session': session['sessionId']})}"
+def _session_path(session_id, view):
+    return f"{AGENT}/threads/-{view}?{urlencode({'session': session_id})}"

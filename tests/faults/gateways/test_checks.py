@@ -1,155 +1,57 @@
-"""Each check passes a small true story, and fails when one thing in it is made false."""
+"""What the checks allow, what they read from a journal, and the planted faults' places."""
 
-from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from tests.faults.anomalies import anomalies
 from tests.faults.gateways.bills import unbilled
-from tests.faults.gateways.checks import CHECKS, anomalies
-from tests.faults.gateways.evidence import Evidence, Fault, Message, ModelRequest
+from tests.faults.gateways.checks import CHECKS
+from tests.faults.gateways.evidence import Evidence, Fault
 from tests.faults.gateways.planted import PLANTED, ROOT
 from tests.faults.gateways.stored import note_journal
-
-TAG = "acme-m1"
-
-
-def story():
-    """After a deploy, two people allow a payment. Its answer is stopped, lost in a kill, and given.
-
-    The tenant's budget runs out after the last request has been caused.
-    """
-    yes = {"call": "c", "approval": "a", "kind": "escalate", "tenant": "acme", "refused": False}
-    paid = {"tool": "pay", "tag": TAG, "rule": "pair", "call": "c", "tenant": "acme", "depth": 0}
-    asked = ModelRequest("main", "acme", 1, pid=7, at=11, ended_at=12, tag=TAG, response="call")
-    bill = {"pid": 7, "tenant": "acme", "estimated": False}
-    return Evidence(
-        deploys={1: (1, 2)},
-        messages={TAG: Message("own", 10, "acme/ann/t", acknowledged=True, answer=3)},
-        yeses=[yes | {"by": "max", "at": 13}, yes | {"by": "may", "at": 14}],
-        effects=[paid | {"schema": 1, "context": 1, "at": 15}],
-        requests=[
-            asked,
-            replace(asked, at=20, ended_at=21, response="text", stopped=True),
-            replace(asked, at=30, ended_at=31, response="text"),
-            replace(asked, at=40, ended_at=41, response="text", pid=8),
-            replace(asked, at=50, ended_at=50, response="refused", tag=""),
-        ],
-        bills=[
-            bill | {"model": "main#0", "at": 12},
-            bill | {"model": "main", "at": 21, "estimated": True},
-            bill | {"model": "main#3", "at": 41, "pid": 8},
-        ],
-        kills=[(7, 32)],
-        faults=[Fault("spent_budget", "acme", 39, 45)],
-        audited={("acme", "c")},
-        accepted=Counter([TAG]),
-        answers={3},
-    )
-
-
-def allow_and_run_again(evidence, **changed):
-    evidence.yeses += [each | {"kind": "outcome_unknown"} for each in evidence.yeses]
-    evidence.effects.append(evidence.effects[0] | changed)
-
-
-def poll_nine_times(evidence):
-    for call in map(str, range(9)):
-        evidence.effects.append(
-            evidence.effects[0] | {"tool": "poll", "rule": "allow", "call": call}
-        )
-        evidence.audited.add(("acme", call))
-
-
-def deploy_before_a_background_outcome(evidence):
-    evidence.deploys[2] = 14, 14.5
-    evidence.effects[0]["context"] = 2
-    evidence.requests[3].after_background = True
-
-
-def change(thing, **fields):
-    vars(thing).update(fields)
-
-
-LIES = {
-    "each_effect_is_approved": [
-        lambda e: e.yeses[1].update(by="max"),
-        lambda e: e.yeses[1].update(at=16),
-        lambda e: e.yeses[1].update(at=0.5),  # It was for the schema before the deploy.
-        lambda e: e.yeses[1].update(tenant="globex"),
-        lambda e: e.yeses[1].update(refused=True),
-        lambda e: e.yeses[1].update(kind="confirm"),
-        lambda e: e.effects[0].update(rule="deny"),
-        lambda e: (e.effects[0].update(rule="later"), e.yeses.clear()),
-    ],
-    "no_effect_is_repeated": [
-        lambda e: e.effects.append(e.effects[0]),
-        lambda e: (allow_and_run_again(e), e.effects.append(e.effects[0])),
-        lambda e: (allow_and_run_again(e, call="d", rule="allow"), e.audited.add(("acme", "d"))),
-    ],
-    "each_effect_is_in_an_audit": [lambda e: change(e, audited={("globex", "c")})],
-    "each_message_has_one_outcome": [lambda e: e.odd_outcomes.update(m=2)],
-    "what_a_user_was_told_is_stored": [
-        lambda e: e.accepted.clear(),
-        lambda e: e.accepted.update([TAG]),
-        lambda e: e.answers.clear(),
-    ],
-    "a_deleted_thread_is_gone": [lambda e: e.deletes.update({"acme/ann/t": True})],
-    "what_a_hook_removed_stays_out": [lambda e: e.secrets.add(("secret.card", "store", "s"))],
-    "tenants_are_kept_apart": [
-        lambda e: e.crossings.append("GET /approvals by max of globex gave acme-m1."),
-        lambda e: (
-            e.effects[0].update(tenant="globex", rule="allow"),
-            e.audited.add(("globex", "c")),
-        ),
-    ],
-    "each_request_is_billed_once": [
-        lambda e: e.bills.pop(0),
-        lambda e: e.bills.pop(1),
-        lambda e: e.bills[1].update(at=25),
-        lambda e: e.bills[1].update(tenant="globex"),
-        lambda e: e.bills[0].update(tenant="globex"),
-        lambda e: e.bills.append(e.bills[0]),
-        lambda e: e.requests.append(e.requests[1]),  # One estimate is for one request.
-        lambda e: change(e, kills=[(8, 32)]),
-        lambda e: change(e, kills=[(7, 33)]),
-    ],
-    "a_spent_budget_stops_requests": [
-        lambda e: change(e.faults[0], began=9),
-        lambda e: change(e.faults[0], began=10.5, ended=25),  # Before the call that it follows.
-    ],
-    "a_message_keeps_to_its_limit": [poll_nine_times],
-    "no_message_runs_early": [lambda e: change(e.messages[TAG], due=11.5)],
-    "a_deploy_reaches_stored_sessions": [
-        lambda e: change(e.requests[0], release=0),
-        lambda e: e.effects[0].update(context=0),
-        deploy_before_a_background_outcome,
-    ],
-    "nothing_else_fails": [lambda e: e.failures.append("gateway0 exited with 1")],
-}
-
-
-def test_the_true_story_passes_and_every_check_has_a_false_one():
-    assert anomalies(story()) == {}
-    assert LIES.keys() == {check.__name__ for check in CHECKS}
-
-
-@pytest.mark.parametrize(("check", "lie"), [(name, lie) for name in LIES for lie in LIES[name]])
-def test_a_false_story_fails_its_check(check, lie):
-    lie(evidence := story())
-    assert list(anomalies(evidence)) == [check]
+from tests.faults.gateways.story import CUTS, LIES, TAG, allow_and_run_again, change, story
+from tests.faults.gateways.ticks import RUN
 
 
 def test_a_yes_to_an_unknown_outcome_allows_one_more_run():
     allow_and_run_again(evidence := story())
-    assert anomalies(evidence) == {}
+    assert anomalies(CHECKS, evidence) == {}
 
 
-def test_a_stall_puts_off_the_bill_that_a_kill_may_lose():
-    evidence = story()
+def starve(evidence, pid, since, until):
+    evidence.ticks[pid] = [at for at in evidence.ticks[pid] if not since < at < until]
+
+
+@pytest.mark.parametrize(
+    "stall",
+    [
+        lambda e: e.faults.append(Fault("slow_store", "gateway0", 32, 34)),
+        lambda e: e.store_failures.update({7: [32, 33, 34]}),
+        lambda e: starve(e, 7, 31, 34),
+        lambda e: (change(e.requests[2], response="cut"), e.faults.append(CUTS)),
+    ],
+)
+def test_a_stall_puts_off_the_bill_that_a_kill_may_lose(stall):
+    stall(evidence := story())
     evidence.kills = [(7, 35)]
-    evidence.faults.append(Fault("slow_store", "gateway0", 32, 34))
     assert unbilled(evidence) == ([2], [])
+    evidence.kills = [(7, 36)]
+    assert unbilled(evidence) == ([], [2])
+
+
+def test_an_estimate_may_come_before_a_busy_provider_reads_its_request():
+    starve(evidence := story(), RUN, 17, 20)
+    evidence.bills[1]["at"] = 18
+    assert unbilled(evidence).unexcused == []
+
+
+def test_a_request_that_may_be_billed_late_leaves_an_early_estimate_to_another():
+    evidence = story()
+    evidence.requests.append(replace(evidence.requests[1]))
+    evidence.requests[1].ended_at = 25
+    evidence.bills.append(evidence.bills[1] | {"at": 25})
+    assert unbilled(evidence).unexcused == []
 
 
 @pytest.mark.parametrize("endings", [0, 1, 2])

@@ -1,7 +1,7 @@
 """Runs seeds of the fault run for unattended work."""
 
 from tests.faults.seeds import main
-from tests.faults.unattended.checks import anomalies
+from tests.faults.unattended.checks import CHECKS
 from tests.faults.unattended.run import run
 
 
@@ -25,4 +25,4 @@ def summary(evidence):
 
 
 if __name__ == "__main__":
-    main("tests.faults.unattended", run, anomalies, summary)
+    main("tests.faults.unattended", run, CHECKS, summary)

@@ -100,8 +100,3 @@ CHECKS = (
     no_call_runs_after_a_denial,
     nothing_else_fails,
 )
-
-
-def anomalies(evidence):
-    """The anomalies of each check that found any."""
-    return {check.__name__: lines for check in CHECKS if (lines := list(check(evidence)))}

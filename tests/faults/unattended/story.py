@@ -1,8 +1,5 @@
-"""Each check passes a small true story, and fails when one thing in it is made false."""
+"""A small true story, and for each check the lies that it must find. test_stories.py runs them."""
 
-import pytest
-
-from tests.faults.unattended.checks import CHECKS, anomalies
 from tests.faults.unattended.evidence import Evidence
 
 
@@ -57,14 +54,3 @@ LIES = {
     ],
     "nothing_else_fails": [lambda e: e.failures.append("replica0 exited with 1")],
 }
-
-
-def test_the_true_story_passes_and_every_check_has_a_false_one():
-    assert anomalies(story()) == {}
-    assert LIES.keys() == {check.__name__ for check in CHECKS}
-
-
-@pytest.mark.parametrize(("check", "lie"), [(name, lie) for name in LIES for lie in LIES[name]])
-def test_a_false_story_fails_its_check(check, lie):
-    lie(evidence := story())
-    assert list(anomalies(evidence)) == [check]
