@@ -76,11 +76,13 @@ async def remove(
         return  # Someone else has removed it, so the journal may be a new session's.
     last_try = last_try or (is_deleted(head) and now() > head.updated_at + GIVE_UP_MS)
     await leave_notices(store, head, journal)
-    unread: list[SubAgent] = []
+    unread: list[SubAgent] | None = []
     if not erase and keeps_audit(journal):
         unread = await _keep_audit(bus, store, head, journal, last_try)
     elif erase or journal:
         await erase_kept(store, head.adapter_id, head.session_id, await titled(store, head))
+    if unread is None:
+        return  # If it is still there, it is still marked, so a later try removes it.
     missed = [f"{_named(each)} (its audit cannot be read)" for each in unread]
     for each in started_in(journal):
         try:
@@ -96,8 +98,11 @@ async def remove(
 
 async def _keep_audit(
     bus: Bus, store: Store, head: Head, journal: list[bytes], last_try: bool
-) -> list[SubAgent]:
-    """Store the kept audit, unless an earlier try did. Returns the sub-agents that it lacks."""
+) -> list[SubAgent] | None:
+    """Store the kept audit, unless an earlier try did. Returns the sub-agents that it lacks.
+
+    `None` means that nothing was stored, since the session was written to or removed meanwhile.
+    """
     while True:
         # Read first: if another try stores it and removes sub-agents meanwhile, ours conflicts.
         heads = await kept_heads(store, head.adapter_id, head.session_id)
@@ -108,8 +113,10 @@ async def _keep_audit(
         audit = await journal_audit(bus, JournalReader(store), stored, only_kept=True)
         if audit.missing and not last_try:
             raise _pending(f"{_named(audit.missing[0])} (its audit cannot be read)")
+        if audit.decisions and not await _unchanged(store, head):
+            return None
         with suppress(ConflictError):
-            if audit.decisions and await _unchanged(store, head):
+            if audit.decisions:
                 await add_kept(store, head, heads, audit.decisions)
             return audit.missing
 

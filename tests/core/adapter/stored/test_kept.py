@@ -1,5 +1,6 @@
 """What a delete with `keep_audit` keeps, and what erases that."""
 
+import asyncio
 import json
 
 import pytest
@@ -8,7 +9,7 @@ import makaio_contracts as c
 from makaio_adapters import Sessions, tool
 from makaio_adapters.core import serve_store
 from makaio_adapters.stores import MemoryStore, SqliteStore
-from makaio_adapters.testing import Call
+from makaio_adapters.testing import Call, Hold
 from tests.core.rig import recorder, refusal, rig
 from tests.crash.rig import until
 from tests.stores.helpers import opened
@@ -161,3 +162,33 @@ async def test_a_delete_can_wait_until_a_background_call_is_settled():
         await until(gone)
         yes = (await Sessions(r.bus, r.id).audit("s"))[1]
         assert (yes.by, yes.status) == ("max", "succeeded")
+
+
+async def test_it_is_kept_if_the_owner_releases_the_session_during_a_second_delete():
+    before_release, after_release = Hold(), Hold()
+
+    class Store(MemoryStore):
+        async def append(self, head, records):
+            if head.session_id != "s" or head.owner:
+                return await super().append(head, records)
+            await before_release.wait()
+            await super().append(head, records)
+            await after_release.wait()
+
+        async def head(self, adapter_id, session_id):
+            if session_id == "s#kept-audit" and second:
+                before_release.release()
+                await after_release.reached()
+            return await super().head(adapter_id, session_id)
+
+    store, second = Store(), None
+    async with shop(store) as r, r.open("s") as agent:
+        await agent.ask("pay 1")
+        sessions = Sessions(r.bus, r.id)
+        first = asyncio.create_task(sessions.delete("s", keep_audit=True))
+        await before_release.reached()
+        await (second := sessions.delete("s", keep_audit=True))
+        after_release.release()
+        await first
+        assert await store.head(r.id, "s") is None
+        assert [each.status for each in await sessions.audit("s")] == ["succeeded"]
