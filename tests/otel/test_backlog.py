@@ -163,6 +163,7 @@ async def test_every_page_and_an_older_releases_calls_count_but_no_idle_session_
     for n in range(600):
         ids = {"session_id": f"s{n}", "agent_id": f"a{n}"}
         await store.append(replace(head, **ids, **old, updated_at=now() - 3_600_000), [b"{}"])
+    store.listed.clear()  # It was listed if its adapter looked for work while its turn ran.
     async with desk(store=store):
         await becomes(lambda: meters.total(OPEN), 601)
         assert 3600 <= meters.total(AGE) < 3800
