@@ -11,7 +11,7 @@ If the connector has a function for its key, that is asked before each attempt.
 
 import asyncio
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import count
 from time import monotonic
@@ -48,6 +48,8 @@ OnRetry = Callable[[int, ProviderError, float, str], None]
 OnUnused = Callable[[str, TokenUsage], None]
 # Called with the model before each attempt. What it raises ends the request.
 BeforeAttempt = Callable[[str], None]
+# Awaited after each attempt that failed, before any wait for the next.
+AfterFailure = Callable[[], Awaitable[None]]
 # Says whose request it is. It is called only if a function gives the key.
 Owner = Callable[[], KeyContext]
 
@@ -103,6 +105,7 @@ class ModelClient:
         deadline: Deadline | None = None,
         *,
         check: BeforeAttempt,
+        after_failure: AfterFailure,
         owner: Owner,
         key: str | None = None,
     ) -> Response:
@@ -125,6 +128,7 @@ class ModelClient:
                 error.key_id = key_id
                 if retry_after := error.retry_after:
                     self._limiter.hold(request.model, key_id, min(retry_after, MAX_RETRY_AFTER))
+                await after_failure()
                 if (
                     error.retry
                     and retries < config.max_retries

@@ -7,6 +7,7 @@ checks the limits on cost and tokens before each attempt, and has every attempt'
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from ..connector.draft import Listener
 from ..connector.keys import KeyContext
 from ..connector.secrets import id_of
 from ..connector.table import Route
-from ..errors import ProviderError, TurnError
+from ..errors import OwnershipLost, ProviderError, StorageError, TurnError
 from ..history import Response
 from ..session.caller_hooks import before_model_of_callers
 from ..session.hook_runner import HookRunner
@@ -103,6 +104,7 @@ class ModelAccess:
                 times.retrying if times else None,
                 self._deadline,
                 check=partial(self._check_limits, route),
+                after_failure=self._store_usage,
                 owner=self._owner,
                 key=fetched[1] if fetched and fetched[0] == route.id else None,
             )
@@ -172,6 +174,11 @@ class ModelAccess:
             self.chain.unpriced = self.chain.unpriced or usage.cost is None
         asked = None if route.id == model else route.id
         self.report(r.Used(model, usage, self._turn is None, route.connector.provider, asked))
+
+    async def _store_usage(self) -> None:
+        """Retries can take minutes, and a kill meanwhile must not lose what was paid for."""
+        with suppress(OwnershipLost, StorageError):  # The turn's next write meets these too.
+            await self._journal.sync()
 
     def _owner(self) -> KeyContext:
         options = self._journal.state.options

@@ -149,6 +149,19 @@ async def test_deps_for_a_callers_hook_is_told_the_callers_name():
     assert seen == [("top", "for top")] * 4
 
 
+async def test_a_failed_attempt_is_billed_before_its_retry_ends():
+    retry, bills = Hold(), []
+    async with ScriptedModel(Answer("Ha", Cut()), Answer(retry, "Hello.")) as model:
+        async with assistant(model, "top", on_usage=bills.append, retry_delay=0) as top:
+            asking = asyncio.create_task(top.ask("Go"))
+            await retry.reached()
+            [session] = (await top.sessions.list()).sessions
+            stored = (await top.sessions.export(session.session_id)).records
+            assert [each["type"] for each in stored].count("used") == len(bills) == 1
+            retry.release()
+            await asking
+
+
 def confirm_look(call):
     return c.Confirm("Look?") if call.tool_name == "look" and not call.confirmed else c.Allow()
 

@@ -14,7 +14,7 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
-from tests.faults.gateways.faults import OUTAGES, STALLS
+from tests.faults.gateways.faults import STALLS
 from tests.faults.gateways.ticks import RUN
 
 # From the end of a response to its bill, unless something stalls it. It is 1.5 s at best.
@@ -61,7 +61,6 @@ class BillWindow:
     def __init__(self, evidence):
         self._ticks, self._store_failures = evidence.ticks, evidence.store_failures
         self._stalls = _Periods(evidence.faults, STALLS)
-        self._stalls_and_outages = _Periods(evidence.faults, STALLS + OUTAGES)
 
     def since(self, request):
         """A busy provider may read a request after its client has gone."""
@@ -71,15 +70,15 @@ class BillWindow:
 
     def until(self, request):
         """The count of ticks starts again after each stall, and each failure of the store."""
-        # A cut response's usage is stored only when its retries and fallbacks have ended too.
-        stalls = self._stalls_and_outages if request.response == "cut" else self._stalls
         failures, start = self._store_failures.get(request.pid, ()), request.ended_at
         while True:
             due = max(self._last_tick(request.pid, start), self._last_tick(RUN, start))
             if due == inf:  # The process ended first.
                 return due
             failed = bisect_left(failures, due)
-            stalled_until = max(stalls.last_end(due), failures[failed - 1] if failed else -inf)
+            stalled_until = max(
+                self._stalls.last_end(due), failures[failed - 1] if failed else -inf
+            )
             if stalled_until <= start:
                 return due
             start = stalled_until

@@ -62,7 +62,6 @@ async def spent_budget(cluster, dice):
 
 # Each of these can keep a gateway from storing what it has.
 STALLS = ("freeze_replica", "slow_store", "store_outage", "lost_acknowledgements", "restart_nats")
-OUTAGES = ("main_provider_down", "main_provider_cuts_streams", "both_providers_down")
 _OWN = deploy, main_provider_down, main_provider_cuts_streams, both_providers_down, spent_budget
 FAULTS = {each.__name__: each for each in _OWN}
 FAULTS |= {name: first_run.FAULTS[name] for name in ("kill_replica", *STALLS)}

@@ -111,7 +111,7 @@ LIES = {
         lambda e: change(e, kills=[(8, 32)]),
         lambda e: change(e, kills=[(7, 33)]),
         lambda e: change(e, kills=[(7, 33)], store_failures={8: [32]}),
-        lambda e: (change(e, kills=[(7, 33)]), e.faults.append(CUTS)),  # This one was not cut.
+        lambda e: (change(e, kills=[(7, 33)]), e.faults.append(CUTS)),
         lambda e: e.bills[1].update(at=18),
     ],
     "a_spent_budget_stops_requests": [

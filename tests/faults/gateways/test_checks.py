@@ -10,7 +10,7 @@ from tests.faults.gateways.checks import CHECKS
 from tests.faults.gateways.evidence import Evidence, Fault
 from tests.faults.gateways.planted import PLANTED, ROOT
 from tests.faults.gateways.stored import note_journal
-from tests.faults.gateways.story import CUTS, LIES, TAG, allow_and_run_again, change, story
+from tests.faults.gateways.story import LIES, TAG, allow_and_run_again, story
 from tests.faults.gateways.ticks import RUN
 
 
@@ -29,7 +29,6 @@ def starve(evidence, pid, since, until):
         lambda e: e.faults.append(Fault("slow_store", "gateway0", 32, 34)),
         lambda e: e.store_failures.update({7: [32, 33, 34]}),
         lambda e: starve(e, 7, 31, 34),
-        lambda e: (change(e.requests[2], response="cut"), e.faults.append(CUTS)),
     ],
 )
 def test_a_stall_puts_off_the_bill_that_a_kill_may_lose(stall):
