@@ -14,7 +14,7 @@ from makaio_adapters.client.reply import answerable
 from makaio_adapters.gateway import Caller, Served
 from makaio_adapters.gateway.access.views import View
 from makaio_adapters.ids import now
-from makaio_adapters.stores import MemoryStore, SqliteStore
+from makaio_adapters.stores import MemoryStore
 from makaio_adapters.testing import Answer, Call
 from tests.core.rig import refusal, rig
 
@@ -382,7 +382,7 @@ async def test_a_sub_agents_answered_approval_is_not_listed_while_its_call_runs(
 
 
 async def test_a_stopped_sub_agents_call_is_not_offered_or_allowed_to_run_again(tmp_path):
-    bank, store = Bank(), SqliteStore(tmp_path / "s.db")
+    bank, store = Bank(), f"sqlite:///{tmp_path}/s.db"
     async with shop(bank.pay, store=store, start_within=0.5) as r, r.agent() as agent:
         wait = await interrupted(r, agent, bank, "help pay 9")
         assert wait.prompt.endswith("cannot run again. Give its result, or deny it.")
