@@ -11,6 +11,7 @@ from makaio_contracts.base import Json
 from makaio_contracts.parked import why_it_waits
 
 from ..endings import metadata
+from ..waits import waiting_text
 from .messages import messages_of, reasoning_id, result_id
 from .request import WAITING, RunInput
 
@@ -95,9 +96,8 @@ def _outcome(ending: u.Parked | u.Waiting | u.Finished) -> Json:
     if isinstance(ending, u.Finished):
         return {"type": "cancelled" if ending.interrupted else "success"}
     if isinstance(ending, u.Waiting):
-        names = ", ".join(each.tool_name for each in ending.approvals)
         waiting = {"id": WAITING + ending.message_id, "reason": "makaio:waiting"}
-        message = f"Waiting for someone else to answer: {names}."
+        message = waiting_text(ending.approvals)
         return {"type": "interrupt", "interrupts": [waiting | {"message": message}]}
     if ending.approvals:
         return {"type": "interrupt", "interrupts": list(map(_interrupt, ending.approvals))}

@@ -11,6 +11,7 @@ from makaio_contracts.parked import why_it_waits
 
 from ..endings import metadata
 from .ids import answer_id
+from .messages import waiting_part
 from .request import Part
 
 _FINISH_REASONS = {"stop": "stop", "length": "length", "content_filter": "content-filter"}
@@ -72,8 +73,7 @@ class Encoder:
             case u.Parked():
                 yield from self._parked(update)
             case u.Waiting(approvals=approvals):
-                calls = [{"toolCallId": a.tool_call_id, "toolName": a.tool_name} for a in approvals]
-                yield {"type": "data-waiting", "id": "waiting", "data": {"calls": calls}}
+                yield waiting_part(approvals)
                 yield {"type": "finish", "finishReason": "other"}
             case u.Finished():
                 yield from self._close_sub_agent_calls()

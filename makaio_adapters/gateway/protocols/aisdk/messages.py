@@ -4,25 +4,38 @@ from collections.abc import Iterator, Sequence
 
 import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
+from makaio_adapters.client.follow.history import blocking_approvals
 from makaio_adapters.client.follow.replay import StoredTurn, turns_of
+from makaio_adapters.client.reply import answerable
 from makaio_contracts.base import Json
 from makaio_contracts.parked import why_it_waits
 
 from ..edits import client_id
 from ..endings import metadata
+from ..waits import unknown_warning, waiting_text
 from .ids import answer_id
 
 
 def messages_of(history: c.History, parked: u.Parked) -> Iterator[Json]:
     """The thread, without the response in progress. `parked` is what the caller may answer."""
+    waits = answerable(blocking_approvals(history))
     for turn in turns_of(history):
         message_id = turn.message.id or ""
         answer, ending = _answer_parts(turn, parked), metadata(turn.ending)
+        if message_id == history.message_id and unknown_warning(waits):
+            answer.append(waiting_part(waits))
         if not turn.message.kind:
             parts, own = list(_user_parts(turn.message.blocks)), {} if answer else ending
             yield {"id": client_id(message_id), "role": "user", "parts": parts, **own}
         if answer:
             yield {"id": answer_id(message_id), "role": "assistant", "parts": answer, **ending}
+
+
+def waiting_part(approvals: Sequence[c.Approval]) -> Json:
+    """The part that says what others must answer. A stream's chunk has the same form."""
+    calls = [{"toolCallId": each.tool_call_id, "toolName": each.tool_name} for each in approvals]
+    data = {"calls": calls, "message": waiting_text(approvals)}
+    return {"type": "data-waiting", "id": "waiting", "data": data}
 
 
 def _user_parts(blocks: Sequence[c.Block]) -> Iterator[Json]:

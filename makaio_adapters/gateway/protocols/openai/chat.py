@@ -118,7 +118,7 @@ async def _turn(
                 match update:
                     case Finished(interrupted=True) | Failed("unknown_thread") if attempt.joined:
                         raise _Stopped
-                for chunk in completion.encode(update):
+                for chunk in completion.encode(update, owns_turn=attempt.owns_turn):
                     yield chunk
     except BusError as error:
         if attempt.joined and error.code in NO_THREAD:

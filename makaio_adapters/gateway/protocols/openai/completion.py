@@ -3,12 +3,15 @@
 import time
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 import makaio_contracts as c
 from makaio_adapters.client.follow import updates as u
 from makaio_adapters.client.follow.replay import replay
 from makaio_adapters.ids import new_id
 from makaio_contracts.base import Json
 
+from ..waits import may_have_run, unknown_warning, waiting_text
 from .failures import failure_error
 
 _FIELDS = {"text": "content", "reasoning": "reasoning_content"}
@@ -25,9 +28,11 @@ class Completion:
         self._message_id: str | None = None
         self._finish_reason = "stop"
         self._usage = c.TokenUsage()
+        # The tool of each call that was cut off and waits in the background, by the call's id.
+        self._cut_off: dict[str, str] = {}
 
-    def encode(self, update: u.Update) -> Iterator[Json]:
-        """The chunks for one update. A failure is raised."""
+    def encode(self, update: u.Update, *, owns_turn: bool = True) -> Iterator[Json]:
+        """The chunks for one update. A failure is raised. Only a turn's owner stops it."""
         match update:
             case u.Began(message_id):
                 self._message_id = message_id
@@ -43,18 +48,24 @@ class Completion:
                 yield self.write(update.kind, update.text)
             case u.StepEnd(discarded=True):
                 yield from self._discard()
-            case u.Paused():
-                names = ", ".join(each.tool_name for each in update.approvals)
-                yield self._note(f"Waiting for an answer in the console: {names}.")
-            case u.Waiting():
-                yield self._note("Nobody answered in time, so the turn was stopped.")
+            case u.CallResult(call_id, name, background=True, unknown=True):
+                self._cut_off[call_id] = name
+            case u.CallResult(call_id):
+                self._cut_off.pop(call_id, None)
+            case u.Paused(approvals):
+                yield self._note(waiting_text(approvals, "Waiting for an answer in the console"))
+            case u.Waiting(_, approvals):
+                yield self._note(_end_of_wait(approvals, stops_turn=owns_turn))
                 yield self.finish()
             case u.Finished(result=c.Complete() as result):
                 if update.interrupted:
                     yield self._note("The turn was stopped.")
+                if warning := may_have_run(self._cut_off.values()):
+                    yield self._note(warning)
                 yield self.finish(result.usage, result.finish_reason)
             case u.Failed():
-                raise failure_error(update)
+                message = f"{update.message} {may_have_run(self._cut_off.values())}".rstrip()
+                raise failure_error(replace(update, message=message))
 
     def write(self, kind: u.PartKind, text: str) -> Json:
         """The chunk that adds this text."""
@@ -99,6 +110,14 @@ class Completion:
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
+
+
+def _end_of_wait(approvals: list[c.Approval], *, stops_turn: bool) -> str:
+    if warning := unknown_warning(approvals):
+        return f"The turn {'was stopped' if stops_turn else 'still waits'}. {warning}"
+    if stops_turn:
+        return "Nobody answered in time, so the turn was stopped."
+    return "Nobody has answered yet. The call may still run, so do not ask for it again."
 
 
 def _usage(used: c.TokenUsage) -> Json:

@@ -12,6 +12,7 @@ from makaio_adapters.client.follow import updates as u
 from makaio_contracts.base import Json
 
 from ...errors import HttpError
+from ..waits import unknown_warning
 from .failures import failure_error
 from .response_id import ResponseId
 
@@ -69,6 +70,7 @@ class Response:
                 yield from self._parked(update)
                 yield self._end("completed")
             case u.Waiting():
+                yield from self.warn_of_unknown(update.approvals)
                 yield self._end("incomplete")
             case u.Finished():
                 yield self._finished(update)
@@ -88,10 +90,13 @@ class Response:
 
     def answer(self, answer: c.Inference) -> Iterator[Json]:
         """The events for a task's answer, which comes whole."""
-        yield from self._start_part(u.PartStart("text", "task"))
-        yield self._text_event("text", "delta", delta=answer.text)
-        yield from self._end_part(u.PartEnd("text", "task", answer.text, discarded=False))
+        yield from self._message("task", answer.text)
         yield self._end("completed", usage=_usage(answer.usage or c.TokenUsage()))
+
+    def warn_of_unknown(self, approvals: list[c.Approval]) -> list[Json]:
+        """Add a message if any of these calls may have run, and give its events."""
+        warning = unknown_warning(approvals)
+        return list(self._message("waiting", f"[{warning}]")) if warning else []
 
     def whole(self) -> Json:
         """The response so far."""
@@ -107,6 +112,11 @@ class Response:
             "tools": [],
             **self._fields,
         }
+
+    def _message(self, entry_id: str, text: str) -> Iterator[Json]:
+        yield from self._start_part(u.PartStart("text", entry_id))
+        yield self._text_event("text", "delta", delta=text)
+        yield from self._end_part(u.PartEnd("text", entry_id, text, discarded=False))
 
     def _start_part(self, part: u.PartStart) -> Iterator[Json]:
         if part.kind == "text":

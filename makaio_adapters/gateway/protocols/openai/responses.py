@@ -196,7 +196,8 @@ async def _stored(thread: Thread, id: ResponseId) -> Json:
                         raise unknown_response()  # It was rewound.
                 case u.Snapshot(history) if not done and history.status != "paused":
                     break
-                case u.Paused():
+                case u.Paused(approvals):
+                    response.warn_of_unknown(approvals)
                     break
                 case u.Finished(interrupted=True):
                     return response.whole() | {"status": "cancelled"}
