@@ -41,8 +41,8 @@ _WHY_PARKED = {
 _FOR_A_PERSON = "It waits for a person's approval."
 _MAY_HAVE_RUN = "The call may have run, or may still. Repeat this request unchanged to find out."
 _EARLIER = (
-    "[This is the result of an earlier call with the same arguments, which was not run again. "
-    "Do not repeat this request unless you want the tool to run a second time.]"
+    "[This is the result of an earlier call with the same arguments. This request ran nothing. "
+    "Repeating it may make a new call, so do that only if you want one.]"
 )
 
 

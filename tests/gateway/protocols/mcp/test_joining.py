@@ -81,6 +81,18 @@ async def test_a_result_that_no_response_has_carried_is_given_to_one_repeat(serv
     assert shop.paid == [250]
 
 
+async def test_the_repeat_of_a_denied_call_is_not_told_that_it_ran(serve):
+    shop = await serve()
+    async with connect(shop.url) as client:
+        await client.call_tool("refund", CONFIRM)
+        (approval,) = await parked(shop)
+        assert await shop.answer("approver", approval, "deny") == 200
+        await ended(shop, approval)
+        note = text(await client.call_tool("refund", CONFIRM)).splitlines()[-1]
+    assert "This request ran nothing." in note
+    assert not any(word in note for word in ("again", "second"))
+
+
 @pytest.mark.parametrize(("minutes", "joins"), [(9, True), (11, False)])
 async def test_such_a_result_is_kept_for_ten_minutes(serve, monkeypatch, minutes, joins):
     shop, now = await serve(), joining.now
