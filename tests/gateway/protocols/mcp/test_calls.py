@@ -7,9 +7,10 @@ import mcp
 import pytest
 from mcp import types
 
-from makaio_adapters import Assistant, BusError, tool
+from makaio_adapters import Assistant, BusError, Hooks, Plan, Policy, tool
 from makaio_adapters.client.markers import Markers
 from makaio_adapters.gateway import Served
+from makaio_contracts import Deny
 
 from .conftest import CONFIRM, connect, finish, headers, parked, request, text, to_end, waits
 
@@ -198,3 +199,23 @@ async def test_an_assistant_with_no_model_and_no_key_serves_its_tools(start):
     served = Served(Assistant(tools=[ping]), mcp=True)
     async with connect((await start(served)).url) as client:
         assert text(await finish(client, "ping")) == "Pong."
+
+
+async def test_the_approver_limits_a_caller_and_a_plan_does_not(serve):
+    policy = Policy(lambda call: Deny("Not you.") if call.principal == "bob" else None)
+    shop = await serve(hooks=Hooks(plan=lambda ctx: Plan(tools=[])), adapter={"approve": policy})
+    async with connect(shop.url) as ann, connect(shop.url, "bob") as bob:
+        assert (await finish(bob, "refund", {"how": "now"})).is_error
+        assert text(await finish(ann, "refund", {"how": "now"})) == "Refunded 250"
+    assert shop.paid == [250]
+
+
+async def test_allowed_tools_limit_direct_calls(serve):
+    host = (await serve()).assistant
+    with pytest.raises(BusError, match="no tool 'refund'"):
+        await host.session("s", allowed_tools=["slow_job"]).call("refund", {"how": "now"})
+    shop = await serve(served=Served.on(host.bus, host.name, mcp=True, allowed_tools=["refund"]))
+    async with connect(shop.url) as client:
+        assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
+        with pytest.raises(mcp.MCPError, match="slow_job"):
+            await client.call_tool("slow_job", {})
