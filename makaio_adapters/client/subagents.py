@@ -6,7 +6,8 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from makaio_adapters.bus import Bus, NoHandlerError
+from makaio_adapters.bus import Bus, BusError
+from makaio_adapters.bus.codec import encode
 from makaio_adapters.bus.paging import fit_approvals
 from makaio_adapters.ids import new_id
 from makaio_adapters.log import logger
@@ -14,6 +15,7 @@ from makaio_adapters.tools import Tool, ToolContext
 from makaio_adapters.tools.results import failure
 from makaio_contracts import Parent, StopAgent, TokenUsage, ToolFailure, ToolResult
 from makaio_contracts.base import Json
+from makaio_contracts.errors import ErrorCode
 
 from .client import AgentClient
 from .options import SubAgentOptions
@@ -28,6 +30,16 @@ _TASK = {
 _MESSAGE_ID = "task"
 _INHERITED = {"approver", "principal", "tenant", "agent_id", "session_id", "parent"}
 _OPTIONS = SubAgentOptions.__annotations__.keys()
+# After these, a request to start an agent may have been acted on.
+_MAY_HAVE_STARTED: tuple[ErrorCode, ...] = (
+    "timeout",
+    "connection_lost",
+    "handler_error",
+    "invalid_reply",
+    "closed",
+    "storage",
+    "owner_unreachable",
+)
 
 
 def agent_tool(
@@ -76,23 +88,12 @@ def agent_tool(
         async with AsyncExitStack() as stack:
             try:
                 await stack.enter_async_context(child)
-            except NoHandlerError as error:
+            except BusError as error:
+                if error.code in _MAY_HAVE_STARTED:
+                    return _lost(name, error)
+                # Only the caller's adapter knows whether an earlier try of this call started it.
                 return failure("not_sent", f"Error: {name} could not be reached. {error}")
-            reply = await _ask(child, args["task"], name)
-            if reply.outcome == "paused":
-                used = (await child.history(limit=1)).usage
-                # The parent's client fetches any arguments that are left out from the sub-agent.
-                waiting_on = fit_approvals(reply.approvals, bus.max_payload)
-                return ToolResult(success=True, waiting_on=waiting_on, usage=used)
-            ids = {"adapterId": adapter_id, "agentId": key}
-            stopped = await request_with_retry(bus, StopAgent, ids, repeatable=False)
-        result = replace(_final_result(reply, name), unsettled=stopped.unsettled)
-        if not stopped.success:
-            # It has yet to stop a sub-agent of its own. Without a usage, the caller asks it again.
-            return replace(result, usage=None)
-        # Its session's usage also has what it collected from such a sub-agent after its turn.
-        counted = stopped.usage not in (None, TokenUsage())
-        return replace(result, usage=stopped.usage) if counted else result
+            return await _run(child, args["task"], name)
 
     made = Tool.from_schema(
         name=name,
@@ -103,6 +104,45 @@ def agent_tool(
         timeout=timeout,
     )
     return dataclasses.replace(made, annotations=replace(made.annotations, delegates_to=adapter_id))
+
+
+async def _run(child: AgentClient, task: str, name: str) -> ToolResult:
+    """Give a started sub-agent its task, and stop it unless it pauses."""
+    result = None
+    try:
+        reply = await _ask(child, task, name)
+        if reply.outcome == "paused":
+            used = (await child.history(limit=1)).usage
+            # The parent's client fetches any arguments that are left out from the sub-agent.
+            waiting_on = fit_approvals(reply.approvals, child.bus.max_payload)
+            return ToolResult(success=True, waiting_on=waiting_on, usage=used)
+        result = _final_result(reply, name)
+        ids = {"adapterId": child.adapter_id, "agentId": child.agent_id}
+        stopped = await request_with_retry(child.bus, StopAgent, ids, repeatable=False)
+    except BusError as error:
+        return _lost(name, error, result.data if result else None)
+    result = replace(result, unsettled=stopped.unsettled)
+    if not stopped.success:
+        # It has yet to stop a sub-agent of its own. Without a usage, the caller asks it again.
+        return replace(result, usage=None)
+    # Its session's usage also has what it collected from such a sub-agent after its turn.
+    counted = stopped.usage not in (None, TokenUsage())
+    return replace(result, usage=stopped.usage) if counted else result
+
+
+def _lost(name: str, error: BusError, answer: object = None) -> ToolResult:
+    """The result when a request fails, and the sub-agent may have started.
+
+    `timeout` is the code for an outcome that nobody knows. As there is no usage, the caller goes on
+    to stop the sub-agent.
+    """
+    # The error's own words, such as "start one", could lead the model to repeat the call.
+    logger(tool=name, cause=str(error)).warning("Contact with a sub-agent was lost")
+    message = f"Contact with {name} was lost ({error.code}), and its tools may have run."
+    if answer:
+        text = answer if isinstance(answer, str) else encode(answer).decode()
+        message += f" It had answered: {text}"
+    return failure("timeout", message)
 
 
 async def _ask(child: AgentClient, task: str, name: str) -> Reply[Any]:

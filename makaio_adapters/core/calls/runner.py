@@ -252,7 +252,8 @@ class CallRunner:
             fresh = replace(self._subagent_wait(call, result), approval_id=approval.approval_id)
             self._journal.write(r.Rechecked(fresh, seen, result.usage))
         else:
-            self._finish(call, result, retried=False)
+            # A result with a usage is the sub-agent's own, so it says truly how the call ended.
+            self._finish(call, result, retried=result.usage is None)
 
     def _subagent_wait(self, call: CallState, result: ToolResult) -> Approval:
         details = {"signal": call.id, "waiting_on": result.waiting_on}
@@ -320,9 +321,14 @@ class CallRunner:
         self, call: CallState, result: ToolResult, *, retried: bool, late: bool = False
     ) -> None:
         data = result.error.message if result.error else result.data
+        code = result.error.code if result.error else None
+        if retried and call.subagent_adapter and code in (*_NOT_RUN, "tool_not_found"):
+            # Only this try was not run. The sub-agent that an earlier one started may be working.
+            logger(tool=call.name, cause=data).warning("Contact with a sub-agent was lost")
+            data = f"Contact with {call.name} was lost, and its tools may have run."
         done = returned(self._runtime, self._journal, call, data, result.images)
         text = done.output
-        if retried and not result.success:
+        if retried and not result.success and "its tools may have run" not in text:
             text += " An earlier attempt may have run."
         if result.unsettled and call.subagent_adapter:
             names = ", ".join(sorted({each.tool_name for each in result.unsettled}))
@@ -342,7 +348,6 @@ class CallRunner:
             done = replace(done, is_error=True, json_at=None, whole=None)
         if result.whole and call.wants_whole:
             done = replace(done, whole=result.whole)
-        code = result.error.code if result.error else None
         if code == "result_lost":
             done = replace(done, status="succeeded")
         elif failed and (retried or code == "timeout"):
