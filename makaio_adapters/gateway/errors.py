@@ -22,6 +22,10 @@ _STATUS_OF_CODE = {
     "payload_too_large": 413,
     "queue_full": 429,
 }
+_DELETE_PENDING = (
+    "The thread is deleted. Its data will be erased once a sub-agent can be reached, "
+    "and until then its id cannot be used."
+)
 _TYPE_OF_STATUS = {
     401: "authentication_error",
     403: "permission_error",
@@ -106,6 +110,8 @@ def as_http_error(error: Exception, *, operator: bool = False) -> HttpError:
         return HttpError(status, error.code, error.message)
     logger(code=error.code, cause=error.message).warning("An agent could not be reached")
     message = error.message if operator else f"The agent is unavailable ({error.code})."
+    if error.code == "delete_pending":
+        message = f"{_DELETE_PENDING} {error.message}" if operator else _DELETE_PENDING
     if error.code == "owner_unreachable" and not operator:
         # It holds no secret, and whoever first sees it is a developer with a user's token.
         message += " Its workers share a store, so they need a bus too: give each the same `bus=`."

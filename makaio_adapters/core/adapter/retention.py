@@ -17,8 +17,8 @@ from ..errors import OwnershipLost
 from ..session.inputs import invalid
 from ..session.runtime import Runtime
 from ..state import records as r
-from ..state.calls import CallState
 from ..state.fold import fold
+from ..state.state import State
 from ..state.unknown import unsettled_tools
 from .ownership.pool import AgentPool
 from .ownership.waking import Waker
@@ -28,10 +28,12 @@ from .stored.heads import is_deleted, is_kept, is_marker
 from .stored.kept import erase_kept, erase_selected
 from .stored.left_notices import left_notices_id
 from .stored.owners import is_for_anyone, selects
-from .stored.subagents import SubAgents, read_subagents
+from .stored.subagents import read_subagents
 from .sweeper import Sweeper
 
 _MAX_SWEEP_SECONDS = 60
+_UNSETTLED = "A call is running, or its outcome is unknown."
+_UNREACHABLE = "A sub-agent cannot be reached, so it is not known whether it has started a call."
 
 
 class Retention:
@@ -88,17 +90,16 @@ class Retention:
     async def delete_loaded(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         """The owner's part of a delete."""
         state, since = agent.state, request.if_idle_since
-        in_progress = request.keep_audit and await self._call_in_progress(agent)
+        unsettled = await self._why_unsettled(state) if request.keep_audit else None
         too_early = request.not_before > now()
         active = state.busy or state.approvals or state.timed
-        if request.when_settled and (too_early or in_progress or active):
+        if request.when_settled and (too_early or unsettled or active):
             self._claim(agent)
             agent.write(r.Abandoned(request.not_before))
             await agent.sync()
             return commands.DONE
-        if in_progress:
-            message = "A call is running, or its outcome is unknown. Try again later."
-            raise BusError("call_in_progress", message)
+        if unsettled:
+            raise BusError("call_in_progress", f"{unsettled} Nothing was deleted. Try again later.")
         updated_at = agent.journal.facts.updated_at or 0
         undelivered = state.notices and state.notices.undelivered
         if since is not None and (active or undelivered or updated_at > since):
@@ -125,28 +126,18 @@ class Retention:
         if not agent.task:
             self._pool.claim(agent, r.Loaded(self._pool.replica_id))
 
-    async def _call_in_progress(self, agent: Agent) -> bool:
-        """Whether a call runs or has an unknown outcome, here or in a sub-agent."""
-        state = agent.state
-        # A call stays parked while its sub-agent goes on, so only the sub-agent's journal can tell.
-        found = await self._read_subagents([call for call in state.calls if call.delegated])
-        # An orphan that cannot be read holds up only the removal, and not the delete.
-        orphans = await self._read_subagents([each.call for each in state.orphans.values()])
-        states = [state, *(fold(each.records) for each in (*found.journals, *orphans.journals))]
-        return bool(found.missing) or any(
-            any(call.runnable for call in each.calls)
-            or each.new_orphans
-            or unsettled_tools(each.approvals)
-            for each in states
-        )
-
-    async def _read_subagents(self, calls: list[CallState]) -> SubAgents:
-        subagents = [
-            c.SubAgent(adapter_id=adapter_id, session_id=call.id, name=call.name, depth=1)
-            for call in calls
-            if (adapter_id := call.subagent_adapter)
-        ]
-        return await read_subagents(self._runtime.bus, JournalReader(self._store), subagents)
+    async def _why_unsettled(self, state: State) -> str | None:
+        """Why a user's delete must wait, if a call may be running or have an unknown outcome."""
+        if _has_unsettled_call(state):
+            return _UNSETTLED  # So no sub-agent that is out of reach is waited for.
+        asked = _unstopped_subagents(state)
+        found = await read_subagents(self._runtime.bus, JournalReader(self._store), asked)
+        # The session itself may have gone on during the read.
+        states = [state, *(fold(each.records) for each in found.journals)]
+        started = any(each not in asked for each in _unstopped_subagents(state))
+        if started or any(map(_has_unsettled_call, states)):
+            return _UNSETTLED
+        return _UNREACHABLE if found.missing else None
 
     async def keep_sweeping(self) -> None:
         """Keep deleting the sessions that have been idle for `keep_for` seconds."""
@@ -193,3 +184,23 @@ class Retention:
         if parent is None or parent.adapter_id != head.adapter_id:
             return False
         return await self._store.head(parent.adapter_id, parent.session_id) is not None
+
+
+def _has_unsettled_call(state: State) -> bool:
+    """Whether this journal alone shows a call that runs or has an unknown outcome."""
+    running = any(call.runnable for call in state.calls)
+    return bool(running or state.new_orphans or unsettled_tools(state.approvals))
+
+
+def _unstopped_subagents(state: State) -> list[c.SubAgent]:
+    """The sub-agents that may have started a call without the session being told.
+
+    A call stays parked while its sub-agent goes on, and an orphan reports only once it is stopped.
+    """
+    calls = [call for call in state.calls if call.delegated]
+    calls += [each.call for each in state.orphans.values()]
+    return [
+        c.SubAgent(adapter_id=adapter_id, session_id=call.id, name=call.name, depth=1)
+        for call in calls
+        if (adapter_id := call.subagent_adapter)
+    ]

@@ -2,6 +2,9 @@
 
 import json
 
+from makaio_adapters import Bus
+from makaio_adapters.bus import BusError
+from makaio_contracts import DeleteSession
 from tests.gateway.conftest import THREAD, next_event
 
 THREADS = "/agents/shop/threads"
@@ -125,3 +128,20 @@ async def test_a_chat_completion_leaves_only_an_audit(shop):
     [(thread, status)] = await statuses(shop, "operator", "?all=true")
     _, audit = await shop.call("operator", "GET", f"{THREADS}/{thread}/audit?owner=ann")
     assert (status, [each["toolName"] for each in audit["decisions"]]) == ("deleted", ["slow_job"])
+
+
+async def test_a_delete_that_waits_for_a_sub_agent_says_that_the_thread_is_deleted(start):
+    async def time_out(request):
+        raise BusError("timeout", "No answer.")
+
+    async with Bus() as bus:
+        shop = await start(adapter={"bus": bus, "name": "desk"})
+        await paid(shop, "clerk")
+        [child] = (await read(shop, "export"))[1]["subagents"]
+        adapter_id = child["subagent"]["adapterId"]
+        with bus.handle(DeleteSession, time_out, priority=1, adapter_id=adapter_id):
+            for request in ("DELETE", THREAD), ("POST", f"{THREAD}/messages", {"message": "hi"}):
+                error = (await shop.call("ann", *request))[1]["error"]
+                assert error["code"] == "delete_pending"
+                assert error["message"].startswith("The thread is deleted.")
+            assert (await shop.call("ann", "GET", THREAD))[0] == 404

@@ -28,7 +28,8 @@ from .titles import titled
 
 # An adapter that has been away this long may never come back, so a removal stops waiting for it.
 GIVE_UP_MS = 24 * 3_600_000
-_TIMEOUT = 30
+# Whoever asked for the delete waits this long. A slower sub-agent is left to a later try.
+_TIMEOUT = 8
 
 
 async def delete_unloaded(no_adapters: Bus, store: Store, request: DeleteSession) -> Done:
@@ -84,11 +85,16 @@ async def remove(
     if unread is None:
         return  # If it is still there, it is still marked, so a later try removes it.
     missed = [f"{_named(each)} (its audit cannot be read)" for each in unread]
+    timed_out: set[str] = set()  # A frozen adapter is waited for once, not once for each session.
     for each in started_in(journal):
+        if each.adapter_id in timed_out and not last_try:
+            continue
         try:
             await _delete_subagent(bus, store, each.adapter_id, each.session_id)
         except BusError as error:
             missed.append(f"{_named(each)} ({error})")
+            if error.code == "timeout":
+                timed_out.add(each.adapter_id)
     if missed and not last_try:
         raise _pending(missed[0])
     for why in missed:

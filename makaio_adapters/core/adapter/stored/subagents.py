@@ -64,12 +64,18 @@ async def read_subagents(
 ) -> SubAgents:
     """These sub-agents and theirs. One that never began, or was deleted, has nothing to read."""
     found = SubAgents()
+    timed_out: set[str] = set()  # A frozen adapter is waited for once, not once for each session.
     for subagent in started:
+        if subagent.adapter_id in timed_out:
+            found.missing.append(subagent)
+            continue
         try:
             more = await _read(bus, reader, subagent)
         except (BusError, UnreadableError) as error:
-            gone = getattr(error, "code", None) == "unknown_session"
-            more = SubAgents(missing=[] if gone else [subagent])
+            code = getattr(error, "code", None)
+            more = SubAgents(missing=[] if code == "unknown_session" else [subagent])
+            if code == "timeout":
+                timed_out.add(subagent.adapter_id)
         found.journals += more.journals
         found.missing += more.missing
     return found

@@ -1,11 +1,12 @@
 """Sub-agents are part of their caller's session, at any depth and on any adapter."""
 
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import pytest
 
 import makaio_contracts as c
 from makaio_adapters import Sessions, Toolset, agent_tool, tool
+from makaio_adapters.bus import BusError
 from makaio_adapters.bus.paging import pages
 from makaio_adapters.openai import OpenAIAdapter
 from makaio_adapters.stores import MemoryStore
@@ -135,6 +136,63 @@ async def test_one_that_is_out_of_reach_is_named_and_its_audit_is_waited_for():
 
         await until(gone)
         assert await r.sessions.audit("s") == audit[1:]
+
+
+@contextmanager
+def out_of_reach(r, *subjects):
+    """While this is entered, these requests to `far` time out. It yields a list of them."""
+    asked = []
+
+    async def time_out(request):
+        asked.append(request)
+        raise BusError("timeout", "No answer.")
+
+    with ExitStack() as stack:
+        for each in subjects:
+            stack.enter_context(r.bus.handle(each, time_out, priority=1, adapter_id="far"))
+        yield asked
+
+
+@pytest.mark.parametrize("when_settled", [False, True])
+@pytest.mark.parametrize("path", ["far", "near far"])
+async def test_a_user_s_delete_waits_for_one_that_could_not_be_stopped(path, when_settled):
+    async with team() as r:
+        await allow(r, f"{path} pay")
+        await r.hold.reached()
+        with out_of_reach(r, c.StopAgent, c.ExportSession, c.DeleteSession):
+            await r.client.interrupt()
+            delete = r.request(
+                c.DeleteSession, sessionId="s", keepAudit=True, whenSettled=when_settled
+            )
+            if when_settled:
+                await delete
+            else:
+                assert (await refusal(delete)).code == "call_in_progress"
+
+        async def reported():
+            return (await r.ours.head("near", "s")).approvals
+
+        await until(reported)
+        assert (await r.sessions.audit("s"))[-1].status == "unknown"
+
+
+async def test_a_refusal_says_that_one_is_out_of_reach_and_not_that_a_call_runs():
+    async with team() as r:
+        await r.client.ask("far pay")
+        with out_of_reach(r, c.ExportSession):
+            error = await refusal(r.sessions.delete("s", keep_audit=True))
+        assert (error.code, "cannot be reached" in error.message) == ("call_in_progress", True)
+        await r.sessions.delete("s", keep_audit=True)
+
+
+@pytest.mark.parametrize("keep_audit", [False, True])
+async def test_a_delete_waits_only_once_for_a_frozen_adapter(keep_audit):
+    async with team() as r:
+        for _ in range(3):
+            await r.client.ask("far rest")
+        with out_of_reach(r, c.ExportSession, c.DeleteSession) as asked:
+            error = await refusal(r.sessions.delete("s", keep_audit=keep_audit))
+        assert (error.code, len({each.session_id for each in asked})) == ("delete_pending", 1)
 
 
 async def test_the_call_that_started_one_is_kept_if_its_own_session_is_gone():
