@@ -90,16 +90,15 @@ class Retention:
     async def delete_loaded(self, agent: Agent, request: c.DeleteSession) -> c.Done:
         """The owner's part of a delete."""
         state, since = agent.state, request.if_idle_since
-        unsettled = await self._why_unsettled(state) if request.keep_audit else None
-        too_early = request.not_before > now()
-        active = state.busy or state.approvals or state.timed
-        if request.when_settled and (too_early or unsettled or active):
+        # This reads no sub-agent: the session could unload while a frozen one is waited for.
+        if request.when_settled and (request.not_before > now() or not _is_settled(state)):
             self._claim(agent)
             agent.write(r.Abandoned(request.not_before))
             await agent.sync()
             return commands.DONE
-        if unsettled:
-            raise BusError("call_in_progress", f"{unsettled} Nothing was deleted. Try again later.")
+        if request.keep_audit and (why := await self._why_unsettled(state)):
+            raise BusError("call_in_progress", f"{why} Nothing was deleted. Try again later.")
+        active = _is_active(state)
         updated_at = agent.journal.facts.updated_at or 0
         undelivered = state.notices and state.notices.undelivered
         if since is not None and (active or undelivered or updated_at > since):
@@ -184,6 +183,14 @@ class Retention:
         if parent is None or parent.adapter_id != head.adapter_id:
             return False
         return await self._store.head(parent.adapter_id, parent.session_id) is not None
+
+
+def _is_active(state: State) -> bool:
+    return bool(state.busy or state.approvals or state.timed)
+
+
+def _is_settled(state: State) -> bool:
+    return not (_is_active(state) or _has_unsettled_call(state) or _unstopped_subagents(state))
 
 
 def _has_unsettled_call(state: State) -> bool:

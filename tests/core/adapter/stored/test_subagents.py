@@ -159,13 +159,14 @@ async def test_a_user_s_delete_waits_for_one_that_could_not_be_stopped(path, whe
     async with team() as r:
         await allow(r, f"{path} pay")
         await r.hold.reached()
-        with out_of_reach(r, c.StopAgent, c.ExportSession, c.DeleteSession):
+        with out_of_reach(r, c.StopAgent, c.ExportSession, c.DeleteSession) as asked:
             await r.client.interrupt()
             delete = r.request(
                 c.DeleteSession, sessionId="s", keepAudit=True, whenSettled=when_settled
             )
             if when_settled:
                 await delete
+                assert {type(each) for each in asked} == {c.StopAgent}
             else:
                 assert (await refusal(delete)).code == "call_in_progress"
 
