@@ -328,7 +328,7 @@ class CallRunner:
             data = f"Contact with {call.name} was lost, and its tools may have run."
         done = returned(self._runtime, self._journal, call, data, result.images)
         text = done.output
-        if retried and not result.success and "its tools may have run" not in text:
+        if retried and not result.success:
             text += " An earlier attempt may have run."
         if result.unsettled and call.subagent_adapter:
             names = ", ".join(sorted({each.tool_name for each in result.unsettled}))
