@@ -1,4 +1,5 @@
 import asyncio
+import os
 import signal
 
 import makaio_redis
@@ -51,6 +52,8 @@ async def test_a_frozen_server_is_given_up(server, monkeypatch):
     monkeypatch.setattr(makaio_redis, "QUIET_SECONDS", 0.5)
     async with asyncio.timeout(30), Bus(server.url) as bus, bus.subscribe("*") as events:
         server.process.send_signal(signal.SIGSTOP)
+        # One of its threads takes the signal, and the others answer until that one has run.
+        await asyncio.to_thread(os.waitpid, server.process.pid, os.WUNTRACED)
         with pytest.raises(BusError, match="was lost"):
             await bus.flush()
         server.process.send_signal(signal.SIGCONT)

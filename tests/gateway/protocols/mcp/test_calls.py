@@ -188,7 +188,7 @@ async def test_a_tool_may_be_named_wait_for_call(serve):
         assert "call wait_for_call_ with" in text(await client.call_tool("refund", CONFIRM))
         while waits(result := await client.call_tool("wait_for_call", {})):
             pass
-    assert text(result) == "Mine."
+    assert result.content[0].text == "Mine."  # A note follows if it ended between two repeats.
 
 
 async def test_an_assistant_with_no_model_and_no_key_serves_its_tools(start):

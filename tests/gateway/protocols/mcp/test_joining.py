@@ -190,20 +190,25 @@ async def test_a_request_that_fails_says_that_its_call_may_go_on(serve, monkeypa
 async def test_a_result_that_may_have_been_delivered_is_marked_as_an_earlier_one(
     serve, monkeypatch, noted
 ):
-    shop, note = await serve(), calls.CallerCalls.note_delivery
+    shop, note, lost = await serve(), calls.CallerCalls.note_delivery, asyncio.Event()
 
     async def loses_notes(self, call_id, stage):
         if stage in noted:
             await note(self, call_id, stage)
+        elif stage == "sent":
+            lost.set()
 
     monkeypatch.setattr(joining, "SENDING_MS", 200)
     async with connect(shop.url) as client:
         with monkeypatch.context() as patch:
             patch.setattr(calls.CallerCalls, "note_delivery", loses_notes)
             assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
+            await lost.wait()  # That note comes after the response.
         assert text(await finish(client, "refund", {"how": "now"})).startswith(EARLIER)
         assert shop.paid == [250]
         monkeypatch.undo()
+        while await markers(shop):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
         assert text(await finish(client, "refund", {"how": "now"})) == "Refunded 250"
     assert shop.paid == [250, 250]
 
