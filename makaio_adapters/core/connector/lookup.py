@@ -9,7 +9,7 @@ Whatever the function raises is returned, not raised, since its text may hold a 
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -66,4 +66,14 @@ class Lookup(Generic[OwnerT]):
             raise
         # A thread cannot be cancelled, so it counts until the function returns.
         outcome.add_done_callback(lambda _: share.release())
-        return await asyncio.shield(outcome)
+        try:
+            return await asyncio.shield(outcome)
+        except asyncio.CancelledError:
+            outcome.add_done_callback(_discard)
+            raise
+
+
+def _discard(outcome: asyncio.Future[Outcome]) -> None:
+    """A plain function may return a coroutine, and Python warns if that is never awaited."""
+    if not outcome.cancelled() and iscoroutine(given := outcome.result()[0]):
+        given.close()

@@ -215,6 +215,19 @@ async def test_one_that_hangs_is_given_up(plain):
     assert (error.category, "took over 0.05 s" in str(error)) == ("auth", True)
 
 
+async def test_a_coroutine_that_is_returned_too_late_is_closed():
+    released, late = threading.Event(), raises_later(None)
+    async with (
+        rig(api_key=lambda ctx: released.wait() and late, first_byte_timeout=0.05) as r,
+        r.agent() as agent,
+    ):
+        assert "took over" in str(await failure(agent.ask("Go")))
+    released.set()
+    async with asyncio.timeout(20):
+        while late.cr_frame:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
 async def test_one_that_blocks_for_a_tenant_holds_only_some_threads_and_can_be_interrupted():
     released, entered = threading.Event(), threading.Semaphore(0)
 
