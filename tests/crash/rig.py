@@ -27,6 +27,8 @@ from makaio_contracts import (
 )
 from tests.forks import forks
 
+# Those that are open in this process.
+_SQLITE_STORES = set()
 ADAPTER = "shop"
 SESSION = "session"
 STORES = ("sqlite", "jetstream", "postgres")
@@ -116,6 +118,10 @@ class Site:
     def spring(self, when, kinds):
         if (trap := self.trap) and trap.when == when and trap.kind in kinds:
             self.trap = None
+            if trap.signal == signal.SIGSTOP:
+                # If it froze in the middle of a commit, nobody else could write to the file.
+                for store in _SQLITE_STORES:
+                    store._writer._thread.submit(int).result()
             self.note("sprung", trap)
             os.kill(os.getpid(), trap.signal)
 
@@ -128,9 +134,12 @@ class Site:
         else:
             store = PostgresStore(self.store_url, schema=self.store_name, **options)
         await store.open()
+        if not self.store_url:
+            _SQLITE_STORES.add(store)
         try:
             yield TrappedStore(store, self.spring)
         finally:
+            _SQLITE_STORES.discard(store)
             await store.close()
 
     def toolset(self, bus):
